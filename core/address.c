@@ -1,0 +1,78 @@
+#include "core/address.h"
+
+#include <arpa/inet.h>
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/text.h"
+
+static bool read_mac(const char *text, struct mac *mac)
+{
+	if (strlen(text) != 17 || (text[2] != ':' && text[2] != '-'))
+		return false;
+	for (size_t i = 0; i < sizeof(mac->bytes); i++) {
+		const char *pair = text + 3 * i;
+
+		if (!isxdigit((unsigned char)pair[0]) || !isxdigit((unsigned char)pair[1]) ||
+		    (pair[2] && pair[2] != text[2]))
+			return false;
+		mac->bytes[i] = (uint8_t)strtoul(pair, NULL, 16);
+	}
+	return true;
+}
+
+int mac_parse(const char *text, struct mac *mac, struct err *e)
+{
+	static const struct mac zero;
+
+	if (!read_mac(text, mac))
+		return err_as(e, STATUS_USAGE,
+			      "'%s' is not a MAC address; write it like 52:54:00:12:34:56", text);
+	if ((mac->bytes[0] & 1) || memcmp(mac, &zero, sizeof(zero)) == 0)
+		return err_as(
+			e, STATUS_USAGE,
+			"MAC address %s is multicast or zero; give the guest NIC's own address",
+			text);
+	return 0;
+}
+
+struct address_text mac_format(const struct mac *mac, char separator)
+{
+	struct address_text out;
+
+	for (size_t i = 0; i < sizeof(mac->bytes); i++) {
+		text_hex(out.text + 3 * i, &mac->bytes[i], 1);
+		out.text[3 * i + 2] = separator;
+	}
+	out.text[17] = '\0';
+	return out;
+}
+
+int ip_parse(const char *text, struct ip *ip, struct err *e)
+{
+	const bool bracketed = text[0] == '[' && text_ends(text, "]");
+	const int len = (int)strlen(text) - (bracketed ? 2 : 0);
+	struct address_text bare;
+
+	*ip = (struct ip){ .family = bracketed || strchr(text, ':') ? IP_V6 : IP_V4 };
+	if (!text_put(bare.text, sizeof(bare.text), "%.*s", len, bracketed ? text + 1 : text) ||
+	    inet_pton(ip->family == IP_V4 ? AF_INET : AF_INET6, bare.text, ip->bytes) != 1)
+		return err_as(e, STATUS_USAGE,
+			      "'%s' is not an IP address; write it like 192.0.2.7 or 2001:db8::7",
+			      text);
+	return 0;
+}
+
+struct address_text ip_format(const struct ip *ip)
+{
+	struct address_text out = { "" };
+
+	inet_ntop(ip->family == IP_V4 ? AF_INET : AF_INET6, ip->bytes, out.text, sizeof(out.text));
+	return out;
+}
+
+bool ip_equal(const struct ip *a, const struct ip *b)
+{
+	return a->family == b->family && memcmp(a->bytes, b->bytes, sizeof(a->bytes)) == 0;
+}

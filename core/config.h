@@ -1,0 +1,44 @@
+/* tapwitness.conf. The whole file is checked when it is loaded. Errors have STATUS_USAGE. */
+#pragma once
+
+#include <stddef.h>
+
+#include "core/err.h"
+#include "core/spec.h"
+
+#define CONFIG_DEFAULT_PATH "/etc/tapwitness/tapwitness.conf"
+
+struct config_value {
+	const struct setting *setting;
+	char *text;
+	unsigned int line;
+};
+
+/* [record], which has no name, or one [guest NAME]. */
+struct config_section {
+	char *name;
+	unsigned int line;
+	struct config_value *values;
+	size_t count;
+};
+
+struct config {
+	char *path;
+	char *folder;
+	char *group; /* [evidence]: who else may read it, or NULL */
+	struct config_section defaults;
+	struct config_section *guests;
+	size_t guest_count;
+};
+
+/* With a NULL path, reads $TAPWITNESS_CONFIG or else the default file, which may be absent. */
+must_check int config_load(struct config *config, const char *path, struct err *e);
+void config_free(struct config *config);
+#define scoped_config __attribute__((cleanup(config_free)))
+
+/* The section with this very name, or else the longest matching glob, or else NULL. */
+const struct config_section *config_guest(const struct config *config, const char *name);
+
+/* Applies [record], then the guest's section if it has one. */
+must_check int config_apply(const struct config *config, const char *name, struct spec *spec,
+			    struct err *e);

@@ -1,0 +1,56 @@
+#include "core/err.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "core/text.h"
+
+int err_set(struct err *e, int code, const char *fmt, ...)
+{
+	char text[sizeof(e->text)];
+	va_list args;
+
+	va_start(args, fmt);
+	(void)vsnprintf(text, sizeof(text), fmt, args);
+	va_end(args);
+	*e = (struct err){ .code = code, .status = STATUS_FAILURE };
+	text_put(e->text, sizeof(e->text), "%s%s%s", text, code ? ": " : "",
+		 code ? strerror(code) : "");
+	return -1;
+}
+
+int err_as(struct err *e, enum status status, const char *fmt, ...)
+{
+	struct err made = { .status = status };
+	va_list args;
+
+	va_start(args, fmt);
+	(void)vsnprintf(made.text, sizeof(made.text), fmt, args);
+	va_end(args);
+	*e = made;
+	return -1;
+}
+
+int err_wrap(struct err *e, const char *fmt, ...)
+{
+	const struct err inner = *e;
+	char context[sizeof(e->text)];
+	va_list args;
+
+	if (e->located)
+		return -1;
+	va_start(args, fmt);
+	(void)vsnprintf(context, sizeof(context), fmt, args);
+	va_end(args);
+	text_put(e->text, sizeof(e->text), "%s: %s", context, inner.text);
+	return -1;
+}
+
+int err_locate(struct err *e, const char *file, unsigned int line)
+{
+	err_wrap(e, "%s:%u", file, line);
+	e->status = STATUS_USAGE;
+	e->located = true;
+	return -1;
+}

@@ -1,0 +1,30 @@
+/*
+ * The INI dialect of the configuration and of policies, read as people save it: UTF-8 or UTF-16,
+ * a BOM, any line ending, indentation, comments after '#' or ';', any letter case in section
+ * kinds and keys, and quotes around a value.
+ */
+#pragma once
+
+#include <stddef.h>
+
+#include "core/err.h"
+
+#define INI_FILE_MAX ((size_t)4 * 1024 * 1024)
+#define INI_LINE_MAX 4000
+
+struct ini_entry {
+	unsigned int line;
+	const char *section;  /* "guest" in [guest 830], in lower case */
+	const char *argument; /* "830", or "" */
+	const char *key;      /* in lower case; NULL for the section's own line */
+	const char *value;
+};
+
+typedef int ini_visitor(void *context, const struct ini_entry *entry, struct err *e);
+
+/* Reads a whole file for ini_visit. Errors have STATUS_USAGE, and keep errno in their code. */
+char *ini_read(const char *path, size_t *len, struct err *e);
+
+/* Calls visit for each section and setting, up to the first error, which gets "file:line:". */
+must_check int ini_visit(const char *file, const char *data, size_t len, ini_visitor *visit,
+			 void *context, struct err *e);

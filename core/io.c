@@ -1,0 +1,241 @@
+#include "core/io.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "core/mem.h"
+#include "core/text.h"
+
+void io_close(int *fd)
+{
+	const int saved = errno;
+
+	if (*fd >= 0)
+		close(*fd);
+	*fd = -1;
+	errno = saved;
+}
+
+int io_take(int *fd)
+{
+	const int taken = *fd;
+
+	*fd = -1;
+	return taken;
+}
+
+int io_write(int fd, const void *data, size_t len)
+{
+	for (size_t done = 0; done < len;) {
+		const ssize_t n =
+			TEMP_FAILURE_RETRY(write(fd, (const char *)data + done, len - done));
+
+		if (n < 0)
+			return -1;
+		done += (size_t)n;
+	}
+	return 0;
+}
+
+int io_write_at(int fd, const void *data, size_t len, uint64_t offset)
+{
+	for (size_t done = 0; done < len;) {
+		const ssize_t n = TEMP_FAILURE_RETRY(
+			pwrite(fd, (const char *)data + done, len - done, (off_t)(offset + done)));
+
+		if (n < 0)
+			return -1;
+		done += (size_t)n;
+	}
+	return 0;
+}
+
+ssize_t io_read_at(int fd, void *data, size_t len, uint64_t offset)
+{
+	size_t done = 0;
+
+	while (done < len) {
+		const ssize_t n = TEMP_FAILURE_RETRY(
+			pread(fd, (char *)data + done, len - done, (off_t)(offset + done)));
+
+		if (n < 0)
+			return -1;
+		if (n == 0)
+			break;
+		done += (size_t)n;
+	}
+	return (ssize_t)done;
+}
+
+char *io_slurp(int fd, size_t limit, size_t *len)
+{
+	size_t room = 4096;
+	size_t used = 0;
+	char *data = mem_resize(NULL, room + 1, 1);
+	ssize_t n;
+
+	while ((n = TEMP_FAILURE_RETRY(read(fd, data + used, room - used))) > 0) {
+		used += (size_t)n;
+		if (used > limit) {
+			errno = EFBIG;
+			break;
+		}
+		if (used == room) {
+			room *= 2;
+			data = mem_resize(data, room + 1, 1);
+		}
+	}
+	if (n != 0) {
+		free(data);
+		return NULL;
+	}
+	data[used] = '\0';
+	if (len)
+		*len = used;
+	return data;
+}
+
+int io_open_plain(int dir, const char *path)
+{
+	struct stat st;
+
+	/* Looking first keeps a device from being opened at all. */
+	if (fstatat(dir, path, &st, AT_SYMLINK_NOFOLLOW) < 0)
+		return -1;
+	if (!S_ISREG(st.st_mode)) {
+		errno = S_ISLNK(st.st_mode) ? ELOOP : EINVAL;
+		return -1;
+	}
+	return openat(dir, path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+}
+
+char *io_slurp_at(int dir, const char *path, size_t limit, size_t *len)
+{
+	scoped_fd int fd = io_open_plain(dir, path);
+
+	return fd < 0 ? NULL : io_slurp(fd, limit, len);
+}
+
+int io_open_dir(int dir, const char *path)
+{
+	return openat(dir, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+}
+
+int io_memory_file(const void *data, size_t len)
+{
+	scoped_fd int fd = memfd_create("tapwitness", MFD_CLOEXEC);
+
+	return fd < 0 || io_write_at(fd, data, len, 0) < 0 ? -1 : io_take(&fd);
+}
+
+int io_replace(int dir, const char *name, const char *text, mode_t mode, bool durable)
+{
+	scoped_free char *draft = text_format(".%s.new", name);
+	scoped_fd int fd =
+		openat(dir, draft, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, mode);
+
+	if (fd < 0)
+		return -1;
+	if (fchmod(fd, mode) < 0 || io_write(fd, text, strlen(text)) < 0 ||
+	    (durable && fsync(fd) < 0) || renameat(dir, draft, dir, name) < 0) {
+		const int cause = errno;
+
+		unlinkat(dir, draft, 0);
+		errno = cause;
+		return -1;
+	}
+	return durable ? fsync(dir) : 0;
+}
+
+int io_trim_to_line(int fd)
+{
+	struct stat st;
+
+	if (fstat(fd, &st) < 0)
+		return -1;
+	for (uint64_t end = (uint64_t)st.st_size; end > 0;) {
+		char block[4096];
+		const uint64_t start = end > sizeof(block) ? end - sizeof(block) : 0;
+		const ssize_t n = io_read_at(fd, block, end - start, start);
+
+		if (n < 0)
+			return -1;
+		const char *newline = memrchr(block, '\n', (size_t)n);
+
+		if (newline)
+			return ftruncate(fd, (off_t)start + (newline - block) + 1);
+		end = start;
+	}
+	return ftruncate(fd, 0);
+}
+
+char *io_absolute(const char *base, const char *path)
+{
+	if (path[0] == '/')
+		return text_copy(path);
+	scoped_free char *here = base ? text_copy(base) : getcwd(NULL, 0);
+
+	return text_format("%s%s%s", here ? here : ".", here && text_ends(here, "/") ? "" : "/",
+			   path);
+}
+
+char *io_parent(const char *path)
+{
+	const char *slash = strrchr(path, '/');
+
+	if (!slash)
+		return text_copy(".");
+	return text_format("%.*s", slash == path ? 1 : (int)(slash - path), path);
+}
+
+void names_add(struct names *names, const char *name)
+{
+	names->items = mem_grow(names->items, names->count, sizeof(*names->items));
+	names->items[names->count++] = text_copy(name);
+}
+
+static int compare_names(const void *a, const void *b)
+{
+	return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+void names_sort(struct names *names)
+{
+	if (names->count)
+		qsort(names->items, names->count, sizeof(*names->items), compare_names);
+}
+
+void names_free(struct names *names)
+{
+	for (size_t i = 0; i < names->count; i++)
+		free(names->items[i]);
+	free(names->items);
+	*names = (struct names){ 0 };
+}
+
+int io_list(int dir, const char *path, struct names *names)
+{
+	scoped_fd int fd = io_open_dir(dir, path);
+	DIR *stream = fd < 0 ? NULL : fdopendir(fd);
+	const struct dirent *entry;
+
+	if (!stream)
+		return -1;
+	io_take(&fd);
+	for (errno = 0; (entry = readdir(stream)); errno = 0) {
+		if (!text_equal(entry->d_name, ".") && !text_equal(entry->d_name, ".."))
+			names_add(names, entry->d_name);
+	}
+	const int cause = errno;
+
+	closedir(stream);
+	names_sort(names);
+	errno = cause;
+	return cause ? -1 : 0;
+}

@@ -1,0 +1,65 @@
+/* Descriptors, files and folders. Functions without a struct err return -1 and set errno. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "core/err.h"
+
+/* Closes *fd if it is open and sets it to -1. Keeps errno. */
+void io_close(int *fd);
+#define scoped_fd __attribute__((cleanup(io_close)))
+
+/* Returns *fd and sets it to -1: the way to keep a scoped_fd. */
+int io_take(int *fd);
+
+must_check int io_write(int fd, const void *data, size_t len);
+must_check int io_write_at(int fd, const void *data, size_t len, uint64_t offset);
+
+/* Reads until len bytes or the end of the file, and returns how many. */
+must_check ssize_t io_read_at(int fd, void *data, size_t len, uint64_t offset);
+
+/*
+ * Reads a descriptor to its end into a new, terminated buffer. len may be NULL. More than limit
+ * bytes is EFBIG.
+ */
+char *io_slurp(int fd, size_t limit, size_t *len);
+
+/* Opens a plain file for reading. A link is ELOOP; a FIFO, device or folder is EINVAL. */
+int io_open_plain(int dir, const char *path);
+
+/* io_open_plain and io_slurp in one. */
+char *io_slurp_at(int dir, const char *path, size_t limit, size_t *len);
+
+/* Opens a folder, unless the last part of the path is a link. */
+int io_open_dir(int dir, const char *path);
+
+/* Returns an anonymous file that holds the data, positioned at its start. */
+int io_memory_file(const void *data, size_t len);
+
+/* Replaces a file whole or not at all. With durable, it also survives a power cut. */
+must_check int io_replace(int dir, const char *name, const char *text, mode_t mode, bool durable);
+
+/* Cuts an unfinished last line off a text file. */
+must_check int io_trim_to_line(int fd);
+
+/* Returns path as seen from base (NULL for the working folder), without resolving links. */
+char *io_absolute(const char *base, const char *path);
+
+/* Returns the part of an absolute path before its last slash. The caller frees it. */
+char *io_parent(const char *path);
+
+struct names {
+	char **items;
+	size_t count;
+};
+
+void names_add(struct names *names, const char *name);
+void names_sort(struct names *names);
+void names_free(struct names *names);
+#define scoped_names __attribute__((cleanup(names_free)))
+
+/* Adds a folder's entries, sorted, without "." and "..". */
+must_check int io_list(int dir, const char *path, struct names *names);

@@ -1,0 +1,35 @@
+/* Jansson with this project's habits: building cannot fail, and reading never gives NULL text. */
+#pragma once
+
+#include <jansson.h>
+#include <stdint.h>
+
+static inline void json_release(json_t **value)
+{
+	json_decref(*value);
+}
+#define scoped_json __attribute__((cleanup(json_release)))
+
+/* json_pack that ends the process on a wrong format. Use "o" and json_text for outside text. */
+json_t *json_build(const char *fmt, ...) __attribute__((returns_nonnull));
+
+/* A string from text that may not be UTF-8, in which case it is escaped. NULL gives null. */
+json_t *json_text(const char *text);
+json_t *json_count(uint64_t count);
+json_t *json_time(int64_t wall);
+
+/* These take over the reference to value. */
+void json_put(json_t *object, const char *key, json_t *value);
+void json_push(json_t *array, json_t *value);
+void json_merge(json_t *object, json_t *value);
+
+/* A missing or mistyped member reads as "" or 0. */
+const char *json_get_text(const json_t *object, const char *key) __attribute__((returns_nonnull));
+uint64_t json_get_count(const json_t *object, const char *key);
+
+/* ASCII-only text with a final newline, on one line or indented. The caller frees it. */
+char *json_line(const json_t *value);
+char *json_pretty(const json_t *value);
+
+/* Reads a plain file of at most limit bytes. NULL with errno set; EBADMSG if it is not JSON. */
+json_t *json_read_at(int dir, const char *path, size_t limit);

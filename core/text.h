@@ -1,0 +1,36 @@
+/* Small string helpers, and the escaping that keeps untrusted bytes harmless. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "core/err.h"
+
+/* Formats into a buffer, always terminated. Returns false if the text was cut. */
+bool text_put(char *out, size_t size, const char *fmt, ...) printf_like(3, 4);
+
+/* Return new strings that the caller frees. */
+char *text_format(const char *fmt, ...) printf_like(1, 2) __attribute__((returns_nonnull));
+char *text_copy(const char *text) __attribute__((returns_nonnull));
+
+bool text_equal(const char *a, const char *b);
+bool text_starts(const char *text, const char *prefix);
+bool text_ends(const char *text, const char *suffix);
+
+/* Cuts white space off both ends, in place, and returns the new start. */
+char *text_trim(char *text);
+
+/* Writes 2 * len lower-case digits and a terminator. */
+void text_hex(char *out, const uint8_t *bytes, size_t len);
+
+#define TEXT_ESCAPE_GROWTH 4
+
+/*
+ * Writes bytes as printable ASCII: anything else becomes \xNN, and a backslash is doubled. Bytes
+ * listed in keep pass unchanged. out needs len * TEXT_ESCAPE_GROWTH + 1 bytes. Returns the length.
+ */
+size_t text_escape_into(char *out, const uint8_t *bytes, size_t len, const char *keep);
+
+/* The same for a whole string, with nothing kept. The caller frees the result. */
+char *text_escape(const char *text) __attribute__((returns_nonnull));
