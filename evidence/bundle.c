@@ -1,0 +1,260 @@
+#include "evidence/bundle.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "core/clock.h"
+#include "core/json.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "evidence/layout.h"
+#include "evidence/seal.h"
+
+#define JOURNAL_MAX (256 * MIB)
+#define EVENTS_RESERVE (32 * KIB)
+
+static char *journal_name(const struct bundle *bundle)
+{
+	return text_format("%s.json", bundle->id.text);
+}
+
+int bundle_checkpoint(struct bundle *bundle, struct err *e)
+{
+	scoped_json json_t *journal =
+		json_build("{sO sO sI}", "manifest", bundle->manifest, "files", bundle->files,
+			   "alive", (json_int_t)clock_wall());
+	scoped_free char *name = journal_name(bundle);
+	scoped_free char *text = json_line(journal);
+
+	if (io_replace(bundle->run_dir, name, text, 0600, true) < 0)
+		return err_set(e, errno, "cannot write the journal of %s", bundle->path);
+	bundle->changed = false;
+	return 0;
+}
+
+void bundle_forget_journal(const struct bundle *bundle)
+{
+	scoped_free char *name = journal_name(bundle);
+	scoped_free char *draft = text_format(".%s.new", name);
+
+	unlinkat(bundle->run_dir, draft, 0);
+	unlinkat(bundle->run_dir, name, 0);
+}
+
+int bundle_open_file(const struct bundle *bundle, const char *path, int flags)
+{
+	const char *slash = strchr(path, '/');
+
+	if (!slash)
+		return spool_make_file(bundle->spool, bundle->dir, path, flags);
+	scoped_free char *folder = text_format("%.*s", (int)(slash - path), path);
+	scoped_fd int dir = spool_make_dir(bundle->spool, bundle->dir, folder);
+
+	return dir < 0 ? -1 : spool_make_file(bundle->spool, dir, slash + 1, flags);
+}
+
+static int open_events(struct bundle *bundle, struct err *e)
+{
+	scoped_fd int fd = bundle_open_file(bundle, BUNDLE_EVENTS, 0);
+
+	if (fd < 0 || io_trim_to_line(fd) < 0 || sink_open(&bundle->events, io_take(&fd)) < 0)
+		return err_set(e, errno, "cannot open %s/" BUNDLE_EVENTS, bundle->path);
+	return 0;
+}
+
+/* The events that explain a full disk are written when it is full, so space is kept ahead. */
+static void reserve_events(struct bundle *bundle)
+{
+	const uint64_t size = bundle->events.size;
+
+	if (bundle->events_reserved < size + EVENTS_RESERVE / 2 &&
+	    fallocate(bundle->events.fd, FALLOC_FL_KEEP_SIZE, (off_t)size, EVENTS_RESERVE) == 0)
+		bundle->events_reserved = size + EVENTS_RESERVE;
+}
+
+static int make_folder(struct bundle *bundle, const char *name, struct err *e)
+{
+	scoped_free char *path = text_format("%s/evidence", bundle->spool->path);
+	scoped_fd int evidence = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	scoped_fd int guest = evidence < 0 ? -1 : spool_make_dir(bundle->spool, evidence, name);
+
+	if (guest < 0 || mkdirat(guest, bundle->id.text, 0700) < 0)
+		return err_set(e, errno, "cannot create %s", bundle->path);
+	bundle->dir = spool_make_dir(bundle->spool, guest, bundle->id.text);
+	if (bundle->dir < 0 || fsync(guest) < 0 || fsync(evidence) < 0)
+		return err_set(e, errno, "cannot create %s", bundle->path);
+	return 0;
+}
+
+int bundle_create(struct bundle *bundle, const struct spool *spool, const char *name, int run_dir,
+		  const json_t *facts, struct err *e)
+{
+	*bundle = (struct bundle){
+		.spool = spool, .run_dir = run_dir, .dir = -1, .started = clock_wall()
+	};
+	if (spool_new_id(&bundle->id, e) < 0)
+		return -1;
+	bundle->path = spool_bundle_path(spool, name, bundle->id.text);
+	bundle->files = json_build("{}");
+	bundle->manifest =
+		json_build("{si ss ss so sn sn sn s[] s[]}", "format", BUNDLE_FORMAT, "name", name,
+			   "run", bundle->id.text, "started", json_time(bundle->started), "ended",
+			   "end_reason", "completeness", "gaps", "attachments");
+	json_merge(bundle->manifest, json_deep_copy(facts));
+	if (bundle_checkpoint(bundle, e) < 0 || make_folder(bundle, name, e) < 0 ||
+	    seal_reserve(bundle, e) < 0 || open_events(bundle, e) < 0) {
+		bundle_discard(bundle);
+		return -1;
+	}
+	reserve_events(bundle);
+	return 0;
+}
+
+static int read_journal(struct bundle *bundle, int64_t *last_alive, struct err *e)
+{
+	scoped_free char *name = journal_name(bundle);
+	scoped_json json_t *journal = json_read_at(bundle->run_dir, name, JOURNAL_MAX);
+
+	if (!journal)
+		return err_set(e, errno, "cannot read the journal of %s", bundle->path);
+	bundle->manifest = json_incref(json_object_get(journal, "manifest"));
+	bundle->files = json_incref(json_object_get(journal, "files"));
+	*last_alive = (int64_t)json_get_count(journal, "alive");
+	if (!json_is_object(bundle->files) ||
+	    !json_is_array(json_object_get(bundle->manifest, "gaps")))
+		return err_set(e, EBADMSG, "cannot read the journal of %s", bundle->path);
+	return 0;
+}
+
+int bundle_reopen(struct bundle *bundle, const struct spool *spool, const char *name, int run_dir,
+		  const char *id, int64_t *last_alive, struct err *e)
+{
+	*bundle = (struct bundle){ .spool = spool,
+				   .run_dir = run_dir,
+				   .path = spool_bundle_path(spool, name, id) };
+	text_put(bundle->id.text, sizeof(bundle->id.text), "%s", id);
+	bundle->dir = io_open_dir(AT_FDCWD, bundle->path);
+	if (bundle->dir < 0 && errno != ENOENT)
+		return err_set(e, errno, "cannot open %s", bundle->path);
+	if (bundle->dir < 0 || faccessat(bundle->dir, BUNDLE_SIGNATURE, F_OK, 0) == 0) {
+		bundle_forget_journal(bundle);
+		return 0;
+	}
+	return read_journal(bundle, last_alive, e) < 0 || open_events(bundle, e) < 0 ? -1 : 1;
+}
+
+void bundle_close(struct bundle *bundle)
+{
+	if (!bundle->path)
+		return;
+	sink_abandon(&bundle->events);
+	io_close(&bundle->dir);
+	json_decref(bundle->manifest);
+	json_decref(bundle->files);
+	free(bundle->path);
+	*bundle = (struct bundle){ 0 };
+}
+
+void bundle_discard(struct bundle *bundle)
+{
+	scoped_names struct names paths = { 0 };
+	struct err ignored;
+
+	if (!bundle->path)
+		return;
+	/* The second round finds the folders that the first one emptied. */
+	for (int round = 0; round < 2 && bundle->dir >= 0; round++) {
+		names_free(&paths);
+		if (layout_walk(bundle->dir, &paths, &ignored) < 0)
+			break;
+		for (size_t i = 0; i < paths.count; i++)
+			unlinkat(bundle->dir, paths.items[i], round ? AT_REMOVEDIR : 0);
+	}
+	if (bundle->dir < 0 || rmdir(bundle->path) == 0)
+		bundle_forget_journal(bundle);
+	scoped_free char *guest = io_parent(bundle->path);
+
+	rmdir(guest);
+	bundle_close(bundle);
+}
+
+bool bundle_event(struct bundle *bundle, const char *event, json_t *details)
+{
+	const int64_t now = clock_wall();
+	scoped_json json_t *entry = json_build("{so ss}", "time", json_time(now), "event", event);
+
+	if (details)
+		json_merge(entry, details);
+	scoped_free char *line = json_line(entry);
+
+	if (sink_is_open(&bundle->events) && bundle->events.size < BUNDLE_EVENTS_MAX &&
+	    sink_append(&bundle->events, line, strlen(line)) == 0) {
+		reserve_events(bundle);
+		return true;
+	}
+	bundle_gap(bundle, &(struct gap){ GAP_EVENTS_LOST, BUNDLE_EVENTS, now - SECOND, now, 1,
+					  UNIT_EVENTS, false });
+	return false;
+}
+
+void bundle_gap(struct bundle *bundle, const struct gap *gap)
+{
+	json_t *gaps = json_object_get(bundle->manifest, "gaps");
+	const size_t before = json_array_size(gaps);
+
+	gaps_add(gaps, gap);
+	bundle->changed |= json_array_size(gaps) != before;
+}
+
+json_t *bundle_finish_file(struct bundle *bundle, const char *path, const struct digest *digest,
+			   uint64_t size)
+{
+	json_t *entry = json_build("{ss so}", "sha256", digest->hex, "bytes", json_count(size));
+
+	json_put(bundle->files, path, entry);
+	return entry;
+}
+
+int bundle_add_file(struct bundle *bundle, const char *path, const void *data, size_t len,
+		    struct err *e)
+{
+	scoped_fd int fd = bundle_open_file(bundle, path, O_EXCL);
+
+	if (fd < 0)
+		return err_set(e, errno, "cannot add %s to the bundle", path);
+	if (io_write(fd, data, len) < 0 || fsync(fd) < 0) {
+		err_set(e, errno, "cannot write %s", path);
+		unlinkat(bundle->dir, path, 0);
+		return -1;
+	}
+	const struct digest digest = digest_of(data, len);
+
+	bundle_finish_file(bundle, path, &digest, len);
+	bundle->changed = true;
+	return 0;
+}
+
+int bundle_attach(struct bundle *bundle, const char *name, const void *data, size_t len,
+		  struct err *e)
+{
+	json_t *attachments = json_object_get(bundle->manifest, "attachments");
+	scoped_free char *path = text_format("attachments/%s", name);
+
+	if (name_check(name, "attachment name", e) < 0)
+		return -1;
+	if (json_array_size(attachments) >= BUNDLE_ATTACHMENTS_MAX)
+		return err_set(e, 0, "cannot attach %s: a bundle takes at most %d files", name,
+			       BUNDLE_ATTACHMENTS_MAX);
+	if (json_object_get(bundle->files, path))
+		return err_set(e, 0, "%s is attached already; choose another name with --as", name);
+	if (bundle_add_file(bundle, path, data, len, e) < 0)
+		return -1;
+	json_push(attachments, json_build("{ss so so}", "file", path, "bytes", json_count(len),
+					  "time", json_time(clock_wall())));
+	bundle_event(bundle, "attached", json_build("{ss}", "file", path));
+	return 0;
+}

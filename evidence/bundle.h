@@ -1,0 +1,75 @@
+/*
+ * A bundle while it is being written. It exists together with its journal, a draft of its
+ * manifest in the run folder. Only a bundle with a journal is ever salvaged, so taking the
+ * signature off a sealed bundle does not get it signed again.
+ */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "core/digest.h"
+#include "core/units.h"
+#include "evidence/gaps.h"
+#include "evidence/sink.h"
+#include "evidence/spool.h"
+
+#define BUNDLE_EVENTS_MAX (16 * MIB)
+#define BUNDLE_ATTACHMENT_MAX (16 * MIB)
+#define BUNDLE_ATTACHMENTS_MAX 32
+
+struct bundle {
+	const struct spool *spool;
+	int run_dir; /* borrowed */
+	int dir;
+	char *path;
+	struct run_id id;
+	int64_t started;
+	json_t *manifest;
+	json_t *files; /* finished files by path: sha256, bytes, and what their writer adds */
+	struct sink events;
+	uint64_t events_reserved;
+	bool changed; /* since the last checkpoint, in a way that must survive a kill */
+};
+
+/* Creates the folder and the journal, and sets aside the disk space that the seal needs. */
+must_check int bundle_create(struct bundle *bundle, const struct spool *spool, const char *name,
+			     int run_dir, const json_t *facts, struct err *e);
+
+/*
+ * Opens a dead run's bundle from its journal, and gives the last time it was known to be alive.
+ * Returns 1, or 0 after removing a journal whose bundle is sealed or was never made.
+ */
+must_check int bundle_reopen(struct bundle *bundle, const struct spool *spool, const char *name,
+			     int run_dir, const char *id, int64_t *last_alive, struct err *e);
+
+/* Frees memory and descriptors. Does nothing to a zeroed struct. */
+void bundle_close(struct bundle *bundle);
+#define scoped_bundle __attribute__((cleanup(bundle_close)))
+
+/* Removes a bundle that never got as far as being armed. */
+void bundle_discard(struct bundle *bundle);
+
+/* Writes the manifest and the file list to the journal. */
+must_check int bundle_checkpoint(struct bundle *bundle, struct err *e);
+void bundle_forget_journal(const struct bundle *bundle);
+
+/* Appends to events.jsonl and takes over details, which may be NULL. A failure becomes a gap. */
+bool bundle_event(struct bundle *bundle, const char *event, json_t *details);
+void bundle_gap(struct bundle *bundle, const struct gap *gap);
+
+/* Opens "file" or "folder/file" for reading and writing, creating both if need be. -1, errno. */
+int bundle_open_file(const struct bundle *bundle, const char *path, int flags);
+
+/* Notes a finished file's hash, and returns its entry in files. */
+json_t *bundle_finish_file(struct bundle *bundle, const char *path, const struct digest *digest,
+			   uint64_t size);
+
+/* Writes a new file whole, or not at all. */
+must_check int bundle_add_file(struct bundle *bundle, const char *path, const void *data,
+			       size_t len, struct err *e);
+
+/* Adds attachments/NAME, within the limits above, and lists it in the manifest. */
+must_check int bundle_attach(struct bundle *bundle, const char *name, const void *data, size_t len,
+			     struct err *e);

@@ -1,0 +1,29 @@
+/* The host's Ed25519 key: keys/host.key, and keys/host.pub for whoever verifies. Both are PEM. */
+#pragma once
+
+#include <openssl/types.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "core/digest.h"
+#include "core/err.h"
+#include "evidence/spool.h"
+
+#define KEY_SIGNATURE_SIZE 64
+
+/* Loads the private key, and makes the pair on first use. NULL on error. */
+EVP_PKEY *key_load_host(const struct spool *spool, struct err *e);
+EVP_PKEY *key_load_public(const char *path, struct err *e);
+char *key_public_path(const struct spool *spool);
+
+void key_release(EVP_PKEY **key);
+#define scoped_key __attribute__((cleanup(key_release)))
+
+/* The SHA-256 of the public key in DER form. */
+struct digest key_fingerprint(const EVP_PKEY *key);
+
+must_check int key_sign(EVP_PKEY *key, const void *data, size_t len,
+			uint8_t signature[KEY_SIGNATURE_SIZE], struct err *e);
+must_check bool key_signed(EVP_PKEY *key, const void *data, size_t len, const void *signature,
+			   size_t signature_len);

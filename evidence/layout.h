@@ -1,0 +1,23 @@
+/* The fixed names inside a bundle, and the walk over what a bundle really holds. */
+#pragma once
+
+#include "core/err.h"
+#include "core/io.h"
+#include "core/units.h"
+
+#define BUNDLE_FORMAT 1
+#define BUNDLE_MANIFEST "manifest.json"
+#define BUNDLE_EVENTS "events.jsonl"
+#define BUNDLE_SUMS "SHA256SUMS"
+#define BUNDLE_SIGNATURE "SHA256SUMS.sig"
+#define BUNDLE_SEGMENT_SUFFIX ".pcapng.zst"
+
+/* Bounds on what a reader loads. */
+#define BUNDLE_MANIFEST_MAX (32 * MIB)
+#define BUNDLE_SUMS_MAX (128 * MIB)
+
+/*
+ * Lists, sorted and as paths from the bundle, every entry that is not a folder, and every folder
+ * that is empty or lies deeper than a bundle's do. Follows no link.
+ */
+must_check int layout_walk(int dir, struct names *paths, struct err *e);

@@ -1,0 +1,25 @@
+/* Sealing: the manifest, the list of hashes and its signature, in that order. */
+#pragma once
+
+#include "evidence/bundle.h"
+#include "evidence/key.h"
+
+/* Allocates the three files under hidden names, so that a full disk cannot prevent the seal. */
+must_check int seal_reserve(const struct bundle *bundle, struct err *e);
+
+struct seal {
+	int64_t ended;
+	const char *end_reason;
+	bool failed;
+};
+
+/*
+ * Completes the manifest, signs the bundle and removes its journal. Only files that nobody
+ * finished are read. hash becomes the bundle's hash, which is that of its SHA256SUMS.
+ * After an error the journal is still there, so that salvage can try again.
+ */
+must_check int seal_bundle(struct bundle *bundle, EVP_PKEY *key, const struct seal *seal,
+			   struct digest *hash, struct err *e);
+
+/* The hash of a sealed bundle on disk. Returns -1 with errno set. */
+must_check int seal_read_hash(const char *path, struct digest *hash);

@@ -1,0 +1,83 @@
+#include "evidence/sink.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "core/io.h"
+#include "core/units.h"
+
+/* Writeback is started this often, so that the final sync has little left to do. */
+#define WRITEBACK_STEP (4 * MIB)
+
+int sink_open(struct sink *sink, int fd)
+{
+	*sink = (struct sink){ .fd = fd, .hash = digest_begin() };
+	if (digest_add_file(sink->hash, fd, &sink->size) == 0)
+		return 0;
+	sink_abandon(sink);
+	return -1;
+}
+
+static size_t trailer_on_disk(const struct sink *sink)
+{
+	return sink->size ? sink->trailer_len : 0;
+}
+
+static int restore_end(const struct sink *sink)
+{
+	if (ftruncate(sink->fd, (off_t)(sink->size + trailer_on_disk(sink))) < 0)
+		return -1;
+	return io_write_at(sink->fd, sink->trailer, trailer_on_disk(sink), sink->size);
+}
+
+int sink_append(struct sink *sink, const void *data, size_t len)
+{
+	if (io_write_at(sink->fd, data, len, sink->size) < 0 ||
+	    io_write_at(sink->fd, sink->trailer, sink->trailer_len, sink->size + len) < 0) {
+		const int cause = errno;
+
+		/* If this fails too, the seal finds that the size is off and records it. */
+		if (restore_end(sink) == 0)
+			errno = cause;
+		return -1;
+	}
+	digest_add(sink->hash, data, len);
+	sink->size += len;
+	sink->dirty = true;
+	if (sink->size - sink->started >= WRITEBACK_STEP) {
+		/* Only a hint; errors surface in the sync. */
+		sync_file_range(sink->fd, (off_t)sink->started, 0, SYNC_FILE_RANGE_WRITE);
+		sink->started = sink->size;
+	}
+	return 0;
+}
+
+int sink_sync(struct sink *sink)
+{
+	if (!sink->dirty)
+		return 0;
+	sink->dirty = false;
+	return fdatasync(sink->fd);
+}
+
+int sink_close(struct sink *sink, struct digest *digest, uint64_t *size)
+{
+	digest_add(sink->hash, sink->trailer, trailer_on_disk(sink));
+	*digest = digest_end(sink->hash);
+	*size = sink->size + trailer_on_disk(sink);
+	sink->hash = NULL;
+	const int result = sink_sync(sink);
+
+	io_close(&sink->fd);
+	return result;
+}
+
+void sink_abandon(struct sink *sink)
+{
+	if (!sink_is_open(sink))
+		return;
+	digest_end(sink->hash);
+	sink->hash = NULL;
+	io_close(&sink->fd);
+}

@@ -1,0 +1,240 @@
+#include "evidence/spool.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <grp.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "core/clock.h"
+#include "core/mem.h"
+#include "core/text.h"
+
+int spool_init(struct spool *spool, const char *path, const char *group, struct err *e)
+{
+	const struct group *entry = group ? getgrnam(group) : NULL;
+
+	*spool = (struct spool){ .path = io_absolute(NULL, path),
+				 .group = entry ? entry->gr_gid : SPOOL_NO_GROUP };
+	for (size_t len = strlen(spool->path); len > 1 && spool->path[len - 1] == '/'; len--)
+		spool->path[len - 1] = '\0';
+	if (!*path)
+		return err_as(e, STATUS_USAGE,
+			      "the state folder's path is empty; give --state DIR");
+	if (group && !entry)
+		return err_as(e, STATUS_USAGE,
+			      "there is no group '%s'; create it, or change group in [evidence]",
+			      group);
+	return 0;
+}
+
+void spool_free(struct spool *spool)
+{
+	free(spool->path);
+	spool->path = NULL;
+}
+
+static int make_folder(const char *path, mode_t mode)
+{
+	if (mkdir(path, mode) == 0)
+		return chmod(path, mode);
+	return errno == EEXIST ? 0 : -1;
+}
+
+static int make_with_parents(const char *path)
+{
+	scoped_free char *partial = text_copy(path);
+
+	for (char *slash = partial; (slash = strchr(slash + 1, '/'));) {
+		*slash = '\0';
+		if (make_folder(partial, 0755) < 0)
+			return -1;
+		*slash = '/';
+	}
+	return make_folder(path, 0755);
+}
+
+static int set_readers(const struct spool *spool, int fd, mode_t with_group)
+{
+	if (spool->group == SPOOL_NO_GROUP)
+		return fchmod(fd, with_group & 0700);
+	return fchown(fd, (uid_t)-1, spool->group) < 0 ? -1 : fchmod(fd, with_group);
+}
+
+int spool_prepare(const struct spool *spool, struct err *e)
+{
+	scoped_free char *keys = text_format("%s/keys", spool->path);
+	scoped_free char *run = text_format("%s/run", spool->path);
+	scoped_free char *evidence = text_format("%s/evidence", spool->path);
+
+	if (make_with_parents(spool->path) < 0 || make_folder(keys, 0755) < 0 ||
+	    make_folder(run, 0700) < 0 || make_folder(evidence, 0700) < 0)
+		return err_set(e, errno,
+			       "cannot set up the state folder %s (choose another with --state)",
+			       spool->path);
+	/* The operator may have linked evidence/ to a larger disk. */
+	scoped_fd int bundles = open(evidence, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	scoped_fd int top = open(spool->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+	if (bundles < 0 || top < 0 || set_readers(spool, bundles, 0750) < 0 || fsync(top) < 0)
+		return err_set(e, errno, "cannot set up %s", evidence);
+	return 0;
+}
+
+int spool_make_dir(const struct spool *spool, int dir, const char *name)
+{
+	if (mkdirat(dir, name, 0700) < 0 && errno != EEXIST)
+		return -1;
+	scoped_fd int fd = io_open_dir(dir, name);
+
+	return fd < 0 || set_readers(spool, fd, 0750) < 0 ? -1 : io_take(&fd);
+}
+
+int spool_make_file(const struct spool *spool, int dir, const char *name, int flags)
+{
+	scoped_fd int fd =
+		openat(dir, name, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC | flags, 0600);
+
+	return fd < 0 || set_readers(spool, fd, 0640) < 0 ? -1 : io_take(&fd);
+}
+
+char *spool_bundle_path(const struct spool *spool, const char *name, const char *run)
+{
+	return text_format("%s/evidence/%s/%s", spool->path, name, run);
+}
+
+char *spool_run_path(const struct spool *spool, const char *name)
+{
+	return text_format("%s/run/%s", spool->path, name);
+}
+
+int spool_new_id(struct run_id *id, struct err *e)
+{
+	const int64_t now = clock_wall();
+	const time_t seconds = now / SECOND;
+	struct tm parts = { 0 };
+	uint32_t random;
+
+	if (getrandom(&random, sizeof(random), 0) != sizeof(random))
+		return err_set(e, errno, "cannot draw a run id");
+	gmtime_r(&seconds, &parts);
+	const size_t len = strftime(id->text, sizeof(id->text), "%Y%m%dT%H%M%SZ-", &parts);
+
+	/* Three digits are the fraction of the second, which separates hosts as well as chance. */
+	text_put(id->text + len, sizeof(id->text) - len, "%03x%05x",
+		 (unsigned int)(now % SECOND * 4096 / SECOND), random & 0xfffff);
+	return 0;
+}
+
+bool spool_is_id(const char *text)
+{
+	static const char digits[] = "0123456789";
+
+	return fnmatch("????????T??????Z-????????", text, 0) == 0 && strspn(text, digits) == 8 &&
+	       strspn(text + 9, digits) == 6 && strspn(text + 17, "0123456789abcdef") == 8;
+}
+
+static int list_matching(const char *path, bool (*wanted)(const char *), struct names *found,
+			 struct err *e)
+{
+	scoped_names struct names all = { 0 };
+
+	if (io_list(AT_FDCWD, path, &all) < 0 && errno != ENOENT)
+		return err_set(e, errno, "cannot list %s", path);
+	for (size_t i = 0; i < all.count; i++) {
+		if (wanted(all.items[i]))
+			names_add(found, all.items[i]);
+	}
+	return 0;
+}
+
+int spool_guests(const struct spool *spool, const char *area, struct names *guests, struct err *e)
+{
+	scoped_free char *path = text_format("%s/%s/", spool->path, area);
+
+	return list_matching(path, name_is_valid, guests, e);
+}
+
+int spool_runs(const struct spool *spool, const char *name, struct names *runs, struct err *e)
+{
+	scoped_free char *path = text_format("%s/evidence/%s", spool->path, name);
+
+	return list_matching(path, spool_is_id, runs, e);
+}
+
+bool spool_is_open(const struct spool *spool, const char *name, const char *run)
+{
+	scoped_free char *journal = text_format("%s/run/%s/%s.json", spool->path, name, run);
+
+	return access(journal, F_OK) == 0;
+}
+
+static bool is_folder(const char *path)
+{
+	struct stat st;
+
+	return stat(path, &st) == 0 && S_ISDIR(st.st_mode);
+}
+
+/* Fills the name and id from "NAME/RUN-ID", if that is what the text is. */
+static bool split_reference(const char *text, struct bundle_ref *ref)
+{
+	const char *slash = strchr(text, '/');
+
+	if (!slash || !spool_is_id(slash + 1))
+		return false;
+	scoped_free char *name = text_format("%.*s", (int)(slash - text), text);
+
+	return name_is_valid(name) && text_put(ref->name, sizeof(ref->name), "%s", name) &&
+	       text_put(ref->run.text, sizeof(ref->run.text), "%s", slash + 1);
+}
+
+static bool find_in_spool(const struct spool *spool, const char *reference, struct bundle_ref *ref)
+{
+	if (!split_reference(reference, ref))
+		return false;
+	ref->path = spool_bundle_path(spool, ref->name, ref->run.text);
+	if (is_folder(ref->path))
+		return true;
+	bundle_ref_free(ref);
+	return false;
+}
+
+static void adopt_path(const struct spool *spool, const char *path, struct bundle_ref *ref)
+{
+	scoped_free char *evidence = text_format("%s/evidence", spool->path);
+	scoped_free char *root = realpath(evidence, NULL);
+	scoped_free char *real = realpath(path, NULL);
+
+	if (root && real && text_starts(real, root) && real[strlen(root)] == '/')
+		split_reference(real + strlen(root) + 1, ref);
+	ref->path = text_copy(path);
+}
+
+int spool_find(const struct spool *spool, const char *run, struct bundle_ref *ref, struct err *e)
+{
+	scoped_names struct names runs = { 0 };
+
+	*ref = (struct bundle_ref){ 0 };
+	if (name_is_valid(run) && spool_runs(spool, run, &runs, e) < 0 && !is_folder(run))
+		return -1;
+	scoped_free char *reference =
+		runs.count ? text_format("%s/%s", run, runs.items[runs.count - 1]) : text_copy(run);
+
+	if (find_in_spool(spool, reference, ref))
+		return 0;
+	if (!is_folder(run))
+		return err_set(e, 0, "no bundle '%s' in %s or at that path; see 'tapwitness list'",
+			       run, spool->path);
+	adopt_path(spool, run, ref);
+	return 0;
+}
+
+void bundle_ref_free(struct bundle_ref *ref)
+{
+	free(ref->path);
+	*ref = (struct bundle_ref){ 0 };
+}

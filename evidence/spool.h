@@ -1,0 +1,70 @@
+/*
+ * The state folder, which holds all that an instance writes:
+ *
+ *   evidence/NAME/RUN-ID/    bundles, open and sealed
+ *   keys/                    the host's signing key
+ *   run/NAME/                locks and control socket of a live run
+ *   run/NAME/RUN-ID.json     the journal of a bundle that is not sealed yet
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "core/err.h"
+#include "core/io.h"
+#include "core/name.h"
+
+#define SPOOL_DEFAULT_PATH "/var/lib/tapwitness"
+#define SPOOL_NO_GROUP ((gid_t)-1)
+
+struct spool {
+	char *path;  /* absolute */
+	gid_t group; /* may read evidence */
+};
+
+struct run_id {
+	char text[sizeof("20261225T085333Z-9f3a61c2")];
+};
+
+/* Touches nothing on disk. group may be NULL. */
+must_check int spool_init(struct spool *spool, const char *path, const char *group, struct err *e);
+void spool_free(struct spool *spool);
+
+/* Creates whatever is missing of the folders above. */
+must_check int spool_prepare(const struct spool *spool, struct err *e);
+
+/* Opens an evidence folder, creating it if need be, and sets who may read it. -1 and errno. */
+int spool_make_dir(const struct spool *spool, int dir, const char *name);
+
+/* Opens an evidence file for reading and writing, with O_CREAT and flags. -1 and errno. */
+int spool_make_file(const struct spool *spool, int dir, const char *name, int flags);
+
+char *spool_bundle_path(const struct spool *spool, const char *name, const char *run);
+char *spool_run_path(const struct spool *spool, const char *name);
+
+/* Ids made on one host sort by time, also within a second. */
+must_check int spool_new_id(struct run_id *id, struct err *e);
+bool spool_is_id(const char *text);
+
+/* Sorted. area is "evidence" or "run". A folder that does not exist is empty. */
+must_check int spool_guests(const struct spool *spool, const char *area, struct names *guests,
+			    struct err *e);
+must_check int spool_runs(const struct spool *spool, const char *name, struct names *runs,
+			  struct err *e);
+
+/* Whether the bundle has a journal: it is being written, or awaits salvage. */
+bool spool_is_open(const struct spool *spool, const char *name, const char *run);
+
+struct bundle_ref {
+	char *path;
+	/* Both are "" for a bundle outside this state folder. */
+	char name[NAME_LEN_MAX + 1];
+	struct run_id run;
+};
+
+/* Finds a RUN argument: NAME for that guest's latest, NAME/RUN-ID, or a path. */
+must_check int spool_find(const struct spool *spool, const char *run, struct bundle_ref *ref,
+			  struct err *e);
+void bundle_ref_free(struct bundle_ref *ref);
+#define scoped_bundle_ref __attribute__((cleanup(bundle_ref_free)))

@@ -1,0 +1,193 @@
+#include "evidence/verify.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+
+#include "core/json.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "evidence/layout.h"
+
+struct check {
+	int dir;
+	json_t *listed; /* hashes by path; an entry goes once its file has been seen */
+	bool trusted;   /* the list carries a good signature */
+	struct verdict *verdict;
+	struct err *e;
+};
+
+static void problem(const struct check *c, const char *file, const char *what)
+{
+	scoped_free char *shown = text_escape(file);
+
+	json_push(c->verdict->problems, json_build("{ss ss}", "file", shown, "problem", what));
+}
+
+/* Sorts the errno of a failed read into a finding (0) and a failure to check (-1). */
+static int unreadable(const struct check *c, const char *file)
+{
+	if (errno == ENOENT)
+		problem(c, file, "removed");
+	else if (errno == ELOOP || errno == EINVAL)
+		problem(c, file, "not a plain file");
+	else if (errno == EFBIG)
+		problem(c, file, "too large to be genuine");
+	else
+		return err_set(c->e, errno, "cannot read %s", file);
+	return 0;
+}
+
+static void read_list(const struct check *c, char *text, size_t len)
+{
+	bool malformed = strlen(text) != len || !text_ends(text, "\n");
+
+	for (char *rest = text; rest && *rest;) {
+		char *line = strsep(&rest, "\n");
+
+		if (!digest_is_hex(line) || !text_starts(line + DIGEST_HEX_LEN, "  ")) {
+			malformed = true;
+			continue;
+		}
+		const char *path = line + DIGEST_HEX_LEN + 2;
+
+		line[DIGEST_HEX_LEN] = '\0';
+		malformed |= json_object_get(c->listed, path) ||
+			     json_object_set_new(c->listed, path, json_text(line)) < 0;
+	}
+	if (malformed)
+		problem(c, BUNDLE_SUMS, "malformed or cut");
+}
+
+static int check_signature(struct check *c, EVP_PKEY *key, const char *sums, size_t len)
+{
+	size_t size;
+	scoped_free char *signature = io_slurp_at(c->dir, BUNDLE_SIGNATURE, 4096, &size);
+
+	if (!signature)
+		return unreadable(c, BUNDLE_SIGNATURE);
+	c->trusted = key_signed(key, sums, len, signature, size);
+	if (!c->trusted)
+		problem(c, BUNDLE_SIGNATURE,
+			"wrong signature: the trusted key did not sign this " BUNDLE_SUMS);
+	return 0;
+}
+
+/* The manifest is parsed from the very bytes that were hashed. */
+static int hash_manifest(const struct check *c, const char *expected, struct digest *digest)
+{
+	size_t len;
+	scoped_free char *text = io_slurp_at(c->dir, BUNDLE_MANIFEST, BUNDLE_MANIFEST_MAX, &len);
+
+	if (!text)
+		return -1;
+	*digest = digest_of(text, len);
+	if (!c->trusted || !text_equal(digest->hex, expected))
+		return 0;
+	c->verdict->manifest = json_loadb(text, len, JSON_REJECT_DUPLICATES, NULL);
+	if (!c->verdict->manifest)
+		problem(c, BUNDLE_MANIFEST, "not JSON");
+	return 0;
+}
+
+static int hash_file(const struct check *c, const char *path, struct digest *digest)
+{
+	scoped_fd int fd = io_open_plain(c->dir, path);
+	uint64_t size;
+
+	return fd < 0 ? -1 : digest_of_file(fd, digest, &size);
+}
+
+/* Only paths that the walk found are opened, so the list cannot point outside the bundle. */
+static int check_file(const struct check *c, const char *path)
+{
+	scoped_json json_t *listed = json_incref(json_object_get(c->listed, path));
+	const char *expected = json_string_value(listed);
+	struct digest digest;
+
+	if (!expected) {
+		problem(c, path, "added");
+		return 0;
+	}
+	json_object_del(c->listed, path);
+	if ((text_equal(path, BUNDLE_MANIFEST) ? hash_manifest(c, expected, &digest)
+					       : hash_file(c, path, &digest)) < 0)
+		return unreadable(c, path);
+	if (text_equal(digest.hex, expected))
+		c->verdict->files++;
+	else
+		problem(c, path, "changed or cut");
+	return 0;
+}
+
+static int check_files(const struct check *c)
+{
+	scoped_names struct names found = { 0 };
+	const char *path;
+	const json_t *hash;
+
+	if (layout_walk(c->dir, &found, c->e) < 0)
+		return -1;
+	if (!json_object_get(c->listed, BUNDLE_MANIFEST))
+		problem(c, BUNDLE_MANIFEST, "not listed");
+	for (size_t i = 0; i < found.count; i++) {
+		path = found.items[i];
+		if (!text_equal(path, BUNDLE_SUMS) && !text_equal(path, BUNDLE_SIGNATURE) &&
+		    check_file(c, path) < 0)
+			return -1;
+	}
+	json_object_foreach(c->listed, path, hash)
+		problem(c, path, "removed");
+	return 0;
+}
+
+static int check_identity(const struct check *c, const struct bundle_ref *ref)
+{
+	const json_t *manifest = c->verdict->manifest;
+
+	if (!manifest)
+		return 0;
+	if (json_get_count(manifest, "format") != BUNDLE_FORMAT)
+		return err_set(c->e, 0, "its format is not %d; use a newer tapwitness",
+			       BUNDLE_FORMAT);
+	if (ref->name[0] && (!text_equal(json_get_text(manifest, "name"), ref->name) ||
+			     !text_equal(json_get_text(manifest, "run"), ref->run.text)))
+		problem(c, BUNDLE_MANIFEST, "belongs to another run");
+	return 0;
+}
+
+static int run_checks(struct check *c, const struct bundle_ref *ref, EVP_PKEY *key)
+{
+	size_t len;
+	scoped_free char *sums = io_slurp_at(c->dir, BUNDLE_SUMS, BUNDLE_SUMS_MAX, &len);
+
+	if (!sums)
+		return unreadable(c, BUNDLE_SUMS);
+	c->verdict->hash = digest_of(sums, len);
+	if (check_signature(c, key, sums, len) < 0)
+		return -1;
+	read_list(c, sums, len);
+	return check_files(c) < 0 ? -1 : check_identity(c, ref);
+}
+
+int verify_bundle(const struct bundle_ref *ref, EVP_PKEY *key, struct verdict *verdict,
+		  struct err *e)
+{
+	scoped_json json_t *listed = json_build("{}");
+	scoped_fd int dir = open(ref->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	struct check check = { .dir = dir, .listed = listed, .verdict = verdict, .e = e };
+
+	if (dir < 0)
+		err_set(e, errno, "cannot open it");
+	*verdict = (struct verdict){ .problems = json_build("[]") };
+	if (dir >= 0 && run_checks(&check, ref, key) == 0)
+		return 0;
+	e->status = STATUS_LATER;
+	return err_wrap(e, "could not check %s", ref->path);
+}
+
+void verdict_free(struct verdict *verdict)
+{
+	json_decref(verdict->problems);
+	json_decref(verdict->manifest);
+}
