@@ -1,0 +1,50 @@
+/*
+ * Reconciling one direction of a NIC with the counters of the links that carried it.
+ *
+ * A counter cannot be read at the very instant that a ring is bound or cut, so the ledger keeps
+ * the least and the most that may have crossed. Frames that are missing from the least were
+ * certainly lost. On a busy link the margin between the two could hide a loss, but the only loss
+ * that the ring does not count itself comes before the bind, and that has a bound of its own.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct ledger {
+	uint64_t counter; /* the current link's, as last read */
+	uint64_t least;
+	uint64_t most;
+	uint64_t early;    /* may have crossed before the bind, and is not settled yet */
+	uint64_t marked;   /* least, when the current cut began */
+	uint64_t reported; /* missing frames that are in a gap already */
+	bool usable;       /* the current link's counter counts just what the ring should get */
+	bool unbounded;    /* most is not known */
+	bool unsure;       /* early is not known */
+};
+
+struct shortfall {
+	uint64_t count;
+	bool estimate; /* with a count of 0: frames may be missing, and nothing says how many */
+};
+
+/* A link that appeared during the run: all that it counts after first is the run's. */
+void ledger_begin(struct ledger *ledger, uint64_t first, bool usable);
+
+/* The first reading after the bind. For an adopted link, the run starts between the two. */
+void ledger_bound(struct ledger *ledger, uint64_t counter, bool adopted);
+
+/* The link was gone before it could be read after the bind. */
+void ledger_missed(struct ledger *ledger);
+
+/* Readings may arrive out of order; an older one is ignored. */
+void ledger_read(struct ledger *ledger, uint64_t counter);
+
+/* The link is gone. final says whether the last reading was its final count. */
+void ledger_end(struct ledger *ledger, bool final);
+
+/* Call after a reading and before the recorder is told to cut. */
+void ledger_mark(struct ledger *ledger);
+
+/* Call after the cut and another reading. accounted is all frames written or known to be lost. */
+struct shortfall ledger_settle(struct ledger *ledger, uint64_t accounted);

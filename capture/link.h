@@ -1,0 +1,45 @@
+/* The host's links, by netlink: events as they happen, and queries. */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "core/err.h"
+#include "core/spec.h"
+
+struct link {
+	int index; /* 0 for no link */
+	char name[INTERFACE_NAME_SIZE];
+	char kind[16]; /* "tun", "veth", "bridge"; "" for hardware */
+	bool up;       /* IFF_UP. A tap's operstate says nothing. */
+	bool carrier;
+	bool ethernet;
+	uint32_t mtu;
+	uint64_t received;
+	uint64_t sent;
+};
+
+/* A removed link comes with its final counters. */
+typedef void link_handler(void *context, const struct link *link, bool removed);
+
+struct links {
+	struct nl_sock *events;
+	struct nl_sock *queries;
+	link_handler *handler;
+	void *context;
+};
+
+must_check int links_open(struct links *links, link_handler *handler, void *context, struct err *e);
+void links_close(struct links *links);
+int links_fd(const struct links *links);
+
+/* Passes the waiting events to the handler. Returns false if the kernel dropped some. */
+must_check bool links_read(struct links *links);
+
+/* By index, or by name if index is 0. Returns 1, 0 if there is no such link, or -1. */
+must_check int links_query(const struct links *links, int index, const char *name,
+			   struct link *link, struct err *e);
+
+/* The link's checksum and segmentation offloads, for the manifest. NULL if it cannot say. */
+json_t *links_offloads(const struct links *links, const char *name);

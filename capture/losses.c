@@ -1,0 +1,47 @@
+#include "capture/losses.h"
+
+#include "core/clock.h"
+
+void losses_add(struct losses *losses, enum gap_cause cause, uint64_t count, bool estimate)
+{
+	if (!count && !estimate)
+		return;
+	bundle_gap(losses->bundle, &(struct gap){ cause, losses->source, losses->polled - SECOND,
+						  clock_wall(), count, losses->unit, estimate });
+	losses->total += count;
+}
+
+void losses_poll(struct losses *losses, const _Atomic uint64_t discarded[DISCARDS])
+{
+	const enum gap_cause causes[DISCARDS] = {
+		[DISCARD_NONE] = GAP_WRITE_ERROR,
+		[DISCARD_CAP] = losses->unit == UNIT_FRAMES ? GAP_PACKET_CAP : GAP_SERIAL_CAP,
+		[DISCARD_LOW_SPACE] = GAP_LOW_SPACE,
+		[DISCARD_DISK_FULL] = GAP_DISK_FULL,
+		[DISCARD_WRITE_ERROR] = GAP_WRITE_ERROR,
+		[DISCARD_BACKLOG] = GAP_BACKLOG,
+	};
+
+	for (size_t i = 0; i < DISCARDS; i++) {
+		const uint64_t count = discarded[i];
+
+		if (count <= losses->discarded[i])
+			continue;
+		losses_add(losses, causes[i], count - losses->discarded[i], false);
+		losses->in_recorder += count - losses->discarded[i];
+		losses->discarded[i] = count;
+	}
+	losses->polled = clock_wall();
+}
+
+void losses_crash(struct losses *losses, uint64_t taken, uint64_t written, bool estimate)
+{
+	const uint64_t known = written + losses->in_recorder;
+	const uint64_t lost = taken > known ? taken - known : 0;
+
+	bundle_gap(losses->bundle,
+		   &(struct gap){ GAP_RECORDER_CRASH, losses->source, losses->polled - SECOND,
+				  clock_wall(), lost, losses->unit, estimate });
+	losses->in_recorder += lost;
+	losses->total += lost;
+}

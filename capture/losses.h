@@ -1,0 +1,25 @@
+/* Turning what the recorder counts on the board into a bundle's gaps. */
+#pragma once
+
+#include "capture/protocol.h"
+#include "evidence/bundle.h"
+
+/* The losses of one NIC or console, over the whole run. */
+struct losses {
+	struct bundle *bundle;
+	char source[INTERFACE_NAME_SIZE];
+	enum gap_unit unit;
+	int64_t polled; /* wall time */
+	uint64_t discarded[DISCARDS];
+	uint64_t in_recorder; /* taken by a recorder, and never written */
+	uint64_t total;
+};
+
+/* Notes a gap between the last poll and now. A count of 0 is a gap only as an estimate. */
+void losses_add(struct losses *losses, enum gap_cause cause, uint64_t count, bool estimate);
+
+/* Notes what has been discarded since the last poll. */
+void losses_poll(struct losses *losses, const _Atomic uint64_t discarded[DISCARDS]);
+
+/* After a crash: whatever was taken and is neither written nor counted as lost is lost now. */
+void losses_crash(struct losses *losses, uint64_t taken, uint64_t written, bool estimate);

@@ -1,0 +1,42 @@
+/*
+ * One capture file: pcapng inside a single zstd frame.
+ *
+ * Wireshark 4.0 misreads a file of several zstd frames, so a flush cannot end the frame. Instead
+ * each flush is followed by an empty last block, which the next flush overwrites. The file on disk
+ * is therefore whole after every flush, also while it is live and after a kill.
+ */
+#pragma once
+
+#include <zstd.h>
+
+#include "capture/protocol.h"
+#include "evidence/sink.h"
+
+#define SEGMENT_END_SIZE 3
+extern const uint8_t segment_end[SEGMENT_END_SIZE];
+
+/* The most that one segment_append takes. */
+#define SEGMENT_APPEND_MAX ((size_t)512 * 1024)
+
+struct segment {
+	struct sink sink;
+	ZSTD_CCtx *zstd; /* kept from one segment to the next */
+	struct board_nic *nic;
+	bool broken;
+	uint64_t plain_bytes;
+	uint64_t frames[DIRECTIONS];
+	int64_t opened_steady;
+	int64_t opened_wall;
+	uint64_t drops_before;
+	uint64_t discarded_before;
+};
+
+/*
+ * These return -1 with errno set. After a failed open or append the file still ends on a whole
+ * record, and must be closed: the compressor has moved on without it.
+ */
+must_check int segment_open(struct segment *segment, int fd, struct board_nic *nic,
+			    const struct limits *limits);
+must_check int segment_append(struct segment *segment, const uint8_t *blocks, size_t len,
+			      const uint64_t frames[DIRECTIONS]);
+must_check int segment_close(struct segment *segment, struct file_summary *summary);
