@@ -1,0 +1,51 @@
+/* All that a run listens to: its NICs and its consoles, and the events that bring them. */
+#pragma once
+
+#include "capture/nic.h"
+#include "capture/port.h"
+#include "core/loop.h"
+
+struct inputs {
+	const struct spec *spec;
+	struct bundle *bundle;
+	struct board *board;
+	const struct loop *loop;
+	struct links links;
+	struct watch links_watch;
+	struct nic nics[SPEC_NICS_MAX];
+	uint32_t nic_count;
+	int paths;
+	struct watch paths_watch;
+	struct port ports[SPEC_PORTS_MAX];
+	int path_watches[SPEC_PORTS_MAX];
+	unsigned int appearances[SPEC_PORTS_MAX];
+	uint32_t port_count;
+};
+
+/* Allocates the rings, attaches to the links that exist, and tries each console once. */
+must_check int inputs_open(struct inputs *inputs, const struct spec *spec, struct bundle *bundle,
+			   struct board *board, const struct loop *loop, struct err *e);
+void inputs_close(struct inputs *inputs);
+
+/* Handles the link events that are waiting. */
+void inputs_read_links(struct inputs *inputs);
+
+/* Tries the consoles that are due, or all. Returns the steady time of the next try. */
+int64_t inputs_connect(struct inputs *inputs, bool all);
+
+/* Turns new losses into gaps; with counters, also reads the links. */
+void inputs_poll(struct inputs *inputs, bool counters);
+
+/* The two ends of a cut; see nic_mark and nic_settle. A last mark also mutes the rings. */
+void inputs_mark(struct inputs *inputs, bool last);
+void inputs_settle(struct inputs *inputs, bool last);
+void inputs_roll(struct inputs *inputs);
+
+/* Brings the open bundle's manifest up to date. */
+void inputs_describe(const struct inputs *inputs);
+
+/* How many NICs have ever been up. */
+uint32_t inputs_arrived(const struct inputs *inputs);
+
+/* The steady time since which every NIC that came has been gone, or NEVER. */
+int64_t inputs_gone_since(const struct inputs *inputs);

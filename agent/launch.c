@@ -1,0 +1,96 @@
+#include "agent/launch.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "agent/confine.h"
+#include "agent/recover.h"
+#include "agent/run.h"
+#include "core/log.h"
+#include "core/mem.h"
+#include "core/message.h"
+
+#define REPORT_FD 3
+
+static int prepare(const struct spool *spool, struct err *e)
+{
+	if (confine_check_capabilities(e) < 0 || spool_prepare(spool, e) < 0)
+		return -1;
+	recover_all(spool, NULL);
+	return 0;
+}
+
+int launch_here(const struct spool *spool, struct spec *spec, char *const *command,
+		struct outcome *outcome, struct err *e)
+{
+	struct run *run = prepare(spool, e) < 0 ? NULL : run_arm(spool, spec, command, e);
+
+	if (!run)
+		return -1;
+	log_line("%s is armed", spec->name);
+	return run_complete(run, outcome, e);
+}
+
+static int let_go_of_caller(int report)
+{
+	const int kept = fcntl(report, F_DUPFD, REPORT_FD + 1);
+	const int null = open("/dev/null", O_RDWR);
+
+	if (kept < 0 || null < 0 || dup2(null, STDIN_FILENO) < 0 || dup2(null, STDOUT_FILENO) < 0 ||
+	    dup2(null, STDERR_FILENO) < 0 || dup3(kept, REPORT_FD, O_CLOEXEC) < 0)
+		return -1;
+	closefrom(REPORT_FD + 1);
+	return chdir("/");
+}
+
+/* Sends the caller a struct err, which is all zeros once the run is armed. */
+static enum status supervise(const struct spool *spool, struct spec *spec)
+{
+	struct outcome outcome = { 0 };
+	struct err e = { 0 };
+
+	log_to_syslog(spec->name);
+	struct run *run = run_arm(spool, spec, NULL, &e);
+
+	if (run)
+		e = (struct err){ 0 };
+	if (message_send(REPORT_FD, &e, sizeof(e), -1) < 0)
+		log_line("whoever started this run did not wait for it");
+	close(REPORT_FD);
+	const bool failed = !run || run_complete(run, &outcome, &e) < 0;
+
+	if (!failed)
+		log_line("sealed %s (%s)", outcome.path, completeness_name(outcome.completeness));
+	free(outcome.path);
+	return failed ? log_error(&e) : STATUS_OK;
+}
+
+int launch_detached(const struct spool *spool, struct spec *spec, struct err *e)
+{
+	int ends[2];
+
+	if (prepare(spool, e) < 0)
+		return -1;
+	if (fflush(NULL) != 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+		return err_set(e, errno, "cannot start a supervisor");
+	scoped_fd int ours = ends[0];
+	scoped_fd int theirs = ends[1];
+	const pid_t child = fork();
+
+	if (child < 0)
+		return err_set(e, errno, "cannot start a supervisor");
+	/* A session of its own, and a second fork so that it can never gain a terminal. */
+	if (child == 0 && (setsid() < 0 || fork() != 0 || let_go_of_caller(theirs) < 0))
+		_exit(STATUS_OK);
+	if (child == 0)
+		exit((int)supervise(spool, spec));
+	io_close(&theirs);
+	TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
+	if (message_receive(ours, e, sizeof(*e), NULL) != sizeof(*e))
+		return err_set(e, 0, "the supervisor died before it was armed; see the system log");
+	return e->status == STATUS_OK ? 0 : -1;
+}

@@ -1,0 +1,152 @@
+#include "agent/requests.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "agent/run.h"
+#include "core/json.h"
+#include "core/label.h"
+#include "core/mem.h"
+#include "core/text.h"
+
+#define INPUT_MAX 4096
+
+static int ping(struct run *run, struct request *request, struct err *e)
+{
+	(void)run, (void)request, (void)e;
+	return 0;
+}
+
+static int stop(struct run *run, struct request *request, struct err *e)
+{
+	(void)e;
+	run_end(run, END_STOP);
+	request->answer_later = true;
+	return 0;
+}
+
+static const char *state_of(const struct run *run)
+{
+	if (run->end)
+		return "ending";
+	return inputs_arrived(&run->inputs) ? "recording" : "armed";
+}
+
+static int status(struct run *run, struct request *request, struct err *e)
+{
+	inputs_poll(&run->inputs, false);
+	run_describe(run);
+	scoped_json json_t *all = mem_must(json_copy(run->bundle.manifest));
+
+	json_merge(all, json_build("{ss so si si si}", "state", state_of(run), "path",
+				   json_text(run->bundle.path), "pid", (int)getpid(),
+				   "recorder_pid", (int)run->recording.recorder.pid,
+				   "recorder_restarts", (int)run->recording.restarts));
+	scoped_free char *text = json_line(all);
+
+	request->reply_fd = io_memory_file(text, strlen(text));
+	return request->reply_fd < 0 ? err_set(e, errno, "cannot hand over the status") : 0;
+}
+
+/* All or none, and on disk before the caller hears that it is done. */
+static int label(struct run *run, struct request *request, struct err *e)
+{
+	const json_t *assignments = json_object_get(request->body, "labels");
+	scoped_json json_t *before = json_incref(run->spec->labels);
+	scoped_json json_t *after = mem_must(json_copy(before));
+	const json_t *assignment;
+	size_t i;
+
+	json_array_foreach(assignments, i, assignment) {
+		if (label_set(after,
+			      json_is_string(assignment) ? json_string_value(assignment) : "",
+			      e) < 0)
+			return -1;
+	}
+	json_decref(run->spec->labels);
+	run->spec->labels = json_incref(after);
+	if (run_save(run, e) < 0) {
+		json_decref(run->spec->labels);
+		run->spec->labels = json_incref(before);
+		return -1;
+	}
+	bundle_event(&run->bundle, "labelled",
+		     json_build("{so}", "labels", json_deep_copy(assignments)));
+	return 0;
+}
+
+static int attach(struct run *run, struct request *request, struct err *e)
+{
+	size_t len;
+	scoped_free char *data = io_slurp(request->fd, BUNDLE_ATTACHMENT_MAX, &len);
+
+	if (!data)
+		return err_set(e, errno, "cannot read the attachment");
+	if (run_check_room(run, len, e) < 0 ||
+	    bundle_attach(&run->bundle, json_get_text(request->body, "name"), data, len, e) < 0)
+		return -1;
+	return run_save(run, e);
+}
+
+static struct port *requested_port(struct run *run, const struct request *request, struct err *e)
+{
+	const uint64_t index = json_get_count(request->body, "port");
+
+	if (index < run->inputs.port_count)
+		return &run->inputs.ports[index];
+	err_as(e, STATUS_USAGE,
+	       "%s has no serial port %u; a run records only those given with --serial",
+	       run->spec->name, (unsigned int)index);
+	return NULL;
+}
+
+static int view(struct run *run, struct request *request, struct err *e)
+{
+	const struct port *port = requested_port(run, request, e);
+
+	if (!port)
+		return -1;
+	if (run->recording.state >= RECORDING_FINISHING) {
+		request->answer_later = true;
+		return 0;
+	}
+	json_put(request->reply, "recorder", json_count(run->recording.restarts + 1));
+	request->reply_fd =
+		recording_view(&run->recording, port->index,
+			       json_is_true(json_object_get(request->body, "backlog")), e);
+	return request->reply_fd < 0 ? -1 : 0;
+}
+
+static int input(struct run *run, struct request *request, struct err *e)
+{
+	struct port *port = requested_port(run, request, e);
+	size_t len;
+
+	if (!port)
+		return -1;
+	scoped_free char *bytes = io_slurp(request->fd, INPUT_MAX, &len);
+
+	return bytes ? port_type(port, bytes, len, e) : err_set(e, errno, "cannot read the input");
+}
+
+int requests_handle(void *context, struct request *request, struct err *e)
+{
+	static const struct {
+		const char *op;
+		int (*handle)(struct run *, struct request *, struct err *);
+	} handlers[] = {
+		{ "ping", ping },     { "stop", stop }, { "status", status }, { "label", label },
+		{ "attach", attach }, { "view", view }, { "input", input },
+	};
+	const char *op = json_get_text(request->body, "op");
+
+	for (size_t i = 0; i < ARRAY_LEN(handlers); i++) {
+		if (text_equal(handlers[i].op, op))
+			return handlers[i].handle(context, request, e);
+	}
+	return err_set(
+		e, 0,
+		"this run's supervisor does not know the request '%s'; it may be an older version",
+		op);
+}

@@ -1,0 +1,83 @@
+#include "agent/rollover.h"
+
+#include "agent/facts.h"
+#include "core/json.h"
+#include "core/log.h"
+#include "evidence/seal.h"
+
+#define RETRY_INTERVAL (10 * SECOND)
+
+static bool is_due(const struct run *run)
+{
+	const int64_t now = clock_steady();
+	const int64_t period = run->spec->rollover_time;
+
+	if (run->end || run->recording.state != RECORDING_LIVE || now < run->rollover_retry_at ||
+	    !inputs_arrived(&run->inputs) || inputs_gone_since(&run->inputs) != NEVER)
+		return false;
+	return run->recording.rollover_due || (period && now - run->bundle_since >= period);
+}
+
+static int create_next(const struct run *run, struct bundle *next, struct err *e)
+{
+	scoped_json json_t *facts = facts_gather(run->spec, run->min_free);
+
+	json_put(facts, "previous", json_build("{ss sn}", "run", run->bundle.id.text, "sha256"));
+	if (run_check_room(run, 0, e) < 0)
+		return -1;
+	return bundle_create(next, run->spool, run->spec->name, run->claim.dir, facts, e);
+}
+
+static void seal_previous(struct run *run, struct bundle *previous)
+{
+	const struct seal seal = { .ended = run->bundle.started,
+				   .end_reason = "rollover",
+				   .failed = inputs_arrived(&run->inputs) < run->inputs.nic_count };
+	struct digest hash;
+	struct err e;
+
+	json_put(previous->manifest, "next", json_text(run->bundle.id.text));
+	if (seal_bundle(previous, run->key, &seal, &hash, &e) < 0) {
+		log_error(&e);
+		bundle_event(&run->bundle, "previous_not_sealed",
+			     json_build("{so}", "reason", json_text(e.text)));
+		return;
+	}
+	json_put(json_object_get(run->bundle.manifest, "previous"), "sha256", json_text(hash.hex));
+}
+
+/* The next bundle exists before the old one is sealed, so a kill in between still shows. */
+static void roll(struct run *run)
+{
+	struct bundle next = { 0 };
+	struct err e;
+
+	if (create_next(run, &next, &e) < 0) {
+		log_line("staying in this bundle for now: %s", e.text);
+		bundle_event(&run->bundle, "rollover_failed",
+			     json_build("{so}", "reason", json_text(e.text)));
+		run->rollover_retry_at = clock_steady() + RETRY_INTERVAL;
+		recording_resume(&run->recording, false);
+		return;
+	}
+	inputs_settle(&run->inputs, false);
+	run_describe(run);
+	inputs_roll(&run->inputs);
+	scoped_bundle struct bundle previous = run->bundle;
+
+	run->bundle = next;
+	run->bundle_since = clock_steady();
+	bundle_event(&run->bundle, "continued", json_build("{ss}", "previous", previous.id.text));
+	seal_previous(run, &previous);
+	if (run_save(run, &e) < 0)
+		log_error(&e);
+	recording_resume(&run->recording, true);
+}
+
+void rollover_advance(struct run *run)
+{
+	if (run->recording.state == RECORDING_CUT)
+		roll(run);
+	else if (is_due(run))
+		recording_cut(&run->recording, false);
+}
