@@ -1,0 +1,113 @@
+# The product is built by `make`. The other targets install what they lack, and need root.
+
+PREFIX ?= /usr/local
+BUILD ?= build
+PKG_CONFIG ?= pkg-config
+CFLAGS ?= -O2 -g
+PYTHON ?= /usr/bin/python3
+JOBS := $(shell nproc)
+
+MODULES := core evidence capture agent
+LIBRARIES := libnl-route-3.0 libpcap libmnl libzstd libcrypto jansson inih libseccomp libcap-ng
+
+WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes \
+	-Wold-style-definition -Wformat=2 -Wcast-qual -Wwrite-strings -Wvla -Wundef \
+	-Wimplicit-fallthrough -Wno-missing-field-initializers
+HARDENING := -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2 -fstack-protector-strong \
+	-fstack-clash-protection -fPIE
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+
+# Asked for late, so that a target can install the libraries first.
+OWN_CPPFLAGS = -I. -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 \
+	$(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(LIBRARIES)))
+OWN_CFLAGS = -std=c11 -pthread $(WARNINGS) $(if $(SANITIZE),$(SANITIZERS),$(HARDENING))
+OWN_LDFLAGS := -Wl,--as-needed,-z,relro,-z,now
+OWN_LDLIBS = $(shell $(PKG_CONFIG) --libs $(LIBRARIES))
+
+LIBRARY_SOURCES := $(wildcard $(MODULES:%=%/*.c))
+SOURCES := $(LIBRARY_SOURCES) $(wildcard cli/*.c)
+UNIT_SOURCES := $(wildcard tests/unit/*.c)
+C_FILES := $(SOURCES) $(UNIT_SOURCES) $(wildcard $(MODULES:%=%/*.h) cli/*.h tests/unit/*.h)
+SHELL_FILES := .ci/run $(wildcard scripts/*) tests/lab/guest/build tests/lab/guest/init
+UNITS := $(UNIT_SOURCES:tests/unit/%.c=$(BUILD)/unit/%)
+
+Q := $(if $(V),,@)
+say = $(if $(V),@:,@echo '  $(1) $(2)')
+LINK = $(Q)$(CC) $(OWN_CFLAGS) $(CFLAGS) $(OWN_LDFLAGS) $(LDFLAGS) -o $@ $^ $(OWN_LDLIBS) $(LDLIBS)
+
+.PHONY: all units libraries test-programs test demo lint format typecheck tidy install clean
+.SECONDARY:
+.DELETE_ON_ERROR:
+
+all: $(BUILD)/tapwitness
+units: $(UNITS)
+
+libraries:
+	@$(PKG_CONFIG) --exists $(LIBRARIES) || \
+		{ echo 'Libraries are missing: run "sudo scripts/install-deps build".' >&2; exit 1; }
+
+$(BUILD)/%.o: %.c Makefile | libraries
+	$(call say,CC,$<)
+	@mkdir -p $(@D)
+	$(Q)$(CC) $(OWN_CPPFLAGS) $(CPPFLAGS) $(OWN_CFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
+
+$(BUILD)/libtapwitness.a: $(LIBRARY_SOURCES:%.c=$(BUILD)/%.o)
+	$(Q)$(RM) $@ && $(AR) rcs $@ $^
+
+$(BUILD)/tapwitness: $(patsubst %.c,$(BUILD)/%.o,$(wildcard cli/*.c)) $(BUILD)/libtapwitness.a
+	$(call say,LD,$@)
+	$(LINK)
+
+$(BUILD)/unit/%: $(BUILD)/tests/unit/%.o $(BUILD)/libtapwitness.a
+	@mkdir -p $(@D)
+	$(LINK) -lcmocka
+
+test-programs:
+	@scripts/install-deps build guest test
+	@$(MAKE) --no-print-directory -j$(JOBS) all units
+	@$(MAKE) --no-print-directory -j$(JOBS) all units BUILD=$(BUILD)/sanitize SANITIZE=1 CFLAGS='-O1 -g'
+	@tests/lab/guest/build $(BUILD)/guest
+
+# TESTS picks some, as in: make test TESTS='-k serial'
+test: test-programs
+	@TAPWITNESS_BUILD=$(abspath $(BUILD)) $(PYTHON) -B -m pytest tests $(TESTS)
+
+demo:
+	@scripts/install-deps build guest
+	@$(MAKE) --no-print-directory -j$(JOBS) all
+	@tests/lab/guest/build $(BUILD)/guest
+	@scripts/demo $(BUILD)
+
+lint:
+	@scripts/install-deps build test lint
+	@echo "  FORMAT"
+	$(Q)clang-format --dry-run --Werror $(C_FILES)
+	shellcheck $(SHELL_FILES)
+	$(PYTHON) -m flake8 tests
+	scripts/check-includes
+	@$(MAKE) --no-print-directory -j$(JOBS) typecheck tidy
+
+format:
+	clang-format -i $(C_FILES)
+
+# gcc compiles in full, since some of its warnings come from the optimiser.
+typecheck:
+	@$(MAKE) --no-print-directory all BUILD=$(BUILD)/strict CC=gcc CFLAGS='-O2 -Werror'
+	@echo '  CLANG -Werror'
+	$(Q)clang $(OWN_CPPFLAGS) -std=c11 $(WARNINGS) -Werror -fsyntax-only $(SOURCES)
+
+tidy: $(patsubst %.c,$(BUILD)/tidy/%.ok,$(SOURCES) $(UNIT_SOURCES))
+
+$(BUILD)/tidy/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy
+	$(call say,TIDY,$<)
+	@mkdir -p $(@D)
+	$(Q)clang-tidy --quiet $< -- $(OWN_CPPFLAGS) -std=c11 >$@.log 2>&1 || { cat $@.log; exit 1; }
+	@touch $@
+
+install: all
+	install -D -m 755 $(BUILD)/tapwitness $(DESTDIR)$(PREFIX)/sbin/tapwitness
+
+clean:
+	$(RM) -r $(BUILD)
+
+-include $(patsubst %.c,$(BUILD)/%.d,$(SOURCES) $(UNIT_SOURCES))

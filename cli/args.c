@@ -1,0 +1,122 @@
+#include <getopt.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/cli.h"
+#include "core/mem.h"
+#include "core/text.h"
+
+#define FLAGS_MAX 64
+#define FIRST_FLAG_CODE 256
+#define HELP_COLUMN 26
+
+static const struct flag global_flags[] = {
+	{ "config", "FILE", "the configuration (" CONFIG_DEFAULT_PATH ")" },
+	{ "state", "DIR", "where evidence and keys are kept (" SPOOL_DEFAULT_PATH ")" },
+	{ "help", NULL, "show this text" },
+	{ 0 },
+};
+
+/* Names in the result stay valid for the life of the process. */
+static size_t gather_flags(const struct verb *verb, struct flag all[FLAGS_MAX])
+{
+	static char dashed[FLAGS_MAX][32];
+	size_t count = 0;
+
+	for (const struct flag *flag = verb->flags; flag && flag->name; flag++)
+		all[count++] = *flag;
+	for (const struct setting *s = spec_settings; verb->takes_settings && s->key;
+	     s++, count++) {
+		text_put(dashed[count], sizeof(dashed[count]), "%s", s->key);
+		for (char *at = dashed[count]; (at = strchr(at, '_'));)
+			*at = '-';
+		all[count] = (struct flag){ dashed[count], s->shape, s->help };
+	}
+	for (const struct flag *flag = global_flags; flag->name; flag++)
+		all[count++] = *flag;
+	return count;
+}
+
+static void add_flag(struct call *call, const char *name, const char *value)
+{
+	call->flags = mem_grow(call->flags, call->flag_count, sizeof(*call->flags));
+	call->flags[call->flag_count++] = (struct given_flag){ name, value ? value : "" };
+}
+
+static int check_operands(const struct call *call, struct err *e)
+{
+	const struct verb *verb = call->verb;
+
+	if (call->operand_count > verb->max_operands)
+		return err_as(e, STATUS_USAGE,
+			      "unexpected argument '%s'; see 'tapwitness %s --help'",
+			      call->operands[verb->max_operands], verb->name);
+	if (call->operand_count < verb->min_operands)
+		return err_as(e, STATUS_USAGE, "an argument is missing; write 'tapwitness %s %s'",
+			      verb->name, verb->operands);
+	return 0;
+}
+
+int cli_parse(struct call *call, int argc, char **argv, struct err *e)
+{
+	const struct verb *verb = call->verb;
+	struct flag all[FLAGS_MAX];
+	struct option options[FLAGS_MAX + 1] = { 0 };
+	const size_t count = gather_flags(verb, all);
+
+	for (size_t i = 0; i < count; i++)
+		options[i] = (struct option){ all[i].name,
+					      all[i].shape ? required_argument : no_argument, NULL,
+					      FIRST_FLAG_CODE + (int)i };
+	opterr = 0;
+	for (int code; (code = getopt_long(argc, argv, verb->takes_command ? "+:h" : ":h", options,
+					   NULL)) != -1;) {
+		if (code == ':')
+			return err_as(e, STATUS_USAGE,
+				      "%s needs a value; see 'tapwitness %s --help'",
+				      argv[optind - 1], verb->name);
+		if (code == '?' && optopt > 0 && optopt < FIRST_FLAG_CODE)
+			return err_as(e, STATUS_USAGE,
+				      "unknown flag -%c; see 'tapwitness %s --help'", optopt,
+				      verb->name);
+		if (code == '?')
+			return err_as(e, STATUS_USAGE,
+				      "unknown flag %s; see 'tapwitness %s --help'",
+				      argv[optind - 1], verb->name);
+		add_flag(call, code == 'h' ? "help" : options[code - FIRST_FLAG_CODE].name, optarg);
+	}
+	call->operands = argv + optind;
+	call->operand_count = (size_t)(argc - optind);
+	/* Without the "--", a stray word would be run as root. */
+	if (verb->takes_command && call->operand_count && !text_equal(argv[optind - 1], "--"))
+		return err_as(e, STATUS_USAGE, "unexpected argument '%s'; put -- before a COMMAND",
+			      argv[optind]);
+	return cli_flag(call, "help") ? 0 : check_operands(call, e);
+}
+
+const char *cli_flag(const struct call *call, const char *name)
+{
+	for (size_t i = call->flag_count; i-- > 0;) {
+		if (text_equal(call->flags[i].name, name))
+			return call->flags[i].value;
+	}
+	return NULL;
+}
+
+void cli_print_help(const struct verb *verb)
+{
+	struct flag all[FLAGS_MAX];
+	const size_t count = gather_flags(verb, all);
+
+	printf("Usage: tapwitness %s [FLAGS]%s%s\n\n%s.\n\n%s\n\n", verb->name,
+	       *verb->operands ? " " : "", verb->operands, verb->summary, verb->details);
+	for (size_t i = 0; i < count; i++) {
+		const int width = printf("  --%s%s%s", all[i].name, all[i].shape ? " " : "",
+					 all[i].shape ? all[i].shape : "");
+
+		if (width >= HELP_COLUMN)
+			putchar('\n');
+		printf("%*s%s\n", width >= HELP_COLUMN ? HELP_COLUMN : HELP_COLUMN - width, "",
+		       all[i].help);
+	}
+}

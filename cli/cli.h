@@ -1,0 +1,70 @@
+/* What the verbs share: the table that drives both dispatch and help, and parsed arguments. */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "core/config.h"
+#include "core/err.h"
+#include "evidence/spool.h"
+
+struct flag {
+	const char *name;
+	const char *shape; /* of its value; NULL if it takes none */
+	const char *help;
+};
+
+#define FLAG_JSON                                                                                  \
+	{                                                                                          \
+		"json", NULL, "print JSON"                                                         \
+	}
+
+struct given_flag {
+	const char *name;
+	const char *value; /* "" if it takes none */
+};
+
+struct call {
+	const struct verb *verb;
+	struct given_flag *flags;
+	size_t flag_count;
+	char **operands; /* ends with NULL */
+	size_t operand_count;
+	struct config config;
+	struct spool spool;
+};
+
+struct verb {
+	const char *name;     /* one word, or two as in "policy check" */
+	const char *operands; /* for the usage line */
+	const char *summary;
+	const char *details;
+	const struct flag *flags; /* ends with a NULL name; may be NULL */
+	size_t min_operands;
+	size_t max_operands;
+	bool takes_settings; /* every key of struct spec is also a flag */
+	bool takes_command;  /* flags end at the first operand */
+	/* Works on with a broken configuration, so that a typo cannot keep a run from ending. */
+	bool lenient;
+	/* Returns the exit status, or -1 with e set. */
+	int (*run)(struct call *call, struct err *e);
+};
+
+extern const struct verb verb_record, verb_start, verb_stop, verb_status, verb_console, verb_label,
+	verb_attach, verb_list, verb_verify, verb_cleanup;
+
+/* Parses argv for a verb; argv[0] is ignored. Errors have STATUS_USAGE. */
+must_check int cli_parse(struct call *call, int argc, char **argv, struct err *e);
+void cli_print_help(const struct verb *verb);
+
+/* The last value given for a flag, or NULL. */
+const char *cli_flag(const struct call *call, const char *name);
+
+void cli_print_json(const json_t *value);
+
+/* Prints text that came from a file, escaped, and padded to at least width. */
+void cli_print_field(const char *text, int width);
+
+/* One line for each gap of a manifest, on stdout after prefix, or in the log if prefix is NULL. */
+void cli_print_gaps(const json_t *manifest, const char *prefix);

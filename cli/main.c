@@ -1,0 +1,143 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "agent/role.h"
+#include "cli/cli.h"
+#include "core/log.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "core/version.h"
+
+static const struct verb *const verbs[] = {
+	&verb_record, &verb_start,  &verb_stop, &verb_status, &verb_console,
+	&verb_label,  &verb_attach, &verb_list, &verb_verify, &verb_cleanup,
+};
+
+static void print_overview(void)
+{
+	printf("Usage: tapwitness [--config FILE] [--state DIR] VERB [FLAGS] [ARGUMENTS]\n\n"
+	       "Records an untrusted guest from outside, into a sealed bundle of evidence.\n\n");
+	for (size_t i = 0; i < ARRAY_LEN(verbs); i++)
+		printf("  %-17s%s\n", verbs[i]->name, verbs[i]->summary);
+	printf("\nEvery verb has --help. --version prints the version.\n"
+	       "Exit status: 0 success, 1 failure, 2 usage or configuration,\n"
+	       "3 a check found something, 4 try again later or could not check.\n");
+}
+
+/* The index of the first argument from start on that is not --config or --state. */
+static int skip_globals(int argc, char **argv, int start)
+{
+	int at = start;
+
+	while (at < argc) {
+		if (text_equal(argv[at], "--config") || text_equal(argv[at], "--state"))
+			at += 2;
+		else if (text_starts(argv[at], "--config=") || text_starts(argv[at], "--state="))
+			at++;
+		else
+			break;
+	}
+	return at < argc ? at : argc;
+}
+
+static void remove_argument(int *argc, char **argv, int at)
+{
+	memmove(argv + at, argv + at + 1, (size_t)(*argc - at) * sizeof(*argv));
+	(*argc)--;
+}
+
+/* Takes the verb's words out of argv, which leaves the global flags for it to parse. */
+static const struct verb *take_verb(int *argc, char **argv, int first)
+{
+	const int second = skip_globals(*argc, argv, first + 1);
+	scoped_free char *two_words =
+		text_format("%s %s", argv[first], second < *argc ? argv[second] : "");
+
+	for (size_t i = 0; i < ARRAY_LEN(verbs); i++) {
+		if (text_equal(verbs[i]->name, two_words))
+			remove_argument(argc, argv, second);
+		else if (!text_equal(verbs[i]->name, argv[first]))
+			continue;
+		remove_argument(argc, argv, first);
+		return verbs[i];
+	}
+	return NULL;
+}
+
+static int load_context(struct call *call, struct err *e)
+{
+	const char *state = cli_flag(call, "state");
+
+	if (config_load(&call->config, cli_flag(call, "config"), e) < 0) {
+		if (!call->verb->lenient)
+			return -1;
+		log_error(e);
+		config_free(&call->config);
+	}
+	return spool_init(&call->spool, state ? state : SPOOL_DEFAULT_PATH, call->config.group, e);
+}
+
+static int run_verb(const struct verb *verb, int argc, char **argv, struct err *e)
+{
+	struct call call = { .verb = verb };
+	int result = cli_parse(&call, argc, argv, e);
+
+	if (result == 0 && cli_flag(&call, "help"))
+		cli_print_help(verb);
+	else if (result == 0)
+		result = load_context(&call, e) < 0 ? -1 : verb->run(&call, e);
+	spool_free(&call.spool);
+	config_free(&call.config);
+	free(call.flags);
+	return result;
+}
+
+static int dispatch(int argc, char **argv, struct err *e)
+{
+	const int first = skip_globals(argc, argv, 1);
+
+	if (first == argc)
+		return err_as(e, STATUS_USAGE, "a verb is missing; see 'tapwitness --help'");
+	const char *word = argv[first];
+
+	if (text_equal(word, "--version")) {
+		printf("tapwitness " TAPWITNESS_VERSION "\n");
+		return STATUS_OK;
+	}
+	if (text_equal(word, "--help") || text_equal(word, "-h") || text_equal(word, "help")) {
+		print_overview();
+		return STATUS_OK;
+	}
+	const struct verb *verb = take_verb(&argc, argv, first);
+
+	return verb ? run_verb(verb, argc, argv, e)
+		    : err_as(e, STATUS_USAGE, "unknown verb '%s'; see 'tapwitness --help'", word);
+}
+
+/* With one of these closed, an evidence file could take its number and receive our messages. */
+static bool fill_standard_descriptors(void)
+{
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+		if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
+			return false;
+	}
+	return true;
+}
+
+int main(int argc, char **argv)
+{
+	struct err e;
+
+	if (argc < 1 || !fill_standard_descriptors())
+		return STATUS_FAILURE;
+	if (argc > 1)
+		role_dispatch(argv[1]);
+	int result = dispatch(argc, argv, &e);
+
+	if (result >= 0 && (fflush(stdout) != 0 || ferror(stdout)))
+		result = err_set(&e, errno, "cannot write the output");
+	return result < 0 ? (int)log_error(&e) : result;
+}

@@ -1,0 +1,37 @@
+#include <stdio.h>
+
+#include "cli/cli.h"
+#include "core/json.h"
+#include "core/log.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "evidence/gaps.h"
+
+void cli_print_json(const json_t *value)
+{
+	scoped_free char *text = json_pretty(value);
+
+	printf("%s", text);
+}
+
+void cli_print_field(const char *text, int width)
+{
+	scoped_free char *shown = text_escape(text);
+
+	printf("%-*s", width, shown);
+}
+
+void cli_print_gaps(const json_t *manifest, const char *prefix)
+{
+	const json_t *gap;
+	size_t i;
+
+	json_array_foreach(json_object_get(manifest, "gaps"), i, gap) {
+		scoped_free char *line = gaps_describe(gap);
+
+		if (prefix)
+			printf("%s%s\n", prefix, line);
+		else
+			log_line("gap: %s", line);
+	}
+}

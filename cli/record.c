@@ -1,0 +1,132 @@
+/* record, start and stop. */
+#include <fcntl.h>
+#include <stdio.h>
+
+#include "agent/launch.h"
+#include "cli/cli.h"
+#include "core/json.h"
+#include "core/log.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "evidence/layout.h"
+
+static const struct flag run_flags[] = {
+	{ "name", "NAME", "the guest's name, which is also its folder" },
+	{ 0 },
+};
+
+/* The configuration first, then the flags. A list given by flags replaces the configured one. */
+static int build_spec(const struct call *call, struct spec *spec, struct err *e)
+{
+	const char *name = cli_flag(call, "name");
+
+	spec_init(spec);
+	if (!name)
+		return err_as(e, STATUS_USAGE, "the guest has no name; give --name NAME");
+	if (name_check(name, "guest name", e) < 0 || config_apply(&call->config, name, spec, e) < 0)
+		return -1;
+	text_put(spec->name, sizeof(spec->name), "%s", name);
+	for (size_t i = 0; i < call->flag_count; i++) {
+		const struct setting *setting = spec_find(call->flags[i].name);
+
+		if (setting)
+			spec_clear(spec, setting);
+	}
+	for (size_t i = 0; i < call->flag_count; i++) {
+		const struct setting *setting = spec_find(call->flags[i].name);
+
+		if (setting && spec_set(spec, setting, call->flags[i].value, NULL, e) < 0)
+			return -1;
+	}
+	return spec_finish(spec, e);
+}
+
+static enum status announce(const struct outcome *outcome)
+{
+	if (outcome->completeness != COMPLETE) {
+		scoped_free char *path = text_format("%s/" BUNDLE_MANIFEST, outcome->path);
+		scoped_json json_t *manifest = json_read_at(AT_FDCWD, path, BUNDLE_MANIFEST_MAX);
+
+		cli_print_gaps(manifest, NULL);
+		log_line("the bundle is sealed as '%s' (%s)",
+			 completeness_name(outcome->completeness),
+			 json_get_text(manifest, "end_reason"));
+	}
+	printf("%s\n", outcome->path);
+	return completeness_status(outcome->completeness);
+}
+
+static int record(struct call *call, struct err *e)
+{
+	scoped_spec struct spec spec;
+	struct outcome outcome = { 0 };
+	const bool failed =
+		build_spec(call, &spec, e) < 0 ||
+		launch_here(&call->spool, &spec, call->operand_count ? call->operands : NULL,
+			    &outcome, e) < 0;
+	const int result = failed ? -1 : (int)announce(&outcome);
+
+	free(outcome.path);
+	return result;
+}
+
+static int start(struct call *call, struct err *e)
+{
+	scoped_spec struct spec spec;
+
+	return build_spec(call, &spec, e) < 0 ? -1 : launch_detached(&call->spool, &spec, e);
+}
+
+static int stop(struct call *call, struct err *e)
+{
+	struct outcome outcome = { 0 };
+	const int result = client_stop(&call->spool, call->operands[0], &outcome, e) < 0
+				   ? -1
+				   : (int)announce(&outcome);
+
+	free(outcome.path);
+	return result;
+}
+
+#define EXIT_BY_COMPLETENESS                                                                       \
+	"Exits 0 if the bundle is complete, 3 if it has gaps, and 1 if the run failed."
+
+const struct verb verb_record = {
+	.name = "record",
+	.operands = "[-- COMMAND...]",
+	.summary = "Record one run in the foreground",
+	.details =
+		"The run ends when its taps go, at --timeout, on stop, SIGINT or SIGTERM, or when\n"
+		"COMMAND exits. COMMAND starts once the run is armed. The bundle's path is the "
+		"only\n"
+		"line on stdout. --interface, --serial and --label can be "
+		"repeated.\n" EXIT_BY_COMPLETENESS,
+	.flags = run_flags,
+	.max_operands = SIZE_MAX,
+	.takes_settings = true,
+	.takes_command = true,
+	.run = record,
+};
+
+const struct verb verb_start = {
+	.name = "start",
+	.operands = "",
+	.summary = "Begin a run in the background",
+	.details = "Returns once the run is armed, so that the guest may start. A guest that is\n"
+		   "running already is adopted. --interface, --serial and --label can be repeated.",
+	.flags = run_flags,
+	.takes_settings = true,
+	.run = start,
+};
+
+const struct verb verb_stop = {
+	.name = "stop",
+	.operands = "NAME",
+	.summary = "End a run and seal its bundle",
+	.details = "Prints the bundle's path once it is sealed, also if the run had ended by "
+		   "itself.\n" EXIT_BY_COMPLETENESS,
+	.min_operands = 1,
+	.max_operands = 1,
+	.lenient = true,
+	.run = stop,
+};

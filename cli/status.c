@@ -1,0 +1,104 @@
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "agent/client.h"
+#include "agent/recover.h"
+#include "cli/cli.h"
+#include "core/json.h"
+#include "core/text.h"
+#include "core/units.h"
+
+#define ANSWER_PATIENCE (3 * SECOND)
+
+/* Adds the guest's entry, if it has one, and returns the exit status that it calls for. */
+static int look_at(const struct spool *spool, const char *name, json_t *runs, struct err *e)
+{
+	scoped_fd int fd = -1;
+	scoped_json json_t *reply = client_ask(spool, name, json_build("{ss}", "op", "status"), -1,
+					       &fd, ANSWER_PATIENCE, e);
+	scoped_names struct names open = { 0 };
+
+	if (reply) {
+		json_t *entry = json_loadfd(fd, 0, NULL);
+
+		if (!entry)
+			return err_set(e, 0, "cannot read the status of %s", name);
+		json_push(runs, entry);
+		return STATUS_OK;
+	}
+	if (e->status == STATUS_LATER) {
+		json_push(runs, json_build("{ss ss}", "name", name, "state", "not_responding"));
+		return STATUS_LATER;
+	}
+	if (e->code != ESRCH || recover_list(spool, name, &open, e) < 0)
+		return -1;
+	for (size_t i = 0; i < open.count; i++)
+		json_push(runs, json_build("{ss ss ss}", "name", name, "run", open.items[i],
+					   "state", "dead"));
+	return open.count ? STATUS_FINDING : STATUS_OK;
+}
+
+static void print_run(const json_t *run)
+{
+	const char *state = json_get_text(run, "state");
+	const json_t *item;
+	size_t i;
+
+	printf("%s  %s  %s%s\n", json_get_text(run, "name"), state, json_get_text(run, "run"),
+	       text_equal(state, "dead") ? "  ('tapwitness cleanup' salvages it)" : "");
+	json_array_foreach(json_object_get(run, "interfaces"), i, item)
+		printf("  %-15s %s, %" PRIu64 " frames from the guest, %" PRIu64 " to it, %" PRIu64
+		       " lost\n",
+		       json_get_text(item, "name"), json_get_text(item, "state"),
+		       json_get_count(item, "frames_from_guest"),
+		       json_get_count(item, "frames_to_guest"),
+		       json_get_count(item, "frames_lost"));
+	json_array_foreach(json_object_get(run, "serial"), i, item)
+		printf("  serial/%-8zu %s, %s\n", i, json_get_text(item, "state"),
+		       units_format_size(json_get_count(item, "bytes")).text);
+	cli_print_gaps(run, "  gap             ");
+}
+
+static int status(struct call *call, struct err *e)
+{
+	scoped_json json_t *runs = json_build("[]");
+	scoped_names struct names guests = { 0 };
+	int worst = STATUS_OK;
+
+	if (call->operand_count)
+		names_add(&guests, call->operands[0]);
+	else if (spool_guests(&call->spool, "run", &guests, e) < 0)
+		return -1;
+	for (size_t i = 0; i < guests.count; i++) {
+		const int result = look_at(&call->spool, guests.items[i], runs, e);
+
+		if (result < 0)
+			return -1;
+		if (result && worst != STATUS_FINDING)
+			worst = result;
+	}
+	if (cli_flag(call, "json")) {
+		scoped_json json_t *all = json_build("{sO}", "runs", runs);
+
+		cli_print_json(all);
+	} else if (!json_array_size(runs)) {
+		printf("no live run\n");
+	} else {
+		for (size_t i = 0; i < json_array_size(runs); i++)
+			print_run(json_array_get(runs, i));
+	}
+	return call->operand_count && !json_array_size(runs) ? STATUS_FINDING : worst;
+}
+
+const struct verb verb_status = {
+	.name = "status",
+	.operands = "[NAME]",
+	.summary = "Show the live runs",
+	.details =
+		"Exits 3 if a run is dead or NAME has none, and 4 if a supervisor does not answer.",
+	.flags = (const struct flag[]){ FLAG_JSON, { 0 } },
+	.max_operands = 1,
+	.lenient = true,
+	.run = status,
+};
