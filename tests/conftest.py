@@ -1,0 +1,44 @@
+"""Runs every test against the plain and the sanitized build, and prints the closing line."""
+import os
+import pathlib
+
+import pytest
+
+ROOT = pathlib.Path(__file__).resolve().parent.parent
+BUILD = pathlib.Path(os.environ.get("TAPWITNESS_BUILD", ROOT / "build"))
+
+
+def pytest_generate_tests(metafunc):
+    if "build" in metafunc.fixturenames:
+        builds = {"plain": BUILD, "sanitized": BUILD / "sanitize"}
+        if metafunc.definition.get_closest_marker("once"):
+            del builds["sanitized"]
+        metafunc.parametrize("build", builds.values(), ids=builds.keys())
+
+
+@pytest.fixture
+def guest_image():
+    return BUILD / "guest"
+
+
+@pytest.fixture
+def checkout():
+    return ROOT
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport():
+    report = (yield).get_result()
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"in CI a skip is a failure: {report.longrepr}"
+
+
+def pytest_unconfigure(config):
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    if reporter and not hasattr(config, "workerinput"):
+        def tests(*kinds):
+            return {report.nodeid for kind in kinds for report in reporter.stats.get(kind, [])}
+        failed = tests("failed", "error")
+        skipped = f", {len(tests('skipped'))} skipped" if tests("skipped") else ""
+        print(f"{len(tests('passed') - failed)} passed, {len(failed)} failed{skipped}")

@@ -1,0 +1,68 @@
+"""Every lab test runs in a network namespace of its own."""
+import contextlib
+import os
+import pathlib
+import shutil
+import tempfile
+
+import pytest
+
+import network
+import product
+
+
+@pytest.fixture(scope="session", autouse=True)
+def root():
+    if os.geteuid() != 0:
+        pytest.fail("the lab makes namespaces and taps: run 'sudo make test'")
+
+
+@pytest.fixture
+def cleanup():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def namespace(cleanup):
+    """Makes further hosts."""
+    return lambda: cleanup.enter_context(contextlib.closing(network.Namespace()))
+
+
+@pytest.fixture(autouse=True)
+def host(namespace, cleanup):
+    return cleanup.enter_context(namespace().entered())
+
+
+@pytest.fixture
+def folder(cleanup):
+    """Short enough for socket paths, and open to other users so that modes decide."""
+    path = pathlib.Path(tempfile.mkdtemp(prefix="tapwitness-"))
+    path.chmod(0o755)
+    cleanup.callback(shutil.rmtree, path)
+    return path
+
+
+@pytest.fixture
+def tw(build, folder, cleanup):
+    return cleanup.enter_context(contextlib.closing(product.Tapwitness(build, folder)))
+
+
+@pytest.fixture
+def make_tap(cleanup):
+    return lambda *args, **options: cleanup.enter_context(
+        contextlib.closing(network.Tap(*args, **options)))
+
+
+@pytest.fixture
+def tap(make_tap):
+    return make_tap()
+
+
+@pytest.fixture
+def small_disk(tw, cleanup):
+    """Puts the state folder on a tmpfs of 8 MiB."""
+    tw.state.mkdir()
+    network.sh("mount", "-t", "tmpfs", "-o", "size=8m,mode=755", "tapwitness-test", tw.state)
+    cleanup.callback(network.sh, "umount", "--lazy", tw.state)
+    return tw.state

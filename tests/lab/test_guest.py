@@ -1,0 +1,52 @@
+"""A real Linux guest under QEMU."""
+import re
+import subprocess
+
+import pytest
+
+import qemu
+from network import sh
+
+JOB = """
+ping -c 3 -i 0.2 -W 10 198.51.100.1
+seq 1 3000
+ip link set eth0 down
+echo "sent=$(cat /sys/class/net/eth0/statistics/tx_packets)"
+"""
+
+
+@pytest.mark.parametrize("machine", ["q35", "microvm"])
+def test_a_guest_is_recorded_from_its_first_byte_and_frame(tw, guest_image, folder, machine):
+    argv = qemu.command(guest_image, folder, JOB, machine)
+    bundle = tw.finish(tw.record("--serial", folder / "serial", "--timeout", "100s", "--", *argv))
+    console = bundle.serial()
+    assert b"Linux version" in console and b"3 packets received" in console
+    assert b"".join(b"%d\r\n" % i for i in range(1, 3001)) in console
+    # QEMU's own log repeats a byte when a client is slow, so only the start must match.
+    assert console[:200] == (folder / "qemu-serial.log").read_bytes()[:200]
+    sent = int(re.search(rb"sent=(\d+)", console)[1])
+    rows = bundle.fields("frame.packet_flags_direction", "icmp.type")
+    assert sum(int(row[0], 16) == 1 for row in rows) == sent == bundle.nic["frames_from_guest"]
+    assert [(int(way, 16), kind) for way, kind in rows if kind] == [(1, "8"), (2, "0")] * 3
+    assert bundle.manifest["command"]["exit_status"] == 0 and bundle.nic["offloads"]["tso"]
+    tw("verify", "vm", "--require-complete")
+
+
+@pytest.mark.once
+def test_an_operator_can_use_the_guests_shell(tw, guest_image, folder):
+    argv = qemu.command(guest_image, folder, "echo ready; sh")
+    run = tw.record("--serial", folder / "serial", "--timeout", "100s", "--", *argv)
+    tw.wait_for_serial(b"# ", seconds=90)
+    tw.wait_for_serial(b"ready", seconds=90)
+    typed = b"echo $((6 * 7))nd; exit\n"
+    viewer = tw.spawn("console", "vm", "--interactive", stdin=subprocess.PIPE)
+    assert b"42nd" in viewer.communicate(typed, timeout=90)[0]
+    assert (tw.finish(run).path / "serial/0.input").read_bytes() == typed
+
+
+@pytest.mark.once
+def test_the_demo(build, checkout, folder):
+    for name in ("tapwitness", "guest"):
+        (folder / name).symlink_to(build / name)
+    out = sh(checkout / "scripts/demo", folder)
+    assert "completeness  complete" in out and f"The bundle is {folder}/demo/evidence/demo/" in out
