@@ -121,6 +121,11 @@ static int latest_bundle(const struct spool *spool, const char *name, struct out
 	if ((access(run_path, F_OK) == 0 && recover_guest(spool, name, NULL, e) < 0) ||
 	    spool_runs(spool, name, &runs, e) < 0)
 		return -1;
+	if (spool_start_failed(spool, name))
+		return err_set(e, 0,
+			       "the last start of %s failed, so there is no bundle of it; older "
+			       "ones are in 'tapwitness list'",
+			       name);
 	if (!runs.count) {
 		err_set(e, 0, "%s has no live run and no bundle; see 'tapwitness list'", name);
 		return coded(e, ESRCH);

@@ -9,7 +9,7 @@
 
 #define CLIENT_PATIENCE (30 * SECOND)
 
-/* How a run ended. The caller frees path. */
+/* How a run ended: its last bundle, and the worst of all its bundles. The caller frees path. */
 struct outcome {
 	char *path;
 	enum completeness completeness;

@@ -159,10 +159,14 @@ void inputs_mark(struct inputs *inputs, bool last)
 	inputs_read_links(inputs);
 	for (uint32_t i = 0; i < inputs->nic_count; i++)
 		nic_mark(&inputs->nics[i]);
-	/* A link that was too far gone to be read has sent its final counters by now. */
+	for (uint32_t i = 0; i < inputs->port_count; i++) {
+		port_poll(&inputs->ports[i]);
+		losses_mark(&inputs->ports[i].losses);
+	}
 	clock_sleep(DELIVERY_TIME);
 	if (!last)
 		return;
+	/* A link that was too far gone to be read has sent its final counters by now. */
 	inputs_read_links(inputs);
 	for (uint32_t i = 0; i < inputs->nic_count; i++) {
 		struct nic *nic = &inputs->nics[i];
@@ -191,6 +195,14 @@ void inputs_roll(struct inputs *inputs)
 	for (uint32_t i = 0; i < inputs->port_count; i++)
 		port_roll(&inputs->ports[i]);
 	inputs->board->packet_bytes = inputs->board->serial_bytes = 0;
+}
+
+void inputs_carry(const struct inputs *inputs)
+{
+	for (uint32_t i = 0; i < inputs->nic_count; i++)
+		losses_carry(&inputs->nics[i].losses);
+	for (uint32_t i = 0; i < inputs->port_count; i++)
+		losses_carry(&inputs->ports[i].losses);
 }
 
 void inputs_describe(const struct inputs *inputs)

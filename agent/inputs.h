@@ -39,7 +39,10 @@ void inputs_poll(struct inputs *inputs, bool counters);
 /* The two ends of a cut; see nic_mark and nic_settle. A last mark also mutes the rings. */
 void inputs_mark(struct inputs *inputs, bool last);
 void inputs_settle(struct inputs *inputs, bool last);
+
+/* At a rollover: the first while the old bundle is open, the second once the new one is. */
 void inputs_roll(struct inputs *inputs);
+void inputs_carry(const struct inputs *inputs);
 
 /* Brings the open bundle's manifest up to date. */
 void inputs_describe(const struct inputs *inputs);

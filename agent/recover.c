@@ -128,9 +128,12 @@ static int recover_bundle(const struct spool *spool, const char *name, const str
 		return open;
 	scoped_key EVP_PKEY *key = key_load_host(spool, e);
 
+	/* Files may be newer than the journal, but what was lost in that time is not known. */
+	const int64_t accounted_until = seal.ended;
+
 	if (!key || mend_files(&bundle, &seal.ended, e) < 0)
 		return -1;
-	recount(&bundle, seal.ended);
+	recount(&bundle, accounted_until);
 	link_to_previous(&bundle, name);
 	bundle_event(&bundle, "salvaged", NULL);
 	if (seal_bundle(&bundle, key, &seal, &hash, e) < 0)
@@ -160,7 +163,7 @@ int recover_list(const struct spool *spool, const char *name, struct names *runs
 	return 0;
 }
 
-/* What io_replace leaves when it is killed. */
+/* A spare journal, or a file that was being replaced. */
 static void remove_drafts(const struct claim *claim)
 {
 	scoped_names struct names entries = { 0 };

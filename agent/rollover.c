@@ -41,8 +41,14 @@ static void seal_previous(struct run *run, struct bundle *previous)
 		log_error(&e);
 		bundle_event(&run->bundle, "previous_not_sealed",
 			     json_build("{so}", "reason", json_text(e.text)));
+		run->earlier = FAILED;
 		return;
 	}
+	const enum completeness completeness = completeness_of(previous->manifest);
+
+	if (completeness != COMPLETE)
+		log_line("%s is sealed as '%s'", previous->path, completeness_name(completeness));
+	run->earlier = completeness > run->earlier ? completeness : run->earlier;
 	json_put(json_object_get(run->bundle.manifest, "previous"), "sha256", json_text(hash.hex));
 }
 
@@ -68,6 +74,7 @@ static void roll(struct run *run)
 	run->bundle = next;
 	run->bundle_since = clock_steady();
 	bundle_event(&run->bundle, "continued", json_build("{ss}", "previous", previous.id.text));
+	inputs_carry(&run->inputs);
 	seal_previous(run, &previous);
 	if (run_save(run, &e) < 0)
 		log_error(&e);

@@ -247,6 +247,7 @@ struct run *run_arm(const struct spool *spool, struct spec *spec, char *const *c
 		dismantle(run, NULL, e);
 		return NULL;
 	}
+	spool_note_start(spool, spec->name, true);
 	raise_priority();
 	run->armed_at = run->bundle_since = run->checkpoint_at = clock_steady();
 	run->tick_at = run->armed_at + RECORDING_TICK;
@@ -276,11 +277,10 @@ static void tick(struct run *run)
 	recording_tick(&run->recording);
 	inputs_poll(&run->inputs, ++run->ticks % TICKS_PER_READING == 0);
 	notice_clock_step(run);
-	/* Not while a tap is awaited, as the sync would delay the bind. On a full disk the last one
-	 * stands. */
+	/* Not while a tap is awaited, as the sync would delay the bind. */
 	if (inputs_arrived(&run->inputs) &&
 	    unsaved >= (run->bundle.changed ? CHECKPOINT_PAUSE : CHECKPOINT_INTERVAL) &&
-	    run_save(run, &e) < 0 && e.code != ENOSPC)
+	    run_save(run, &e) < 0)
 		log_error(&e);
 }
 
@@ -374,8 +374,10 @@ int run_complete(struct run *run, struct outcome *outcome, struct err *e)
 		continue;
 	const int result = seal_last(run, e);
 
+	const enum completeness last = completeness_of(run->bundle.manifest);
+
 	*outcome = (struct outcome){ text_copy(run->bundle.path),
-				     completeness_of(run->bundle.manifest) };
+				     last > run->earlier ? last : run->earlier };
 	scoped_json json_t *reply =
 		json_build("{so ss}", "path", json_text(outcome->path), "completeness",
 			   completeness_name(outcome->completeness));

@@ -39,6 +39,7 @@ struct run {
 	struct control control;
 	struct command command;
 	enum end_reason end;
+	enum completeness earlier; /* the worst of the bundles that it has rolled over from */
 	/* Steady times. */
 	int64_t armed_at;
 	int64_t tick_at;

@@ -58,9 +58,13 @@ ssize_t follow_read(struct follow *follow, uint8_t *out, size_t size, bool *cut)
 	uint8_t tail[FOLLOW_TAIL];
 	const size_t tail_len = read_tail(follow, tail);
 
-	if (tail_len != follow->tail_len || (follow->offset && !tail_len) ||
-	    memcmp(tail, follow->tail, tail_len) != 0 || rewritten_alike(follow)) {
-		*cut = !follow->skipped_mtime;
+	const bool changed = tail_len != follow->tail_len || (follow->offset && !tail_len) ||
+			     memcmp(tail, follow->tail, tail_len) != 0;
+
+	if (changed || rewritten_alike(follow)) {
+		/* Unchanged bytes may be another run's, merely touched. They are kept, with a gap.
+		 */
+		*cut = !follow->skipped_mtime || !changed;
 		if (lseek(follow->fd, 0, SEEK_SET) < 0)
 			return -1;
 		*follow = (struct follow){ .fd = follow->fd };

@@ -20,7 +20,7 @@ struct follow {
 void follow_start(struct follow *follow, int fd);
 
 /*
- * Reads like read(2). If the file was cut or rewritten, starts over and sets *cut, unless all
- * that went is content which was there before the run.
+ * Reads like read(2). If the file was cut or rewritten, starts over. That sets *cut, unless it is
+ * certain that all that went is content which was there before the run.
  */
 ssize_t follow_read(struct follow *follow, uint8_t *out, size_t size, bool *cut);

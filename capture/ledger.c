@@ -49,9 +49,9 @@ void ledger_mark(struct ledger *ledger)
 	ledger->marked = ledger->least;
 }
 
-struct shortfall ledger_settle(struct ledger *ledger, uint64_t accounted)
+struct shortfall ledger_settle(struct ledger *ledger, uint64_t written, uint64_t lost)
 {
-	const uint64_t known = accounted + ledger->reported;
+	const uint64_t known = excess(written + lost + ledger->reported, ledger->surplus);
 	const uint64_t certain = excess(ledger->marked, known);
 	const uint64_t by_counters = ledger->unbounded ? UINT64_MAX : excess(ledger->most, known);
 	const uint64_t by_timing = ledger->unsure ? UINT64_MAX : ledger->early;
@@ -61,6 +61,9 @@ struct shortfall ledger_settle(struct ledger *ledger, uint64_t accounted)
 	if (shortfall.estimate && possible != UINT64_MAX)
 		shortfall.count = possible;
 	ledger->reported += shortfall.count;
+	/* The other direction's losses must not cover for this one's in a later bundle. */
+	ledger->surplus += excess(known, ledger->most);
+	ledger->unbounded |= lost > 0;
 	ledger->early = 0;
 	ledger->unsure = false;
 	return shortfall;

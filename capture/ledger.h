@@ -18,6 +18,7 @@ struct ledger {
 	uint64_t early;    /* may have crossed before the bind, and is not settled yet */
 	uint64_t marked;   /* least, when the current cut began */
 	uint64_t reported; /* missing frames that are in a gap already */
+	uint64_t surplus;  /* credit from earlier bundles that this direction did not need */
 	bool usable;       /* the current link's counter counts just what the ring should get */
 	bool unbounded;    /* most is not known */
 	bool unsure;       /* early is not known */
@@ -46,5 +47,8 @@ void ledger_end(struct ledger *ledger, bool final);
 /* Call after a reading and before the recorder is told to cut. */
 void ledger_mark(struct ledger *ledger);
 
-/* Call after the cut and another reading. accounted is all frames written or known to be lost. */
-struct shortfall ledger_settle(struct ledger *ledger, uint64_t accounted);
+/*
+ * Call after the cut and another reading, with the run's totals. lost is all frames known to be
+ * lost, in either direction: nothing says which way they went.
+ */
+struct shortfall ledger_settle(struct ledger *ledger, uint64_t written, uint64_t lost);

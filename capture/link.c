@@ -54,6 +54,7 @@ static int on_message(struct nl_msg *message, void *context)
 		return NL_OK;
 	if (nl_msg_parse(message, on_object, &link) < 0)
 		return -NLE_PARSE_ERR;
+	link.moved = nlmsg_find_attr(header, sizeof(struct ifinfomsg), IFLA_NEW_IFINDEX);
 	links->handler(links->context, &link, header->nlmsg_type == RTM_DELLINK);
 	return NL_OK;
 }

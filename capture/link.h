@@ -15,6 +15,7 @@ struct link {
 	bool up;       /* IFF_UP. A tap's operstate says nothing. */
 	bool carrier;
 	bool ethernet;
+	bool moved; /* it was removed only from this network namespace */
 	uint32_t mtu;
 	uint64_t received;
 	uint64_t sent;

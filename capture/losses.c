@@ -1,6 +1,9 @@
 #include "capture/losses.h"
 
+#include <string.h>
+
 #include "core/clock.h"
+#include "core/mem.h"
 
 void losses_add(struct losses *losses, enum gap_cause cause, uint64_t count, bool estimate)
 {
@@ -8,7 +11,28 @@ void losses_add(struct losses *losses, enum gap_cause cause, uint64_t count, boo
 		return;
 	bundle_gap(losses->bundle, &(struct gap){ cause, losses->source, losses->polled - SECOND,
 						  clock_wall(), count, losses->unit, estimate });
-	losses->total += count;
+	/* A truncated frame is written, though not whole: a gap, but not a loss. */
+	losses->total += cause == GAP_TRUNCATED ? 0 : count;
+	losses->since_mark[cause] += count;
+}
+
+void losses_mark(struct losses *losses)
+{
+	memset(losses->since_mark, 0, sizeof(losses->since_mark));
+}
+
+void losses_carry(const struct losses *losses)
+{
+	static const enum gap_cause unplaced[] = { GAP_RING_OVERFLOW, GAP_TRUNCATED, GAP_BACKLOG };
+
+	for (size_t i = 0; i < ARRAY_LEN(unplaced); i++) {
+		if (losses->since_mark[unplaced[i]])
+			bundle_gap(losses->bundle,
+				   &(struct gap){ unplaced[i], losses->source,
+						  losses->bundle->started, clock_wall(),
+						  losses->since_mark[unplaced[i]], losses->unit,
+						  true });
+	}
 }
 
 void losses_poll(struct losses *losses, const _Atomic uint64_t discarded[DISCARDS])

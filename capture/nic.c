@@ -85,9 +85,10 @@ static void read_counters(struct nic *nic, const struct link *link)
  */
 static void follow_carrier(struct nic *nic, const struct link *link, bool carried_frames)
 {
+	nic->had_carrier |= (link->up && link->carrier) || carried_frames;
+	nic->ever_carrier |= nic->had_carrier;
 	if (!text_equal(link->kind, "tun"))
 		return;
-	nic->had_carrier |= (link->up && link->carrier) || carried_frames;
 	const bool released = nic->had_carrier && !link->carrier;
 
 	if (released == (nic->gone_since != 0))
@@ -181,7 +182,6 @@ static int attach(struct nic *nic, const struct link *link, bool adopted, struct
 		return err_wrap(e, "%s", link->name);
 	begin_books(nic, link, adopted);
 	nic->link = (struct link){ .index = link->index };
-	nic->bound_at = clock_wall();
 	nic->had_carrier = false;
 	nic->gone_since = 0;
 	note(nic, "link_attached");
@@ -234,12 +234,13 @@ void nic_on_link(struct nic *nic, const struct link *link, bool removed)
 		follow(nic, link);
 	} else if (current) {
 		read_counters(nic, link);
-		if (!removed && link->up)
+		/* The link lives on, and whatever it carries from now on is not seen. */
+		if (!removed || link->moved)
 			losses_add(&nic->losses, GAP_LINK_RENAMED, 0, true);
 		/* A veth's count of received frames goes with its peer, before the event is sent.
 		 */
 		detach(nic, removed ? "link_removed" : "link_renamed",
-		       !text_equal(link->kind, "veth") && (removed || !link->up));
+		       !text_equal(link->kind, "veth"));
 	} else if (named && !removed) {
 		if (nic->link.index)
 			detach(nic, "link_removed", false);

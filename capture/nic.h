@@ -30,13 +30,14 @@ struct nic {
 	enum vantage vantage;
 	int refused_index;
 	bool ever_up;
-	bool had_carrier;
+	bool ever_carrier;
+	bool had_carrier; /* the current link */
 	bool adopted;
 	bool retired;       /* the run is ending, and takes no new link */
 	bool ring_basis;    /* some link's counters were of no use */
 	int64_t gone_since; /* steady; 0 while the guest is there, or has yet to come */
-	int64_t bound_at;   /* wall */
-	json_t *facts;      /* of the latest link, for the manifest */
+
+	json_t *facts; /* of the latest link, for the manifest */
 
 	struct ledger ledgers[DIRECTIONS];
 	struct losses losses;

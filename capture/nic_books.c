@@ -21,12 +21,8 @@ void nic_poll(struct nic *nic)
 	}
 	losses_add(&nic->losses, GAP_RING_OVERFLOW, nic->ring_counts.dropped - dropped, false);
 	nic->board->ring_drops = nic->ring_counts.dropped;
-	/* These frames are written, though not whole, so they are a gap but not a loss. */
-	if (truncated > nic->truncated)
-		bundle_gap(nic->losses.bundle,
-			   &(struct gap){ GAP_TRUNCATED, nic->spec.name,
-					  nic->losses.polled - SECOND, clock_wall(),
-					  truncated - nic->truncated, UNIT_FRAMES, false });
+	losses_add(&nic->losses, GAP_TRUNCATED,
+		   truncated > nic->truncated ? truncated - nic->truncated : 0, false);
 	nic->truncated = truncated;
 	losses_poll(&nic->losses, nic->board->discarded);
 }
@@ -49,6 +45,7 @@ void nic_count_crash(struct nic *nic)
 void nic_mark(struct nic *nic)
 {
 	nic_poll(nic);
+	losses_mark(&nic->losses);
 	nic_refresh(nic);
 	for (size_t d = 0; d < DIRECTIONS; d++)
 		ledger_mark(&nic->ledgers[d]);
@@ -72,20 +69,19 @@ void nic_settle(struct nic *nic, bool last)
 	if (last)
 		settle_ring(nic);
 	for (size_t d = 0; d < DIRECTIONS; d++) {
-		/* Nothing says which way a dropped frame went, so it may explain either direction.
-		 */
 		const struct shortfall missing =
-			ledger_settle(&nic->ledgers[d], nic->written[d] + nic->ring_counts.dropped +
-								nic->losses.in_recorder);
+			ledger_settle(&nic->ledgers[d], nic->written[d],
+				      nic->ring_counts.dropped + nic->losses.in_recorder);
 
 		if (!missing.count && !missing.estimate)
 			continue;
 		bundle_gap(nic->losses.bundle,
-			   &(struct gap){ GAP_UNSEEN, nic->spec.name, nic->bound_at, clock_wall(),
-					  missing.count, UNIT_FRAMES, missing.estimate });
+			   &(struct gap){ GAP_UNSEEN, nic->spec.name, nic->losses.bundle->started,
+					  clock_wall(), missing.count, UNIT_FRAMES,
+					  missing.estimate });
 		nic->losses.total += missing.count;
 	}
-	if (last && !nic->ever_up)
+	if (!nic->ever_up)
 		bundle_gap(nic->losses.bundle, &(struct gap){ GAP_NO_INTERFACE, nic->spec.name,
 							      nic->losses.bundle->started,
 							      clock_wall(), 0, UNIT_FRAMES, true });
@@ -128,6 +124,7 @@ json_t *nic_describe(const struct nic *nic)
 		nic->adopted, "completeness_basis", nic_basis_name(nic->ring_basis));
 
 	json_merge(entry, json_incref(nic->facts));
+	json_put(entry, "had_carrier", json_boolean(nic->ever_carrier));
 	json_put(entry, "frames_from_guest",
 		 json_count(totals.written[FROM_GUEST] - nic->before.written[FROM_GUEST]));
 	json_put(entry, "frames_to_guest",

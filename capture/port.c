@@ -84,6 +84,18 @@ static void skip_old_content(struct port *port)
 	port->skipped = size > 0 ? (uint64_t)size : 0;
 }
 
+/* Waiting alone is no loss: a hypervisor accepts only when its guest is about to run. */
+static void check_slot(struct port *port)
+{
+	if (port->fd < 0 || port->source.kind != SOURCE_SOCKET || port->accepted)
+		return;
+	const bool serving = source_is_queued(port->fd) && source_is_serving(&port->source);
+
+	port->accepted = !source_is_queued(port->fd);
+	if (serving && !port->accepted && !port->reconnected)
+		losses_add(&port->losses, GAP_SERIAL_NOT_SERVED, 0, true);
+}
+
 static void take_connection(struct port *port, int fd, const struct source *source, bool at_start)
 {
 	io_close(&port->fd);
@@ -96,6 +108,8 @@ static void take_connection(struct port *port, int fd, const struct source *sour
 	if (source->kind == SOURCE_FILE && at_start)
 		skip_old_content(port);
 	judge_delay(port, at_start);
+	port->accepted = false;
+	check_slot(port);
 	note(port, "serial_connected", json_build("{ss}", "kind", source_kind_name(source->kind)));
 	port->losses.bundle->changed = true;
 }
@@ -156,6 +170,7 @@ void port_source_closed(struct port *port, uint32_t generation, int error)
 	if (generation != port->generation || port->fd < 0)
 		return;
 	judge_connection(port, error == ECONNRESET);
+	port->hung_up |= port->source.kind == SOURCE_PTY;
 	io_close(&port->fd);
 	port->retry_at = clock_steady() +
 			 (clock_steady() < port->eager_until ? EAGER_INTERVAL : RECONNECT_PAUSE);
@@ -190,6 +205,7 @@ int port_type(struct port *port, const void *bytes, size_t len, struct err *e)
 
 void port_poll(struct port *port)
 {
+	check_slot(port);
 	losses_poll(&port->losses, port->board->discarded);
 }
 
@@ -222,9 +238,22 @@ static void finish_input(struct port *port)
 	bundle_finish_file(port->losses.bundle, path, &digest, size);
 }
 
+static bool is_superseded(const struct port *port)
+{
+	struct source found;
+	struct err e;
+	scoped_fd int handle = source_find(port->path, &found, &e);
+
+	return handle >= 0 && port->fd >= 0 && port->source.kind == SOURCE_SOCKET &&
+	       !source_same(&found, &port->source);
+}
+
 void port_settle(struct port *port, bool last)
 {
 	port_poll(port);
+	/* A new server took the path while the old one kept us, and nobody has heard it. */
+	if (is_superseded(port))
+		unknown_loss(port, GAP_SERIAL_DISCONNECTED, port->first_connected);
 	finish_input(port);
 	if (!port->generation)
 		unknown_loss(port, GAP_SERIAL_NEVER_CONNECTED, port->wanted_since);
@@ -249,6 +278,7 @@ json_t *port_describe(const struct port *port)
 		"connected", port->generation ? json_time(port->first_connected) : json_null(),
 		"connected_late", port->late);
 
+	json_put(entry, "hung_up", json_boolean(port->hung_up));
 	json_put(entry, "bytes", json_count(bytes_in_bundle(port)));
 	json_put(entry, "bytes_discarded", json_count(port->losses.total - port->lost_before));
 	json_put(entry, "bytes_skipped", json_count(port->skipped));
@@ -262,5 +292,5 @@ void port_roll(struct port *port)
 	port->written_before += bytes_in_bundle(port);
 	port->lost_before = port->losses.total;
 	port->skipped = 0;
-	port->late = false;
+	port->late = port->hung_up = false;
 }

@@ -21,6 +21,8 @@ struct port {
 	uint64_t taken_before_connect;
 	int64_t first_connected; /* wall */
 	bool late;
+	bool accepted; /* by the socket's server; then nobody else can be in the way */
+	bool hung_up;  /* a pty, which drops what had not been read yet */
 	uint64_t skipped;
 
 	int64_t refused_at;  /* wall */

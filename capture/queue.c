@@ -4,7 +4,6 @@
 #include "core/mem.h"
 
 #define PACKET_CHUNKS_MAX 96
-#define ALL_CHUNKS_MAX 128
 /* More spare chunks than this are freed, so that one burst does not pin memory for months. */
 #define SPARE_CHUNKS_MAX 8
 

@@ -8,6 +8,7 @@
 #include "capture/segment.h"
 
 #define CHUNK_SIZE SEGMENT_APPEND_MAX
+#define ALL_CHUNKS_MAX 128
 
 enum chunk_kind {
 	CHUNK_PACKETS, /* whole pcapng blocks */

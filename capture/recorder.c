@@ -100,6 +100,7 @@ static void on_order(void *context)
 		return;
 	}
 	/* The supervisor died. What is in the rings still goes to disk, for salvage to find. */
+	r->writer.orphaned = true;
 	loop_drop(&r->loop, &r->orders);
 	for (uint32_t i = 0; i < r->port_count; i++)
 		r->ports[i].notes = -1;

@@ -147,15 +147,19 @@ int serial_reader_switch(struct serial_reader *reader, const struct order *order
 {
 	serial_reader_flush(reader);
 	loop_drop(reader->loop, &reader->stream);
-	io_close(&reader->rotated.fd);
 	reader->kind = order->source;
 	reader->generation = order->generation;
 	if (order->source == SOURCE_FILE) {
-		reader->rotated = reader->file;
+		/* A writer that never came to the last file may still be at the one before. */
+		if (reader->rotated.fd >= 0)
+			io_close(&reader->file.fd);
+		else
+			reader->rotated = reader->file;
 		follow_start(&reader->file, fd);
 		return 0;
 	}
 	io_close(&reader->file.fd);
+	io_close(&reader->rotated.fd);
 	reader->stream = fd;
 	return loop_add(reader->loop, fd, &reader->watch, e);
 }

@@ -6,8 +6,10 @@
 #include <linux/inet_diag.h>
 #include <linux/sock_diag.h>
 #include <linux/unix_diag.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <sys/un.h>
 #include <termios.h>
 #include <unistd.h>
@@ -120,31 +122,76 @@ static int on_answer(const struct nlmsghdr *header, void *queued)
 	return mnl_attr_parse(header, sizeof(struct unix_diag_msg), on_attribute, queued);
 }
 
-bool source_is_queued(int socket)
+static void ask_kernel(struct unix_diag_req request, uint16_t flags, mnl_cb_t on_reply,
+		       void *context)
 {
-	_Alignas(struct nlmsghdr) char buffer[1024];
+	_Alignas(struct nlmsghdr) char buffer[8192];
 	struct nlmsghdr *header = mnl_nlmsg_put_header(buffer);
-	struct unix_diag_req *request = mnl_nlmsg_put_extra_header(header, sizeof(*request));
-	struct stat st;
-	bool queued = false;
-	struct mnl_socket *diag =
-		fstat(socket, &st) < 0 ? NULL : mnl_socket_open2(NETLINK_SOCK_DIAG, SOCK_CLOEXEC);
+	struct mnl_socket *diag = mnl_socket_open2(NETLINK_SOCK_DIAG, SOCK_CLOEXEC);
 
 	if (!diag)
-		return false;
+		return;
 	header->nlmsg_type = SOCK_DIAG_BY_FAMILY;
-	header->nlmsg_flags = NLM_F_REQUEST;
-	*request = (struct unix_diag_req){ .sdiag_family = AF_UNIX,
-					   .udiag_ino = (uint32_t)st.st_ino,
-					   .udiag_show = UDIAG_SHOW_PEER,
-					   .udiag_cookie = { INET_DIAG_NOCOOKIE,
-							     INET_DIAG_NOCOOKIE } };
-	const ssize_t len = mnl_socket_sendto(diag, header, header->nlmsg_len) < 0
-				    ? -1
-				    : mnl_socket_recvfrom(diag, buffer, sizeof(buffer));
+	header->nlmsg_flags = NLM_F_REQUEST | flags;
+	request.sdiag_family = AF_UNIX;
+	request.udiag_cookie[0] = request.udiag_cookie[1] = INET_DIAG_NOCOOKIE;
+	*(struct unix_diag_req *)mnl_nlmsg_put_extra_header(header, sizeof(request)) = request;
+	for (bool more = mnl_socket_sendto(diag, header, header->nlmsg_len) > 0; more;) {
+		const ssize_t len = mnl_socket_recvfrom(diag, buffer, sizeof(buffer));
 
-	if (len > 0)
-		mnl_cb_run(buffer, (size_t)len, 0, 0, on_answer, &queued);
+		more = len > 0 &&
+		       mnl_cb_run(buffer, (size_t)len, 0, 0, on_reply, context) == MNL_CB_OK &&
+		       flags;
+	}
 	mnl_socket_close(diag);
+}
+
+bool source_is_queued(int socket)
+{
+	struct stat st;
+	bool queued = false;
+
+	if (fstat(socket, &st) == 0)
+		ask_kernel((struct unix_diag_req){ .udiag_ino = (uint32_t)st.st_ino,
+						   .udiag_show = UDIAG_SHOW_PEER },
+			   0, on_answer, &queued);
 	return queued;
+}
+
+struct clients {
+	const struct source *source;
+	bool found;
+};
+
+static int on_client_attribute(const struct nlattr *attribute, void *context)
+{
+	struct clients *clients = context;
+	const struct unix_diag_vfs *file = mnl_attr_get_payload(attribute);
+	const dev_t device = clients->source->device;
+
+	/* The device comes in the kernel's own encoding. */
+	if (mnl_attr_get_type(attribute) == UNIX_DIAG_VFS &&
+	    mnl_attr_get_payload_len(attribute) == sizeof(*file))
+		clients->found |= file->udiag_vfs_ino == (uint32_t)clients->source->inode &&
+				  file->udiag_vfs_dev == (major(device) << 20 | minor(device));
+	return MNL_CB_OK;
+}
+
+static int on_client(const struct nlmsghdr *header, void *clients)
+{
+	const struct unix_diag_msg *socket = mnl_nlmsg_get_payload(header);
+
+	return socket->udiag_ino
+		       ? mnl_attr_parse(header, sizeof(*socket), on_client_attribute, clients)
+		       : MNL_CB_OK;
+}
+
+bool source_is_serving(const struct source *source)
+{
+	struct clients clients = { .source = source };
+
+	ask_kernel((struct unix_diag_req){ .udiag_states = 1 << TCP_ESTABLISHED,
+					   .udiag_show = UDIAG_SHOW_VFS },
+		   NLM_F_DUMP, on_client, &clients);
+	return clients.found;
 }

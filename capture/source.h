@@ -33,3 +33,6 @@ const char *source_kind_name(enum source_kind kind);
  * others connect and hear nothing. False if the kernel will not say.
  */
 bool source_is_queued(int socket);
+
+/* Whether the server has accepted any client. False if the kernel will not say. */
+bool source_is_serving(const struct source *source);

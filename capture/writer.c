@@ -108,6 +108,25 @@ static uint64_t left_of(uint64_t limit, uint64_t used)
 	return used < limit ? limit - used : 0;
 }
 
+/* A rollover by size comes before a cap, but all that is on its way still goes to this bundle. */
+static uint64_t cap_of(const struct writer *w, uint64_t cap)
+{
+	const struct limits *limits = &w->board->limits;
+
+	return limits->rollover_size
+		       ? cap + w->nic_count * limits->ring_size + ALL_CHUNKS_MAX * CHUNK_SIZE
+		       : cap;
+}
+
+static bool is_rollover_due(const struct writer *w)
+{
+	const struct board *board = w->board;
+
+	return board->limits.rollover_size &&
+	       (board->packet_bytes + board->serial_bytes >= board->limits.rollover_size ||
+		board->serial_bytes >= board->limits.max_serial);
+}
+
 static size_t blocks_within(const uint8_t *data, size_t len, uint64_t room,
 			    uint64_t frames[DIRECTIONS])
 {
@@ -124,8 +143,9 @@ static size_t write_some_packets(struct writer *w, uint32_t index, const uint8_t
 
 	if (!open_segment(w, index))
 		return 0;
-	size_t part = blocks_within(data, len, left_of(limits->segment_size, segment->plain_bytes),
-				    frames);
+	size_t part = blocks_within(
+		data, len, w->orphaned ? len : left_of(limits->segment_size, segment->plain_bytes),
+		frames);
 
 	if (!part && segment->plain_bytes) {
 		close_segment(w, index);
@@ -158,9 +178,9 @@ static void discard_packets(const struct writer *w, const struct chunk *chunk, s
 static void write_packets(struct writer *w, const struct chunk *chunk)
 {
 	/* Once capped, smaller frames are refused too: the evidence ends at one clear point. */
-	const uint64_t room =
-		w->packets_capped ? 0
-				  : left_of(w->board->limits.max_packets, w->board->packet_bytes);
+	const uint64_t room = w->packets_capped ? 0
+						: left_of(cap_of(w, w->board->limits.max_packets),
+							  w->board->packet_bytes);
 	uint64_t frames[DIRECTIONS];
 	const size_t allowed = chunk->len <= room
 				       ? chunk->len
@@ -215,7 +235,7 @@ static void write_serial(struct writer *w, struct chunk *chunk)
 {
 	struct serial_log *log = &w->logs[chunk->index];
 	struct board_port *port = &w->board->ports[chunk->index];
-	const uint64_t cap = w->board->limits.max_serial;
+	const uint64_t cap = cap_of(w, w->board->limits.max_serial);
 	const uint64_t bytes = serial_chunk_bytes(chunk);
 	/* A guest that drips single bytes makes the timing file the larger one. */
 	const uint64_t room = log->timing.size >= cap ? 0 : left_of(cap, w->board->serial_bytes);
@@ -316,15 +336,17 @@ static void tend(struct writer *w, bool idle)
 	for (uint32_t i = 0; i < w->nic_count; i++) {
 		const struct segment *segment = &w->segments[i];
 
-		if (segment->plain_bytes && now - segment->opened_steady >= limits->segment_time)
-			close_segment(w, i);
+		if (w->orphaned || !segment->plain_bytes ||
+		    now - segment->opened_steady < limits->segment_time)
+			continue;
+		close_segment(w, i);
+		open_segment(w, i);
 	}
 	/* A quiet guest must not hide that the disk has filled, nor that it has room again. */
 	if (idle && w->nic_count && (w->trouble || sink_is_open(&w->segments[0].sink)) &&
 	    open_segment(w, 0))
 		has_room(w, w->segments[0].sink.fd, 0);
-	if (limits->rollover_size && !w->rollover_asked &&
-	    w->board->packet_bytes + w->board->serial_bytes >= limits->rollover_size)
+	if (!w->rollover_asked && is_rollover_due(w))
 		w->rollover_asked = tell(w, &(struct note){ .type = NOTE_ROLLOVER_DUE });
 	w->board->refusing = w->packets_capped || w->serial_capped ? DISCARD_CAP : w->trouble;
 	w->board->writer_beat = now;

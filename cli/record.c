@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 
+#include "agent/claim.h"
 #include "agent/launch.h"
 #include "cli/cli.h"
 #include "core/json.h"
@@ -41,17 +42,35 @@ static int build_spec(const struct call *call, struct spec *spec, struct err *e)
 	return spec_finish(spec, e);
 }
 
+static int failed_to_start(const struct call *call)
+{
+	const char *name = cli_flag(call, "name");
+
+	if (name && name_is_valid(name) && !claim_is_live(&call->spool, name))
+		spool_note_start(&call->spool, name, false);
+	return -1;
+}
+
 static enum status announce(const struct outcome *outcome)
 {
-	if (outcome->completeness != COMPLETE) {
-		scoped_free char *path = text_format("%s/" BUNDLE_MANIFEST, outcome->path);
-		scoped_json json_t *manifest = json_read_at(AT_FDCWD, path, BUNDLE_MANIFEST_MAX);
+	scoped_free char *path = text_format("%s/" BUNDLE_MANIFEST, outcome->path);
+	scoped_json json_t *manifest = json_read_at(AT_FDCWD, path, BUNDLE_MANIFEST_MAX);
+	const enum completeness last = completeness_of(manifest);
+	const json_t *nic;
+	size_t i;
 
-		cli_print_gaps(manifest, NULL);
-		log_line("the bundle is sealed as '%s' (%s)",
-			 completeness_name(outcome->completeness),
-			 json_get_text(manifest, "end_reason"));
+	cli_print_gaps(manifest, NULL);
+	json_array_foreach(json_object_get(manifest, "interfaces"), i, nic) {
+		if (last != FAILED && json_is_false(json_object_get(nic, "had_carrier")))
+			log_line("%s never had a carrier: no guest was attached to it",
+				 json_get_text(nic, "name"));
 	}
+	if (last != COMPLETE)
+		log_line("the bundle is sealed as '%s' (%s)", completeness_name(last),
+			 json_get_text(manifest, "end_reason"));
+	if (outcome->completeness > last)
+		log_line("an earlier bundle of this run is '%s'; see 'tapwitness list'",
+			 completeness_name(outcome->completeness));
 	printf("%s\n", outcome->path);
 	return completeness_status(outcome->completeness);
 }
@@ -66,6 +85,9 @@ static int record(struct call *call, struct err *e)
 			    &outcome, e) < 0;
 	const int result = failed ? -1 : (int)announce(&outcome);
 
+	if (failed && !outcome.path)
+		failed_to_start(call);
+
 	free(outcome.path);
 	return result;
 }
@@ -74,7 +96,9 @@ static int start(struct call *call, struct err *e)
 {
 	scoped_spec struct spec spec;
 
-	return build_spec(call, &spec, e) < 0 ? -1 : launch_detached(&call->spool, &spec, e);
+	if (build_spec(call, &spec, e) < 0 || launch_detached(&call->spool, &spec, e) < 0)
+		return failed_to_start(call);
+	return STATUS_OK;
 }
 
 static int stop(struct call *call, struct err *e)

@@ -23,6 +23,10 @@ static void print_json(const char *path, const char *key_path, const EVP_PKEY *k
 		json_text(manifest ? completeness_name(completeness_of(manifest)) : NULL), "gaps",
 		json_object_get(manifest, "gaps"));
 
+	json_merge(out, json_build("{sO? sO? sO?}", "completeness_basis",
+				   json_object_get(manifest, "completeness_basis"), "filter",
+				   json_object_get(manifest, "filter"), "snaplen",
+				   json_object_get(manifest, "snaplen")));
 	cli_print_json(out);
 }
 
@@ -49,6 +53,14 @@ static void print_text(const char *path, const char *key_path, const EVP_PKEY *k
 					     ? completeness_name(completeness_of(verdict->manifest))
 					     : "unknown");
 	cli_print_gaps(verdict->manifest, "  ");
+	if (*json_get_text(verdict->manifest, "filter")) {
+		printf("  only of frames that match: ");
+		cli_print_field(json_get_text(verdict->manifest, "filter"), 0);
+		putchar('\n');
+	}
+	if (json_get_count(verdict->manifest, "snaplen"))
+		printf("  only of each frame's first %u bytes\n",
+		       (unsigned int)json_get_count(verdict->manifest, "snaplen"));
 }
 
 static bool lies_inside(const char *file, const char *folder)

@@ -300,11 +300,9 @@ int spec_finish(struct spec *spec, struct err *e)
 			      spec->name);
 	if (!spec->nics[0].ips.count)
 		spec->nics[0].ips = spec->ips;
-	/* What is queued when a rollover falls due still goes into the old bundle. */
-	if (spec->rollover_size > spec->max_packets / 2)
+	if (spec->rollover_size > spec->max_packets)
 		return err_as(e, STATUS_USAGE,
-			      "a rollover at %s could meet the packet cap first; set max_packets "
-			      "to at least twice that",
+			      "a rollover at %s would meet the packet cap first; raise max_packets",
 			      units_format_size(spec->rollover_size).text);
 	return 0;
 }

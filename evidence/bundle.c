@@ -15,11 +15,44 @@
 #include "evidence/seal.h"
 
 #define JOURNAL_MAX (256 * MIB)
+#define JOURNAL_RESERVE (64 * KIB)
 #define EVENTS_RESERVE (32 * KIB)
 
 static char *journal_name(const struct bundle *bundle)
 {
 	return text_format("%s.json", bundle->id.text);
+}
+
+static int open_spare(const struct bundle *bundle, const char *spare)
+{
+	const int fd =
+		openat(bundle->run_dir, spare, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+
+	/* Where this is not supported, or there is no room, the write itself will tell. */
+	if (fd >= 0)
+		fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, JOURNAL_RESERVE);
+	return fd;
+}
+
+/* The journal and a spare take turns and never give space back, so a full disk changes nothing. */
+static int write_journal(const struct bundle *bundle, const char *name, const char *text)
+{
+	scoped_free char *spare = text_format(".%s.new", name);
+	scoped_fd int fd = open_spare(bundle, spare);
+	struct stat st;
+
+	if (fd < 0 || fstat(fd, &st) < 0)
+		return -1;
+	scoped_free char *padded = text_format("%-*s", (int)st.st_size, text);
+
+	if (io_write(fd, padded, strlen(padded)) < 0 || fsync(fd) < 0)
+		return -1;
+	if (renameat2(bundle->run_dir, spare, bundle->run_dir, name, RENAME_EXCHANGE) < 0 &&
+	    renameat(bundle->run_dir, spare, bundle->run_dir, name) < 0)
+		return -1;
+	io_close(&fd);
+	fd = open_spare(bundle, spare);
+	return fsync(bundle->run_dir);
 }
 
 int bundle_checkpoint(struct bundle *bundle, struct err *e)
@@ -30,7 +63,7 @@ int bundle_checkpoint(struct bundle *bundle, struct err *e)
 	scoped_free char *name = journal_name(bundle);
 	scoped_free char *text = json_line(journal);
 
-	if (io_replace(bundle->run_dir, name, text, 0600, true) < 0)
+	if (write_journal(bundle, name, text) < 0)
 		return err_set(e, errno, "cannot write the journal of %s", bundle->path);
 	bundle->changed = false;
 	return 0;
@@ -203,11 +236,8 @@ bool bundle_event(struct bundle *bundle, const char *event, json_t *details)
 
 void bundle_gap(struct bundle *bundle, const struct gap *gap)
 {
-	json_t *gaps = json_object_get(bundle->manifest, "gaps");
-	const size_t before = json_array_size(gaps);
-
-	gaps_add(gaps, gap);
-	bundle->changed |= json_array_size(gaps) != before;
+	gaps_add(json_object_get(bundle->manifest, "gaps"), gap);
+	bundle->changed = true;
 }
 
 json_t *bundle_finish_file(struct bundle *bundle, const char *path, const struct digest *digest,

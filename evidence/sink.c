@@ -33,6 +33,11 @@ static int restore_end(const struct sink *sink)
 
 int sink_append(struct sink *sink, const void *data, size_t len)
 {
+	/* Writing on would give a file that someone has cut its size back, and hide the damage. */
+	if (lseek(sink->fd, 0, SEEK_END) != (off_t)(sink->size + trailer_on_disk(sink))) {
+		errno = EIO;
+		return -1;
+	}
 	if (io_write_at(sink->fd, data, len, sink->size) < 0 ||
 	    io_write_at(sink->fd, sink->trailer, sink->trailer_len, sink->size + len) < 0) {
 		const int cause = errno;

@@ -172,6 +172,29 @@ bool spool_is_open(const struct spool *spool, const char *name, const char *run)
 	return access(journal, F_OK) == 0;
 }
 
+static char *failure_mark(const struct spool *spool, const char *name)
+{
+	return text_format("%s/evidence/%s/.start-failed", spool->path, name);
+}
+
+/* With no older bundle there is no folder for the mark, and no need for one. */
+void spool_note_start(const struct spool *spool, const char *name, bool succeeded)
+{
+	scoped_free char *mark = failure_mark(spool, name);
+
+	if (succeeded)
+		unlink(mark);
+	else
+		mknod(mark, S_IFREG | 0600, 0);
+}
+
+bool spool_start_failed(const struct spool *spool, const char *name)
+{
+	scoped_free char *mark = failure_mark(spool, name);
+
+	return access(mark, F_OK) == 0;
+}
+
 static bool is_folder(const char *path)
 {
 	struct stat st;

@@ -141,7 +141,7 @@ class Tapwitness:
         return Bundle(str(path).rstrip("\n"), self.state / "keys/host.pub")
 
     def bundles(self, name="vm"):
-        return [self.bundle(path) for path in sorted((self.state / "evidence" / name).iterdir())]
+        return [self.bundle(path) for path in sorted(self.state.glob(f"evidence/{name}/2*"))]
 
     def status(self, name="vm"):
         return self.json("status", name)["runs"][0]

@@ -130,6 +130,13 @@ def test_a_segment_removed_before_the_seal_is_not_forgotten(tw, tap):
     assert f"{SEGMENT}: removed" in tw("verify", "vm", status=3).stdout
 
 
+def test_a_segment_cut_before_the_seal_is_a_gap(tw, tap):
+    tw.start()
+    os.truncate(tw.bundles()[0].segments()[0], 10)
+    tap.send(range(10))
+    assert "file_changed" in tw("stop", "vm", status=3).stderr
+
+
 def test_require_complete(tw):
     tw.finish(tw.record("--wait", "1ms"), "failed")
     assert "completeness  failed" in tw("verify", "vm").stdout

@@ -8,6 +8,7 @@ import qemu
 from network import sh
 
 JOB = """
+dmesg -n 1  # or the kernel may print into the middle of the count
 ping -c 3 -i 0.2 -W 10 198.51.100.1
 seq 1 3000
 ip link set eth0 down

@@ -100,7 +100,7 @@ def test_bad_flags_get_one_line_and_leave_nothing(tw, folder):
         (["--serial", folder], "socket, pty"),
         (["--serial", "/dev/zero"], "terminal"),
         (["--timeout", "soon"], "240s"),
-        (["--rollover", "3GiB"], "max_packets"),
+        (["--rollover", "5GiB"], "max_packets"),
         (["--label", "novalue"], "KEY=VALUE"),
         (["--frobnicate"], "--frobnicate"),
         (["--wait"], "needs a value"),

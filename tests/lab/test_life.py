@@ -69,6 +69,14 @@ def test_stop_cuts_the_grace_short_and_can_be_repeated(tw, tap):
     assert "no live run" in tw("stop", "other", status=1).stderr
 
 
+def test_an_older_bundle_does_not_stand_in_for_a_failed_start(tw, tap):
+    tw.finish(tw.record("--timeout", "1ms"))
+    tw("start", "--name", "vm", "--interface", "tap0,mac=oops", status=2)
+    assert "last start of vm failed" in tw("stop", "vm", status=1).stderr
+    path = tw.finish(tw.record("--timeout", "1ms")).path
+    assert tw.stop().path == path
+
+
 def test_stop_after_the_run_ended_by_itself(tw, tap):
     assert tw.start("--timeout", "1s").ended(30)
     assert tw.stop().manifest["end_reason"] == "deadline"
@@ -231,6 +239,32 @@ def test_rollover_chains_bundles_and_loses_nothing(tw, tap, folder, limit):
     assert last.path == bundles[-1].path and last.manifest["labels"] == {"runner": "7"}
 
 
+def test_a_burst_rolls_over_without_meeting_the_cap(tw, tap):
+    tw.start("--rollover", "1MiB", "--max-packets", "1MiB")
+    tap.send(range(8000), size=1400)
+    tw.stop()
+    assert sum(bundle.check().nic["frames_from_guest"] for bundle in tw.bundles()) == 8000
+
+
+def test_a_hole_near_a_rollover_shows_in_its_own_bundle_and_the_exit_status(tw, tap):
+    tw.start("--rollover", "1s", "--ring-size", "1MiB")
+    with tw.recorder().frozen():
+        time.sleep(1.5)  # The cut is ordered, which shows nowhere.
+        tap.send(range(3000), size=1000)
+    wait_until(lambda: len(tw.bundles()) >= 3)
+    result = tw("stop", "vm", status=3)
+    assert "earlier bundle" in result.stderr and tw.bundle(result.stdout).check()
+    assert [bundle.causes() for bundle in tw.bundles()[:2]] == [{"ring_overflow"}] * 2
+
+
+def test_an_orphaned_recorder_needs_no_new_segment(tw, tap):
+    supervisor = tw.start("--segment-size", "64KiB")
+    with tw.recorder().frozen():
+        tap.send(FIRST, size=200)
+        supervisor.kill()
+    assert tw.stop("gaps").numbers() == FIRST
+
+
 def test_the_packet_cap_keeps_the_start_and_counts_the_rest(tw, tap):
     tw.start("--max-packets", "100KiB")
     tap.send(FIRST, size=980)
@@ -265,14 +299,16 @@ def test_a_full_disk_still_seals(tw, tap, small_disk, folder, killed):
     fill(small_disk)
     tap.send(range(100, 1000), size=1400, noise=True)
     (folder / "fifo").write_bytes(bytes(200000))
-    assert "No space" in tw("label", "vm", "late=1", status=1).stderr
+    tw.wait_for_frames(1000)
+    wait_until(lambda: tw.status()["serial"][0]["bytes_discarded"] == 200000)
+    tw("label", "vm", "late=1")
+    assert "min_free" in tw("attach", "vm", __file__, status=1).stderr
     if killed:
         supervisor.kill()
     bundle = tw.stop("gaps")
-    assert bundle.numbers() == FIRST[:100] and bundle.manifest["labels"] == {}
-    if not killed:
-        assert bundle.nic["frames_lost"] == 900 and bundle.causes() == {"disk_full"}
-        assert bundle.manifest["serial"][0]["bytes_discarded"] == 200000
+    assert bundle.numbers() == FIRST[:100] and bundle.manifest["labels"] == {"late": "1"}
+    assert bundle.nic["frames_lost"] == 900 and bundle.causes() - {"interrupted"} == {"disk_full"}
+    assert bundle.manifest["serial"][0]["bytes_discarded"] == 200000
 
 
 def test_recording_resumes_when_there_is_room_again(tw, tap, small_disk):

@@ -111,7 +111,21 @@ def test_a_link_is_followed_by_its_name(tw, make_tap):
     tw.wait_for_link()
     second.send(range(500, 1000))
     first.send(range(7000, 7010))
-    assert tw.stop().numbers() == FIRST
+    bundle = tw.stop("gaps")
+    assert bundle.numbers() == FIRST and bundle.causes() == {"link_renamed"}
+
+
+def test_a_tap_moved_to_another_namespace_is_not_a_guest_that_left(tw, tap, namespace):
+    run = tw.record("--grace", "0")
+    ip(f"link set tap0 netns {namespace().path}")
+    assert tw.finish(run, "gaps").causes() == {"link_renamed"}
+
+
+def test_a_tap_that_no_guest_ever_opened_is_named(tw):
+    ip("tuntap add tap0 mode tap", "link set tap0 up")
+    result = tw("record", "--name", "vm", "--interface", "tap0", "--", "false")
+    assert "never had a carrier" in result.stderr
+    assert tw.bundle(result.stdout).nic["had_carrier"] is False
 
 
 def test_a_recreated_tap_stays_in_the_run(tw, tap, make_tap):
@@ -249,6 +263,7 @@ def test_filter_and_snaplen_are_applied_and_noted(tw, tap, expression):
     assert bundle.fields("frame.len", "frame.cap_len") == [["500", "40"]] * 5
     manifest = bundle.manifest
     assert (manifest["filter"], manifest["snaplen"]) == (expression, 40)
+    assert expression in tw("verify", "vm").stdout
     assert manifest["completeness_basis"] == "ring"
 
 

@@ -125,6 +125,23 @@ def test_a_slot_taken_by_another_client_is_not_a_quiet_guest(tw, folder, listen,
     assert tw.stop("gaps").causes() == {"serial_not_served"}
 
 
+def test_a_slot_that_is_taken_only_at_first_is_a_gap(tw, folder, listen):
+    server = listen()
+    with socket.socket(socket.AF_UNIX) as other:
+        other.connect(str(folder / "serial"))
+        with accept(server):
+            tw.start("--serial", folder / "serial")
+    with accept(server) as guest:
+        guest.sendall(b"the rest")
+    assert tw.stop("gaps").causes() == {"serial_not_served"}
+
+
+def test_a_new_server_that_was_never_heard_is_a_gap(tw, connected, listen):
+    connected()
+    listen()
+    assert tw.stop("gaps").causes() == {"serial_disconnected"}
+
+
 def test_a_quiet_console_is_complete(tw, connected):
     connected()
     assert tw.stop().serial() == b""
@@ -139,7 +156,8 @@ def test_a_pty_is_raw_and_does_not_echo(tw):
     assert not select.select([master], [], [], 0)[0]
     os.close(master)
     wait_until(lambda: tw.status()["serial"][0]["state"] == "closed")
-    assert tw.stop().serial() == ALL_BYTES
+    bundle = tw.stop()
+    assert bundle.serial() == ALL_BYTES and bundle.manifest["serial"][0]["hung_up"]
 
 
 def test_a_fifo_outlives_its_writers(tw, folder):
@@ -156,9 +174,10 @@ def test_a_file_is_followed_through_rotation(tw, folder):
     with open(log, "wb", buffering=0) as old:
         old.write(b"one ")
         tw.wait_for_serial(b"one ")
-        log.rename(folder / "console.log.0")
-        log.touch()
-        wait_until(lambda: len(tw.bundles()[0].events("serial_connected")) == 2)
+        for opened in (2, 3):
+            log.rename(folder / f"console.log.{opened}")
+            log.touch()
+            wait_until(lambda: len(tw.bundles()[0].events("serial_connected")) == opened)
         old.write(b"two ")
     log.write_bytes(b"three")
     assert tw.stop().serial() == b"one two three"
@@ -185,8 +204,16 @@ def test_a_file_cut_in_place_is_read_again_and_a_gap(tw, folder):
     assert bundle.serial() == b"shortand much longer" and bundle.causes() == {"serial_rotation"}
 
 
-@pytest.mark.parametrize("mode, new", [("ab", b"new"), ("wb", b"a new and longer boot"),
-                                       ("wb", b"old boot")])
+def test_a_file_that_may_only_have_been_touched_is_kept_with_a_gap(tw, folder):
+    log = folder / "console.log"
+    log.write_bytes(b"old boot")
+    tw.start("--serial", log)
+    log.touch()
+    tw.wait_for_serial(b"old boot")
+    assert tw.stop("gaps").causes() == {"serial_rotation"}
+
+
+@pytest.mark.parametrize("mode, new", [("ab", b"new"), ("wb", b"a new and longer boot")])
 def test_another_runs_output_in_a_file_is_skipped(tw, folder, mode, new):
     log = folder / "console.log"
     log.write_bytes(b"old boot")

@@ -20,7 +20,7 @@ static void expect(struct ledger *ledger, uint64_t before_cut, uint64_t after_cu
 	ledger_read(ledger, before_cut);
 	ledger_mark(ledger);
 	ledger_read(ledger, after_cut);
-	const struct shortfall shortfall = ledger_settle(ledger, accounted);
+	const struct shortfall shortfall = ledger_settle(ledger, accounted, 0);
 
 	assert_int_equal(shortfall.count, count);
 	assert_int_equal(shortfall.estimate, estimate);
@@ -73,6 +73,20 @@ TEST(a_link_gone_before_the_bind_and_without_counters_is_a_gap)
 	expect(&ledger, 0, 0, 0, 0, true);
 }
 
+TEST(one_bundles_losses_do_not_cover_for_the_next)
+{
+	struct ledger ledger = new_link(0, true);
+
+	assert_int_equal(ledger_settle(&ledger, 0, 1274).count, 0);
+	ledger_begin(&ledger, 0, true);
+	ledger_bound(&ledger, 500, false);
+	ledger_mark(&ledger);
+	const struct shortfall shortfall = ledger_settle(&ledger, 0, 1274);
+
+	assert_int_equal(shortfall.count, 500);
+	assert_false(shortfall.estimate);
+}
+
 TEST(a_filter_makes_no_false_gap)
 {
 	struct ledger ledger = new_link(0, false);
@@ -105,6 +119,7 @@ int main(void)
 		cmocka_unit_test(a_busy_end_cannot_hide_a_late_bind),
 		cmocka_unit_test(an_adopted_link_cannot_hide_its_successors_loss),
 		cmocka_unit_test(a_link_gone_before_the_bind_and_without_counters_is_a_gap),
+		cmocka_unit_test(one_bundles_losses_do_not_cover_for_the_next),
 		cmocka_unit_test(a_filter_makes_no_false_gap),
 		cmocka_unit_test(gaps_merge_and_stay_bounded_without_losing_counts)
 	};

@@ -43,6 +43,7 @@ static char *write_segment(bool compressible, size_t *len)
 	}
 	assert_int_equal(segment_close(&segment, &summary), 0);
 	ZSTD_freeCCtx(segment.zstd);
+	assert_int_equal(lseek(fd, 0, SEEK_SET), 0);
 	char *file = io_slurp(fd, FILE_MAX, len);
 
 	assert_string_equal(summary.digest.hex, digest_of(file, *len).hex);
