@@ -7,8 +7,8 @@ CFLAGS ?= -O2 -g
 PYTHON ?= /usr/bin/python3
 JOBS := $(shell nproc)
 
-MODULES := core evidence capture agent
-LIBRARIES := libnl-route-3.0 libpcap libmnl libzstd libcrypto jansson inih libseccomp libcap-ng
+MODULES := core evidence capture firewall agent
+LIBRARIES := libnl-route-3.0 libpcap libmnl libnftnl libzstd libcrypto jansson inih libseccomp libcap-ng expat
 
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes \
 	-Wold-style-definition -Wformat=2 -Wcast-qual -Wwrite-strings -Wvla -Wundef \
@@ -27,7 +27,8 @@ OWN_LDLIBS = $(shell $(PKG_CONFIG) --libs $(LIBRARIES))
 LIBRARY_SOURCES := $(wildcard $(MODULES:%=%/*.c))
 SOURCES := $(LIBRARY_SOURCES) $(wildcard cli/*.c)
 UNIT_SOURCES := $(wildcard tests/unit/*.c)
-C_FILES := $(SOURCES) $(UNIT_SOURCES) $(wildcard $(MODULES:%=%/*.h) cli/*.h tests/unit/*.h)
+BENCH_SOURCES := $(wildcard tests/bench/*.c)
+C_FILES := $(SOURCES) $(UNIT_SOURCES) $(BENCH_SOURCES) $(wildcard $(MODULES:%=%/*.h) cli/*.h tests/unit/*.h)
 SHELL_FILES := .ci/run $(wildcard scripts/*) tests/lab/guest/build tests/lab/guest/init
 UNITS := $(UNIT_SOURCES:tests/unit/%.c=$(BUILD)/unit/%)
 
@@ -35,7 +36,7 @@ Q := $(if $(V),,@)
 say = $(if $(V),@:,@echo '  $(1) $(2)')
 LINK = $(Q)$(CC) $(OWN_CFLAGS) $(CFLAGS) $(OWN_LDFLAGS) $(LDFLAGS) -o $@ $^ $(OWN_LDLIBS) $(LDLIBS)
 
-.PHONY: all units libraries test-programs test demo lint format typecheck tidy install clean
+.PHONY: all units libraries test-programs test bench demo lint format typecheck tidy clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -66,11 +67,20 @@ test-programs:
 	@scripts/install-deps build guest test
 	@$(MAKE) --no-print-directory -j$(JOBS) all units
 	@$(MAKE) --no-print-directory -j$(JOBS) all units BUILD=$(BUILD)/sanitize SANITIZE=1 CFLAGS='-O1 -g'
-	@tests/lab/guest/build $(BUILD)/guest
+	@tests/lab/guest/build $(BUILD)/guest --with-switch
 
 # TESTS picks some, as in: make test TESTS='-k serial'
 test: test-programs
 	@TAPWITNESS_BUILD=$(abspath $(BUILD)) $(PYTHON) -B -m pytest tests $(TESTS)
+
+$(BUILD)/bench/%: $(BUILD)/tests/bench/%.o
+	@mkdir -p $(@D)
+	$(LINK)
+
+bench:
+	@scripts/install-deps build test bench
+	@$(MAKE) --no-print-directory -j$(JOBS) all $(BENCH_SOURCES:tests/%.c=$(BUILD)/%)
+	@PYTHONPATH=tests/lab $(PYTHON) -B tests/bench/run.py $(abspath $(BUILD)) $(BENCH)
 
 demo:
 	@scripts/install-deps build guest
@@ -96,7 +106,7 @@ typecheck:
 	@echo '  CLANG -Werror'
 	$(Q)clang $(OWN_CPPFLAGS) -std=c11 $(WARNINGS) -Werror -fsyntax-only $(SOURCES)
 
-tidy: $(patsubst %.c,$(BUILD)/tidy/%.ok,$(SOURCES) $(UNIT_SOURCES))
+tidy: $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 
 $(BUILD)/tidy/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy
 	$(call say,TIDY,$<)
@@ -104,8 +114,7 @@ $(BUILD)/tidy/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy
 	$(Q)clang-tidy --quiet $< -- $(OWN_CPPFLAGS) -std=c11 >$@.log 2>&1 || { cat $@.log; exit 1; }
 	@touch $@
 
-install: all
-	install -D -m 755 $(BUILD)/tapwitness $(DESTDIR)$(PREFIX)/sbin/tapwitness
+include install.mk
 
 clean:
 	$(RM) -r $(BUILD)

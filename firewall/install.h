@@ -1,0 +1,23 @@
+/* Putting a ruleset into the kernel, and taking it out. Each call is one atomic batch. */
+#pragma once
+
+#include "firewall/batch.h"
+#include "firewall/compile.h"
+
+/* Lists the tables of a family whose names start with prefix. */
+must_check int install_list(int nft, enum table_family family, const char *prefix,
+			    struct names *tables, struct err *e);
+
+/* Adds the removal of every table of that name, in any family. */
+must_check int install_plan_removal(struct batch *batch, int nft, const char *table, struct err *e);
+
+/* Adds the whole ruleset, in place of any tables of its name. flags are the netdev table's. */
+must_check int install_plan_fresh(struct batch *batch, int nft, const struct ruleset *ruleset,
+				  uint32_t flags, struct err *e);
+
+/* Adds a test that makes the batch fail with ENOENT unless a chain can name an absent link. */
+void install_plan_probe(struct batch *batch, const struct ruleset *ruleset);
+
+/* Adds the change from what is installed to ruleset. Flows, counters and the lease stay. */
+must_check int install_plan_swap(struct batch *batch, int nft, const struct ruleset *ruleset,
+				 struct err *e);

@@ -1,0 +1,85 @@
+/* One allow or deny rule of a policy, and which of several decides. */
+#pragma once
+
+#include <stddef.h>
+
+#include "core/name.h"
+#include "firewall/prefix.h"
+
+enum protocol {
+	PROTOCOL_ANY,
+	PROTOCOL_TCP,
+	PROTOCOL_UDP,
+	PROTOCOL_ICMP,
+	PROTOCOL_OTHER, /* a packet's, never a rule's */
+};
+
+#define PORT_MAX 65535U
+
+struct rule {
+	bool allow;
+	enum protocol protocol;
+	struct prefix prefix;
+	bool has_ports; /* then it matches only TCP and UDP */
+	uint16_t first_port;
+	uint16_t last_port;
+	unsigned int line; /* 0 for a built-in rule */
+	/* Rules that come from one line ("any", or a host name) share these. */
+	const char *text;
+	const char *label; /* or NULL */
+	const char *counter;
+};
+
+struct rules {
+	struct rule *items;
+	size_t count;
+};
+
+/* The far end of a packet from the guest; for inbound rules, the peer and the guest's port. */
+struct target {
+	enum protocol protocol;
+	struct ip ip;
+	uint16_t port;
+};
+
+const char *protocol_name(enum protocol protocol);
+
+/* The number in an IP header. Not for PROTOCOL_ANY or PROTOCOL_OTHER. */
+uint8_t protocol_number(enum protocol protocol, enum ip_family family);
+enum protocol protocol_of_number(uint8_t number, enum ip_family family);
+
+void rules_add(struct rules *rules, const struct rule *rule);
+
+/*
+ * Whether a decides where both match: the longer prefix, then the narrower ports, then a named
+ * protocol, then the operator's rule over a built-in one, then deny. Past that the verdict is the
+ * same, and the text picks which is named, so that line order never matters.
+ */
+bool rule_outranks(const struct rule *a, const struct rule *b);
+
+/* The rule that decides, or NULL if none matches. */
+const struct rule *rules_decide(const struct rules *rules, const struct target *target);
+
+enum rule_place {
+	PLACE_PREFIX,
+	PLACE_ANY,
+	PLACE_NAME,
+};
+
+#define HOST_NAME_SIZE 254
+
+/* A rule as it was written. For "any" or a host name, the prefix is still to be filled in. */
+struct rule_text {
+	struct rule rule;
+	enum rule_place place;
+	char host[HOST_NAME_SIZE];
+	char label[NAME_LEN_MAX + 1];
+	char canonical[HOST_NAME_SIZE + 32]; /* without the label */
+};
+
+/* "PROTO ADDRESS[/LEN][:PORT[-PORT]] [label=NAME]". Errors have STATUS_USAGE. */
+must_check int rule_parse(const char *text, struct rule_text *parsed, struct err *e);
+
+/* "tcp" and "10.0.0.5:443", "icmp" and "10.0.0.5", or a protocol's number and an address. */
+must_check int target_parse(const char *protocol, const char *place, struct target *target,
+			    struct err *e);
