@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -94,6 +95,34 @@ json_t *client_ask(const struct spool *spool, const char *name, json_t *request,
 
 	return socket < 0 ? NULL
 			  : client_call(socket, json_incref(owned), fd, reply_fd, patience, e);
+}
+
+json_t *client_status(const struct spool *spool, const char *name, int64_t patience, struct err *e)
+{
+	scoped_fd int fd = -1;
+	scoped_json json_t *reply =
+		client_ask(spool, name, json_build("{ss}", "op", "status"), -1, &fd, patience, e);
+	scoped_free char *text = reply ? io_slurp(fd, BUNDLE_MANIFEST_MAX, NULL) : NULL;
+	json_t *status = text ? json_loads(text, 0, NULL) : NULL;
+
+	if (reply && !status)
+		err_set(e, 0, "cannot read the status of %s", name);
+	return status;
+}
+
+int client_reload(const struct spool *spool, const char *name, const struct policy_source *source,
+		  struct err *e)
+{
+	scoped_free char *head = json_line(source->resolved);
+	scoped_fd int fd = io_memory_file(head, strlen(head));
+
+	if (fd < 0 || io_write_at(fd, source->text, source->len, strlen(head)) < 0)
+		return err_set(e, errno, "cannot hand over the policy");
+	scoped_json json_t *reply = client_ask(
+		spool, name, json_build("{ss so}", "op", "reload", "path", json_text(source->path)),
+		fd, NULL, CLIENT_PATIENCE, e);
+
+	return reply ? 0 : -1;
 }
 
 bool client_is_live(const struct spool *spool, const char *name)

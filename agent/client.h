@@ -6,6 +6,7 @@
 #include "core/clock.h"
 #include "evidence/gaps.h"
 #include "evidence/spool.h"
+#include "firewall/policy.h"
 
 #define CLIENT_PATIENCE (30 * SECOND)
 
@@ -28,6 +29,13 @@ json_t *client_call(int socket, json_t *request, int fd, int *reply_fd, int64_t 
 /* client_connect and client_call in one. */
 json_t *client_ask(const struct spool *spool, const char *name, json_t *request, int fd,
 		   int *reply_fd, int64_t patience, struct err *e);
+
+/* The live run's manifest so far, with its state and process ids. */
+json_t *client_status(const struct spool *spool, const char *name, int64_t patience, struct err *e);
+
+/* source must have been loaded, so that its names are resolved. */
+must_check int client_reload(const struct spool *spool, const char *name,
+			     const struct policy_source *source, struct err *e);
 
 /* As claim_is_live, but waits for the lock of a supervisor that has just been killed to go. */
 bool client_is_live(const struct spool *spool, const char *name);

@@ -42,7 +42,7 @@ static const int basic_calls[] = {
 #endif
 };
 
-int confine_check_capabilities(struct err *e)
+int confine_check_capabilities(bool contained, struct err *e)
 {
 	static const struct {
 		unsigned int number;
@@ -54,12 +54,14 @@ int confine_check_capabilities(struct err *e)
 		{ CAP_SETGID, "CAP_SETGID", "run the recorder in another group" },
 		{ CAP_SETPCAP, "CAP_SETPCAP", "take the recorder's capabilities away" },
 		{ CAP_KILL, "CAP_KILL", "end a recorder that hangs" },
+		{ CAP_NET_ADMIN, "CAP_NET_ADMIN", "install the policy" },
 	};
 
 	if (capng_get_caps_process() < 0)
 		return err_set(e, errno, "cannot read this process's capabilities");
 	for (size_t i = 0; i < ARRAY_LEN(needed); i++) {
-		if (!capng_have_capability(CAPNG_EFFECTIVE, needed[i].number))
+		if ((contained || needed[i].number != CAP_NET_ADMIN) &&
+		    !capng_have_capability(CAPNG_EFFECTIVE, needed[i].number))
 			return err_set(e, 0, "%s is missing, and is needed to %s; run as root",
 				       needed[i].name, needed[i].use);
 	}

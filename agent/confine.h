@@ -8,8 +8,8 @@
 
 #include "core/err.h"
 
-/* Names the first capability that this process lacks for a run. */
-must_check int confine_check_capabilities(struct err *e);
+/* Names the first capability that this process lacks for a run, with a policy or without. */
+must_check int confine_check_capabilities(bool contained, struct err *e);
 
 /*
  * Stage one: become the user tapwitness, or nobody if there is none, with no groups and no

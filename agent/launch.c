@@ -10,28 +10,40 @@
 #include "agent/confine.h"
 #include "agent/recover.h"
 #include "agent/run.h"
+#include "core/json.h"
 #include "core/log.h"
 #include "core/mem.h"
 #include "core/message.h"
 
 #define REPORT_FD 3
 
-static int prepare(const struct spool *spool, struct err *e)
+static int prepare(const struct spool *spool, const struct spec *spec, struct err *e)
 {
-	if (confine_check_capabilities(e) < 0 || spool_prepare(spool, e) < 0)
+	if (confine_check_capabilities(spec->policy, e) < 0 || spool_prepare(spool, e) < 0)
 		return -1;
-	recover_all(spool, NULL);
+	recover_others(spool, spec->name);
 	return 0;
+}
+
+static void warn_of_limits(const json_t *manifest)
+{
+	const json_t *line;
+	size_t i;
+
+	json_array_foreach(json_object_get(json_object_get(manifest, "policy"), "unchecked"), i,
+			   line)
+		log_line("%s", json_string_value(line));
 }
 
 int launch_here(const struct spool *spool, struct spec *spec, char *const *command,
 		struct outcome *outcome, struct err *e)
 {
-	struct run *run = prepare(spool, e) < 0 ? NULL : run_arm(spool, spec, command, e);
+	struct run *run = prepare(spool, spec, e) < 0 ? NULL : run_arm(spool, spec, command, e);
 
 	if (!run)
 		return -1;
-	log_line("%s is armed", spec->name);
+	warn_of_limits(run->bundle.manifest);
+	log_line("%s is armed%s", spec->name, spec->policy ? "" : ", and only observes");
 	return run_complete(run, outcome, e);
 }
 
@@ -73,7 +85,7 @@ int launch_detached(const struct spool *spool, struct spec *spec, struct err *e)
 {
 	int ends[2];
 
-	if (prepare(spool, e) < 0)
+	if (prepare(spool, spec, e) < 0)
 		return -1;
 	if (fflush(NULL) != 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
 		return err_set(e, errno, "cannot start a supervisor");
@@ -92,5 +104,11 @@ int launch_detached(const struct spool *spool, struct spec *spec, struct err *e)
 	TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
 	if (message_receive(ours, e, sizeof(*e), NULL) != sizeof(*e))
 		return err_set(e, 0, "the supervisor died before it was armed; see the system log");
-	return e->status == STATUS_OK ? 0 : -1;
+	if (e->status != STATUS_OK)
+		return -1;
+	scoped_json json_t *status =
+		spec->policy ? client_status(spool, spec->name, CLIENT_PATIENCE, e) : NULL;
+
+	warn_of_limits(status);
+	return 0;
 }

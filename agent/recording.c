@@ -215,6 +215,7 @@ static void order_cut(const struct recording *r)
 void recording_reaped(struct recording *r, int wait_status)
 {
 	role_ended(&r->recorder, wait_status, &r->failure);
+	r->board->drain_beat = r->board->writer_beat = 0;
 	/* Its last notes may say that files are finished, or that it was done. */
 	while (recording_read_note(r, &r->files) || recording_read_note(r, &r->orders))
 		continue;

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "agent/installed.h"
 #include "agent/segments.h"
 #include "core/clock.h"
 #include "core/json.h"
@@ -199,22 +200,28 @@ int recover_guest(const struct spool *spool, const char *name, struct names *sea
 	scoped_claim struct claim claim = { 0 };
 	const int taken = claim_take(&claim, spool, name, false, e);
 
-	return taken <= 0 ? taken : recover_claimed(spool, name, &claim, sealed, e);
+	if (taken <= 0)
+		return taken;
+	struct err failure;
+	const int retired = installed_retire(spool, name, &claim, NULL, &failure);
+
+	if (recover_claimed(spool, name, &claim, sealed, e) < 0)
+		return -1;
+	if (retired < 0)
+		*e = failure;
+	return retired;
 }
 
-bool recover_all(const struct spool *spool, struct names *sealed)
+void recover_others(const struct spool *spool, const char *except)
 {
 	scoped_names struct names guests = { 0 };
 	struct err e;
-	bool well = spool_guests(spool, "run", &guests, &e) == 0;
 
-	if (!well)
+	if (spool_guests(spool, "run", &guests, &e) < 0)
 		log_error(&e);
 	for (size_t i = 0; i < guests.count; i++) {
-		if (recover_guest(spool, guests.items[i], sealed, &e) < 0) {
+		if (!text_equal(guests.items[i], except) &&
+		    recover_guest(spool, guests.items[i], NULL, &e) < 0)
 			log_error(&e);
-			well = false;
-		}
 	}
-	return well;
 }

@@ -12,10 +12,9 @@ must_check int recover_list(const struct spool *spool, const char *name, struct 
 must_check int recover_claimed(const struct spool *spool, const char *name,
 			       const struct claim *claim, struct names *sealed, struct err *e);
 
-/* Claims the name and does the same, unless its run is alive. */
+/* Claims the name, does the same and retires the dead run's rules, unless the run is alive. */
 must_check int recover_guest(const struct spool *spool, const char *name, struct names *sealed,
 			     struct err *e);
 
-/* Every guest in turn. Failures are logged and do not stop the others. Returns whether all went
- * well. */
-bool recover_all(const struct spool *spool, struct names *sealed);
+/* Every guest but one, in turn. Failures are logged, and stop nothing. */
+void recover_others(const struct spool *spool, const char *except);

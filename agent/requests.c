@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "agent/run.h"
+#include "core/ini.h"
 #include "core/json.h"
 #include "core/label.h"
 #include "core/mem.h"
@@ -89,6 +90,33 @@ static int attach(struct run *run, struct request *request, struct err *e)
 	return run_save(run, e);
 }
 
+/* The descriptor holds a line of JSON with the resolved names, and then the policy's bytes. */
+static int reload(struct run *run, struct request *request, struct err *e)
+{
+	size_t len;
+	scoped_free char *data = io_slurp(request->fd, 4 * INI_FILE_MAX, &len);
+	const char *text = data ? strchr(data, '\n') : NULL;
+
+	if (!text++)
+		return err_set(e, errno, "cannot read the policy");
+	const size_t head = (size_t)(text - data);
+	scoped_policy_source struct policy_source source = {
+		.path = text_copy(json_get_text(request->body, "path")),
+		.text = memcpy(mem_zeroed(len - head, 1), text, len - head),
+		.len = len - head,
+		.resolved = json_loadb(data, head, 0, NULL),
+	};
+
+	if (!json_is_object(source.resolved))
+		return err_set(e, EBADMSG, "cannot read the policy");
+	if (run->end)
+		return err_set(e, 0, "the run is ending");
+	if (containment_reload(&run->containment, &source, e) < 0)
+		return -1;
+	run->bundle.changed = true;
+	return 0;
+}
+
 static struct port *requested_port(struct run *run, const struct request *request, struct err *e)
 {
 	const uint64_t index = json_get_count(request->body, "port");
@@ -136,8 +164,9 @@ int requests_handle(void *context, struct request *request, struct err *e)
 		const char *op;
 		int (*handle)(struct run *, struct request *, struct err *);
 	} handlers[] = {
-		{ "ping", ping },     { "stop", stop }, { "status", status }, { "label", label },
-		{ "attach", attach }, { "view", view }, { "input", input },
+		{ "ping", ping },   { "stop", stop },     { "status", status },
+		{ "label", label }, { "attach", attach }, { "reload", reload },
+		{ "view", view },   { "input", input },
 	};
 	const char *op = json_get_text(request->body, "op");
 

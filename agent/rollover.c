@@ -1,6 +1,7 @@
 #include "agent/rollover.h"
 
 #include "agent/facts.h"
+#include "agent/policy_record.h"
 #include "core/json.h"
 #include "core/log.h"
 #include "evidence/seal.h"
@@ -75,6 +76,7 @@ static void roll(struct run *run)
 	run->bundle_since = clock_steady();
 	bundle_event(&run->bundle, "continued", json_build("{ss}", "previous", previous.id.text));
 	inputs_carry(&run->inputs);
+	policy_record_roll(&run->containment);
 	seal_previous(run, &previous);
 	if (run_save(run, &e) < 0)
 		log_error(&e);

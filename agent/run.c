@@ -10,8 +10,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "agent/confine.h"
 #include "agent/facts.h"
+#include "agent/policy_record.h"
 #include "agent/recording_notes.h"
 #include "agent/recover.h"
 #include "agent/requests.h"
@@ -37,11 +37,15 @@ static const char *const end_names[] = {
 	[END_NO_INTERFACE] = "no_interface",
 	[END_COMMAND_FAILED] = "command_failed",
 	[END_RECORDER_FAILED] = "recorder_failed",
+	[END_FIREWALL_FAILED] = "firewall_failed",
 };
 
 void run_end(struct run *run, enum end_reason reason)
 {
-	if (run->end)
+	const bool first_failure = reason >= END_NO_INTERFACE && !run->failed;
+
+	run->failed |= first_failure;
+	if (run->end && !first_failure)
 		return;
 	run->end = reason;
 	bundle_event(&run->bundle, "ending", json_build("{ss}", "end_reason", end_names[reason]));
@@ -50,6 +54,7 @@ void run_end(struct run *run, enum end_reason reason)
 void run_describe(struct run *run)
 {
 	inputs_describe(&run->inputs);
+	policy_record_describe(&run->containment);
 	json_merge(run->bundle.manifest,
 		   json_build("{sO so so}", "labels", run->spec->labels, "clock", facts_clock(),
 			      "command", command_describe(&run->command)));
@@ -165,7 +170,9 @@ static int take_name(struct run *run, struct err *e)
 	/* An old bundle that cannot be mended must not keep a new run from starting. */
 	if (taken > 0 && recover_claimed(run->spool, name, &run->claim, NULL, e) < 0)
 		log_error(e);
-	return taken < 0 ? -1 : 0;
+	return taken < 0 ? -1
+			 : installed_retire(run->spool, name, &run->claim,
+					    run->spec->policy ? run->spec : NULL, e);
 }
 
 static int open_bundle(struct run *run, struct err *e)
@@ -202,6 +209,14 @@ static int start_recorder(struct run *run, struct err *e)
 	return recording->state == RECORDING_LIVE ? 0 : -1;
 }
 
+/* Last, so that a start which fails for another reason leaves a running guest as it was. */
+static int contain(struct run *run, struct err *e)
+{
+	if (containment_start(&run->containment, run->spool, &run->claim, &run->inputs, e) < 0)
+		return -1;
+	return run->spec->policy ? run_save(run, e) : 0;
+}
+
 /*
  * The time from a tap's creation to the bind is a race with the guest, which an ordinary process
  * loses on a busy host. The supervisor sleeps nearly always, and children do not inherit this.
@@ -219,6 +234,7 @@ static void raise_priority(void)
 /* Whoever waits in "stop" hears last, when the name is free for the next run. */
 static void dismantle(struct run *run, const json_t *reply, const struct err *failure)
 {
+	containment_close(&run->containment);
 	recording_close(&run->recording);
 	inputs_close(&run->inputs);
 	bundle_close(&run->bundle);
@@ -239,10 +255,12 @@ struct run *run_arm(const struct spool *spool, struct spec *spec, char *const *c
 	run->spool = spool;
 	run->signals = run->loop.epoll = -1;
 	run->command.argv = command;
-	if (confine_check_capabilities(e) < 0 || spool_prepare(spool, e) < 0 ||
-	    loop_open(&run->loop, e) < 0 || take_name(run, e) < 0 || catch_signals(run, e) < 0 ||
-	    open_bundle(run, e) < 0 || start_recorder(run, e) < 0 ||
-	    control_open(&run->control, &run->claim, &run->loop, requests_handle, run, e) < 0) {
+	if (containment_load(&run->containment, spec, e) < 0 || loop_open(&run->loop, e) < 0 ||
+	    take_name(run, e) < 0 || catch_signals(run, e) < 0 || open_bundle(run, e) < 0 ||
+	    start_recorder(run, e) < 0 ||
+	    control_open(&run->control, &run->claim, &run->loop, requests_handle, run, e) < 0 ||
+	    contain(run, e) < 0) {
+		containment_end(&run->containment);
 		bundle_discard(&run->bundle);
 		dismantle(run, NULL, e);
 		return NULL;
@@ -296,6 +314,18 @@ static void end_at(struct run *run, int64_t since, int64_t duration, enum end_re
 		*next = clock_sooner(*next, since + duration);
 }
 
+/* Without rules that hold, the taps are closed at once. */
+static void keep_contained(struct run *run)
+{
+	struct err e;
+
+	if (containment_advance(&run->containment, run->end, &e) == 0)
+		return;
+	log_error(&e);
+	containment_end(&run->containment);
+	run_end(run, END_FIREWALL_FAILED);
+}
+
 /* Does whatever is due, and returns the steady time at which to look again. */
 static int64_t advance(struct run *run)
 {
@@ -312,6 +342,7 @@ static int64_t advance(struct run *run)
 	end_at(run, inputs_arrived(&run->inputs) ? NEVER : run->armed_at, spec->wait,
 	       END_NO_INTERFACE, &next);
 	end_at(run, inputs_gone_since(&run->inputs), spec->grace, END_INTERFACE_GONE, &next);
+	keep_contained(run);
 	rollover_advance(run);
 	/* Recording goes on while COMMAND ends, since its guest may have last words. */
 	if (run->end && !command_end(&run->command, spec->kill_after))
@@ -339,7 +370,7 @@ static void give_up(struct run *run)
 {
 	log_error(&run->recording.failure);
 	run_end(run, END_RECORDER_FAILED);
-	run->end = END_RECORDER_FAILED;
+	keep_contained(run);
 	while (!command_end(&run->command, run->spec->kill_after))
 		loop_step(&run->loop, clock_steady() + COMMAND_POLL);
 	inputs_mark(&run->inputs, true);
@@ -350,12 +381,12 @@ static int seal_last(struct run *run, struct err *e)
 	const struct seal seal = {
 		.ended = clock_wall(),
 		.end_reason = end_names[run->end],
-		.failed = inputs_arrived(&run->inputs) < run->inputs.nic_count ||
-			  run->end == END_COMMAND_FAILED || run->end == END_RECORDER_FAILED,
+		.failed = inputs_arrived(&run->inputs) < run->inputs.nic_count || run->failed,
 	};
 	struct digest hash;
 
 	inputs_settle(&run->inputs, true);
+	containment_end(&run->containment);
 	run_describe(run);
 	if (seal_bundle(&run->bundle, run->key, &seal, &hash, e) < 0)
 		return err_wrap(e, "the evidence is kept, but 'tapwitness cleanup' must seal it");

@@ -8,6 +8,7 @@
 
 #include "agent/client.h"
 #include "agent/command.h"
+#include "agent/containment.h"
 #include "agent/control.h"
 #include "agent/recording.h"
 #include "evidence/key.h"
@@ -19,9 +20,11 @@ enum end_reason {
 	END_STOP,
 	END_SIGNAL,
 	END_COMMAND_EXIT,
+	/* From here on, the run has failed. */
 	END_NO_INTERFACE,
 	END_COMMAND_FAILED,
 	END_RECORDER_FAILED,
+	END_FIREWALL_FAILED,
 };
 
 struct run {
@@ -36,9 +39,11 @@ struct run {
 	struct bundle bundle; /* the open one; a rollover replaces it in place */
 	struct inputs inputs;
 	struct recording recording;
+	struct containment containment;
 	struct control control;
 	struct command command;
 	enum end_reason end;
+	bool failed;               /* whatever ended it */
 	enum completeness earlier; /* the worst of the bundles that it has rolled over from */
 	/* Steady times. */
 	int64_t armed_at;
@@ -60,7 +65,7 @@ struct run *run_arm(const struct spool *spool, struct spec *spec, char *const *c
 /* Starts COMMAND, records to the end, seals and frees the run. */
 must_check int run_complete(struct run *run, struct outcome *outcome, struct err *e);
 
-/* Asks the run to end. The first reason stands. */
+/* Asks the run to end. The first reason stands, unless a failure follows it. */
 void run_end(struct run *run, enum end_reason reason);
 
 /* Brings the open bundle's manifest up to date, and with run_save also its journal. */

@@ -7,6 +7,7 @@
 #include <netlink/msg.h>
 #include <netlink/netlink.h>
 #include <netlink/route/link.h>
+#include <string.h>
 #include <sys/ioctl.h>
 
 #include "core/json.h"
@@ -20,6 +21,7 @@ static struct link link_of(struct rtnl_link *source)
 {
 	const char *name = rtnl_link_get_name(source);
 	const char *kind = rtnl_link_get_type(source);
+	const char *alias = rtnl_link_get_ifalias(source);
 	struct link link = {
 		.index = rtnl_link_get_ifindex(source),
 		.up = rtnl_link_get_flags(source) & IFF_UP,
@@ -32,7 +34,13 @@ static struct link link_of(struct rtnl_link *source)
 
 	text_put(link.name, sizeof(link.name), "%s", name ? name : "");
 	text_put(link.kind, sizeof(link.kind), "%s", kind ? kind : "");
+	text_put(link.alias, sizeof(link.alias), "%s", alias ? alias : "");
 	return link;
+}
+
+bool link_is_shared(const struct link *link)
+{
+	return text_equal(link->kind, "bridge") || text_equal(link->kind, "openvswitch");
 }
 
 static void on_object(struct nl_object *object, void *link)
@@ -72,7 +80,7 @@ int links_open(struct links *links, link_handler *handler, void *context, struct
 	    (cause = nl_socket_modify_cb(links->events, NL_CB_VALID, NL_CB_CUSTOM, on_message,
 					 links)) < 0 ||
 	    (cause = nl_socket_set_nonblocking(links->events)) < 0 ||
-	    (cause = nl_socket_add_membership(links->events, RTNLGRP_LINK)) < 0)
+	    (handler && (cause = nl_socket_add_membership(links->events, RTNLGRP_LINK)) < 0))
 		return err_set(e, 0, "cannot watch the host's links: %s", nl_geterror(cause));
 	/* Forcing needs CAP_NET_ADMIN. With a smaller buffer an overrun is likelier, but still
 	 * seen. */
@@ -125,6 +133,43 @@ int links_query(const struct links *links, int index, const char *name, struct l
 	rtnl_link_put(found);
 	/* The kernel also matches alternative names, which events would not. */
 	return index || text_equal(link->name, name);
+}
+
+int links_list(const struct links *links, link_handler *handler, void *context, struct err *e)
+{
+	struct nl_cache *all;
+	const int cause = rtnl_link_alloc_cache(links->queries, AF_UNSPEC, &all);
+
+	if (cause < 0)
+		return err_set(e, 0, "cannot list the host's links: %s", nl_geterror(cause));
+	for (struct nl_object *object = nl_cache_get_first(all); object;
+	     object = nl_cache_get_next(object)) {
+		const struct link link = link_of((struct rtnl_link *)object);
+
+		handler(context, &link, false);
+	}
+	nl_cache_free(all);
+	return 0;
+}
+
+int links_change(const struct links *links, const struct link *link, bool up, const char *alias,
+		 struct err *e)
+{
+	struct ifinfomsg change = { .ifi_index = link->index,
+				    .ifi_flags = up ? IFF_UP : 0,
+				    .ifi_change = IFF_UP };
+	struct nl_msg *request = mem_must(nlmsg_alloc_simple(RTM_SETLINK, 0));
+	int cause = nlmsg_append(request, &change, sizeof(change), NLMSG_ALIGNTO);
+
+	if (cause == 0 && alias)
+		cause = nla_put(request, IFLA_IFALIAS, (int)strlen(alias), alias);
+	if (cause == 0)
+		cause = nl_send_sync(links->queries, request);
+	else
+		nlmsg_free(request);
+	return cause < 0 ? err_set(e, 0, "cannot set %s %s: %s", link->name, up ? "up" : "down",
+				   nl_geterror(cause))
+			 : 0;
 }
 
 json_t *links_offloads(const struct links *links, const char *name)

@@ -52,7 +52,7 @@ struct address_text nic_series(const struct nic_spec *spec)
 
 static enum vantage vantage_of(const struct link *link)
 {
-	if (text_equal(link->kind, "bridge") || text_equal(link->kind, "openvswitch"))
+	if (link_is_shared(link))
 		return VANTAGE_SHARED;
 	if (text_equal(link->kind, "macvtap") || text_equal(link->kind, "ipvtap"))
 		return VANTAGE_REVERSED;
@@ -136,6 +136,17 @@ static int check_recordable(const struct nic *nic, const struct link *link, stru
 	if (!link->ethernet)
 		return err_as(e, STATUS_USAGE,
 			      "%s is not an Ethernet link; give the guest's tap, veth or macvtap",
+			      link->name);
+	if (vantage_of(link) == VANTAGE_SHARED && nic->run->policy)
+		return err_as(e, STATUS_USAGE,
+			      "%s is a shared bridge, and a policy there would hit other guests; "
+			      "give the guest's own port",
+			      link->name);
+	/* The guest's frames leave by egress there, where a dropped frame is never captured. */
+	if (vantage_of(link) == VANTAGE_REVERSED && nic->run->policy)
+		return err_as(e, STATUS_USAGE,
+			      "%s is a macvtap, which can be recorded but not contained; use a "
+			      "tap, or no policy",
 			      link->name);
 	if (vantage_of(link) == VANTAGE_SHARED && !nic->spec.has_mac)
 		return err_as(e, STATUS_USAGE,
@@ -230,6 +241,10 @@ void nic_on_link(struct nic *nic, const struct link *link, bool removed)
 	const bool current = link->index == nic->link.index;
 	const bool named = text_equal(link->name, nic->spec.name);
 
+	if (link->index == nic->refused_index && (removed || !named))
+		nic->refused_index = 0;
+	if (current && !named && !removed)
+		nic->renamed = *link;
 	if (current && named && !removed) {
 		follow(nic, link);
 	} else if (current) {

@@ -28,7 +28,8 @@ struct nic {
 
 	struct link link; /* index 0 while there is none */
 	enum vantage vantage;
-	int refused_index;
+	int refused_index;   /* of a link that has the name but cannot be recorded */
+	struct link renamed; /* the last one to be renamed away, for whoever must deal with it */
 	bool ever_up;
 	bool ever_carrier;
 	bool had_carrier; /* the current link */

@@ -354,12 +354,15 @@ static void tend(struct writer *w, bool idle)
 
 void writer_run(struct writer *w)
 {
+	w->board->writer_beat = clock_steady();
 	for (bool more = true; more;) {
 		struct chunk *chunk = queue_take(w->queue, 0);
 
 		/* Only with nothing waiting: under a flood, keeping frames comes first. */
-		if (!chunk && clock_steady() - w->synced_at >= SYNC_INTERVAL)
+		if (!chunk && clock_steady() - w->synced_at >= SYNC_INTERVAL) {
 			sync_all(w);
+			w->board->writer_beat = clock_steady();
+		}
 		if (!chunk)
 			chunk = queue_take(w->queue, clock_steady() + BEAT_INTERVAL);
 		if (chunk && chunk->kind == CHUNK_PACKETS)

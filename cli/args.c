@@ -103,6 +103,30 @@ const char *cli_flag(const struct call *call, const char *name)
 	return NULL;
 }
 
+int cli_build_spec(const struct call *call, const char *name, struct spec *spec, struct err *e)
+{
+	spec_init(spec);
+	if (!name)
+		return err_as(e, STATUS_USAGE, "the guest has no name; give --name NAME");
+	if (name_check(name, "guest name", e) < 0 || config_apply(&call->config, name, spec, e) < 0)
+		return -1;
+	text_put(spec->name, sizeof(spec->name), "%s", name);
+	/* A list given by flags replaces the configured one. */
+	for (size_t i = 0; i < call->flag_count; i++) {
+		const struct setting *setting = spec_find(call->flags[i].name);
+
+		if (setting)
+			spec_clear(spec, setting);
+	}
+	for (size_t i = 0; i < call->flag_count; i++) {
+		const struct setting *setting = spec_find(call->flags[i].name);
+
+		if (setting && spec_set(spec, setting, call->flags[i].value, NULL, e) < 0)
+			return -1;
+	}
+	return 0;
+}
+
 void cli_print_help(const struct verb *verb)
 {
 	struct flag all[FLAGS_MAX];

@@ -1,6 +1,8 @@
+#include <errno.h>
 #include <stdio.h>
 
 #include "agent/client.h"
+#include "agent/closure.h"
 #include "agent/recover.h"
 #include "cli/cli.h"
 #include "core/log.h"
@@ -21,6 +23,21 @@ static int list_dead(const struct spool *spool, const char *name, struct names *
 	return 0;
 }
 
+/* A host that has never contained a guest may have no nftables at all. */
+static enum status sweep_rules(bool dry_run)
+{
+	scoped_closure struct closure closure = { .nft = -1 };
+	scoped_names struct names tables = { 0 };
+	struct err e;
+
+	if (closure_open(&closure, &e) < 0 || closure_sweep(&closure, dry_run, &tables, &e) < 0)
+		return e.code == EPROTONOSUPPORT ? STATUS_OK : log_error(&e);
+	for (size_t i = 0; i < tables.count; i++)
+		printf("%s %s, whose tap is gone\n", dry_run ? "would remove" : "removed",
+		       tables.items[i]);
+	return STATUS_OK;
+}
+
 static int cleanup(struct call *call, struct err *e)
 {
 	const bool dry_run = cli_flag(call, "dry-run");
@@ -38,16 +55,18 @@ static int cleanup(struct call *call, struct err *e)
 	}
 	for (size_t i = 0; i < paths.count; i++)
 		printf("%s %s\n", dry_run ? "would salvage" : "salvaged", paths.items[i]);
-	return (int)status;
+	const enum status swept = sweep_rules(dry_run);
+
+	return (int)(status ? status : swept);
 }
 
 const struct verb verb_cleanup = {
 	.name = "cleanup",
 	.operands = "",
-	.summary = "Salvage and seal the bundles of dead runs",
+	.summary = "Salvage dead runs, and remove orphaned rules",
 	.details = "A run that was killed, or cut off by a power failure, is sealed as 'gaps' with "
 		   "every\nwhole record that it wrote. Live runs are left alone, and no evidence "
 		   "is deleted.",
-	.flags = (const struct flag[]){ { "dry-run", NULL, "only say what would be done" }, { 0 } },
+	.flags = (const struct flag[]){ FLAG_DRY_RUN, { 0 } },
 	.run = cleanup,
 };

@@ -20,6 +20,11 @@ struct flag {
 		"json", NULL, "print JSON"                                                         \
 	}
 
+#define FLAG_DRY_RUN                                                                               \
+	{                                                                                          \
+		"dry-run", NULL, "only say what would be done"                                     \
+	}
+
 struct given_flag {
 	const char *name;
 	const char *value; /* "" if it takes none */
@@ -52,7 +57,8 @@ struct verb {
 };
 
 extern const struct verb verb_record, verb_start, verb_stop, verb_status, verb_console, verb_label,
-	verb_attach, verb_list, verb_verify, verb_cleanup;
+	verb_attach, verb_list, verb_verify, verb_cleanup, verb_reload, verb_policy_check,
+	verb_policy_explain, verb_firewall_render, verb_firewall_verify, verb_firewall_remove;
 
 /* Parses argv for a verb; argv[0] is ignored. Errors have STATUS_USAGE. */
 must_check int cli_parse(struct call *call, int argc, char **argv, struct err *e);
@@ -60,6 +66,14 @@ void cli_print_help(const struct verb *verb);
 
 /* The last value given for a flag, or NULL. */
 const char *cli_flag(const struct call *call, const char *name);
+
+/* The configuration first, then the flags. spec_finish is still to be called. Free spec either way.
+ */
+must_check int cli_build_spec(const struct call *call, const char *name, struct spec *spec,
+			      struct err *e);
+
+/* Prints what advice_on gave, on stderr. */
+void cli_print_advice(const char *path, const json_t *warnings);
 
 void cli_print_json(const json_t *value);
 

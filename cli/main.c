@@ -12,8 +12,22 @@
 #include "core/version.h"
 
 static const struct verb *const verbs[] = {
-	&verb_record, &verb_start,  &verb_stop, &verb_status, &verb_console,
-	&verb_label,  &verb_attach, &verb_list, &verb_verify, &verb_cleanup,
+	&verb_record,
+	&verb_start,
+	&verb_stop,
+	&verb_status,
+	&verb_console,
+	&verb_label,
+	&verb_attach,
+	&verb_list,
+	&verb_verify,
+	&verb_cleanup,
+	&verb_reload,
+	&verb_policy_check,
+	&verb_policy_explain,
+	&verb_firewall_render,
+	&verb_firewall_verify,
+	&verb_firewall_remove,
 };
 
 static void print_overview(void)
@@ -67,6 +81,28 @@ static const struct verb *take_verb(int *argc, char **argv, int first)
 	return NULL;
 }
 
+/* The first word of a verb of two, without a second that fits. */
+static int incomplete_verb(const char *word, const char *next, struct err *e)
+{
+	scoped_free char *start = text_format("%s ", word);
+	const bool wants_help = next && (text_equal(next, "--help") || text_equal(next, "-h"));
+	bool known = false;
+
+	for (size_t i = 0; i < ARRAY_LEN(verbs); i++) {
+		if (!text_starts(verbs[i]->name, start))
+			continue;
+		known = true;
+		if (wants_help)
+			printf("tapwitness %-17s%s\n", verbs[i]->name, verbs[i]->summary);
+	}
+	if (known && wants_help)
+		return STATUS_OK;
+	if (known)
+		return err_as(e, STATUS_USAGE,
+			      "'%s' needs a second word; see 'tapwitness %s --help'", word, word);
+	return err_as(e, STATUS_USAGE, "unknown verb '%s'; see 'tapwitness --help'", word);
+}
+
 static int load_context(struct call *call, struct err *e)
 {
 	const char *state = cli_flag(call, "state");
@@ -113,8 +149,7 @@ static int dispatch(int argc, char **argv, struct err *e)
 	}
 	const struct verb *verb = take_verb(&argc, argv, first);
 
-	return verb ? run_verb(verb, argc, argv, e)
-		    : err_as(e, STATUS_USAGE, "unknown verb '%s'; see 'tapwitness --help'", word);
+	return verb ? run_verb(verb, argc, argv, e) : incomplete_verb(word, argv[first + 1], e);
 }
 
 /* With one of these closed, an evidence file could take its number and receive our messages. */

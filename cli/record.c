@@ -16,30 +16,10 @@ static const struct flag run_flags[] = {
 	{ 0 },
 };
 
-/* The configuration first, then the flags. A list given by flags replaces the configured one. */
 static int build_spec(const struct call *call, struct spec *spec, struct err *e)
 {
-	const char *name = cli_flag(call, "name");
-
-	spec_init(spec);
-	if (!name)
-		return err_as(e, STATUS_USAGE, "the guest has no name; give --name NAME");
-	if (name_check(name, "guest name", e) < 0 || config_apply(&call->config, name, spec, e) < 0)
-		return -1;
-	text_put(spec->name, sizeof(spec->name), "%s", name);
-	for (size_t i = 0; i < call->flag_count; i++) {
-		const struct setting *setting = spec_find(call->flags[i].name);
-
-		if (setting)
-			spec_clear(spec, setting);
-	}
-	for (size_t i = 0; i < call->flag_count; i++) {
-		const struct setting *setting = spec_find(call->flags[i].name);
-
-		if (setting && spec_set(spec, setting, call->flags[i].value, NULL, e) < 0)
-			return -1;
-	}
-	return spec_finish(spec, e);
+	return cli_build_spec(call, cli_flag(call, "name"), spec, e) < 0 ? -1
+									 : spec_finish(spec, e);
 }
 
 static int failed_to_start(const struct call *call)

@@ -14,16 +14,10 @@
 /* Adds the guest's entry, if it has one, and returns the exit status that it calls for. */
 static int look_at(const struct spool *spool, const char *name, json_t *runs, struct err *e)
 {
-	scoped_fd int fd = -1;
-	scoped_json json_t *reply = client_ask(spool, name, json_build("{ss}", "op", "status"), -1,
-					       &fd, ANSWER_PATIENCE, e);
+	json_t *entry = client_status(spool, name, ANSWER_PATIENCE, e);
 	scoped_names struct names open = { 0 };
 
-	if (reply) {
-		json_t *entry = json_loadfd(fd, 0, NULL);
-
-		if (!entry)
-			return err_set(e, 0, "cannot read the status of %s", name);
+	if (entry) {
 		json_push(runs, entry);
 		return STATUS_OK;
 	}
@@ -37,6 +31,34 @@ static int look_at(const struct spool *spool, const char *name, json_t *runs, st
 		json_push(runs, json_build("{ss ss ss}", "name", name, "run", open.items[i],
 					   "state", "dead"));
 	return open.count ? STATUS_FINDING : STATUS_OK;
+}
+
+/* Only what has counted something, since a policy may have thousands of rules. */
+static void print_policy(const json_t *policy)
+{
+	const json_t *item;
+	const char *reason;
+	size_t i;
+
+	printf("  policy          %s, network %s%s\n", json_get_text(policy, "mode"),
+	       json_is_true(json_object_get(policy, "network_open")) ? "open" : "closed ",
+	       json_get_text(policy, "closed_because"));
+	json_array_foreach(json_object_get(policy, "unchecked"), i, item)
+		printf("  note            %s\n", json_string_value(item));
+	json_array_foreach(json_object_get(policy, "rules"), i, item) {
+		const char *label = json_get_text(item, "label");
+
+		if (json_get_count(item, "packets"))
+			printf("  %-5s %9" PRIu64 " %s%s%s%s\n", json_get_text(item, "action"),
+			       json_get_count(item, "packets"),
+			       text_equal(json_get_text(item, "direction"), "to_guest") ? "inbound "
+											: "",
+			       json_get_text(item, "rule"), *label ? " label=" : "", label);
+	}
+	json_object_foreach(json_object_get(policy, "dropped"), reason, item) {
+		if (json_integer_value(item))
+			printf("  drop  %9lld %s\n", json_integer_value(item), reason);
+	}
 }
 
 static void print_run(const json_t *run)
@@ -57,6 +79,10 @@ static void print_run(const json_t *run)
 	json_array_foreach(json_object_get(run, "serial"), i, item)
 		printf("  serial/%-8zu %s, %s\n", i, json_get_text(item, "state"),
 		       units_format_size(json_get_count(item, "bytes")).text);
+	if (json_is_object(json_object_get(run, "policy")))
+		print_policy(json_object_get(run, "policy"));
+	else if (json_object_get(run, "policy"))
+		printf("  policy          none: this run only observes\n");
 	cli_print_gaps(run, "  gap             ");
 }
 

@@ -45,6 +45,15 @@ json_t *json_time(int64_t wall)
 	return json_text(clock_format(wall).text);
 }
 
+json_t *json_names(const struct names *names)
+{
+	json_t *array = json_build("[]");
+
+	for (size_t i = 0; i < names->count; i++)
+		json_push(array, json_text(names->items[i]));
+	return array;
+}
+
 static void insist(int result)
 {
 	if (result < 0) {

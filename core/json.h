@@ -4,6 +4,8 @@
 #include <jansson.h>
 #include <stdint.h>
 
+#include "core/io.h"
+
 static inline void json_release(json_t **value)
 {
 	json_decref(*value);
@@ -17,6 +19,7 @@ json_t *json_build(const char *fmt, ...) __attribute__((returns_nonnull));
 json_t *json_text(const char *text);
 json_t *json_count(uint64_t count);
 json_t *json_time(int64_t wall);
+json_t *json_names(const struct names *names);
 
 /* These take over the reference to value. */
 void json_put(json_t *object, const char *key, json_t *value);

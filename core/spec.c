@@ -1,5 +1,6 @@
 #include "core/spec.h"
 
+#include <limits.h>
 #include <string.h>
 #include <strings.h>
 
@@ -111,6 +112,9 @@ static int read_nic_option(struct nic_spec *nic, char *option, struct err *e)
 
 	if (value && strcasecmp(key, "ip") == 0)
 		return add_ip(&nic->ips, text_trim(value), e);
+	if (value && strcasecmp(key, "bridge") == 0 &&
+	    text_put(nic->bridge, sizeof(nic->bridge), "%s", text_trim(value)))
+		return 0;
 	if (!value || strcasecmp(key, "mac") != 0 || nic->has_mac)
 		return err_as(e, STATUS_USAGE,
 			      "unknown or repeated option '%s'; write IF[,mac=MAC][,ip=ADDR]", key);
@@ -199,6 +203,24 @@ static int parse_text(struct spec *spec, const struct setting *setting, const ch
 	return 0;
 }
 
+static int parse_path(struct spec *spec, const struct setting *setting, const char *value,
+		      const char *base, struct err *e)
+{
+	scoped_free char *path = io_absolute(base, value);
+
+	return parse_text(spec, setting, path, base, e);
+}
+
+static int parse_on_full(struct spec *spec, const struct setting *setting, const char *value,
+			 const char *base, struct err *e)
+{
+	(void)setting, (void)base;
+	spec->on_full = strcasecmp(value, "continue") == 0 ? ON_FULL_CONTINUE : ON_FULL_CUT;
+	if (spec->on_full == ON_FULL_CUT && strcasecmp(value, "cut") != 0)
+		return err_as(e, STATUS_USAGE, "'%s' is neither cut nor continue", value);
+	return 0;
+}
+
 #define AT(member) .offset = offsetof(struct spec, member)
 
 const struct setting spec_settings[] = {
@@ -208,6 +230,9 @@ const struct setting spec_settings[] = {
 	  .per_guest = true },
 	{ "serial", "PATH", "a console: unix socket, pty, FIFO or file", parse_serial,
 	  .repeats = true, .per_guest = true },
+	{ "policy", "FILE", "contain the guest; without one, only observe", parse_path, AT(policy),
+	  .max = PATH_MAX },
+	{ "on_full", "cut|continue", "the network, at a cap or a full disk (cut)", parse_on_full },
 	{ "label", "KEY=VALUE", "a note for the manifest", parse_label, .repeats = true },
 	{ "timeout", "TIME", "end the run after this long (off)", parse_duration, AT(timeout) },
 	{ "wait", "TIME", "fail if no interface is up by then (120s)", parse_duration, AT(wait),
@@ -257,6 +282,7 @@ void spec_free(struct spec *spec)
 {
 	names_free(&spec->serials);
 	json_decref(spec->labels);
+	free(spec->policy);
 	free(spec->filter);
 }
 

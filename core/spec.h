@@ -31,6 +31,14 @@ struct nic_spec {
 	bool has_mac;
 	struct mac mac;
 	struct ip_list ips;
+	char bridge[INTERFACE_NAME_SIZE]; /* where its tap will be plugged in; "none"; or "" if
+					     unknown */
+};
+
+/* What happens to the guest's network while evidence is being discarded. */
+enum on_full {
+	ON_FULL_CUT,
+	ON_FULL_CONTINUE,
 };
 
 /* Durations are nanoseconds and sizes are bytes. 0 means off, where a setting can be off. */
@@ -41,6 +49,8 @@ struct spec {
 	struct ip_list ips; /* from "ip"; spec_finish hands them to the first NIC */
 	struct names serials;
 	json_t *labels;
+	char *policy; /* NULL to only observe */
+	enum on_full on_full;
 	char *filter;
 	uint64_t snaplen;
 	int64_t timeout;

@@ -139,7 +139,7 @@ int bundle_create(struct bundle *bundle, const struct spool *spool, const char *
 			   "end_reason", "completeness", "gaps", "attachments");
 	json_merge(bundle->manifest, json_deep_copy(facts));
 	if (bundle_checkpoint(bundle, e) < 0 || make_folder(bundle, name, e) < 0 ||
-	    seal_reserve(bundle, e) < 0 || open_events(bundle, e) < 0) {
+	    seal_reserve(bundle, 0, e) < 0 || open_events(bundle, e) < 0) {
 		bundle_discard(bundle);
 		return -1;
 	}

@@ -38,6 +38,8 @@ static const struct {
 				      "the recorder was cut off the console" },
 	[GAP_SERIAL_ROTATION] = { "serial_rotation",
 				  "the file was replaced or cut before it was read" },
+	[GAP_RULES_REMOVED] = { "rules_removed",
+				"the guest was not contained until its rules were back" },
 	[GAP_EVENTS_LOST] = { "events_lost", "lines of events.jsonl could not be written" },
 	[GAP_FILE_CHANGED] = { "file_changed", "the file was changed or removed before the seal" },
 };

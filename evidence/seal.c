@@ -26,12 +26,15 @@ static char *hidden_name(const char *name)
 	return text_format(".%s.reserved", name);
 }
 
-int seal_reserve(const struct bundle *bundle, struct err *e)
+int seal_reserve(const struct bundle *bundle, size_t extra, struct err *e)
 {
 	for (size_t i = 0; i < ARRAY_LEN(seal_files); i++) {
 		scoped_free char *name = hidden_name(seal_files[i].name);
 		scoped_fd int fd = bundle_open_file(bundle, name, 0);
-		const int cause = fd < 0 ? errno : posix_fallocate(fd, 0, seal_files[i].reserve);
+		const int cause = fd < 0 ? errno
+					 : posix_fallocate(fd, 0,
+							   seal_files[i].reserve +
+								   (i == 0 ? (off_t)extra : 0));
 
 		if (cause)
 			return err_set(e, cause, "cannot set space aside in %s", bundle->path);

@@ -4,8 +4,11 @@
 #include "evidence/bundle.h"
 #include "evidence/key.h"
 
-/* Allocates the three files under hidden names, so that a full disk cannot prevent the seal. */
-must_check int seal_reserve(const struct bundle *bundle, struct err *e);
+/*
+ * Allocates the three files under hidden names, so that a full disk cannot prevent the seal.
+ * Call it again with extra bytes for a manifest that will be unusually large.
+ */
+must_check int seal_reserve(const struct bundle *bundle, size_t extra, struct err *e);
 
 struct seal {
 	int64_t ended;

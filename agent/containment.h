@@ -1,0 +1,54 @@
+/* The supervisor's firewall duties: install the policy, keep it true, record it, and close up. */
+#pragma once
+
+#include "agent/installed.h"
+#include "agent/lease.h"
+
+/* A policy together with what it was made from. */
+struct loaded_policy {
+	struct policy_source source;
+	struct prefixes host;
+	struct policy policy;
+};
+
+struct containment {
+	const struct spec *spec; /* NULL for a run that only observes */
+	const struct claim *claim;
+	struct inputs *inputs;
+	struct loaded_policy current;
+	struct enforcer enforcer;
+	struct lease lease;
+	json_t *history; /* of the policies in the open bundle */
+	int host_events;
+	int rule_events;
+	struct watch host_watch;
+	struct watch rules_watch;
+	bool host_changed;
+	bool outdated; /* the rules no longer fit the host or its links, and are to be swapped */
+	bool removed;  /* someone else changed them, and they are to be installed again */
+	unsigned int failures;
+	int64_t retry_at; /* steady */
+	int64_t read_at;  /* steady */
+};
+
+/* Reads the run's policy, if it has one. Touches nothing. */
+must_check int containment_load(struct containment *containment, const struct spec *spec,
+				struct err *e);
+
+/*
+ * Installs the rules, reopens taps that an earlier run closed, and grants the first lease. For a
+ * run that only observes, refuses such taps.
+ */
+must_check int containment_start(struct containment *containment, const struct spool *spool,
+				 const struct claim *claim, struct inputs *inputs, struct err *e);
+
+/* Call on every turn of the loop. An error means that the guest cannot be contained any more. */
+must_check int containment_advance(struct containment *containment, bool ending, struct err *e);
+
+/* Swaps in another policy, which it takes over. On error the old one stays in force. */
+must_check int containment_reload(struct containment *containment, struct policy_source *source,
+				  struct err *e);
+
+/* Takes the last counts, closes the taps that remain, and removes the run's tables. */
+void containment_end(struct containment *containment);
+void containment_close(struct containment *containment);

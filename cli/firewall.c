@@ -1,0 +1,303 @@
+/* firewall render, verify and remove. */
+#include <errno.h>
+#include <net/if.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/utsname.h>
+
+#include "agent/client.h"
+#include "agent/installed.h"
+#include "agent/recover.h"
+#include "cli/cli.h"
+#include "core/json.h"
+#include "core/text.h"
+#include "firewall/compile.h"
+#include "firewall/snapshot.h"
+
+#define VERIFY_TRIES 3
+
+/* A run asks the kernel instead, which takes root. */
+static bool kernel_hooks_by_name(void)
+{
+	struct utsname host;
+
+	return uname(&host) == 0 && strverscmp(host.release, "6.16") >= 0;
+}
+
+static const char *guest_name(const struct call *call)
+{
+	return call->operand_count ? call->operands[0] : cli_flag(call, "name");
+}
+
+static int render(struct call *call, struct err *e)
+{
+	scoped_spec struct spec spec;
+	scoped_policy_source struct policy_source source = { 0 };
+	scoped_policy struct policy policy = { 0 };
+	scoped_ruleset struct ruleset ruleset = { 0 };
+	struct guest guest = { .hooks_by_name = kernel_hooks_by_name() };
+
+	if (cli_build_spec(call, guest_name(call) ? guest_name(call) : "guest", &spec, e) < 0)
+		return -1;
+	if (!spec.policy)
+		return err_as(e, STATUS_USAGE,
+			      "%s has no policy; give --policy FILE, or a guest that has one",
+			      spec.name);
+	if ((!spec.nic_count && spec_set(&spec, spec_find("interface"), "tap0", NULL, e) < 0) ||
+	    spec_finish(&spec, e) < 0 || policy_load_file(&policy, &source, spec.policy, e) < 0)
+		return -1;
+	/* Not the run's own name, or nft could not check the text while that run is live. */
+	text_put(guest.table.text, sizeof(guest.table.text), "tapwitness_rendered_%s", spec.name);
+	for (; guest.nic_count < spec.nic_count; guest.nic_count++)
+		guest.nics[guest.nic_count] =
+			(struct guest_nic){ spec.nics[guest.nic_count],
+					    (int)if_nametoindex(spec.nics[guest.nic_count].name) };
+	if (compile_guest(&ruleset, &policy, &guest, e) < 0)
+		return -1;
+	scoped_free char *text = ruleset_render(&ruleset);
+
+	printf("%s", text);
+	return STATUS_OK;
+}
+
+struct closed_links {
+	const char *guest; /* NULL for any */
+	struct link *items;
+	size_t count;
+};
+
+static void closed_links_free(struct closed_links *closed)
+{
+	free(closed->items);
+}
+
+static void collect_closed(void *context, const struct link *link, bool removed)
+{
+	struct closed_links *closed = context;
+	struct closed_note note;
+
+	if (removed || !closure_read_note(link, &note) ||
+	    (closed->guest && !text_equal(note.guest, closed->guest)))
+		return;
+	closed->items = mem_grow(closed->items, closed->count, sizeof(*link));
+	closed->items[closed->count++] = *link;
+}
+
+static void add_finding(json_t *findings, const char *name, const char *state,
+			const struct names *differences)
+{
+	json_push(findings,
+		  json_build("{so ss sb so}", "name", json_text(name), "state", state, "intact",
+			     !differences->count, "differences", json_names(differences)));
+}
+
+static int compare_run(const struct call *call, const struct closure *closure, const char *name,
+		       struct names *differences, struct err *e)
+{
+	scoped_json json_t *record = installed_read(&call->spool, name);
+
+	names_free(differences);
+	if (!record)
+		return errno == ENOENT ? 0
+				       : err_set(e, errno,
+						 "cannot read what the run of %s installed", name);
+	if (!installed_is_here(record))
+		return err_as(e, STATUS_LATER,
+			      "the rules of %s are from another boot or network namespace", name);
+	scoped_json json_t *found = snapshot_take(closure->nft, json_get_text(record, "table"), e);
+
+	if (!found)
+		return -1;
+	snapshot_compare(json_object_get(record, "snapshot"), found, differences);
+	return 1;
+}
+
+/* A live run may be changing its rules, and writes its record just after. */
+static int verify_run(const struct call *call, const struct closure *closure, const char *name,
+		      json_t *findings, struct err *e)
+{
+	scoped_names struct names differences = { 0 };
+	int result = compare_run(call, closure, name, &differences, e);
+
+	for (int tries = 1; tries < VERIFY_TRIES && result > 0 && differences.count &&
+			    client_is_live(&call->spool, name);
+	     tries++)
+		result = compare_run(call, closure, name, &differences, e);
+	if (result > 0)
+		add_finding(findings, name, claim_is_live(&call->spool, name) ? "live" : "dead",
+			    &differences);
+	return result;
+}
+
+static int gather_findings(const struct call *call, json_t *findings, struct err *e)
+{
+	const char *name = guest_name(call);
+	__attribute__((cleanup(closed_links_free))) struct closed_links closed = { .guest = name };
+	scoped_closure struct closure closure = { .nft = -1 };
+	scoped_names struct names guests = { 0 };
+
+	if (name)
+		names_add(&guests, name);
+	if (closure_open(&closure, e) < 0 ||
+	    (!name && spool_guests(&call->spool, "run", &guests, e) < 0) ||
+	    links_list(&closure.links, collect_closed, &closed, e) < 0)
+		return -1;
+	for (size_t i = 0; i < guests.count; i++) {
+		if (verify_run(call, &closure, guests.items[i], findings, e) < 0)
+			return -1;
+	}
+	for (size_t i = 0; i < closed.count; i++) {
+		scoped_names struct names differences = { 0 };
+		struct closed_note note;
+
+		closure_read_note(&closed.items[i], &note);
+		if (closure_check(&closure, &closed.items[i], &differences, e) < 0)
+			return -1;
+		add_finding(findings, note.guest, "closed", &differences);
+	}
+	return 0;
+}
+
+static void print_finding(const json_t *finding)
+{
+	const json_t *difference;
+	size_t i;
+
+	cli_print_field(json_get_text(finding, "name"), 0);
+	printf(" (%s): %s\n", json_get_text(finding, "state"),
+	       json_is_true(json_object_get(finding, "intact"))
+		       ? "the kernel's rules are as installed"
+		       : "NOT as installed");
+	json_array_foreach(json_object_get(finding, "differences"), i, difference) {
+		printf("  ");
+		cli_print_field(json_string_value(difference), 0);
+		putchar('\n');
+	}
+}
+
+static int verify(struct call *call, struct err *e)
+{
+	const char *name = guest_name(call);
+	scoped_json json_t *findings = json_build("[]");
+	scoped_json json_t *all = json_build("{sO}", "guests", findings);
+	enum status status = STATUS_OK;
+	const json_t *finding;
+	size_t i;
+
+	if (name && name_check(name, "guest name", e) < 0)
+		return -1;
+	if (gather_findings(call, findings, e) < 0) {
+		e->status = STATUS_LATER;
+		return -1;
+	}
+	if (name && !json_array_size(findings))
+		json_push(findings,
+			  json_build("{ss ss sb s[s]}", "name", name, "state", "none", "intact",
+				     false, "differences", "no run has rules for it"));
+	json_array_foreach(findings, i, finding) {
+		if (!json_is_true(json_object_get(finding, "intact")))
+			status = STATUS_FINDING;
+		if (!cli_flag(call, "json"))
+			print_finding(finding);
+	}
+	if (cli_flag(call, "json"))
+		cli_print_json(all);
+	else if (!json_array_size(findings))
+		printf("no guest has rules\n");
+	return (int)status;
+}
+
+static int remove_claimed(const struct call *call, const char *name, bool dry_run, struct err *e)
+{
+	const struct table_name table = closure_table_name(&call->spool, name);
+	__attribute__((cleanup(closed_links_free))) struct closed_links closed = { .guest = name };
+	scoped_closure struct closure closure = { .nft = -1 };
+
+	if (closure_open(&closure, e) < 0 ||
+	    links_list(&closure.links, collect_closed, &closed, e) < 0)
+		return -1;
+	scoped_json json_t *parts = snapshot_take(closure.nft, table.text, e);
+
+	if (!parts || (!dry_run && closure_remove_tables(&closure, table.text, e) < 0))
+		return -1;
+	if (json_object_size(parts))
+		printf("%s %s\n", dry_run ? "would remove" : "removed", table.text);
+	for (size_t i = 0; i < closed.count; i++) {
+		if (!dry_run && closure_lift(&closure, &closed.items[i], e) < 0)
+			return -1;
+		printf("%s %s, which is then not contained\n", dry_run ? "would open" : "opened",
+		       closed.items[i].name);
+	}
+	if (!json_object_size(parts) && !closed.count)
+		printf("%s has no rules\n", name);
+	return closure_sweep(&closure, dry_run, NULL, e);
+}
+
+static int remove_rules(struct call *call, struct err *e)
+{
+	const char *name = guest_name(call);
+	const bool dry_run = cli_flag(call, "dry-run");
+	scoped_claim struct claim claim = { 0 };
+
+	if (!name)
+		return err_as(e, STATUS_USAGE,
+			      "an argument is missing; write 'tapwitness firewall remove NAME'");
+	if (name_check(name, "guest name", e) < 0 ||
+	    (!dry_run && spool_prepare(&call->spool, e) < 0))
+		return -1;
+	const bool live = client_is_live(&call->spool, name);
+	const int taken =
+		live || dry_run ? !live : claim_take(&claim, &call->spool, name, false, e);
+
+	if (taken == 0)
+		return err_set(e, 0, "%s has a live run; end it first with 'tapwitness stop %s'",
+			       name, name);
+	if (taken < 0 || remove_claimed(call, name, dry_run, e) < 0)
+		return -1;
+	if (!dry_run)
+		installed_forget(&claim);
+	return STATUS_OK;
+}
+
+#define FLAG_NAME                                                                                  \
+	{                                                                                          \
+		"name", "NAME", "the same as the argument"                                         \
+	}
+
+const struct verb verb_firewall_render = {
+	.name = "firewall render",
+	.operands = "[NAME]",
+	.summary = "Print the rules that a run would install, as nft text",
+	.details = "Takes the flags of record, and needs neither root nor the tap. With no "
+		   "--interface\nit assumes tap0. A run also gives the table an owner, where the "
+		   "kernel can.",
+	.flags = (const struct flag[]){ FLAG_NAME, { 0 } },
+	.max_operands = 1,
+	.takes_settings = true,
+	.run = render,
+};
+
+const struct verb verb_firewall_verify = {
+	.name = "firewall verify",
+	.operands = "[NAME]",
+	.summary = "Compare the kernel's rules with what was installed",
+	.details = "Covers live runs, dead ones, and taps that were closed when their run "
+		   "ended.\nExits 3 if rules are missing or differ, or NAME has none, and 4 if it "
+		   "could not check.",
+	.flags = (const struct flag[]){ FLAG_NAME, FLAG_JSON, { 0 } },
+	.max_operands = 1,
+	.lenient = true,
+	.run = verify,
+};
+
+const struct verb verb_firewall_remove = {
+	.name = "firewall remove",
+	.operands = "NAME",
+	.summary = "Take a guest's rules away, and open its taps",
+	.details = "For a guest whose run has ended or died. Its taps are put back as they were, "
+		   "so a guest\nthat still runs is no longer contained.",
+	.flags = (const struct flag[]){ FLAG_NAME, FLAG_DRY_RUN, { 0 } },
+	.max_operands = 1,
+	.lenient = true,
+	.run = remove_rules,
+};

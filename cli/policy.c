@@ -1,0 +1,193 @@
+/* policy check, policy explain and reload. */
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "agent/client.h"
+#include "cli/cli.h"
+#include "core/json.h"
+#include "core/text.h"
+#include "firewall/advice.h"
+#include "firewall/compile.h"
+
+void cli_print_advice(const char *path, const json_t *warnings)
+{
+	const json_t *entry;
+	size_t i;
+
+	json_array_foreach(warnings, i, entry) {
+		const unsigned int line = (unsigned int)json_get_count(entry, "line");
+		scoped_free char *place = line ? text_format("%s:%u", path, line) : text_copy(path);
+
+		(void)fprintf(stderr, "%s: warning: %s\n", place, json_get_text(entry, "warning"));
+	}
+}
+
+static size_t count_lines(const struct rules *rules)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < rules->count; i++)
+		count += rules->items[i].line &&
+			 (i == 0 || rules->items[i].counter != rules->items[i - 1].counter);
+	return count;
+}
+
+static int check(struct call *call, struct err *e)
+{
+	const char *path = call->operands[0];
+	scoped_policy_source struct policy_source source = { 0 };
+	scoped_policy struct policy policy = { 0 };
+	scoped_ruleset struct ruleset ruleset = { 0 };
+
+	/* Compiling finds a policy that is too large. */
+	if (policy_load_file(&policy, &source, path, e) < 0 ||
+	    compile_guest(&ruleset, &policy, &(struct guest){ .hooks_by_name = true }, e) < 0)
+		return -1;
+	scoped_json json_t *result =
+		json_build("{ss so so sO so}", "mode", policy_mode_name(policy.mode),
+			   "egress_rules", json_count(count_lines(&policy.egress)), "inbound_rules",
+			   json_count(count_lines(&policy.inbound)), "resolved", source.resolved,
+			   "warnings", advice_on(&policy));
+
+	if (cli_flag(call, "json")) {
+		cli_print_json(result);
+		return STATUS_OK;
+	}
+	cli_print_advice(path, json_object_get(result, "warnings"));
+	cli_print_field(path, 0);
+	printf(": valid; mode %s, egress rules: %zu, inbound rules: %zu\n",
+	       policy_mode_name(policy.mode), count_lines(&policy.egress),
+	       count_lines(&policy.inbound));
+	return STATUS_OK;
+}
+
+static void print_decision(const struct call *call, const char *path,
+			   const struct decision *decision)
+{
+	const struct rule *rule = decision->rule;
+	const char *word = decision->allow ? "allow" : "deny";
+
+	if (cli_flag(call, "json")) {
+		scoped_json json_t *out = json_build(
+			"{ss ss so sb ss?}", "decision", word, "rule", decision->reason, "line",
+			rule && rule->line ? json_count(rule->line) : json_null(), "builtin",
+			rule && !rule->line, "label", rule ? rule->label : NULL);
+		scoped_free char *line = json_line(out);
+
+		printf("%s", line);
+		return;
+	}
+	printf("%s  ", word);
+	if (rule && rule->line) {
+		cli_print_field(path, 0);
+		printf(":%u: ", rule->line);
+	}
+	printf("%s%s%s%s\n", rule && !rule->line ? "built-in: " : "", decision->reason,
+	       rule && rule->label ? " label=" : "", rule && rule->label ? rule->label : "");
+}
+
+static int explain(struct call *call, struct err *e)
+{
+	const size_t count = call->operand_count / 2;
+	scoped_free struct target *targets = mem_zeroed(count, sizeof(*targets));
+	scoped_policy_source struct policy_source source = { 0 };
+	scoped_policy struct policy policy = { 0 };
+
+	if (call->operand_count % 2 == 0)
+		return err_as(e, STATUS_USAGE, "'%s' has no address after it",
+			      call->operands[call->operand_count - 1]);
+	for (size_t i = 0; i < count; i++) {
+		if (target_parse(call->operands[2 * i + 1], call->operands[2 * i + 2], &targets[i],
+				 e) < 0)
+			return -1;
+	}
+	if (policy_load_file(&policy, &source, call->operands[0], e) < 0)
+		return -1;
+	for (size_t i = 0; i < count; i++) {
+		const struct decision decision =
+			policy_decide(&policy, &targets[i], cli_flag(call, "inbound"));
+
+		print_decision(call, call->operands[0], &decision);
+	}
+	return STATUS_OK;
+}
+
+static char *policy_path_of(const struct call *call, const char *name, struct err *e)
+{
+	scoped_json json_t *status = client_status(&call->spool, name, CLIENT_PATIENCE, e);
+	const char *path = json_get_text(json_object_get(status, "policy"), "path");
+
+	if (status && !*path)
+		err_as(e, STATUS_USAGE, "the run of %s only observes; start it with --policy",
+		       name);
+	if (!*path)
+		return NULL;
+	return io_absolute(NULL, cli_flag(call, "policy") ? cli_flag(call, "policy") : path);
+}
+
+/* Names are resolved here, so that a slow resolver cannot make the supervisor miss a lease. */
+static int reload(struct call *call, struct err *e)
+{
+	const char *name = call->operands[0];
+	scoped_free char *path = policy_path_of(call, name, e);
+	scoped_policy_source struct policy_source source = { 0 };
+	scoped_policy struct policy policy = { 0 };
+
+	if (!path || policy_load_file(&policy, &source, path, e) < 0)
+		return -1;
+	scoped_json json_t *warnings = advice_on(&policy);
+
+	cli_print_advice(path, warnings);
+	if (!cli_flag(call, "dry-run") && client_reload(&call->spool, name, &source, e) < 0)
+		return -1;
+	printf("%s %s: ", cli_flag(call, "dry-run") ? "would reload" : "reloaded", name);
+	cli_print_field(path, 0);
+	printf(", mode %s\n", policy_mode_name(policy.mode));
+	return STATUS_OK;
+}
+
+const struct verb verb_policy_check = {
+	.name = "policy check",
+	.operands = "FILE",
+	.summary = "Check a policy, and warn of what is probably not meant",
+	.details = "Errors start with file:line: and exit 2. Warnings go to stderr and exit 0.",
+	.flags = (const struct flag[]){ FLAG_JSON, { 0 } },
+	.min_operands = 1,
+	.max_operands = 1,
+	.lenient = true,
+	.run = check,
+};
+
+const struct verb verb_policy_explain = {
+	.name = "policy explain",
+	.operands = "FILE PROTO ADDRESS[:PORT]...",
+	.summary = "Say what a policy does with a packet, and by which rule",
+	.details = "Prints one line for each packet, starting with allow or deny, and exits 0 for "
+		   "both.\nPROTO is tcp, udp, icmp or a number. This host's addresses count. "
+		   "Nothing is sent.",
+	.flags = (const struct flag[]){ { "inbound", NULL,
+					  "ADDRESS is a peer, and PORT the guest's" },
+					FLAG_JSON,
+					{ 0 } },
+	.min_operands = 3,
+	.max_operands = SIZE_MAX,
+	.lenient = true,
+	.run = explain,
+};
+
+const struct verb verb_reload = {
+	.name = "reload",
+	.operands = "NAME",
+	.summary = "Apply a live run's changed policy",
+	.details =
+		"The rules change at one stroke, or on any error not at all. Connections that the "
+		"new\npolicy allows go on. The bundle keeps both policies, each with its time.",
+	.flags = (const struct flag[]){ { "policy", "FILE", "use this file from now on" },
+					FLAG_DRY_RUN,
+					{ 0 } },
+	.min_operands = 1,
+	.max_operands = 1,
+	.lenient = true,
+	.run = reload,
+};
