@@ -7,6 +7,7 @@ import tempfile
 
 import pytest
 
+import battery
 import network
 import product
 
@@ -57,6 +58,20 @@ def make_tap(cleanup):
 @pytest.fixture
 def tap(make_tap):
     return make_tap()
+
+
+@pytest.fixture
+def wire(tap, cleanup):
+    return cleanup.enter_context(contextlib.closing(battery.Wire(tap)))
+
+
+@pytest.fixture
+def contain(tw, folder):
+    """Starts a run under a policy, and returns its supervisor."""
+    def start(policy, *args, name="vm", nic=battery.NIC):
+        (folder / "policy").write_text(policy)
+        return tw.start("--policy", folder / "policy", *args, name=name, nic=nic)
+    return start
 
 
 @pytest.fixture

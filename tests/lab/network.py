@@ -81,6 +81,16 @@ class Namespace:
         os.close(self.fd)
 
 
+@contextlib.contextmanager
+def owned_table(name):
+    """A netdev table that belongs to another process, and goes with it."""
+    with subprocess.Popen(["nft", "-i"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as nft:
+        nft.stdin.write(f"add table netdev {name} {{ flags owner; }}\n".encode())
+        nft.stdin.flush()
+        wait_until(lambda: name in sh("nft", "list", "tables"))
+        yield
+
+
 def mac_bytes(mac):
     return bytes.fromhex(mac.replace(":", ""))
 

@@ -7,6 +7,7 @@ import select
 import signal
 import subprocess
 
+import battery
 from network import GUEST_MAC, sh, wait_until
 
 NIC = f"tap0,mac={GUEST_MAC}"
@@ -145,6 +146,9 @@ class Tapwitness:
 
     def status(self, name="vm"):
         return self.json("status", name)["runs"][0]
+
+    def denials(self, name="vm"):
+        return battery.denials(self.status(name)["policy"])
 
     def process(self, pid):
         self.processes.append(Process(pid))

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+import product
 import qemu
 from network import sh
 
@@ -50,4 +51,9 @@ def test_the_demo(build, checkout, folder):
     for name in ("tapwitness", "guest"):
         (folder / name).symlink_to(build / name)
     out = sh(checkout / "scripts/demo", folder)
-    assert "completeness  complete" in out and f"The bundle is {folder}/demo/evidence/demo/" in out
+    assert "completeness  complete" in out and "LAN=192.168.1.20 not reached" in out
+    bundle = product.Bundle(out.split("The bundle is ")[1].strip(), folder / "demo/keys/host.pub")
+    opened = bundle.check().fields("ip.dst", where="tcp.flags == 2")
+    answered = bundle.fields("ip.src", where="tcp.flags == 0x12")
+    assert {row[0] for row in opened} == {"192.168.1.10", "203.0.113.80", "192.168.1.20"}
+    assert {row[0] for row in answered} == {"192.168.1.10", "203.0.113.80"}

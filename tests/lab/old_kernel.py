@@ -1,0 +1,145 @@
+"""Runs inside a guest on Debian's own kernel, where a chain cannot name an absent link and a
+table cannot be both owned and persistent. Prints "ok NAME" for each step that holds."""
+import json
+import os
+import pathlib
+import socket
+import subprocess
+import time
+
+import battery
+from battery import FORGE, NIC, POLICY, WEB
+from network import ROUTER_MAC, Tap, sh, sysctl, wait_until
+from packets import GUEST, ROUTER, ip, tcp, udp
+from product import Process
+
+ALLOWED, DENIED = ip(WEB, tcp(443)), ip(FORGE, tcp(22))
+START = ["start", "--name", "vm", "--policy", "/tmp/policy", "--ring-size", "1MiB", "--grace", "1h"]
+
+
+def tw(*args):
+    return sh("tapwitness", "--state", "/tmp/state", *args)
+
+
+def attempt(*args):
+    return subprocess.run(["tapwitness", "--state", "/tmp/state", *args], capture_output=True,
+                          text=True)
+
+
+def status():
+    return json.loads(tw("status", "vm", "--json"))["runs"][0]
+
+
+def start(nic=NIC):
+    tw(*START, "--interface", nic)
+    return Process(status()["pid"])
+
+
+def stop():
+    path = attempt("stop", "vm").stdout.strip()
+    tw("verify", path)
+    return json.loads(pathlib.Path(path, "manifest.json").read_text())
+
+
+def ok(name):
+    print("ok", name, flush=True)
+
+
+def bridged():
+    wire = battery.Wire()
+    sh("nft", "-c", "-f", "-", input=tw("firewall", "render", "--policy", "/tmp/policy"))
+    supervisor = start()
+    policy = status()["policy"]
+    assert not policy["hooks_by_name"] and not policy["flush_proof"]
+    ok("fallback")
+
+    for _ in range(2):
+        with supervisor.frozen():
+            if hasattr(wire, "tap"):
+                wire.tap.close()
+            wire.plug(Tap())
+            assert not wire.passes(ALLOWED) and not wire.passes(battery.arp_to_guest(), False)
+        wait_until(lambda: wire.passes(ALLOWED))
+        assert not wire.passes(DENIED)
+    ok("held closed before its chains")
+
+    wrong = battery.run(wire, lambda: battery.denials(status()["policy"]))
+    assert not wrong, wrong
+    tw("reload", "vm")
+    tw("firewall", "verify", "vm")
+    assert "rules_removed" not in str(status()["gaps"])
+    ok("battery")
+
+    for change in ("flush ruleset", f"insert rule netdev {policy['table']} nic0_from accept"):
+        with supervisor.frozen():
+            sh("nft", change)
+            assert wire.passes(DENIED) and attempt("firewall", "verify", "vm").returncode == 3
+        wait_until(lambda: not wire.passes(DENIED) and wire.passes(ALLOWED))
+        tw("firewall", "verify", "vm")
+    manifest = stop()
+    assert "rules_removed" in [gap["cause"] for gap in manifest["gaps"]]
+    assert manifest["policy"]["dropped"]["vlan"] == 5
+    ok("flush")
+
+    supervisor = start()
+    wait_until(lambda: wire.passes(ALLOWED))
+    supervisor.kill()
+    time.sleep(3)
+    assert not wire.passes(ALLOWED)
+    wire.tap.close()
+    tw("cleanup")
+    assert sh("nft", "list", "ruleset") == ""
+    wire.close()
+    ok("lease")
+
+
+def routed():
+    server = socket.socket(type=socket.SOCK_DGRAM)
+    server.bind(("", 9))
+
+    def arrives(tap):
+        tap.write(ip(ROUTER, udp(9)))
+        try:
+            return bool(server.recv(100, socket.MSG_DONTWAIT))
+        except BlockingIOError:
+            return False
+
+    with start().frozen():
+        tap = Tap()
+        sh("ip", "link", "set", "tap0", "address", ROUTER_MAC)
+        sh("ip", "address", "add", ROUTER, "peer", GUEST, "dev", "tap0")
+        assert not arrives(tap)
+    wait_until(lambda: status()["policy"]["network_open"])
+    assert not arrives(tap)
+    stop()
+    tw("firewall", "remove", "vm")
+    assert arrives(tap)
+    tap.close()
+    ok("routed")
+
+
+def open_vswitch():
+    sh("ovs-dpctl", "add-dp", "dp0")
+    refusal = attempt(*START, "--interface", NIC)
+    assert refusal.returncode == 1 and "Open vSwitch" in refusal.stderr, refusal
+    assert sh("nft", "list", "ruleset") == ""
+    wire = battery.Wire.__new__(battery.Wire)
+    wire.tap, wire.far = Tap(), Tap("wire1")
+    sh("ovs-dpctl", "add-if", "dp0", "tap0", "wire1")
+    for source, target in ((1, 2), (2, 1)):
+        sh("ovs-dpctl", "add-flow", "dp0", f"in_port({source}),eth()", target)
+    assert wire.passes(DENIED)
+    start()
+    wrong = battery.run(wire)
+    assert not wrong, wrong
+    assert stop()["completeness"] == "complete"
+    ok("open vswitch")
+
+
+if __name__ == "__main__":
+    print("kernel", os.uname().release, flush=True)
+    sysctl("net/ipv6/conf/default/disable_ipv6", 1)
+    pathlib.Path("/tmp/policy").write_text(POLICY)
+    bridged()
+    routed()
+    open_vswitch()
