@@ -11,8 +11,8 @@
 
 #define CLOSED_TABLE "tapwitness_closed_"
 #define NOTE_START "closed by tapwitness for "
-#define NOTE_UP " (was up)"
-#define NOTE_DOWN " (was down)"
+#define NOTE_UP " (was up, "
+#define NOTE_DOWN " (was down, "
 
 int closure_open(struct closure *closure, struct err *e)
 {
@@ -37,6 +37,11 @@ struct table_name closure_table_name(const struct spool *spool, const char *gues
 	return name;
 }
 
+static const char *text_after(const char *text, const char *start)
+{
+	return text_starts(text, start) ? text + strlen(start) : text;
+}
+
 static struct table_name closed_table_name(int index)
 {
 	struct table_name name;
@@ -54,21 +59,55 @@ bool closure_read_note(const struct link *link, struct closed_note *note)
 
 	text_put(note->guest, sizeof(note->guest), "%.*s", (int)len, guest);
 	note->was_up = text_starts(guest + len, NOTE_UP);
+	text_put(note->table_hash, sizeof(note->table_hash), "%s",
+		 strchr(guest, ',') ? text_after(strchr(guest, ','), ", ") : "");
 	return true;
+}
+
+/* What the operator had there before. */
+static const char *own_alias(const struct link *link)
+{
+	const char *end = strchr(link->alias, ')');
+
+	return text_starts(link->alias, NOTE_START) && end ? text_after(end + 1, " ") : link->alias;
+}
+
+static int write_note(const struct closure *closure, const struct link *link,
+		      const struct closed_note *note, struct err *e)
+{
+	char alias[sizeof(link->alias)];
+
+	text_put(alias, sizeof(alias), NOTE_START "%s%s%s)%s%s", note->guest,
+		 note->was_up ? NOTE_UP : NOTE_DOWN, note->table_hash, *own_alias(link) ? " " : "",
+		 own_alias(link));
+	return links_change(&closure->links, link, false, alias, e);
+}
+
+static int hash_table(const struct closure *closure, const struct link *link,
+		      struct closed_note *note, struct err *e)
+{
+	scoped_json json_t *parts =
+		snapshot_take(closure->nft, closed_table_name(link->index).text, e);
+	scoped_free char *text = parts ? json_line(parts) : NULL;
+
+	if (text)
+		text_put(note->table_hash, sizeof(note->table_hash), "%s",
+			 digest_of(text, strlen(text)).hex);
+	return text ? 0 : -1;
 }
 
 int closure_check(const struct closure *closure, const struct link *link, struct names *differences,
 		  struct err *e)
 {
-	scoped_json json_t *parts =
-		snapshot_take(closure->nft, closed_table_name(link->index).text, e);
-	scoped_free char *no_table = text_format("the table that closes %s is missing", link->name);
+	struct closed_note noted;
+	struct closed_note found;
+	scoped_free char *no_table =
+		text_format("the table that closes %s is missing or changed", link->name);
 	scoped_free char *up = text_format("%s was set up again", link->name);
 
-	if (!parts)
+	if (hash_table(closure, link, &found, e) < 0)
 		return -1;
-	if (!json_object_get(parts, "netdev chain from_guest") ||
-	    !json_object_get(parts, "netdev chain to_guest"))
+	if (!closure_read_note(link, &noted) || !text_equal(noted.table_hash, found.table_hash))
 		names_add(differences, no_table);
 	if (link->up)
 		names_add(differences, up);
@@ -81,19 +120,17 @@ static int close_link(const struct closure *closure, const char *guest, const st
 	const struct table_name table = closed_table_name(link->index);
 	scoped_ruleset struct ruleset ruleset = { 0 };
 	scoped_batch struct batch batch = { 0 };
-	struct closed_note note;
-	char alias[sizeof(link->alias)];
+	struct closed_note note = { .was_up = link->up };
 
-	if (closure_read_note(link, &note))
-		text_put(alias, sizeof(alias), "%s", link->alias);
-	else
-		text_put(alias, sizeof(alias), NOTE_START "%s%s%s%s", guest,
-			 link->up ? NOTE_UP : NOTE_DOWN, link->alias[0] ? " " : "", link->alias);
+	if (!closure_read_note(link, &note))
+		text_put(note.guest, sizeof(note.guest), "%s", guest);
 	compile_closed(&ruleset, &table, link->name, link->index);
-	if (links_change(&closure->links, link, false, alias, e) < 0 ||
-	    install_plan_fresh(&batch, closure->nft, &ruleset, 0, e) < 0)
+	/* Down first, which closes it whatever else fails. */
+	if (write_note(closure, link, &note, e) < 0 ||
+	    install_plan_fresh(&batch, closure->nft, &ruleset, 0, e) < 0 ||
+	    batch_commit(&batch, closure->nft, e) < 0 || hash_table(closure, link, &note, e) < 0)
 		return -1;
-	return batch_commit(&batch, closure->nft, e);
+	return write_note(closure, link, &note, e);
 }
 
 int closure_close_taps(const struct closure *closure, const char *guest, const struct names *taps,
@@ -130,15 +167,16 @@ int closure_remove_tables(const struct closure *closure, const char *table, stru
 
 int closure_lift(const struct closure *closure, const struct link *link, struct err *e)
 {
-	const char *end = strchr(link->alias, ')');
 	struct closed_note note;
 
-	if (!closure_read_note(link, &note) || !end)
-		return 0;
-	if (closure_remove_tables(closure, closed_table_name(link->index).text, e) < 0)
+	/* Also without a note, which someone may have overwritten. */
+	if (link->index &&
+	    closure_remove_tables(closure, closed_table_name(link->index).text, e) < 0)
 		return -1;
-	return links_change(&closure->links, link, note.was_up || link->up,
-			    end + 1 + (end[1] == ' '), e);
+	return closure_read_note(link, &note)
+		       ? links_change(&closure->links, link, note.was_up || link->up,
+				      own_alias(link), e)
+		       : 0;
 }
 
 int closure_sweep(const struct closure *closure, bool dry_run, struct names *tables, struct err *e)

@@ -29,12 +29,13 @@ struct table_name closure_table_name(const struct spool *spool, const char *gues
 struct closed_note {
 	char guest[NAME_LEN_MAX + 1];
 	bool was_up;
+	char table_hash[9]; /* of its table's snapshot */
 };
 
 /* Whether a link was closed by a run, and if so, its note. */
 bool closure_read_note(const struct link *link, struct closed_note *note);
 
-/* Whether a closed link still has its table and is still down. */
+/* Whether a closed link still has its table unchanged, and is still down. */
 must_check int closure_check(const struct closure *closure, const struct link *link,
 			     struct names *differences, struct err *e);
 
@@ -42,7 +43,7 @@ must_check int closure_check(const struct closure *closure, const struct link *l
 must_check int closure_close_taps(const struct closure *closure, const char *guest,
 				  const struct names *taps, struct names *closed, struct err *e);
 
-/* Puts a closed link back as it was. */
+/* Puts a closed link back as it was. Any other link is left alone. */
 must_check int closure_lift(const struct closure *closure, const struct link *link, struct err *e);
 
 /* Removes every table of that name. */

@@ -7,6 +7,7 @@
 #include "core/json.h"
 #include "core/log.h"
 #include "core/text.h"
+#include "firewall/diversion.h"
 #include "firewall/flows.h"
 #include "firewall/host.h"
 #include "firewall/snapshot.h"
@@ -163,6 +164,26 @@ static int install(struct containment *c, struct err *e)
 	return policy_record_add(c, &c->current, e);
 }
 
+static int inspect_links(struct containment *c, struct err *e)
+{
+	c->inspected_at = clock_steady();
+	for (uint32_t i = 0; i < c->inputs->nic_count; i++) {
+		const struct link *link = &c->inputs->nics[i].link;
+
+		if (link->index && diversion_check(link->index, link->name, e) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+static int check_taps(struct containment *c, const struct spool *spool, struct err *e)
+{
+	scoped_names struct names taps = { 0 };
+
+	list_taps(c, &taps);
+	return installed_check_free(spool, c->spec->name, &taps, e) < 0 ? -1 : inspect_links(c, e);
+}
+
 static int refuse_closed_taps(const struct inputs *inputs, struct err *e)
 {
 	struct closed_note note;
@@ -186,6 +207,8 @@ int containment_start(struct containment *c, const struct spool *spool, const st
 
 	c->claim = claim;
 	c->inputs = inputs;
+	if (check_taps(c, spool, e) < 0)
+		return -1;
 	c->enforcer.guest.table = closure_table_name(spool, c->spec->name);
 	if (install(c, e) < 0) {
 		if (!c->enforcer.installed && !inherited)
@@ -202,11 +225,21 @@ int containment_start(struct containment *c, const struct spool *spool, const st
 	return closure_sweep(&closure, false, NULL, e) < 0 ? -1 : containment_advance(c, false, e);
 }
 
+/* Between the steps of a long change. A failure shows again on the next turn of the loop. */
+static void keep_lease_meanwhile(struct containment *c)
+{
+	struct err e;
+
+	if (c->lease.count && lease_keep(&c->lease, &c->enforcer, c->inputs, NULL, &e) < 0)
+		log_error(&e);
+}
+
 /* The swap is done; what fails here leaves it in force, and is only worth a line. */
 static void after_swap(struct containment *c)
 {
 	struct err e;
 
+	keep_lease_meanwhile(c);
 	if (flows_revoke(c->enforcer.nft, c->enforcer.guest.table.text, &c->current.policy, &e) <
 		    0 ||
 	    record_snapshot(c, &e) < 0)
@@ -288,11 +321,13 @@ static void update_rules(struct containment *c)
 static void stop_renamed_links(struct containment *c)
 {
 	for (uint32_t i = 0; i < c->inputs->nic_count; i++) {
+		const struct closure closure = closure_of(c);
 		struct nic *nic = &c->inputs->nics[i];
+		const struct names renamed = { (char *[]){ nic->renamed.name }, 1 };
 		struct err e;
 
 		if (nic->renamed.index &&
-		    links_change(&c->inputs->links, &nic->renamed, false, NULL, &e) < 0)
+		    closure_close_taps(&closure, c->spec->name, &renamed, NULL, &e) < 0)
 			log_error(&e);
 		nic->renamed.index = 0;
 	}
@@ -307,7 +342,8 @@ int containment_advance(struct containment *c, bool ending, struct err *e)
 
 	stop_renamed_links(c);
 	c->outdated |= links_changed;
-	if (c->removed && restore_rules(c, e) < 0)
+	if ((c->removed && restore_rules(c, e) < 0) ||
+	    (clock_steady() - c->inspected_at >= SECOND && inspect_links(c, e) < 0))
 		return -1;
 	if (links_changed || ((c->outdated || c->host_changed) && clock_steady() >= c->retry_at))
 		update_rules(c);
@@ -332,6 +368,7 @@ int containment_reload(struct containment *c, struct policy_source *source, stru
 	/* On record first: a policy that the bundle cannot show must not come into force. */
 	if (load(&next, e) < 0 || policy_record_add(c, &next, e) < 0)
 		return -1;
+	keep_lease_meanwhile(c);
 	if (enforcer_swap(&c->enforcer, &next.policy, e) < 0) {
 		policy_record_withdraw(c, e);
 		return err_wrap(e, "the old policy stays in force");

@@ -27,8 +27,9 @@ struct containment {
 	bool outdated; /* the rules no longer fit the host or its links, and are to be swapped */
 	bool removed;  /* someone else changed them, and they are to be installed again */
 	unsigned int failures;
-	int64_t retry_at; /* steady */
-	int64_t read_at;  /* steady */
+	int64_t retry_at;     /* steady */
+	int64_t read_at;      /* steady */
+	int64_t inspected_at; /* steady */
 };
 
 /* Reads the run's policy, if it has one. Touches nothing. */

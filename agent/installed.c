@@ -56,6 +56,32 @@ bool installed_is_here(const json_t *record)
 	return json_equal(here, json_object_get(record, "where"));
 }
 
+int installed_check_free(const struct spool *spool, const char *name, const struct names *taps,
+			 struct err *e)
+{
+	scoped_names struct names guests = { 0 };
+
+	if (spool_guests(spool, "run", &guests, e) < 0)
+		return -1;
+	for (size_t g = 0; g < guests.count; g++) {
+		scoped_json json_t *record = text_equal(guests.items[g], name)
+						     ? NULL
+						     : installed_read(spool, guests.items[g]);
+		const json_t *tap;
+		size_t i;
+
+		json_array_foreach(json_object_get(record, "taps"), i, tap) {
+			if (json_is_string(tap) && names_has(taps, json_string_value(tap)) &&
+			    installed_is_here(record) && claim_is_live(spool, guests.items[g]))
+				return err_set(
+					e, 0,
+					"%s is already contained by the run of %s; stop that first",
+					json_string_value(tap), guests.items[g]);
+		}
+	}
+	return 0;
+}
+
 static bool is_taken_over(const struct spec *successor, const char *tap)
 {
 	for (size_t i = 0; successor && i < successor->nic_count; i++) {

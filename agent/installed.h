@@ -13,6 +13,11 @@ void installed_forget(const struct claim *claim);
 /* NULL with errno set, which is ENOENT if the guest has no rules on record. */
 json_t *installed_read(const struct spool *spool, const char *name);
 
+/* Fails if another live run contains one of the taps: when either ended, it would close the
+ * other's. */
+must_check int installed_check_free(const struct spool *spool, const char *name,
+				    const struct names *taps, struct err *e);
+
 /* Whether the record is of this boot and this network namespace. */
 bool installed_is_here(const json_t *record);
 

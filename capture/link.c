@@ -131,8 +131,11 @@ int links_query(const struct links *links, int index, const char *name, struct l
 		return err_set(e, 0, "cannot look up the link %s: %s", name, nl_geterror(cause));
 	*link = link_of(found);
 	rtnl_link_put(found);
-	/* The kernel also matches alternative names, which events would not. */
-	return index || text_equal(link->name, name);
+	/* The kernel also matches alternative names, which neither events nor rules would. */
+	if (!index && !text_equal(link->name, name))
+		return err_as(e, STATUS_USAGE, "%s is only another name for %s; give that one",
+			      name, link->name);
+	return 1;
 }
 
 int links_list(const struct links *links, link_handler *handler, void *context, struct err *e)

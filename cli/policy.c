@@ -10,6 +10,9 @@
 #include "firewall/advice.h"
 #include "firewall/compile.h"
 
+/* Advice takes time by the square of the rules, which a reload should not wait for. */
+#define ADVISED_RULES_MAX 2000
+
 void cli_print_advice(const char *path, const json_t *warnings)
 {
 	const json_t *entry;
@@ -136,7 +139,8 @@ static int reload(struct call *call, struct err *e)
 
 	if (!path || policy_load_file(&policy, &source, path, e) < 0)
 		return -1;
-	scoped_json json_t *warnings = advice_on(&policy);
+	scoped_json json_t *warnings =
+		policy.egress.count <= ADVISED_RULES_MAX ? advice_on(&policy) : NULL;
 
 	cli_print_advice(path, warnings);
 	if (!cli_flag(call, "dry-run") && client_reload(&call->spool, name, &source, e) < 0)

@@ -148,16 +148,20 @@ static void refuse_server_roles(const struct stack *stack, struct chain *chain)
 /* Multicast listener reports, without which a snooping bridge keeps neighbour discovery away. */
 static void allow_listener_reports(struct chain *from_guest, const struct stack *stack)
 {
+	static const struct prefix link_local = { { IP_V6, { 0xfe, 0x80 } }, 10 };
+	static const uint8_t types[] = { 131, 132, 143 };
 	struct chain *reports = table_chain(stack->table, symbol("listener_reports"));
 
 	if (!reports->count) {
-		RULE(reports, unless(between(ICMP_TYPE, 131, 132)), unless(is(ICMP_TYPE, 143)),
-		     REFUSE(SOURCE_ROUTE));
-		RULE(reports, packet_rate(10, 20), ACCEPT);
+		RULE(reports, unless(is(IP6_SOURCE, 0)), unless(is_within(IP6_SOURCE, &link_local)),
+		     REFUSE(FORGED_IP));
+		RULE(reports, between(IP6_LENGTH, 0, 256), packet_rate(10, 20), ACCEPT);
 		RULE(reports, REFUSE(LINK_CHATTER));
 	}
-	RULE(from_guest, stack->is_icmp, is(IP6_NEXT, IPPROTO_HOPOPTS), is(IP6_HOPS, 1),
-	     TO_LINK_GROUP, go_to(reports));
+	for (size_t i = 0; i < ARRAY_LEN(types); i++)
+		RULE(from_guest, is(IP6_NEXT, IPPROTO_HOPOPTS),
+		     is(IP6_FRAGMENT_NEXT, IPPROTO_ICMPV6), stack->is_icmp, is(ICMP_TYPE, types[i]),
+		     is(IP6_HOPS, 1), TO_LINK_GROUP, go_to(reports));
 }
 
 static void compile_ip(const struct stack *stack, const struct nic_spec *nic, size_t number,

@@ -73,6 +73,8 @@ static void add_answers(const struct stack *s, const struct way *way, const stru
 {
 	const uint8_t echo_reply = s->family == IP_V4 ? 0 : 129;
 
+	RULE(way->judge, IS_TCP, bits(TCP_RST, is(TCP_FLAGS, TCP_RST)),
+	     in_set(way->flow, opener->tcp), remember(way->flow, opener->tcp, FOR_HANDSHAKE));
 	RULE(way->judge, IS_TCP, unless(OPENING), in_set(way->flow, opener->tcp), go_to(way->pass));
 	RULE(way->judge, IS_UDP, in_set(way->flow, opener->udp),
 	     remember(way->flow, opener->udp, FOR_DATAGRAMS), go_to(way->pass));

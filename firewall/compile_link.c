@@ -17,6 +17,9 @@ enum {
 };
 
 #define ETHERNET_ARP is(ARP_FORMAT, 0x00010800), is(ARP_LENGTHS, 0x0604)
+/* These frames pass no rule of the policy, so they must be too few and too small to carry much. */
+#define CHATTER_LIMIT unless(packet_rate(20, 200))
+#define DISCOVERY_SIZE_MAX 48
 #define DHCP_MAGIC 0x63825363
 
 static void add_address(struct set *set, const struct ip *ip)
@@ -91,16 +94,16 @@ static void add_pinhole_addresses(struct rules *wanted, const struct rules *rule
 	}
 }
 
-/* Accepts a question about, or an answer to, an address that the guest may talk to. */
+/* Accepts a question about an address that the guest may talk to. */
 static const struct chain *known_neighbours(const struct stack *s, enum field target)
 {
-	const struct symbol name =
-		symbol("near%c%s", s->digit, target == IP6_TARGET_RAW ? "_to" : "");
+	const struct symbol name = symbol("near%c", s->digit);
 	struct chain *chain = table_chain(s->table, name);
 	struct rules wanted = { 0 };
 
 	if (chain->count)
 		return chain;
+	RULE(chain, CHATTER_LIMIT, REFUSE(LINK_CHATTER));
 	RULE(chain, field_in(target, infrastructure(s, target)), ACCEPT);
 	RULE(chain, field_in(target, s->neighbours), ACCEPT);
 	add_pinhole_addresses(&wanted, &s->policy->egress);
@@ -125,6 +128,7 @@ void compile_arp(const struct stack *s, const struct nic_spec *nic, size_t numbe
 	struct chain *sound = table_chain(s->table, symbol("nic%zu_arp_sound", number));
 	const struct term request = is(ARP_OPERATION, ARP_REQUEST);
 
+	RULE(from, between(ARP_EXCESS, 0, UINT8_MAX), REFUSE(FORGED_ARP));
 	RULE(from, ETHERNET_ARP, between(ARP_OPERATION, ARP_REQUEST, ARP_REPLY),
 	     between(ARP_TARGET_RAW, 0, UINT32_MAX), go_to(sound));
 	RULE(from, REFUSE(FORGED_ARP));
@@ -138,15 +142,20 @@ void compile_arp(const struct stack *s, const struct nic_spec *nic, size_t numbe
 	     own ? unless(field_in(ARP_SENDER, own))
 		 : field_in(ARP_SENDER_RAW, infrastructure(s, ARP_TARGET_RAW)),
 	     REFUSE(FORGED_ARP));
+	RULE(sound, is(ARP_OPERATION, ARP_REPLY), field_in(ARP_TARGET_RAW, askers), CHATTER_LIMIT,
+	     REFUSE(LINK_CHATTER));
 	RULE(sound, is(ARP_OPERATION, ARP_REPLY), field_in(ARP_TARGET_RAW, askers), ACCEPT);
 	if (own)
 		RULE(sound, field_in(ARP_TARGET, own), REFUSE(ARP_ANNOUNCE));
-	RULE(sound, go_to(known_neighbours(s, ARP_TARGET_RAW)));
+	RULE(sound, request, go_to(known_neighbours(s, ARP_TARGET_RAW)));
+	RULE(sound, REFUSE(ARP_FOR_OTHERS));
 
 	if (own)
 		RULE(to, request, unless(field_in(ARP_TARGET, own)), REFUSE(IN_BROADCAST));
 	RULE(to, ETHERNET_ARP, request, remember(asker, askers, FOR_AN_ANSWER), ACCEPT);
 	RULE(to, ANY_GROUP_MAC, REFUSE(IN_BROADCAST));
+	if (own)
+		RULE(to, unless(field_in(ARP_TARGET, own)), REFUSE(IN_UNSOLICITED));
 	RULE(to, ETHERNET_ARP, is(ARP_OPERATION, ARP_REPLY), ACCEPT);
 	RULE(to, REFUSE(IN_UNSOLICITED));
 }
@@ -191,6 +200,7 @@ static void discovery_from_guest(const struct stack *s, const struct set *own,
 	struct chain *answer = table_chain(s->table, symbol("%s_answer", chain->name.text));
 
 	RULE(chain, unless(is(IP6_HOPS, 255)), REFUSE(MALFORMED));
+	RULE(chain, unless(between(IP6_LENGTH, 0, DISCOVERY_SIZE_MAX)), REFUSE(MALFORMED));
 	RULE(chain, is(IP6_NEXT, IPPROTO_FRAGMENT), REFUSE(FRAGMENT));
 	RULE(chain, solicit, is(IP6_SOURCE, 0), REFUSE(ARP_ANNOUNCE));
 	RULE(chain, unless(is(IP6_SOURCE, 0)),
@@ -199,11 +209,17 @@ static void discovery_from_guest(const struct stack *s, const struct set *own,
 	/* Any other destination could be routed, and so carry data past the policy. */
 	RULE(chain, is(ICMP_TYPE, ROUTER_SOLICIT), TO_LINK_GROUP, packet_rate(1, 10), ACCEPT);
 	RULE(chain, solicit, TO_LINK_GROUP, go_to(known_neighbours(s, ND_TARGET)));
-	RULE(chain, solicit, go_to(known_neighbours(s, IP6_TARGET_RAW)));
+	for (size_t i = 0; i < s->policy->routers.count; i++) {
+		if (s->policy->routers.items[i].base.family == IP_V6)
+			RULE(chain, solicit, is_within(IP6_TARGET, &s->policy->routers.items[i]),
+			     go_to(known_neighbours(s, ND_TARGET)));
+	}
+	RULE(chain, solicit, go_to(answer));
 	RULE(chain, advertise, own ? field_in(ND_TARGET, own) : unless(field_in(ND_TARGET, others)),
 	     go_to(answer));
 	RULE(chain, advertise, REFUSE(FORGED_ARP));
 	RULE(chain, REFUSE(LINK_CHATTER));
+	RULE(answer, CHATTER_LIMIT, REFUSE(LINK_CHATTER));
 	RULE(answer, field_in(IP6_TARGET_RAW, askers), ACCEPT);
 	RULE(answer, ANY_GROUP_MAC, REFUSE(ARP_ANNOUNCE));
 	RULE(answer, REFUSE(ARP_FOR_OTHERS));

@@ -66,8 +66,11 @@ static void on_object(const struct nlmsghdr *message, void *context)
 	struct counters *counters = context;
 	const struct nlattr *data = nft_attribute(message, NFTA_OBJ_DATA);
 
+	/* The kernel never reports more than the quota, which a reload may have lowered. */
+	const uint64_t used = netlink_number(netlink_nested(data, NFTA_QUOTA_CONSUMED));
+
 	if (netlink_number(nft_attribute(message, NFTA_OBJ_TYPE)) == NFT_OBJECT_QUOTA)
-		counters->quota_used = netlink_number(netlink_nested(data, NFTA_QUOTA_CONSUMED));
+		counters->quota_used = used > counters->quota_used ? used : counters->quota_used;
 	else
 		add_reading(counters, netlink_text(nft_attribute(message, NFTA_OBJ_NAME)), data);
 }

@@ -17,8 +17,13 @@ struct decision policy_decide(const struct policy *policy, const struct target *
 
 	if (target->ip.family == IP_V6 && !policy->ipv6)
 		return (struct decision){ .reason = "ipv6 = off" };
+	if (!inbound && target->has_options)
+		return (struct decision){ .reason =
+						  "routing and options headers are always closed" };
 	if (!inbound && is_dhcp_port(target))
-		return (struct decision){ .reason = "DHCP's ports are only for the dhcp setting" };
+		return (struct decision){
+			.reason = "on DHCP's ports only a true request to the dhcp server passes"
+		};
 	const struct rule *rule =
 		rules_decide(inbound ? &policy->inbound : &policy->egress, target);
 

@@ -26,6 +26,9 @@ const struct field_info fields[FIELDS] = {
 	[ARP_TARGET] = { "arp daddr ip", BASE_NETWORK, 24, 4, FORMAT_IP, ETH_P_ARP },
 	[ARP_TARGET_RAW] = { NULL, BASE_NETWORK, 24, 4, FORMAT_IP },
 
+	/* A byte past the padding of the shortest Ethernet frame, even one with a tag. */
+	[ARP_EXCESS] = { NULL, BASE_NETWORK, 50, 1, FORMAT_NUMBER },
+
 	[IP4_HEAD] = { NULL, BASE_NETWORK, 0, 1, FORMAT_HEX },
 	[IP4_LENGTH] = { "ip length", BASE_NETWORK, 2, 2, FORMAT_NUMBER, ETH_P_IP },
 	[IP4_ID] = { NULL, BASE_NETWORK, 4, 2, FORMAT_NUMBER },
@@ -45,7 +48,8 @@ const struct field_info fields[FIELDS] = {
 	[IP6_SOURCE_RAW] = { NULL, BASE_NETWORK, 8, 16, FORMAT_IP },
 	[IP6_TARGET_RAW] = { NULL, BASE_NETWORK, 24, 16, FORMAT_IP },
 	[IP6_QUOTED_TARGET] = { NULL, BASE_TRANSPORT, 8 + 24, 16, FORMAT_IP },
-	/* A fragment header that follows the IPv6 header directly, the only place it is allowed. */
+	/* An extension header that follows the IPv6 header directly, the only place it is allowed.
+	 */
 	[IP6_FRAGMENT_NEXT] = { NULL, BASE_NETWORK, 40, 1, FORMAT_NUMBER },
 	[IP6_FRAGMENT] = { NULL, BASE_NETWORK, 42, 2, FORMAT_HEX },
 	[IP6_ID] = { NULL, BASE_NETWORK, 44, 4, FORMAT_NUMBER },

@@ -40,6 +40,7 @@ struct target {
 	enum protocol protocol;
 	struct ip ip;
 	uint16_t port;
+	bool has_options; /* its protocol is the number of an IPv6 routing or options header */
 };
 
 const char *protocol_name(enum protocol protocol);

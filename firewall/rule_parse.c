@@ -1,4 +1,5 @@
 #include <ctype.h>
+#include <netinet/in.h>
 #include <string.h>
 #include <strings.h>
 
@@ -150,6 +151,9 @@ int target_parse(const char *protocol, const char *place, struct target *target,
 								 rule->prefix.base.family)
 					    : rule->protocol,
 				   rule->prefix.base, rule->first_port };
+	target->has_options = numbered && target->ip.family == IP_V6 &&
+			      (number == IPPROTO_HOPOPTS || number == IPPROTO_ROUTING ||
+			       number == IPPROTO_DSTOPTS);
 	if (target->protocol == PROTOCOL_ANY || parsed.place != PLACE_PREFIX ||
 	    rule->prefix.len != prefix_max_len(target->ip.family) ||
 	    rule->has_ports != (target->protocol <= PROTOCOL_UDP) ||

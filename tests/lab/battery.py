@@ -8,7 +8,8 @@ import contextlib
 import network
 from network import GUEST_MAC, OTHER_MAC, ROUTER_MAC, Tap
 from packets import (ACK, BROADCAST, GUEST, GUEST6, ROUTER, ROUTER6, SYN, arp, arp_to_guest, bootp,
-                     discovery, ether, extension, fragment6, icmp, icmp6, ip, tcp, to_guest, udp)
+                     discovery, ether, extension, fragment6, icmp, icmp6, ip, packed, tcp, to_guest,
+                     udp)
 
 WEB, WEB6 = "203.0.113.80", "2001:db8::80"
 RESOLVER, FORGE, ADMIN, NEIGHBOUR = "203.0.113.53", "192.168.1.10", "192.168.1.5", "192.168.101.7"
@@ -53,6 +54,11 @@ def dhcp(target="255.255.255.255", source="0.0.0.0", payload=bootp(), to_mac=BRO
     return ip(target, udp(67, 68, payload), source, to_mac=to_mac)
 
 
+def listener_report(transport, source="fe80::5054:ff:fe00:83"):
+    return ip("ff02::16", extension(0, transport, b"\5\2\0\0\1\0"), source, hops=1,
+              to_mac=ALL_NODES)
+
+
 def tagged(tags):
     return out(ip(WEB, tcp(443), tags=bytes.fromhex(tags)))
 
@@ -82,6 +88,11 @@ CASES = [
     case("ARP for a neighbour", "arp_target", out(arp(NEIGHBOUR))),
     case("ARP as the router", "forged_arp", out(arp(FORGE, ROUTER))),
     case("ARP with another MAC inside", "forged_arp", out(arp(ROUTER, sender_mac=OTHER_MAC))),
+    case("ARP with cargo", "forged_arp", out(arp(ROUTER) + REST)),
+    case("ARP reply for the router to another guest", "arp_target",
+         out(arp(ROUTER, operation=2, to_mac=OTHER_MAC))),
+    case("another guest's ARP reply", "in_unsolicited",
+         back(arp_to_guest(ROUTER, NEIGHBOUR, operation=2, to_mac=GUEST_MAC))),
     case("ARP cut short", "forged_arp", out(arp(ROUTER)[:36])),
     case("gratuitous ARP", "arp_announce", out(arp(GUEST))),
     case("ARP reply nobody asked for", "arp_target", out(arp(NEIGHBOUR, operation=2))),
@@ -194,6 +205,14 @@ CASES = [
          back(to_guest(ROUTER6, discovery(135, GUEST6), hops=255)),
          out(ip(ROUTER6, discovery(136, GUEST6), hops=255)),
          back(to_guest("fe80::1", icmp6(134, bytes(12)), "ff02::1", ALL_NODES, hops=255))),
+    case("a solicitation with cargo", "malformed",
+         out(ip(ROUTER6, icmp6(135, bytes(4) + packed(ROUTER6) + REST), hops=255))),
+    case("a listener report", None, out(listener_report(icmp6(143)))),
+    case("a listener report as the router", "forged_ip", out(listener_report(icmp6(143), ROUTER6))),
+    case("a listener report with a route", "source_route",
+         out(listener_report(extension(43, icmp6(143), bytes(22))))),
+    case("a fragment as a listener report", "source_route",
+         out(listener_report(fragment6((58, REST), 16, 0, 10)))),
     case("finding an IPv6 neighbour", "arp_target",
          out(ip("ff02::1:ff00:7", discovery(135, "fd00:101::7"), hops=255, to_mac=ALL_NODES))),
     case("posing as the IPv6 router", "forged_arp",

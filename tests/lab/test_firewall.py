@@ -10,7 +10,7 @@ import battery
 import network
 from battery import FORGE, NEIGHBOUR, NIC, POLICY, WEB, WEB6
 from network import GUEST_MAC, OTHER_MAC, sh, wait_until
-from packets import (ACK, GUEST, ROUTER, arp, arp_to_guest, icmp, icmp6, ip, tcp, to_guest, udp)
+from packets import (ACK, GUEST, ROUTER, RST, arp, arp_to_guest, icmp, icmp6, ip, tcp, to_guest, udp)
 
 
 def test_every_forgery_is_closed_and_counted_by_its_own_reason(tw, wire, contain):
@@ -95,6 +95,10 @@ def test_the_upload_quota_holds_across_a_reload(tw, wire, contain, folder):
     tw("reload", "vm")
     assert [wire.passes(data) for _ in range(6)] == [True] * 4 + [False] * 2
     assert tw.denials()["upload_quota"] == 2
+    for quota in ("1000", "10000"):
+        (folder / "policy").write_text(policy.replace("10000", quota))
+        tw("reload", "vm")
+        assert not wire.passes(data)
     (folder / "policy").write_text(policy.replace("10000", "1MiB"))
     tw("reload", "vm")
     assert wire.passes(data)
@@ -177,6 +181,41 @@ def test_real_connections_to_the_host_and_to_another_guest(tw, host, namespace, 
                 sender.sendall(data := os.urandom(40000))
                 assert receiver.makefile("rb").read(len(data)) == data
     tw.stop()
+
+
+def test_arp_is_too_slow_to_be_a_way_out(tw, wire, contain):
+    contain(POLICY)
+    passed = sum(wire.passes(arp(ROUTER)) for _ in range(3000))
+    assert 200 <= passed < 1000 and tw.denials()["link_chatter"] == 3000 - passed
+
+
+def test_a_connection_that_the_server_resets_is_soon_forgotten(wire, contain):
+    contain(POLICY)
+    assert wire.passes(ip(WEB, tcp(443, flags=ACK)))
+    assert "expires 11h" in sh("nft", "list", "ruleset")
+    assert wire.passes(to_guest(WEB, tcp(40000, 443, RST)), False)
+    assert "expires 11h" not in sh("nft", "list", "ruleset")
+
+
+def test_a_tap_whose_frames_tc_diverts_is_refused_or_set_down(tw, wire, contain, folder):
+    divert = "tc filter add dev tap0 ingress u32 match u32 0 0 action mirred egress redirect"
+    sh("tc", "qdisc", "add", "dev", "tap0", "ingress")
+    supervisor = contain(POLICY)
+    sh(*divert.split(), "dev", "wire0")
+    assert supervisor.ended(30) and "DOWN" in network.ip("link show tap0")
+    assert tw.stop("failed").manifest["end_reason"] == "firewall_failed"
+    result = tw("start", "--name", "vm", "--interface", NIC, "--policy", folder / "policy",
+                status=1)
+    assert "redirects" in result.stderr
+
+
+def test_an_alternative_name_and_a_second_run_on_a_tap_are_refused(tw, wire, contain, folder):
+    network.ip("link property add dev tap0 altname guestnic")
+    contain(POLICY)
+    start = ["start", "--name", "second", "--policy", folder / "policy", "--interface"]
+    assert "another name for tap0" in tw(*start, "guestnic", status=2).stderr
+    assert "run of vm" in tw(*start, "tap0", status=1).stderr
+    assert wire.passes(ip(WEB, tcp(443)))
 
 
 def test_a_shared_bridge_and_a_macvtap_are_refused(tw, wire, folder):

@@ -188,6 +188,21 @@ def test_a_tap_that_is_renamed_out_of_the_rules_is_set_down(tw, wire, contain):
     network.ip("link set tap0 name other")
     wait_until(lambda: "UP" not in link("other")["flags"])
     tw.stop("gaps")
+    wire.tap.name = "other"
+    force_up(wire)
+    assert not wire.passes(ALLOWED)
+
+
+def test_a_closed_taps_emptied_table_is_noticed_and_a_lost_note_does_no_harm(tw, wire, contain):
+    contain(POLICY)
+    tw.stop()
+    sh("nft", "flush", "table", "netdev", *tables())
+    assert "changed" in tw("firewall", "verify", "vm", status=3).stdout
+    contain(POLICY)
+    tw.stop()
+    network.ip("link set tap0 alias overwritten up")
+    contain(POLICY)
+    wait_until(lambda: wire.passes(ALLOWED))
 
 
 def test_the_deadline_cuts_the_network_while_command_still_runs(tw, wire, folder):

@@ -1,0 +1,10 @@
+/*
+ * XDP and tc ingress run before nftables does, and can send a guest's frame on without it. A link
+ * that has such a thing cannot be contained. A plain policer, as for a rate limit, is fine.
+ */
+#pragma once
+
+#include "core/err.h"
+
+/* Fails, naming what it found, if the link's frames could be diverted. */
+must_check int diversion_check(int index, const char *name, struct err *e);
