@@ -29,7 +29,8 @@ SOURCES := $(LIBRARY_SOURCES) $(wildcard cli/*.c)
 UNIT_SOURCES := $(wildcard tests/unit/*.c)
 BENCH_SOURCES := $(wildcard tests/bench/*.c)
 C_FILES := $(SOURCES) $(UNIT_SOURCES) $(BENCH_SOURCES) $(wildcard $(MODULES:%=%/*.h) cli/*.h tests/unit/*.h)
-SHELL_FILES := .ci/run $(wildcard scripts/*) tests/lab/guest/build tests/lab/guest/init
+SHELL_FILES := .ci/run $(wildcard scripts/*) tests/lab/guest/build tests/lab/guest/init \
+	$(wildcard units/hooks/*) units/completion.bash
 UNITS := $(UNIT_SOURCES:tests/unit/%.c=$(BUILD)/unit/%)
 
 Q := $(if $(V),,@)

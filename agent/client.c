@@ -77,11 +77,7 @@ json_t *client_call(int socket, json_t *request, int fd, int *reply_fd, int64_t 
 		coded(e, ESRCH);
 	} else if (!reply) {
 		err_set(e, errno, "cannot talk to the supervisor");
-	} else if (json_object_get(reply, "error")) {
-		err_as(e, (enum status)json_get_count(reply, "status"), "%s",
-		       json_get_text(reply, "error"));
-		e->located = json_is_true(json_object_get(reply, "located"));
-	} else {
+	} else if (!json_to_error(reply, e)) {
 		return json_incref(reply);
 	}
 	return NULL;
@@ -147,7 +143,8 @@ static int latest_bundle(const struct spool *spool, const char *name, struct out
 	scoped_names struct names runs = { 0 };
 	scoped_free char *run_path = spool_run_path(spool, name);
 
-	if ((access(run_path, F_OK) == 0 && recover_guest(spool, name, NULL, e) < 0) ||
+	if ((access(run_path, F_OK) == 0 &&
+	     recover_guest(spool, name, RECOVER_RUN_STOPPED, NULL, e) < 0) ||
 	    spool_runs(spool, name, &runs, e) < 0)
 		return -1;
 	if (spool_start_failed(spool, name))

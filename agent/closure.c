@@ -150,7 +150,7 @@ int closure_close_taps(const struct closure *closure, const char *guest, const s
 		if (close_link(closure, guest, &link, e) < 0 &&
 		    links_query(&closure->links, link.index, link.name, &link, &ignored) != 0)
 			return err_wrap(e, "cannot close %s", taps->items[i]);
-		if (closed)
+		if (closed && !text_starts(link.alias, NOTE_START))
 			names_add(closed, taps->items[i]);
 	}
 	return 0;

@@ -39,7 +39,7 @@ bool closure_read_note(const struct link *link, struct closed_note *note);
 must_check int closure_check(const struct closure *closure, const struct link *link,
 			     struct names *differences, struct err *e);
 
-/* Closes those of the taps that exist, and adds them to closed, which may be NULL. */
+/* Closes those of the taps that exist, and adds those that were open to closed, unless NULL. */
 must_check int closure_close_taps(const struct closure *closure, const char *guest,
 				  const struct names *taps, struct names *closed, struct err *e);
 

@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "agent/netns.h"
 #include "core/clock.h"
 #include "core/io.h"
 #include "core/json.h"
@@ -21,7 +22,7 @@ __attribute__((noreturn)) static void become(char *const *argv, int report)
 
 	sigemptyset(&none);
 	/* A session, not just a group: a background group that touched the terminal would stop. */
-	if (sigprocmask(SIG_SETMASK, &none, NULL) == 0 && setsid() >= 0 &&
+	if (netns_return() == 0 && sigprocmask(SIG_SETMASK, &none, NULL) == 0 && setsid() >= 0 &&
 	    prctl(PR_SET_PDEATHSIG, SIGTERM, 0, 0, 0) == 0 &&
 	    dup2(STDERR_FILENO, STDOUT_FILENO) >= 0)
 		execvp(argv[0], argv);

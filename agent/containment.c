@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "agent/policy_record.h"
+#include "agent/presence.h"
 #include "core/clock.h"
 #include "core/json.h"
 #include "core/log.h"
@@ -25,9 +26,16 @@ static void unload(struct loaded_policy *loaded)
 	policy_source_free(&loaded->source);
 }
 
-static int load(struct loaded_policy *loaded, struct err *e)
+static int read_host(const struct containment *c, struct prefixes *host, struct err *e)
 {
-	return host_prefixes(&loaded->host, e) < 0
+	for (size_t i = 0; i < c->outside.count; i++)
+		prefixes_add(host, c->outside.items[i]);
+	return host_prefixes(host, e);
+}
+
+static int load(const struct containment *c, struct loaded_policy *loaded, struct err *e)
+{
+	return read_host(c, &loaded->host, e) < 0
 		       ? -1
 		       : policy_load(&loaded->policy, &loaded->source, &loaded->host, e);
 }
@@ -36,13 +44,15 @@ int containment_load(struct containment *c, const struct spec *spec, struct err 
 {
 	if (!spec->policy)
 		return 0;
-	*c = (struct containment){ .spec = spec, .history = json_build("[]"), .rule_events = -1 };
-	/* Listen first and look second, so that no address can slip between the two. */
-	c->host_events = host_watch_open(e);
-	if (enforcer_open(&c->enforcer, e) < 0 || c->host_events < 0 ||
-	    policy_source_read(&c->current.source, spec->policy, e) < 0)
+	*c = (struct containment){ .spec = spec,
+				   .history = json_build("[]"),
+				   .rule_events = -1,
+				   .host_events = -1,
+				   .enforcer.nft = -1 };
+	if (policy_source_read(&c->current.source, spec->policy, e) < 0 ||
+	    (spec->netns && host_prefixes(&c->outside, e) < 0))
 		return -1;
-	return load(&c->current, e);
+	return load(c, &c->current, e);
 }
 
 static struct closure closure_of(const struct containment *c)
@@ -61,8 +71,8 @@ static int write_record(const struct containment *c, struct err *e)
 	scoped_names struct names taps = { 0 };
 
 	list_taps(c, &taps);
-	return installed_write(c->claim, c->enforcer.guest.table.text, &taps, c->enforcer.snapshot,
-			       e);
+	return installed_write(c->claim, c->enforcer.guest.table.text, &taps, c->spec->guest,
+			       c->enforcer.snapshot, e);
 }
 
 static int record_snapshot(struct containment *c, struct err *e)
@@ -145,10 +155,45 @@ static void on_rule_event(void *context)
 		      (disturbance == MAYBE_DISTURBED && differs_from_snapshot(c));
 }
 
-static int install(struct containment *c, struct err *e)
+static int follow_host(struct containment *c, struct err *e)
+{
+	scoped_prefixes struct prefixes host = { 0 };
+	scoped_policy struct policy policy = { 0 };
+
+	if (read_host(c, &host, e) < 0)
+		return -1;
+	if (!prefixes_equal(&host, &c->current.host)) {
+		if (policy_load(&policy, &c->current.source, &host, e) < 0)
+			return -1;
+		const struct loaded_policy old = c->current;
+
+		c->current.host = host;
+		c->current.policy = policy;
+		host = old.host;
+		policy = old.policy;
+		c->outdated = true;
+		bundle_event(c->inputs->bundle, "host_prefixes_changed",
+			     json_build("{so}", "host_prefixes",
+					policy_record_prefixes(&c->current.host)));
+	}
+	c->host_changed = false;
+	return 0;
+}
+
+static int install(struct containment *c, const struct spool *spool, struct err *e)
 {
 	const struct loop *loop = c->inputs->loop;
+	const json_t *prefix;
+	size_t i;
 
+	/* Listen first and look second, so that no address can slip between the two. */
+	if (enforcer_open(&c->enforcer, e) < 0 || (c->host_events = host_watch_open(e)) < 0 ||
+	    follow_host(c, e) < 0)
+		return -1;
+	c->outdated = false;
+	c->enforcer.guest.table = closure_table_name(spool, c->spec->name);
+	json_array_foreach(json_object_get(c->spec->guest, "link_prefixes"), i, prefix)
+		guest_reserve(&c->enforcer.guest, json_string_value(prefix));
 	follow_links(c);
 	if (write_record(c, e) < 0)
 		return -1;
@@ -209,8 +254,7 @@ int containment_start(struct containment *c, const struct spool *spool, const st
 	c->inputs = inputs;
 	if (check_taps(c, spool, e) < 0)
 		return -1;
-	c->enforcer.guest.table = closure_table_name(spool, c->spec->name);
-	if (install(c, e) < 0) {
+	if (install(c, spool, e) < 0) {
 		if (!c->enforcer.installed && !inherited)
 			installed_forget(claim);
 		return -1;
@@ -244,31 +288,6 @@ static void after_swap(struct containment *c)
 		    0 ||
 	    record_snapshot(c, &e) < 0)
 		log_error(&e);
-}
-
-static int follow_host(struct containment *c, struct err *e)
-{
-	scoped_prefixes struct prefixes host = { 0 };
-	scoped_policy struct policy policy = { 0 };
-
-	if (host_prefixes(&host, e) < 0)
-		return -1;
-	if (!prefixes_equal(&host, &c->current.host)) {
-		if (policy_load(&policy, &c->current.source, &host, e) < 0)
-			return -1;
-		const struct loaded_policy old = c->current;
-
-		c->current.host = host;
-		c->current.policy = policy;
-		host = old.host;
-		policy = old.policy;
-		c->outdated = true;
-		bundle_event(c->inputs->bundle, "host_prefixes_changed",
-			     json_build("{so}", "host_prefixes",
-					policy_record_prefixes(&c->current.host)));
-	}
-	c->host_changed = false;
-	return 0;
 }
 
 static int reinstall(struct containment *c, struct err *e)
@@ -366,7 +385,7 @@ int containment_reload(struct containment *c, struct policy_source *source, stru
 	if (!c->spec)
 		return err_as(e, STATUS_USAGE, "this run only observes; start it with --policy");
 	/* On record first: a policy that the bundle cannot show must not come into force. */
-	if (load(&next, e) < 0 || policy_record_add(c, &next, e) < 0)
+	if (load(c, &next, e) < 0 || policy_record_add(c, &next, e) < 0)
 		return -1;
 	keep_lease_meanwhile(c);
 	if (enforcer_swap(&c->enforcer, &next.policy, e) < 0) {
@@ -396,13 +415,18 @@ void containment_end(struct containment *c)
 		log_error(&e);
 	policy_record_read_counters(c);
 	c->enforcer.installed = false;
-	/* If this fails the tables stay, with no lease, and the record stays for cleanup. */
+	/* A guest that may still be running could get another NIC, which the tables keep closed. */
+	const bool stay = presence_is_guarded(c->spec->guest) &&
+			  !presence_is_stopped(c->spec->guest, inputs_arrived(c->inputs));
+
+	/* If this fails the tables stay too, with no lease, and the record stays for cleanup. */
 	if (closure_close_taps(&closure, c->spec->name, &taps, &closed, &e) < 0 ||
-	    closure_remove_tables(&closure, c->enforcer.guest.table.text, &e) < 0) {
+	    (!stay && closure_remove_tables(&closure, c->enforcer.guest.table.text, &e) < 0)) {
 		log_error(&e);
 		return;
 	}
-	installed_forget(c->claim);
+	if (!stay)
+		installed_forget(c->claim);
 	bundle_event(c->inputs->bundle, "rules_retired",
 		     json_build("{so}", "closed", json_names(&closed)));
 	if (closure_sweep(&closure, false, NULL, &e) < 0)
@@ -415,6 +439,7 @@ void containment_close(struct containment *c)
 		return;
 	enforcer_close(&c->enforcer);
 	unload(&c->current);
+	prefixes_free(&c->outside);
 	json_decref(c->history);
 	io_close(&c->host_events);
 	io_close(&c->rule_events);

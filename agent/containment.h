@@ -16,6 +16,7 @@ struct containment {
 	const struct claim *claim;
 	struct inputs *inputs;
 	struct loaded_policy current;
+	struct prefixes outside; /* the host's, if the taps are in another namespace */
 	struct enforcer enforcer;
 	struct lease lease;
 	json_t *history; /* of the policies in the open bundle */
@@ -32,7 +33,7 @@ struct containment {
 	int64_t inspected_at; /* steady */
 };
 
-/* Reads the run's policy, if it has one. Touches nothing. */
+/* Reads the run's policy, if it has one. Touches nothing. Call it before entering a netns. */
 must_check int containment_load(struct containment *containment, const struct spec *spec,
 				struct err *e);
 

@@ -46,10 +46,7 @@ static void dismiss(struct control_client *client)
 static bool answer(const struct control_client *client, const json_t *reply, int fd,
 		   const struct err *failure)
 {
-	scoped_json json_t *refusal =
-		failure ? json_build("{so si sb}", "error", json_text(failure->text), "status",
-				     (int)failure->status, "located", failure->located)
-			: NULL;
+	scoped_json json_t *refusal = failure ? json_of_error(failure) : NULL;
 
 	return control_send(client->fd, failure ? refusal : reply, fd) == 0;
 }

@@ -1,9 +1,13 @@
 #include "agent/facts.h"
 
+#include <fcntl.h>
+#include <string.h>
 #include <sys/timex.h>
 #include <sys/utsname.h>
 
 #include "core/json.h"
+#include "core/mem.h"
+#include "core/text.h"
 #include "core/version.h"
 
 json_t *facts_clock(void)
@@ -16,7 +20,25 @@ json_t *facts_clock(void)
 			  synchronized ? json_count((uint64_t)state.maxerror) : json_null());
 }
 
-json_t *facts_gather(const struct spec *spec, uint64_t min_free)
+json_t *facts_boot(void)
+{
+	scoped_free char *boot =
+		io_slurp_at(AT_FDCWD, "/proc/sys/kernel/random/boot_id", 128, NULL);
+
+	return json_text(boot ? text_trim(boot) : "");
+}
+
+static json_t *describe_guest(const json_t *guest)
+{
+	static const char *const shown[] = { "hypervisor", "name", "definition", "channels" };
+	json_t *entry = guest ? json_build("{}") : json_null();
+
+	for (size_t i = 0; guest && i < ARRAY_LEN(shown); i++)
+		json_put(entry, shown[i], json_incref(json_object_get(guest, shown[i])));
+	return entry;
+}
+
+static json_t *gather(const struct spec *spec, uint64_t min_free)
 {
 	struct utsname host = { 0 };
 
@@ -33,6 +55,25 @@ json_t *facts_gather(const struct spec *spec, uint64_t min_free)
 		 json_build("{so so so so}", "ring_size", json_count(spec->ring_size),
 			    "max_packets", json_count(spec->max_packets), "max_serial",
 			    json_count(spec->max_serial), "min_free", json_count(min_free)));
-	json_merge(facts, json_build("{s[] s[]}", "interfaces", "serial"));
+	json_merge(facts, json_build("{so s[] s[]}", "guest", describe_guest(spec->guest),
+				     "interfaces", "serial"));
 	return facts;
+}
+
+int facts_create_bundle(struct bundle *bundle, const struct spool *spool, const struct spec *spec,
+			int run_dir, uint64_t min_free, const char *previous, struct err *e)
+{
+	scoped_json json_t *facts = gather(spec, min_free);
+	const char *definition = json_get_text(spec->guest, "definition_text");
+
+	if (previous)
+		json_put(facts, "previous", json_build("{ss sn}", "run", previous, "sha256"));
+	if (bundle_create(bundle, spool, spec->name, run_dir, facts, e) < 0)
+		return -1;
+	bundle->on_sealed = spec->on_sealed ? text_copy(spec->on_sealed) : NULL;
+	if (!spec->guest || bundle_add_file(bundle, json_get_text(spec->guest, "definition"),
+					    definition, strlen(definition), e) == 0)
+		return 0;
+	bundle_discard(bundle);
+	return -1;
 }

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "agent/presence.h"
 #include "capture/nic_books.h"
 #include "capture/path_watch.h"
 #include "core/clock.h"
@@ -17,8 +18,20 @@ static void on_link(void *context, const struct link *link, bool removed)
 {
 	struct inputs *inputs = context;
 
-	for (uint32_t i = 0; i < inputs->nic_count; i++)
+	bool stray = !removed && link->index != inputs->stray_index &&
+		     presence_owns_link(inputs->spec->guest, link->name);
+
+	for (uint32_t i = 0; i < inputs->nic_count; i++) {
 		nic_on_link(&inputs->nics[i], link, removed);
+		stray &= !text_equal(inputs->nics[i].spec.name, link->name);
+	}
+	if (!stray)
+		return;
+	inputs->stray_index = link->index;
+	log_line("%s was added to the running guest; it is %s until the next start", link->name,
+		 inputs->spec->policy ? "closed" : "not recorded");
+	bundle_gap(inputs->bundle, &(struct gap){ GAP_LINK_NOT_RECORDED, link->name, clock_wall(),
+						  clock_wall(), 0, UNIT_FRAMES, true });
 }
 
 void inputs_read_links(struct inputs *inputs)
@@ -50,6 +63,15 @@ static void on_appeared(void *context, int watch, const char *name)
 	}
 }
 
+static bool carried_frames(const struct inputs *inputs)
+{
+	for (uint32_t i = 0; i < inputs->nic_count; i++) {
+		if (inputs->nics[i].ledgers[FROM_GUEST].counter)
+			return true;
+	}
+	return false;
+}
+
 static void on_paths_ready(void *context)
 {
 	struct inputs *inputs = context;
@@ -63,12 +85,15 @@ static void on_paths_ready(void *context)
 	}
 }
 
-static int add_port(struct inputs *inputs, const char *path, struct err *e)
+int inputs_add_port(struct inputs *inputs, const char *path, bool running, struct err *e)
 {
 	const uint32_t index = inputs->port_count++;
 	struct port *port = &inputs->ports[index];
 
 	port_open(port, index, path, &inputs->board->ports[index], inputs->bundle);
+	if (running)
+		port_nudge(port);
+	port->guest_waits = !running && inputs->spec->guest && !carried_frames(inputs);
 	if (index == 0 && (inputs->paths = path_watch_open()) >= 0 &&
 	    loop_add(inputs->loop, inputs->paths, &inputs->paths_watch, e) < 0)
 		return -1;
@@ -105,7 +130,7 @@ int inputs_open(struct inputs *inputs, const struct spec *spec, struct bundle *b
 			return -1;
 	}
 	for (size_t i = 0; i < spec->serials.count; i++) {
-		if (add_port(inputs, spec->serials.items[i], e) < 0)
+		if (inputs_add_port(inputs, spec->serials.items[i], false, e) < 0)
 			return -1;
 	}
 	return 0;
@@ -229,6 +254,11 @@ uint32_t inputs_arrived(const struct inputs *inputs)
 	for (uint32_t i = 0; i < inputs->nic_count; i++)
 		count += inputs->nics[i].ever_up;
 	return count;
+}
+
+bool inputs_awaiting(const struct inputs *inputs)
+{
+	return inputs->nic_count && !inputs_arrived(inputs);
 }
 
 int64_t inputs_gone_since(const struct inputs *inputs)

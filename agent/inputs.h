@@ -14,6 +14,7 @@ struct inputs {
 	struct watch links_watch;
 	struct nic nics[SPEC_NICS_MAX];
 	uint32_t nic_count;
+	int stray_index; /* of the last link that was the guest's, but none of its NICs */
 	int paths;
 	struct watch paths_watch;
 	struct port ports[SPEC_PORTS_MAX];
@@ -26,6 +27,10 @@ struct inputs {
 must_check int inputs_open(struct inputs *inputs, const struct spec *spec, struct bundle *bundle,
 			   struct board *board, const struct loop *loop, struct err *e);
 void inputs_close(struct inputs *inputs);
+
+/* Adds a console. With running, the guest may have printed on it already. */
+must_check int inputs_add_port(struct inputs *inputs, const char *path, bool running,
+			       struct err *e);
 
 /* Handles the link events that are waiting. */
 void inputs_read_links(struct inputs *inputs);
@@ -49,6 +54,9 @@ void inputs_describe(const struct inputs *inputs);
 
 /* How many NICs have ever been up. */
 uint32_t inputs_arrived(const struct inputs *inputs);
+
+/* Whether there are NICs, and none has come yet. */
+bool inputs_awaiting(const struct inputs *inputs);
 
 /* The steady time since which every NIC that came has been gone, or NEVER. */
 int64_t inputs_gone_since(const struct inputs *inputs);

@@ -5,6 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "agent/facts.h"
+#include "agent/presence.h"
 #include "core/json.h"
 #include "core/log.h"
 #include "core/text.h"
@@ -14,21 +16,18 @@
 
 static json_t *whereabouts(void)
 {
-	scoped_free char *boot =
-		io_slurp_at(AT_FDCWD, "/proc/sys/kernel/random/boot_id", 128, NULL);
 	struct stat namespace = { 0 };
 
 	stat("/proc/self/ns/net", &namespace);
-	return json_build("{so so}", "boot", json_text(boot ? text_trim(boot) : ""), "netns",
-			  json_count(namespace.st_ino));
+	return json_build("{so so}", "boot", facts_boot(), "netns", json_count(namespace.st_ino));
 }
 
 int installed_write(const struct claim *claim, const char *table, const struct names *taps,
-		    json_t *snapshot, struct err *e)
+		    json_t *guest, json_t *snapshot, struct err *e)
 {
 	scoped_json json_t *record =
-		json_build("{ss so so sO?}", "table", table, "where", whereabouts(), "taps",
-			   json_names(taps), "snapshot", snapshot);
+		json_build("{ss sO? so so sO?}", "table", table, "guest", guest, "where",
+			   whereabouts(), "taps", json_names(taps), "snapshot", snapshot);
 	scoped_free char *text = json_line(record);
 
 	/* Rules do not outlive a power cut either, so this need not. */
@@ -92,7 +91,7 @@ static bool is_taken_over(const struct spec *successor, const char *tap)
 }
 
 int installed_retire(const struct spool *spool, const char *name, const struct claim *claim,
-		     const struct spec *successor, struct err *e)
+		     const struct spec *successor, bool gone, struct err *e)
 {
 	scoped_json json_t *record = installed_read(spool, name);
 	scoped_closure struct closure closure = { .nft = -1 };
@@ -119,7 +118,10 @@ int installed_retire(const struct spool *spool, const char *name, const struct c
 	for (i = 0; i < closed.count; i++)
 		log_line("%s outlived the run of %s, and is closed and down", closed.items[i],
 			 name);
-	if (successor)
+	const json_t *guest = json_object_get(record, "guest");
+
+	if (successor ||
+	    (!gone && presence_is_guarded(guest) && !presence_is_stopped(guest, false)))
 		return 0;
 	if (closure_remove_tables(&closure, json_get_text(record, "table"), e) < 0)
 		return -1;

@@ -7,7 +7,8 @@
 #include "agent/closure.h"
 
 must_check int installed_write(const struct claim *claim, const char *table,
-			       const struct names *taps, json_t *snapshot, struct err *e);
+			       const struct names *taps, json_t *guest, json_t *snapshot,
+			       struct err *e);
 void installed_forget(const struct claim *claim);
 
 /* NULL with errno set, which is ENOENT if the guest has no rules on record. */
@@ -24,7 +25,8 @@ bool installed_is_here(const json_t *record);
 /*
  * Closes the taps of a dead run and removes its tables. If a successor is about to contain the
  * guest, its taps and the tables are left for it to take over. successor may be NULL.
+ * The tables of a guarded guest (see presence.h) stay until it has stopped, or with gone.
  */
 must_check int installed_retire(const struct spool *spool, const char *name,
-				const struct claim *claim, const struct spec *successor,
+				const struct claim *claim, const struct spec *successor, bool gone,
 				struct err *e);

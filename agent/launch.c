@@ -7,9 +7,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "agent/action.h"
 #include "agent/confine.h"
 #include "agent/recover.h"
 #include "agent/run.h"
+#include "agent/systemd.h"
 #include "core/json.h"
 #include "core/log.h"
 #include "core/mem.h"
@@ -19,7 +21,9 @@
 
 static int prepare(const struct spool *spool, const struct spec *spec, struct err *e)
 {
-	if (confine_check_capabilities(spec->policy, e) < 0 || spool_prepare(spool, e) < 0)
+	if (confine_check_capabilities(spec->policy, e) < 0 ||
+	    action_check("on_deadline", spec->on_deadline, e) < 0 ||
+	    action_check("on_sealed", spec->on_sealed, e) < 0 || spool_prepare(spool, e) < 0)
 		return -1;
 	recover_others(spool, spec->name);
 	return 0;
@@ -59,10 +63,23 @@ static int let_go_of_caller(int report)
 	return chdir("/");
 }
 
+enum status launch_see_through(struct run *run)
+{
+	struct outcome outcome = { 0 };
+	struct err e;
+
+	log_line("%s is armed", run->spec->name);
+	const bool failed = run_complete(run, &outcome, &e) < 0;
+
+	if (!failed)
+		log_line("sealed %s (%s)", outcome.path, completeness_name(outcome.completeness));
+	free(outcome.path);
+	return failed ? log_error(&e) : STATUS_OK;
+}
+
 /* Sends the caller a struct err, which is all zeros once the run is armed. */
 static enum status supervise(const struct spool *spool, struct spec *spec)
 {
-	struct outcome outcome = { 0 };
 	struct err e = { 0 };
 
 	log_to_syslog(spec->name);
@@ -73,20 +90,12 @@ static enum status supervise(const struct spool *spool, struct spec *spec)
 	if (message_send(REPORT_FD, &e, sizeof(e), -1) < 0)
 		log_line("whoever started this run did not wait for it");
 	close(REPORT_FD);
-	const bool failed = !run || run_complete(run, &outcome, &e) < 0;
-
-	if (!failed)
-		log_line("sealed %s (%s)", outcome.path, completeness_name(outcome.completeness));
-	free(outcome.path);
-	return failed ? log_error(&e) : STATUS_OK;
+	return run ? launch_see_through(run) : log_error(&e);
 }
 
-int launch_detached(const struct spool *spool, struct spec *spec, struct err *e)
+static int launch_forked(const struct spool *spool, struct spec *spec, struct err *e)
 {
 	int ends[2];
-
-	if (prepare(spool, spec, e) < 0)
-		return -1;
 	if (fflush(NULL) != 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
 		return err_set(e, errno, "cannot start a supervisor");
 	scoped_fd int ours = ends[0];
@@ -104,7 +113,13 @@ int launch_detached(const struct spool *spool, struct spec *spec, struct err *e)
 	TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
 	if (message_receive(ours, e, sizeof(*e), NULL) != sizeof(*e))
 		return err_set(e, 0, "the supervisor died before it was armed; see the system log");
-	if (e->status != STATUS_OK)
+	return e->status == STATUS_OK ? 0 : -1;
+}
+
+int launch_detached(const struct spool *spool, struct spec *spec, struct err *e)
+{
+	if (prepare(spool, spec, e) < 0 ||
+	    (systemd_can_host(spool->path) ? launch_in_unit : launch_forked)(spool, spec, e) < 0)
 		return -1;
 	scoped_json json_t *status =
 		spec->policy ? client_status(spool, spec->name, CLIENT_PATIENCE, e) : NULL;

@@ -6,7 +6,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "agent/action.h"
 #include "agent/installed.h"
+#include "agent/orders.h"
 #include "agent/segments.h"
 #include "core/clock.h"
 #include "core/json.h"
@@ -140,6 +142,7 @@ static int recover_bundle(const struct spool *spool, const char *name, const str
 	if (seal_bundle(&bundle, key, &seal, &hash, e) < 0)
 		return -1;
 	log_line("salvaged the interrupted run %s", bundle.path);
+	action_start("on_sealed", bundle.on_sealed, name, bundle.path);
 	if (sealed)
 		names_add(sealed, bundle.path);
 	return 0;
@@ -195,15 +198,18 @@ int recover_claimed(const struct spool *spool, const char *name, const struct cl
 	return result;
 }
 
-int recover_guest(const struct spool *spool, const char *name, struct names *sealed, struct err *e)
+int recover_guest(const struct spool *spool, const char *name, enum recover_scope scope,
+		  struct names *sealed, struct err *e)
 {
 	scoped_claim struct claim claim = { 0 };
 	const int taken = claim_take(&claim, spool, name, false, e);
 
 	if (taken <= 0)
 		return taken;
+	orders_cancel(&claim, scope != RECOVER_ONLY);
 	struct err failure;
-	const int retired = installed_retire(spool, name, &claim, NULL, &failure);
+	const int retired = installed_retire(spool, name, &claim, NULL,
+					     scope == RECOVER_GUEST_STOPPED, &failure);
 
 	if (recover_claimed(spool, name, &claim, sealed, e) < 0)
 		return -1;
@@ -221,7 +227,7 @@ void recover_others(const struct spool *spool, const char *except)
 		log_error(&e);
 	for (size_t i = 0; i < guests.count; i++) {
 		if (!text_equal(guests.items[i], except) &&
-		    recover_guest(spool, guests.items[i], NULL, &e) < 0)
+		    recover_guest(spool, guests.items[i], RECOVER_ONLY, NULL, &e) < 0)
 			log_error(&e);
 	}
 }

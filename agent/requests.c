@@ -4,10 +4,13 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "agent/orders.h"
+#include "agent/presence.h"
 #include "agent/run.h"
 #include "core/ini.h"
 #include "core/json.h"
 #include "core/label.h"
+#include "core/log.h"
 #include "core/mem.h"
 #include "core/text.h"
 
@@ -50,6 +53,56 @@ static int status(struct run *run, struct request *request, struct err *e)
 	return request->reply_fd < 0 ? err_set(e, errno, "cannot hand over the status") : 0;
 }
 
+/* So that a supervisor which systemd restarts has the change too. */
+static void remember(struct run *run, const char *key, const char *value)
+{
+	struct err e;
+
+	if (!run->spec->order)
+		return;
+	json_push(run->spec->applied,
+		  json_build("{ss ss ss}", "key", key, "value", value, "base", "/"));
+	if (orders_write(run->spool, run->spec, &e) < 0)
+		log_error(&e);
+}
+
+/* A hook's phase has come again. The run is kept if its guest is running, or is still the one
+ * awaited. */
+static int rearm(struct run *run, struct request *request, struct err *e)
+{
+	json_t *guest = run->spec->guest;
+	json_t *caller = json_object_get(request->body, "caller");
+
+	(void)e;
+	inputs_read_links(&run->inputs);
+	const bool same = json_equal(json_object_get(guest, "fingerprint"),
+				     json_object_get(request->body, "fingerprint"));
+	const bool running =
+		inputs_arrived(&run->inputs) && inputs_gone_since(&run->inputs) == NEVER;
+	const bool awaited = same && inputs_awaiting(&run->inputs);
+
+	json_put(request->reply, "kept",
+		 json_boolean(!run->end &&
+			      (awaited || (running && (same || presence_is_guarded(guest))))));
+	if (awaited && caller) {
+		json_put(guest, "caller", json_incref(caller));
+		run->armed_at = run->timeout_from = clock_steady();
+	}
+	return 0;
+}
+
+static int add_serial(struct run *run, struct request *request, struct err *e)
+{
+	const char *path = json_get_text(request->body, "path");
+
+	if (run->end || names_has(&run->spec->serials, path))
+		return 0;
+	if (spec_set(run->spec, spec_find("serial"), path, "/", e) < 0 ||
+	    inputs_add_port(&run->inputs, path, true, e) < 0)
+		return -1;
+	return run->spec->order ? orders_write(run->spool, run->spec, e) : 0;
+}
+
 /* All or none, and on disk before the caller hears that it is done. */
 static int label(struct run *run, struct request *request, struct err *e)
 {
@@ -72,6 +125,8 @@ static int label(struct run *run, struct request *request, struct err *e)
 		run->spec->labels = json_incref(before);
 		return -1;
 	}
+	json_array_foreach(assignments, i, assignment)
+		remember(run, "label", json_string_value(assignment));
 	bundle_event(&run->bundle, "labelled",
 		     json_build("{so}", "labels", json_deep_copy(assignments)));
 	return 0;
@@ -114,6 +169,7 @@ static int reload(struct run *run, struct request *request, struct err *e)
 	if (containment_reload(&run->containment, &source, e) < 0)
 		return -1;
 	run->bundle.changed = true;
+	remember(run, "policy", json_get_text(request->body, "path"));
 	return 0;
 }
 
@@ -164,9 +220,16 @@ int requests_handle(void *context, struct request *request, struct err *e)
 		const char *op;
 		int (*handle)(struct run *, struct request *, struct err *);
 	} handlers[] = {
-		{ "ping", ping },   { "stop", stop },     { "status", status },
-		{ "label", label }, { "attach", attach }, { "reload", reload },
-		{ "view", view },   { "input", input },
+		{ "ping", ping },
+		{ "stop", stop },
+		{ "status", status },
+		{ "label", label },
+		{ "attach", attach },
+		{ "rearm", rearm },
+		{ "add_serial", add_serial },
+		{ "reload", reload },
+		{ "view", view },
+		{ "input", input },
 	};
 	const char *op = json_get_text(request->body, "op");
 

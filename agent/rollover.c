@@ -1,5 +1,6 @@
 #include "agent/rollover.h"
 
+#include "agent/action.h"
 #include "agent/facts.h"
 #include "agent/policy_record.h"
 #include "core/json.h"
@@ -14,19 +15,17 @@ static bool is_due(const struct run *run)
 	const int64_t period = run->spec->rollover_time;
 
 	if (run->end || run->recording.state != RECORDING_LIVE || now < run->rollover_retry_at ||
-	    !inputs_arrived(&run->inputs) || inputs_gone_since(&run->inputs) != NEVER)
+	    inputs_awaiting(&run->inputs) || inputs_gone_since(&run->inputs) != NEVER)
 		return false;
 	return run->recording.rollover_due || (period && now - run->bundle_since >= period);
 }
 
 static int create_next(const struct run *run, struct bundle *next, struct err *e)
 {
-	scoped_json json_t *facts = facts_gather(run->spec, run->min_free);
-
-	json_put(facts, "previous", json_build("{ss sn}", "run", run->bundle.id.text, "sha256"));
 	if (run_check_room(run, 0, e) < 0)
 		return -1;
-	return bundle_create(next, run->spool, run->spec->name, run->claim.dir, facts, e);
+	return facts_create_bundle(next, run->spool, run->spec, run->claim.dir, run->min_free,
+				   run->bundle.id.text, e);
 }
 
 static void seal_previous(struct run *run, struct bundle *previous)
@@ -47,6 +46,7 @@ static void seal_previous(struct run *run, struct bundle *previous)
 	}
 	const enum completeness completeness = completeness_of(previous->manifest);
 
+	action_start("on_sealed", previous->on_sealed, run->spec->name, previous->path);
 	if (completeness != COMPLETE)
 		log_line("%s is sealed as '%s'", previous->path, completeness_name(completeness));
 	run->earlier = completeness > run->earlier ? completeness : run->earlier;

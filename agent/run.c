@@ -10,8 +10,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "agent/action.h"
 #include "agent/facts.h"
+#include "agent/netns.h"
+#include "agent/orders.h"
 #include "agent/policy_record.h"
+#include "agent/presence.h"
 #include "agent/recording_notes.h"
 #include "agent/recover.h"
 #include "agent/requests.h"
@@ -155,24 +159,30 @@ static int choose_floor(struct run *run, struct err *e)
 	return run_check_room(run, 0, e);
 }
 
-static int take_name(struct run *run, struct err *e)
+int run_claim(struct claim *claim, const struct spool *spool, const char *name, bool live,
+	      struct err *e)
 {
-	const char *name = run->spec->name;
-	const int taken = client_is_live(run->spool, name)
-				  ? 0
-				  : claim_take(&run->claim, run->spool, name, true, e);
+	const int taken = client_is_live(spool, name) ? 0 : claim_take(claim, spool, name, live, e);
 
 	if (taken == 0)
-		return err_set(e, 0,
-			       "%s is already being recorded; end that run with 'tapwitness stop "
-			       "%s', or use another name",
-			       name, name);
+		err_set(e, 0,
+			"%s is already being recorded; end that run with 'tapwitness stop %s', or "
+			"use another name",
+			name, name);
+	return taken > 0 ? 0 : -1;
+}
+
+static int take_name(struct run *run, struct err *e)
+{
+	const struct spec *spec = run->spec;
+
+	if (run_claim(&run->claim, run->spool, spec->name, true, e) < 0)
+		return -1;
 	/* An old bundle that cannot be mended must not keep a new run from starting. */
-	if (taken > 0 && recover_claimed(run->spool, name, &run->claim, NULL, e) < 0)
+	if (recover_claimed(run->spool, spec->name, &run->claim, NULL, e) < 0)
 		log_error(e);
-	return taken < 0 ? -1
-			 : installed_retire(run->spool, name, &run->claim,
-					    run->spec->policy ? run->spec : NULL, e);
+	return installed_retire(run->spool, spec->name, &run->claim, spec->policy ? spec : NULL,
+				spec->observes, e);
 }
 
 static int open_bundle(struct run *run, struct err *e)
@@ -180,9 +190,8 @@ static int open_bundle(struct run *run, struct err *e)
 	run->key = key_load_host(run->spool, e);
 	if (!run->key || choose_floor(run, e) < 0)
 		return -1;
-	scoped_json json_t *facts = facts_gather(run->spec, run->min_free);
-
-	return bundle_create(&run->bundle, run->spool, run->spec->name, run->claim.dir, facts, e);
+	return facts_create_bundle(&run->bundle, run->spool, run->spec, run->claim.dir,
+				   run->min_free, NULL, e);
 }
 
 static int start_recorder(struct run *run, struct err *e)
@@ -255,7 +264,8 @@ struct run *run_arm(const struct spool *spool, struct spec *spec, char *const *c
 	run->spool = spool;
 	run->signals = run->loop.epoll = -1;
 	run->command.argv = command;
-	if (containment_load(&run->containment, spec, e) < 0 || loop_open(&run->loop, e) < 0 ||
+	if (containment_load(&run->containment, spec, e) < 0 ||
+	    (spec->netns && netns_enter(spec->netns, e) < 0) || loop_open(&run->loop, e) < 0 ||
 	    take_name(run, e) < 0 || catch_signals(run, e) < 0 || open_bundle(run, e) < 0 ||
 	    start_recorder(run, e) < 0 ||
 	    control_open(&run->control, &run->claim, &run->loop, requests_handle, run, e) < 0 ||
@@ -268,6 +278,7 @@ struct run *run_arm(const struct spool *spool, struct spec *spec, char *const *c
 	spool_note_start(spool, spec->name, true);
 	raise_priority();
 	run->armed_at = run->bundle_since = run->checkpoint_at = clock_steady();
+	run->timeout_from = spec->order ? spec->ordered_at : run->armed_at;
 	run->tick_at = run->armed_at + RECORDING_TICK;
 	run->clock_offset = clock_wall() - run->armed_at;
 	bundle_event(&run->bundle, "armed", NULL);
@@ -296,22 +307,36 @@ static void tick(struct run *run)
 	inputs_poll(&run->inputs, ++run->ticks % TICKS_PER_READING == 0);
 	notice_clock_step(run);
 	/* Not while a tap is awaited, as the sync would delay the bind. */
-	if (inputs_arrived(&run->inputs) &&
+	if (!inputs_awaiting(&run->inputs) &&
 	    unsaved >= (run->bundle.changed ? CHECKPOINT_PAUSE : CHECKPOINT_INTERVAL) &&
 	    run_save(run, &e) < 0)
 		log_error(&e);
 }
 
-/* Ends the run if it is time, and otherwise lowers *next to that time. */
-static void end_at(struct run *run, int64_t since, int64_t duration, enum end_reason reason,
-		   int64_t *next)
+/* Whether the time has come. If not, lowers *next to it. */
+static bool is_time(int64_t since, int64_t duration, int64_t *next)
 {
-	if (since == NEVER || run->end)
-		return;
-	if (clock_steady() >= since + duration)
-		run_end(run, reason);
-	else
+	if (since != NEVER && clock_steady() < since + duration)
 		*next = clock_sooner(*next, since + duration);
+	return since != NEVER && clock_steady() >= since + duration;
+}
+
+static enum end_reason reason_to_end(const struct run *run, int64_t *next)
+{
+	const struct spec *spec = run->spec;
+	const bool guarded = presence_is_guarded(spec->guest);
+	const bool arrived = inputs_arrived(&run->inputs);
+
+	if (is_time(spec->timeout ? run->timeout_from : NEVER, spec->timeout, next))
+		return END_DEADLINE;
+	if (!(arrived ? is_time(inputs_gone_since(&run->inputs), spec->grace, next)
+		      : is_time(run->armed_at, spec->wait, next)))
+		return END_NONE;
+	/* A slow start, an unplugged NIC and a container's reboot all look like this for a while.
+	 */
+	if (guarded ? !presence_is_stopped(spec->guest, arrived) : !spec->nic_count)
+		return END_NONE;
+	return inputs_awaiting(&run->inputs) ? END_NO_INTERFACE : END_INTERFACE_GONE;
 }
 
 /* Without rules that hold, the taps are closed at once. */
@@ -338,11 +363,16 @@ static int64_t advance(struct run *run)
 	recording_update(recording);
 	if (clock_steady() >= run->tick_at)
 		tick(run);
-	end_at(run, spec->timeout ? run->armed_at : NEVER, spec->timeout, END_DEADLINE, &next);
-	end_at(run, inputs_arrived(&run->inputs) ? NEVER : run->armed_at, spec->wait,
-	       END_NO_INTERFACE, &next);
-	end_at(run, inputs_gone_since(&run->inputs), spec->grace, END_INTERFACE_GONE, &next);
+	const enum end_reason reason = run->end ? END_NONE : reason_to_end(run, &next);
+
+	if (reason)
+		run_end(run, reason);
 	keep_contained(run);
+	if (reason == END_DEADLINE)
+		action_start("on_deadline", spec->on_deadline,
+			     json_is_object(spec->guest) ? json_get_text(spec->guest, "name")
+							 : spec->name,
+			     NULL);
 	rollover_advance(run);
 	/* Recording goes on while COMMAND ends, since its guest may have last words. */
 	if (run->end && !command_end(&run->command, spec->kill_after))
@@ -390,6 +420,7 @@ static int seal_last(struct run *run, struct err *e)
 	run_describe(run);
 	if (seal_bundle(&run->bundle, run->key, &seal, &hash, e) < 0)
 		return err_wrap(e, "the evidence is kept, but 'tapwitness cleanup' must seal it");
+	action_start("on_sealed", run->bundle.on_sealed, run->spec->name, run->bundle.path);
 	return 0;
 }
 
@@ -413,6 +444,7 @@ int run_complete(struct run *run, struct outcome *outcome, struct err *e)
 		json_build("{so ss}", "path", json_text(outcome->path), "completeness",
 			   completeness_name(outcome->completeness));
 
+	orders_remove(run->spool, run->spec);
 	dismantle(run, reply, result < 0 ? e : NULL);
 	return result;
 }

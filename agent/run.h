@@ -47,6 +47,8 @@ struct run {
 	enum completeness earlier; /* the worst of the bundles that it has rolled over from */
 	/* Steady times. */
 	int64_t armed_at;
+	int64_t timeout_from; /* the same, but it carries over when systemd restarts the supervisor
+			       */
 	int64_t tick_at;
 	int64_t checkpoint_at;
 	int64_t bundle_since;
@@ -61,6 +63,10 @@ struct run {
  */
 struct run *run_arm(const struct spool *spool, struct spec *spec, char *const *command,
 		    struct err *e);
+
+/* claim_take, with an error if the name has a live run. */
+must_check int run_claim(struct claim *claim, const struct spool *spool, const char *name,
+			 bool live, struct err *e);
 
 /* Starts COMMAND, records to the end, seals and frees the run. */
 must_check int run_complete(struct run *run, struct outcome *outcome, struct err *e);

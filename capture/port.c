@@ -68,7 +68,8 @@ static void judge_delay(struct port *port, bool at_start)
 	const int64_t since =
 		port->source.born > port->refused_at ? port->source.born : port->refused_at;
 
-	if (!port->source.born || port->reconnected || clock_wall() - since <= LATE_AFTER)
+	if (!port->source.born || port->reconnected || (at_start && port->guest_waits) ||
+	    clock_wall() - since <= LATE_AFTER)
 		return;
 	port->late = true;
 	/* What came before the run is not the run's to lose. */

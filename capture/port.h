@@ -20,6 +20,8 @@ struct port {
 	bool reconnected;    /* to the same server as before */
 	uint64_t taken_before_connect;
 	int64_t first_connected; /* wall */
+	bool guest_waits; /* for the run to be armed, so a source that is there already has been
+			     silent */
 	bool late;
 	bool accepted; /* by the socket's server; then nobody else can be in the way */
 	bool hung_up;  /* a pty, which drops what had not been read yet */

@@ -68,9 +68,17 @@ int cli_parse(struct call *call, int argc, char **argv, struct err *e)
 		options[i] = (struct option){ all[i].name,
 					      all[i].shape ? required_argument : no_argument, NULL,
 					      FIRST_FLAG_CODE + (int)i };
+	/* A libvirt domain may be called "--help". */
+	const bool foreign =
+		verb->foreign_operands && argc > verb->foreign_operands &&
+		argv[argc - verb->foreign_operands][0] == '-' &&
+		argv[argc - verb->foreign_operands + 1][0] != '-' &&
+		(text_equal(argv[argc - 2], "begin") || text_equal(argv[argc - 2], "end"));
+
 	opterr = 0;
-	for (int code; (code = getopt_long(argc, argv, verb->takes_command ? "+:h" : ":h", options,
-					   NULL)) != -1;) {
+	for (int code;
+	     (code = getopt_long(foreign ? argc - verb->foreign_operands : argc, argv,
+				 verb->takes_command ? "+:h" : ":h", options, NULL)) != -1;) {
 		if (code == ':')
 			return err_as(e, STATUS_USAGE,
 				      "%s needs a value; see 'tapwitness %s --help'",

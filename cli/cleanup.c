@@ -48,9 +48,12 @@ static int cleanup(struct call *call, struct err *e)
 	if (spool_guests(&call->spool, "run", &guests, e) < 0)
 		return -1;
 	for (size_t i = 0; i < guests.count; i++) {
-		if (!client_is_live(&call->spool, guests.items[i]) &&
-		    (dry_run ? list_dead : recover_guest)(&call->spool, guests.items[i], &paths,
-							  e) < 0)
+		const char *name = guests.items[i];
+
+		if (client_is_live(&call->spool, name))
+			continue;
+		if ((dry_run ? list_dead(&call->spool, name, &paths, e)
+			     : recover_guest(&call->spool, name, RECOVER_ONLY, &paths, e)) < 0)
 			status = log_error(e);
 	}
 	for (size_t i = 0; i < paths.count; i++)

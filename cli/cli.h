@@ -37,6 +37,7 @@ struct call {
 	char **operands; /* ends with NULL */
 	size_t operand_count;
 	struct config config;
+	const struct err *config_error; /* for a lenient verb: why config is empty, or NULL */
 	struct spool spool;
 };
 
@@ -48,6 +49,9 @@ struct verb {
 	const struct flag *flags; /* ends with a NULL name; may be NULL */
 	size_t min_operands;
 	size_t max_operands;
+	/* So many last arguments come from another program, and are no flags even if they look it.
+	 */
+	int foreign_operands;
 	bool takes_settings; /* every key of struct spec is also a flag */
 	bool takes_command;  /* flags end at the first operand */
 	/* Works on with a broken configuration, so that a typo cannot keep a run from ending. */
@@ -58,7 +62,8 @@ struct verb {
 
 extern const struct verb verb_record, verb_start, verb_stop, verb_status, verb_console, verb_label,
 	verb_attach, verb_list, verb_verify, verb_cleanup, verb_reload, verb_policy_check,
-	verb_policy_explain, verb_firewall_render, verb_firewall_verify, verb_firewall_remove;
+	verb_policy_explain, verb_firewall_render, verb_firewall_verify, verb_firewall_remove,
+	verb_hook_proxmox, verb_hook_libvirt;
 
 /* Parses argv for a verb; argv[0] is ignored. Errors have STATUS_USAGE. */
 must_check int cli_parse(struct call *call, int argc, char **argv, struct err *e);

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "agent/launch.h"
 #include "agent/role.h"
 #include "cli/cli.h"
 #include "core/log.h"
@@ -28,6 +29,8 @@ static const struct verb *const verbs[] = {
 	&verb_firewall_render,
 	&verb_firewall_verify,
 	&verb_firewall_remove,
+	&verb_hook_proxmox,
+	&verb_hook_libvirt,
 };
 
 static void print_overview(void)
@@ -105,15 +108,20 @@ static int incomplete_verb(const char *word, const char *next, struct err *e)
 
 static int load_context(struct call *call, struct err *e)
 {
-	const char *state = cli_flag(call, "state");
+	static struct err config_error;
+	const char *state = cli_flag(call, "state") ? cli_flag(call, "state") : SPOOL_DEFAULT_PATH;
 
-	if (config_load(&call->config, cli_flag(call, "config"), e) < 0) {
-		if (!call->verb->lenient)
-			return -1;
-		log_error(e);
-		config_free(&call->config);
-	}
-	return spool_init(&call->spool, state ? state : SPOOL_DEFAULT_PATH, call->config.group, e);
+	if (config_load(&call->config, cli_flag(call, "config"), e) == 0 &&
+	    spool_init(&call->spool, state, call->config.group, e) == 0)
+		return 0;
+	if (!call->verb->lenient || !*state)
+		return -1;
+	log_error(e);
+	config_error = *e;
+	call->config_error = &config_error;
+	config_free(&call->config);
+	spool_free(&call->spool);
+	return spool_init(&call->spool, state, NULL, e);
 }
 
 static int run_verb(const struct verb *verb, int argc, char **argv, struct err *e)
@@ -170,6 +178,8 @@ int main(int argc, char **argv)
 		return STATUS_FAILURE;
 	if (argc > 1)
 		role_dispatch(argv[1]);
+	if (argc == 5 && text_equal(argv[1], LAUNCH_SUPERVISE))
+		return (int)launch_supervise(argv[2], argv[3], argv[4]);
 	int result = dispatch(argc, argv, &e);
 
 	if (result >= 0 && (fflush(stdout) != 0 || ferror(stdout)))

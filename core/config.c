@@ -17,6 +17,9 @@ struct plain_key {
 
 static const struct plain_key plain_keys[] = {
 	{ "evidence", "group", offsetof(struct config, group) },
+	{ "proxmox", "config_dir", offsetof(struct config, proxmox_config_dir) },
+	{ "proxmox", "run_dir", offsetof(struct config, proxmox_run_dir) },
+	{ "proxmox", "lock_dir", offsetof(struct config, proxmox_lock_dir) },
 };
 
 struct loader {
@@ -57,9 +60,10 @@ static int open_section(struct loader *l, const struct ini_entry *entry, struct 
 	for (size_t i = 0; i < ARRAY_LEN(plain_keys); i++)
 		known |= text_equal(plain_keys[i].section, entry->section);
 	if (!known)
-		return err_set(e, 0,
-			       "unknown section [%s]; use [record], [guest NAME] or [evidence]",
-			       entry->section);
+		return err_set(
+			e, 0,
+			"unknown section [%s]; use [record], [guest NAME], [proxmox] or [evidence]",
+			entry->section);
 	return *entry->argument ? err_set(e, 0, "[%s] takes no name", entry->section) : 0;
 }
 

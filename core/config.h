@@ -26,6 +26,10 @@ struct config {
 	char *path;
 	char *folder;
 	char *group; /* [evidence]: who else may read it, or NULL */
+	/* [proxmox], as written; NULL for the default. */
+	char *proxmox_config_dir;
+	char *proxmox_run_dir;
+	char *proxmox_lock_dir;
 	struct config_section defaults;
 	struct config_section *guests;
 	size_t guest_count;

@@ -209,6 +209,20 @@ bool names_has(const struct names *names, const char *name)
 	return false;
 }
 
+char *names_join(const struct names *names)
+{
+	size_t size = 1;
+
+	for (size_t i = 0; i < names->count; i++)
+		size += strlen(names->items[i]);
+	char *text = mem_zeroed(size, 1);
+	char *end = text;
+
+	for (size_t i = 0; i < names->count; i++)
+		end = stpcpy(end, names->items[i]);
+	return text;
+}
+
 static int compare_names(const void *a, const void *b)
 {
 	return strcmp(*(char *const *)a, *(char *const *)b);

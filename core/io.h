@@ -58,6 +58,9 @@ struct names {
 
 void names_add(struct names *names, const char *name);
 bool names_has(const struct names *names, const char *name);
+
+/* All of them, end to end. The caller frees it. */
+char *names_join(const struct names *names);
 void names_sort(struct names *names);
 void names_free(struct names *names);
 #define scoped_names __attribute__((cleanup(names_free)))

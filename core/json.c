@@ -54,6 +54,22 @@ json_t *json_names(const struct names *names)
 	return array;
 }
 
+json_t *json_of_error(const struct err *e)
+{
+	return json_build("{so si sb}", "error", json_text(e->text), "status", (int)e->status,
+			  "located", e->located);
+}
+
+bool json_to_error(const json_t *value, struct err *e)
+{
+	if (!json_object_get(value, "error"))
+		return false;
+	err_as(e, (enum status)json_get_count(value, "status"), "%s",
+	       json_get_text(value, "error"));
+	e->located = json_is_true(json_object_get(value, "located"));
+	return true;
+}
+
 static void insist(int result)
 {
 	if (result < 0) {

@@ -21,6 +21,10 @@ json_t *json_count(uint64_t count);
 json_t *json_time(int64_t wall);
 json_t *json_names(const struct names *names);
 
+/* An error, for another process. json_to_error returns false if value is not one. */
+json_t *json_of_error(const struct err *e);
+bool json_to_error(const json_t *value, struct err *e);
+
 /* These take over the reference to value. */
 void json_put(json_t *object, const char *key, json_t *value);
 void json_push(json_t *array, json_t *value);

@@ -10,6 +10,7 @@
 #include "core/mem.h"
 #include "core/text.h"
 #include "core/units.h"
+#include "core/words.h"
 
 static void *field(struct spec *spec, const struct setting *setting)
 {
@@ -174,10 +175,8 @@ static int parse_serial(struct spec *spec, const struct setting *setting, const 
 	(void)setting;
 	if (spec->serials.count == SPEC_PORTS_MAX)
 		return err_as(e, STATUS_USAGE, "a run has at most %d serial ports", SPEC_PORTS_MAX);
-	for (size_t i = 0; i < spec->serials.count; i++) {
-		if (text_equal(spec->serials.items[i], path))
-			return err_as(e, STATUS_USAGE, "%s is given twice; give it once", path);
-	}
+	if (names_has(&spec->serials, path))
+		return err_as(e, STATUS_USAGE, "%s is given twice; give it once", path);
 	names_add(&spec->serials, path);
 	return 0;
 }
@@ -203,12 +202,30 @@ static int parse_text(struct spec *spec, const struct setting *setting, const ch
 	return 0;
 }
 
-static int parse_path(struct spec *spec, const struct setting *setting, const char *value,
-		      const char *base, struct err *e)
+static int parse_policy(struct spec *spec, const struct setting *setting, const char *value,
+			const char *base, struct err *e)
 {
-	scoped_free char *path = io_absolute(base, value);
+	(void)setting, (void)e;
+	free(spec->policy);
+	spec->observes = strcasecmp(value, "none") == 0;
+	spec->policy = spec->observes ? NULL : io_absolute(base, value);
+	return 0;
+}
+
+static int parse_netns(struct spec *spec, const struct setting *setting, const char *value,
+		       const char *base, struct err *e)
+{
+	scoped_free char *path = io_absolute(strchr(value, '/') ? base : "/run/netns", value);
 
 	return parse_text(spec, setting, path, base, e);
+}
+
+static int parse_command(struct spec *spec, const struct setting *setting, const char *value,
+			 const char *base, struct err *e)
+{
+	scoped_names struct names words = { 0 };
+
+	return words_split(value, &words, e) < 0 ? -1 : parse_text(spec, setting, value, base, e);
 }
 
 static int parse_on_full(struct spec *spec, const struct setting *setting, const char *value,
@@ -230,8 +247,13 @@ const struct setting spec_settings[] = {
 	  .per_guest = true },
 	{ "serial", "PATH", "a console: unix socket, pty, FIFO or file", parse_serial,
 	  .repeats = true, .per_guest = true },
-	{ "policy", "FILE", "contain the guest; without one, only observe", parse_path, AT(policy),
+	{ "policy", "FILE", "contain the guest; with none, only observe", parse_policy },
+	{ "netns", "NAME|PATH", "the network namespace that holds the taps", parse_netns, AT(netns),
 	  .max = PATH_MAX },
+	{ "on_deadline", "COMMAND", "run this, with no shell, at --timeout", parse_command,
+	  AT(on_deadline), .max = PATH_MAX },
+	{ "on_sealed", "COMMAND", "run this with each sealed bundle's path", parse_command,
+	  AT(on_sealed), .max = PATH_MAX },
 	{ "on_full", "cut|continue", "the network, at a cap or a full disk (cut)", parse_on_full },
 	{ "label", "KEY=VALUE", "a note for the manifest", parse_label, .repeats = true },
 	{ "timeout", "TIME", "end the run after this long (off)", parse_duration, AT(timeout) },
@@ -266,6 +288,7 @@ void spec_init(struct spec *spec)
 {
 	*spec = (struct spec){
 		.labels = json_build("{}"),
+		.applied = json_build("[]"),
 		.wait = 120 * SECOND,
 		.grace = 2 * SECOND,
 		.kill_after = 5 * SECOND,
@@ -282,6 +305,12 @@ void spec_free(struct spec *spec)
 {
 	names_free(&spec->serials);
 	json_decref(spec->labels);
+	json_decref(spec->applied);
+	json_decref(spec->guest);
+	free(spec->order);
+	free(spec->netns);
+	free(spec->on_deadline);
+	free(spec->on_sealed);
 	free(spec->policy);
 	free(spec->filter);
 }
@@ -305,12 +334,22 @@ int spec_set(struct spec *spec, const struct setting *setting, const char *value
 	if (!*value)
 		return err_as(e, STATUS_USAGE, "%s has no value; give %s", setting->key,
 			      setting->shape);
-	return setting->parse(spec, setting, value, base, e) < 0 ? err_wrap(e, "%s", setting->key)
-								 : 0;
+	if (setting->parse(spec, setting, value, base, e) < 0)
+		return err_wrap(e, "%s", setting->key);
+	scoped_free char *folder = io_absolute(base, "");
+
+	json_push(spec->applied, json_build("{ss so so}", "key", setting->key, "value",
+					    json_text(value), "base", json_text(folder)));
+	return 0;
 }
 
 void spec_clear(struct spec *spec, const struct setting *setting)
 {
+	for (size_t i = json_array_size(spec->applied); setting->per_guest && i-- > 0;) {
+		if (text_equal(json_get_text(json_array_get(spec->applied, i), "key"),
+			       setting->key))
+			json_array_remove(spec->applied, i);
+	}
 	if (setting->parse == parse_interface)
 		spec->nic_count = 0;
 	else if (setting->parse == parse_ip)
@@ -321,7 +360,7 @@ void spec_clear(struct spec *spec, const struct setting *setting)
 
 int spec_finish(struct spec *spec, struct err *e)
 {
-	if (!spec->nic_count)
+	if (!spec->nic_count && !spec->guest)
 		return err_as(e, STATUS_USAGE, "nothing to record for %s; give --interface IF",
 			      spec->name);
 	if (!spec->nics[0].ips.count)

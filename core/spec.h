@@ -49,7 +49,11 @@ struct spec {
 	struct ip_list ips; /* from "ip"; spec_finish hands them to the first NIC */
 	struct names serials;
 	json_t *labels;
-	char *policy; /* NULL to only observe */
+	char *policy;  /* NULL to only observe */
+	bool observes; /* "policy = none" was said in so many words */
+	char *netns;
+	char *on_deadline;
+	char *on_sealed;
 	enum on_full on_full;
 	char *filter;
 	uint64_t snaplen;
@@ -65,6 +69,17 @@ struct spec {
 	uint64_t min_free;
 	uint64_t rollover_size;
 	int64_t rollover_time;
+
+	json_t *applied; /* each { key, value, base } so far: replaying them gives this spec again
+			  */
+	/*
+	 * NULL, or what a hook knows: hypervisor, name, channels, definition and definition_text,
+	 * and whatever agent/presence.h needs. The guest is then not running yet when the run is
+	 * armed.
+	 */
+	json_t *guest;
+	char *order;        /* NULL, or the file that systemd's supervisor is started from */
+	int64_t ordered_at; /* steady */
 };
 
 struct setting;

@@ -33,6 +33,21 @@ char *text_copy(const char *text)
 	return mem_must(strdup(text));
 }
 
+char *text_replace(const char *text, const char *old, const char *replacement)
+{
+	char *result = mem_zeroed(strlen(text) + 1, strlen(replacement) + 1);
+
+	for (char *out = result; *text;) {
+		if (text_starts(text, old)) {
+			out = stpcpy(out, replacement);
+			text += strlen(old);
+		} else {
+			*out++ = *text++;
+		}
+	}
+	return result;
+}
+
 bool text_equal(const char *a, const char *b)
 {
 	return strcmp(a, b) == 0;

@@ -14,6 +14,9 @@ bool text_put(char *out, size_t size, const char *fmt, ...) printf_like(3, 4);
 char *text_format(const char *fmt, ...) printf_like(1, 2) __attribute__((returns_nonnull));
 char *text_copy(const char *text) __attribute__((returns_nonnull));
 
+char *text_replace(const char *text, const char *old, const char *replacement)
+	__attribute__((returns_nonnull));
+
 bool text_equal(const char *a, const char *b);
 bool text_starts(const char *text, const char *prefix);
 bool text_ends(const char *text, const char *suffix);

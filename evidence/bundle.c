@@ -61,6 +61,8 @@ int bundle_checkpoint(struct bundle *bundle, struct err *e)
 		json_build("{sO sO sI}", "manifest", bundle->manifest, "files", bundle->files,
 			   "alive", (json_int_t)clock_wall());
 	scoped_free char *name = journal_name(bundle);
+
+	json_put(journal, "on_sealed", json_text(bundle->on_sealed));
 	scoped_free char *text = json_line(journal);
 
 	if (write_journal(bundle, name, text) < 0)
@@ -156,6 +158,7 @@ static int read_journal(struct bundle *bundle, int64_t *last_alive, struct err *
 		return err_set(e, errno, "cannot read the journal of %s", bundle->path);
 	bundle->manifest = json_incref(json_object_get(journal, "manifest"));
 	bundle->files = json_incref(json_object_get(journal, "files"));
+	bundle->on_sealed = text_copy(json_get_text(journal, "on_sealed"));
 	*last_alive = (int64_t)json_get_count(journal, "alive");
 	if (!json_is_object(bundle->files) ||
 	    !json_is_array(json_object_get(bundle->manifest, "gaps")))
@@ -188,6 +191,7 @@ void bundle_close(struct bundle *bundle)
 	io_close(&bundle->dir);
 	json_decref(bundle->manifest);
 	json_decref(bundle->files);
+	free(bundle->on_sealed);
 	free(bundle->path);
 	*bundle = (struct bundle){ 0 };
 }

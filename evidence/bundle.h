@@ -27,7 +27,8 @@ struct bundle {
 	struct run_id id;
 	int64_t started;
 	json_t *manifest;
-	json_t *files; /* finished files by path: sha256, bytes, and what their writer adds */
+	json_t *files;   /* finished files by path: sha256, bytes, and what their writer adds */
+	char *on_sealed; /* the operator's command, or NULL; kept in the journal for salvage */
 	struct sink events;
 	uint64_t events_reserved;
 	bool changed; /* since the last checkpoint, in a way that must survive a kill */

@@ -28,6 +28,7 @@ static const struct {
 	[GAP_LINK_UNUSABLE] = { "link_unusable", "a link of this name could not be recorded" },
 	[GAP_LINK_RENAMED] = { "link_renamed",
 			       "the link was renamed or moved away, and lives on unseen" },
+	[GAP_LINK_NOT_RECORDED] = { "link_not_recorded", "a NIC was added to the running guest" },
 	[GAP_LINK_EVENTS_LOST] = { "link_events_lost", "a link may have come and gone unseen" },
 	[GAP_SERIAL_NEVER_CONNECTED] = { "serial_never_connected",
 					 "the console could never be opened" },

@@ -219,6 +219,7 @@ int seal_bundle(struct bundle *bundle, EVP_PKEY *key, const struct seal *seal, s
 		return -1;
 	*hash = digest_of(sums, strlen(sums));
 	bundle_forget_journal(bundle);
+	spool_note_seal(bundle->spool);
 	return 0;
 }
 

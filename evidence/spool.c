@@ -172,6 +172,14 @@ bool spool_is_open(const struct spool *spool, const char *name, const char *run)
 	return access(journal, F_OK) == 0;
 }
 
+void spool_note_seal(const struct spool *spool)
+{
+	scoped_free char *path = text_format("%s/last-sealed", spool->path);
+	int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
+
+	io_close(&fd);
+}
+
 static char *failure_mark(const struct spool *spool, const char *name)
 {
 	return text_format("%s/evidence/%s/.start-failed", spool->path, name);

@@ -56,6 +56,9 @@ must_check int spool_runs(const struct spool *spool, const char *name, struct na
 /* Whether the bundle has a journal: it is being written, or awaits salvage. */
 bool spool_is_open(const struct spool *spool, const char *name, const char *run);
 
+/* Rewrites last-sealed, an empty file that a systemd path unit can watch. */
+void spool_note_seal(const struct spool *spool);
+
 /* Remembers a failed start until the next good one, so that an older bundle cannot stand in. */
 void spool_note_start(const struct spool *spool, const char *name, bool succeeded);
 bool spool_start_failed(const struct spool *spool, const char *name);

@@ -229,8 +229,7 @@ static void compile_nic(const struct stack stacks[IP_FAMILIES], const struct nic
 	static const uint16_t vlan_types[] = { ETH_P_8021Q, ETH_P_8021AD, ETH_P_QINQ1, ETH_P_QINQ2,
 					       ETH_P_QINQ3 };
 	struct table *table = stacks->table;
-	const struct set *lease = table_set(table, symbol(LEASE_SET), SET_LEASE,
-					    key_of(META_IIF, FIELD_NONE, FIELD_NONE));
+	const struct set *lease = table_find_set(table, LEASE_SET);
 	struct chain *arp_from = table_chain(table, symbol("nic%zu_arp_from", number));
 	struct chain *arp_to = table_chain(table, symbol("nic%zu_arp_to", number));
 
@@ -257,18 +256,19 @@ static void compile_nic(const struct stack stacks[IP_FAMILIES], const struct nic
 	RULE(to, REFUSE(IN_UNSOLICITED));
 }
 
-static struct chain *add_hook(struct table *table, struct symbol name, enum hook hook,
+static struct chain *add_hook(struct table *table, struct symbol name, enum chain_hook hook,
 			      const char *device)
 {
 	struct chain *chain = table_chain(table, name);
 
 	chain->hook = hook;
-	text_put(chain->device, sizeof(chain->device), "%s", device);
+	if (*device)
+		names_add(&chain->devices, device);
 	return chain;
 }
 
 static void hook_nic(struct table *table, const struct guest *guest, size_t number,
-		     const struct chain *rules, enum hook hook)
+		     const struct chain *rules, enum chain_hook hook)
 {
 	const struct guest_nic *nic = &guest->nics[number];
 
@@ -283,6 +283,51 @@ static void hook_nic(struct table *table, const struct guest *guest, size_t numb
 	RULE(chain, go_to(rules));
 }
 
+void guest_reserve(struct guest *guest, const char *prefix)
+{
+	if (guest->reserved_count < RESERVED_MAX &&
+	    text_put(guest->reserved[guest->reserved_count], INTERFACE_NAME_SIZE, "%s", prefix))
+		guest->reserved_count++;
+}
+
+/* A hook cannot take a pattern, so it names every number that a NIC can have. */
+static void hook_reserved(struct table *table, const struct guest *guest, enum chain_hook hook)
+{
+	const bool from_guest = hook == HOOK_INGRESS;
+	const struct set *lease = table_find_set(table, LEASE_SET);
+	scoped_names struct names spare = { 0 };
+	char name[INTERFACE_NAME_SIZE];
+
+	for (size_t i = 0; guest->hooks_by_name && i < guest->reserved_count * SPEC_NICS_MAX; i++) {
+		bool taken = !text_put(name, sizeof(name), "%s%zu",
+				       guest->reserved[i / SPEC_NICS_MAX], i % SPEC_NICS_MAX);
+
+		for (size_t k = 0; k < guest->nic_count; k++)
+			taken |= text_equal(guest->nics[k].spec.name, name);
+		if (!taken)
+			names_add(&spare, name);
+	}
+	if (!spare.count)
+		return;
+	struct chain *chain =
+		add_hook(table, symbol("spare_%s", from_guest ? "from" : "to"), hook, "");
+
+	chain->devices = spare;
+	chain->drops = true;
+	spare = (struct names){ 0 };
+	RULE(chain, unless(field_in(from_guest ? META_IIF : META_OIF, lease)),
+	     REFUSE(from_guest ? NO_LEASE : IN_NO_LEASE));
+}
+
+static struct term has_name(enum field field, const char *name, bool prefix)
+{
+	struct term term = is_value(field, value_bytes(name, strlen(name)));
+
+	if (prefix)
+		term.key.parts[0] = operand_prefix(field, 8 * (unsigned int)strlen(name));
+	return term;
+}
+
 static void compile_guard(struct table *table, const struct guest *guest)
 {
 	struct set *hooked = table_set(table, symbol("hooked"), SET_FIXED,
@@ -292,16 +337,23 @@ static void compile_guard(struct table *table, const struct guest *guest)
 	struct chain *local = add_hook(table, symbol("from_guest_to_host"), HOOK_INPUT, "");
 	struct chain *late = add_hook(table, symbol("to_guest"), HOOK_POSTROUTING, "");
 
-	for (size_t i = 0; i < guest->nic_count; i++) {
-		const struct guest_nic *nic = &guest->nics[i];
-		const struct value name = value_bytes(nic->spec.name, strlen(nic->spec.name));
-		const struct value index = value_number(META_IIF, (uint64_t)nic->index);
+	for (size_t i = 0; i < guest->nic_count + guest->reserved_count; i++) {
+		const bool prefix = i >= guest->nic_count;
+		const char *name =
+			prefix ? guest->reserved[i - guest->nic_count] : guest->nics[i].spec.name;
 
-		if (nic->index)
+		if (!prefix && guest->nics[i].index) {
+			const struct value index =
+				value_number(META_IIF, (uint64_t)guest->nics[i].index);
+
 			set_add(hooked, &index, NULL);
-		RULE(early, is_value(META_IIFNAME, name), unless(field_in(META_IIF, hooked)), DROP);
-		RULE(local, is_value(META_IIFNAME, name), unless(field_in(META_IIF, hooked)), DROP);
-		RULE(late, is_value(META_OIFNAME, name), unless(field_in(META_OIF, hooked)), DROP);
+		}
+		RULE(early, has_name(META_IIFNAME, name, prefix),
+		     unless(field_in(META_IIF, hooked)), DROP);
+		RULE(local, has_name(META_IIFNAME, name, prefix),
+		     unless(field_in(META_IIF, hooked)), DROP);
+		RULE(late, has_name(META_OIFNAME, name, prefix), unless(field_in(META_OIF, hooked)),
+		     DROP);
 	}
 }
 
@@ -330,6 +382,7 @@ int compile_guest(struct ruleset *ruleset, const struct policy *policy, const st
 	for (size_t family = 0; family < ruleset->count; family++)
 		table_init(&ruleset->tables[family], (enum table_family)family, &guest->table);
 	table->quota = policy->upload_quota;
+	table_set(table, symbol(LEASE_SET), SET_LEASE, key_of(META_IIF, FIELD_NONE, FIELD_NONE));
 	declare_counters(table, policy);
 	compile_flows(&stacks[IP_V4]);
 	if (policy->ipv6)
@@ -342,6 +395,8 @@ int compile_guest(struct ruleset *ruleset, const struct policy *policy, const st
 		hook_nic(table, guest, i, from, HOOK_INGRESS);
 		hook_nic(table, guest, i, to, HOOK_EGRESS);
 	}
+	hook_reserved(table, guest, HOOK_INGRESS);
+	hook_reserved(table, guest, HOOK_EGRESS);
 	for (size_t family = FAMILY_BRIDGE; family < ruleset->count; family++)
 		compile_guard(&ruleset->tables[family], guest);
 	return check_size(table, e);

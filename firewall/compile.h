@@ -6,6 +6,7 @@
 
 #define LEASE_SET "lease"
 #define RULESET_ELEMENTS_MAX 500000
+#define RESERVED_MAX 2
 
 struct guest_nic {
 	struct nic_spec spec;
@@ -21,7 +22,12 @@ struct guest {
 	 * only present links get chains, and bridge and inet tables hold the others closed by name.
 	 */
 	bool hooks_by_name;
+	/* Links that start with one of these are the guest's too, and closed unless among nics. */
+	char reserved[RESERVED_MAX][INTERFACE_NAME_SIZE];
+	size_t reserved_count;
 };
+
+void guest_reserve(struct guest *guest, const char *prefix);
 
 struct ruleset {
 	struct table tables[FAMILIES]; /* the netdev table is first */

@@ -214,8 +214,12 @@ void encode_chain(struct batch *batch, const struct table *table, const struct c
 		nftnl_chain_set_s32(chain, NFTNL_CHAIN_PRIO, HOOK_PRIORITY);
 		nftnl_chain_set_u32(chain, NFTNL_CHAIN_POLICY, source->drops ? NF_DROP : NF_ACCEPT);
 	}
-	if (source->device[0])
-		insist(nftnl_chain_set_str(chain, NFTNL_CHAIN_DEV, source->device));
+	scoped_free const char **devices = mem_zeroed(source->devices.count + 1, sizeof(*devices));
+
+	for (size_t i = 0; i < source->devices.count; i++)
+		devices[i] = source->devices.items[i];
+	if (source->devices.count)
+		insist(nftnl_chain_set_array(chain, NFTNL_CHAIN_DEVICES, devices));
 	nftnl_chain_nlmsg_build_payload(
 		batch_message(batch, NFT_MSG_NEWCHAIN, table->family, NLM_F_CREATE), chain);
 	nftnl_chain_free(chain);

@@ -130,9 +130,10 @@ void install_plan_probe(struct batch *batch, const struct ruleset *ruleset)
 {
 	const struct table *table = &ruleset->tables[FAMILY_NETDEV];
 	/* No link can have a name with a slash in it. */
+	char absent[] = "no/such/link";
 	const struct chain probe = { .name = symbol("probe"),
 				     .hook = HOOK_INGRESS,
-				     .device = "no/such/link" };
+				     .devices = { (char *[]){ absent }, 1 } };
 
 	encode_chain(batch, table, &probe);
 	encode_delete(batch, NFT_MSG_DELCHAIN,

@@ -72,6 +72,10 @@ static void put_test(FILE *out, const struct term *term)
 {
 	const enum field field = term->key.parts[0].field;
 
+	if (fields[field].format == FORMAT_NAME && term->key.parts[0].masked) {
+		PUT("%s \"%s*\"", fields[field].text, (const char *)term->low.bytes);
+		return;
+	}
 	put_key(out, &term->key);
 	PUT(" %s ", term->negated ? "!=" : "==");
 	if (term->kind == TERM_LOOKUP) {
@@ -144,8 +148,11 @@ static void put_chain(FILE *out, const struct chain *chain)
 	PUT("\tchain %s {\n", chain->name.text);
 	if (chain->hook) {
 		PUT("\t\ttype filter hook %s", hooks[chain->hook]);
-		if (chain->device[0])
-			PUT(" device \"%s\"", chain->device);
+		if (chain->devices.count == 1)
+			PUT(" device \"%s\"", chain->devices.items[0]);
+		for (size_t i = 0; chain->devices.count > 1 && i < chain->devices.count; i++)
+			PUT("%s%s%s", i ? ", " : " devices = { ", chain->devices.items[i],
+			    i + 1 == chain->devices.count ? " }" : "");
 		PUT(" priority %d; policy %s;\n", HOOK_PRIORITY, chain->drops ? "drop" : "accept");
 	}
 	for (size_t i = 0; i < chain->count; i++) {

@@ -95,6 +95,7 @@ void table_free(struct table *table)
 	for (size_t i = 0; i < table->chain_count; i++) {
 		for (size_t k = 0; k < table->chains[i]->count; k++)
 			free(table->chains[i]->rules[k].terms);
+		names_free(&table->chains[i]->devices);
 		free(table->chains[i]->rules);
 		free(table->chains[i]);
 	}

@@ -82,7 +82,7 @@ struct table_rule {
 	size_t count;
 };
 
-enum hook {
+enum chain_hook {
 	HOOK_NONE,
 	HOOK_INGRESS,
 	HOOK_EGRESS,
@@ -96,8 +96,8 @@ enum hook {
 
 struct chain {
 	struct symbol name;
-	enum hook hook;
-	char device[INTERFACE_NAME_SIZE];
+	enum chain_hook hook;
+	struct names devices;
 	bool drops; /* what no rule accepts */
 	struct table_rule *rules;
 	size_t count;

@@ -1,0 +1,16 @@
+/* The operator's on_deadline and on_sealed commands. */
+#pragma once
+
+#include "core/io.h"
+
+/* Whether the command's program can be found. command may be NULL. Errors have STATUS_USAGE. */
+must_check int action_check(const char *setting, const char *command, struct err *e);
+
+/*
+ * Starts the command, with "{name}" replaced and with last, unless NULL, as a last argument. It is
+ * not waited for, since it may call a hook that waits for this run; how it ends goes to the log.
+ */
+void action_start(const char *setting, const char *command, const char *name, const char *last);
+
+/* Runs a program with no input or output, and returns its wait status, or -1 with errno set. */
+must_check int action_run(const struct names *argv);

@@ -1,0 +1,90 @@
+#include "agent/proxmox_config.h"
+
+#include <string.h>
+
+#include "agent/hook.h"
+#include "core/json.h"
+#include "core/mem.h"
+#include "core/text.h"
+
+json_t *proxmox_config_parse(const char *text)
+{
+	scoped_free char *copy = text_copy(text);
+	json_t *config = json_build("{}");
+
+	for (char *rest = copy; rest;) {
+		char *line = strsep(&rest, "\n");
+		const size_t key_len = strspn(line, "abcdefghijklmnopqrstuvwxyz0123456789_-.");
+
+		/* Snapshots and pending changes follow, and repeat every key. */
+		if (line[0] == '[')
+			break;
+		char *separator = line + key_len + strspn(line + key_len, " \t");
+
+		/* LXC's own keys may have '=' instead. */
+		if (!key_len ||
+		    (*separator != ':' && (*separator != '=' || !text_starts(line, "lxc."))))
+			continue;
+		line[key_len] = '\0';
+		json_put(config, line, json_text(text_trim(separator + 1)));
+	}
+	return config;
+}
+
+char *proxmox_property(const char *value, const char *key)
+{
+	scoped_free char *copy = text_copy(value);
+
+	for (char *rest = copy; rest;) {
+		char *item = strsep(&rest, ",");
+		const char *name = text_trim(strsep(&item, "="));
+
+		if (item && text_equal(name, key) && *text_trim(item))
+			return text_copy(text_trim(item));
+	}
+	return NULL;
+}
+
+/* The key may be the model's name, and the list of models grows, so the value's shape decides. */
+char *proxmox_mac(const char *nic)
+{
+	scoped_free char *copy = text_copy(nic);
+	struct mac mac;
+	struct err ignored;
+
+	for (char *rest = copy; rest;) {
+		char *item = strsep(&rest, ",");
+
+		strsep(&item, "=");
+		if (item && mac_parse(text_trim(item), &mac, &ignored) == 0)
+			return text_copy(mac_format(&mac, ':').text);
+	}
+	return NULL;
+}
+
+static bool is_secret(const char *key, const char *value)
+{
+	const bool free_form = text_equal(key, "args") || text_equal(key, "entrypoint") ||
+			       text_starts(key, "lxc.");
+
+	return strstr(key, "password") || text_equal(key, "description") ||
+	       text_equal(key, "env") || text_starts(key, "lxc.environment") ||
+	       (free_form && hook_may_be_secret(value));
+}
+
+char *proxmox_config_without_secrets(json_t *config)
+{
+	scoped_names struct names lines = { 0 };
+	const char *key;
+	const json_t *value;
+
+	json_object_foreach(config, key, value) {
+		scoped_free char *line = text_format("%s: %s\n", key,
+						     is_secret(key, json_string_value(value))
+							     ? HOOK_REMOVED
+							     : json_string_value(value));
+
+		names_add(&lines, line);
+	}
+	return names_join(&lines);
+}

@@ -1,0 +1,24 @@
+/* XML as a tree of JSON objects: { name, attributes, children }, where a child may be text. */
+#pragma once
+
+#include <jansson.h>
+
+#include "core/err.h"
+
+#define XML_DEPTH_MAX 64
+
+/* Returns the root element, or NULL. A DOCTYPE is refused. Comments are dropped. */
+json_t *xml_parse(const char *text, size_t len, struct err *e);
+
+/* The first child element of that name, or NULL. element may be NULL. */
+json_t *xml_child(const json_t *element, const char *name);
+
+/* "" if the element or the attribute is missing. */
+const char *xml_attribute(const json_t *element, const char *name);
+
+/* Decides whether an attribute's value, or with a NULL attribute the element's text, is left out.
+ */
+typedef bool xml_censor(const char *element, const char *attribute, const char *value);
+
+/* The tree as XML again, with replacement for what is censored. The caller frees it. */
+char *xml_format(const json_t *root, xml_censor *censor, const char *replacement);

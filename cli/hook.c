@@ -1,0 +1,43 @@
+/* The hypervisors' calling conventions. */
+#include "agent/libvirt.h"
+#include "agent/proxmox.h"
+#include "cli/cli.h"
+
+static int proxmox(struct call *call, struct err *e)
+{
+	return proxmox_hook(&call->config, call->config_error, &call->spool, call->operands[0],
+			    call->operands[1], e);
+}
+
+static int libvirt(struct call *call, struct err *e)
+{
+	return libvirt_hook(&call->config, call->config_error, &call->spool, call->operands[0],
+			    call->operands[1], e);
+}
+
+const struct verb verb_hook_proxmox = {
+	.name = "hook proxmox",
+	.operands = "VMID PHASE",
+	.summary = "Be a Proxmox guest's hookscript",
+	.details = "pre-start arms a run from the guest's configuration, and vetoes the start if "
+		   "it cannot.\npost-stop seals. A guest with no [guest VMID] section, or no "
+		   "policy, is isolated.",
+	.min_operands = 2,
+	.max_operands = SIZE_MAX,
+	.lenient = true,
+	.run = proxmox,
+};
+
+const struct verb verb_hook_libvirt = {
+	.name = "hook libvirt",
+	.operands = "NAME OP SUBOP EXTRA",
+	.summary = "Be libvirt's qemu hook",
+	.details =
+		"start arms a run from the XML on stdin, and vetoes the start if it cannot. "
+		"stopped and\nrelease seal. A domain with no [guest NAME] section is left alone.",
+	.min_operands = 2,
+	.max_operands = SIZE_MAX,
+	.foreign_operands = 4,
+	.lenient = true,
+	.run = libvirt,
+};

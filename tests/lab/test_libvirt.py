@@ -1,0 +1,203 @@
+"""The libvirt hook: under a real libvirtd with real guests, and alone for its corner cases."""
+import pathlib
+import subprocess
+
+import pytest
+
+import network
+import qemu
+from network import GUEST_MAC, OTHER_MAC, sh, wait_until
+
+DAEMONS = r"""
+set -e
+for d in /run /etc/libvirt /var/lib/libvirt /var/log/libvirt /var/cache/libvirt; do
+    mkdir -p $d; mount -t tmpfs tmpfs $d
+done
+mount -t sysfs sysfs /sys
+mkdir -p /etc/libvirt/hooks/qemu.d
+cp "$1/hook" /etc/libvirt/hooks/qemu.d/tapwitness
+printf '%s\n' 'user="root"' 'group="root"' 'security_driver="none"' dynamic_ownership=0 \
+    remember_owner=0 'cgroup_controllers=[]' 'namespaces=[]' max_core=0 >/etc/libvirt/qemu.conf
+printf '%s\n' 'auth_unix_rw="none"' 'auth_unix_ro="none"' >/etc/libvirt/libvirtd.conf
+for f in passwd group; do cp /etc/$f /run/$f; mount --bind /run/$f /etc/$f; done
+echo libvirt-qemu:x:64055:64055::/:/bin/false >>/etc/passwd
+echo libvirt-qemu:x:64055: >>/etc/group
+virtlogd -d
+libvirtd -d
+echo ready
+read -r _
+"""
+PING = "for a in 1 3; do ping -c 1 -W 2 198.51.100.$a >/dev/null; echo ping $a: $?; done\n"
+
+
+def domain(name, devices, boot=""):
+    return f"""<domain type='qemu'><name>{name}</name><memory unit='MiB'>256</memory>
+      <os><type machine='q35'>hvm</type>{boot}</os><features><acpi/></features>
+      <on_reboot>destroy</on_reboot>
+      <devices><controller type='usb' model='none'/><memballoon model='none'/>{devices}</devices>
+    </domain>"""
+
+
+class Libvirt:
+    """libvirtd in mount and process namespaces of its own, whose end takes every guest along."""
+
+    def __init__(self, tw, image):
+        self.tw, self.image, self.folder = tw, image, tw.folder
+        (self.folder / "hook").write_text(
+            f'#!/bin/sh\nexec {" ".join(tw.argv())} --config {tw.config} hook libvirt "$@"\n')
+        (self.folder / "hook").chmod(0o755)
+        self.outer = subprocess.Popen(
+            ["unshare", "-m", "-p", "-f", "--mount-proc", "--kill-child", "sh", "-c", DAEMONS, "-",
+             self.folder], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        assert self.outer.stdout.readline() == "ready\n"
+        pid = self.outer.pid
+        init = pathlib.Path(f"/proc/{pid}/task/{pid}/children").read_text().strip()
+        self.inside = ["nsenter", "-t", init, "-m", "-p"]
+
+    def virsh(self, *args, ok=True):
+        result = subprocess.run([*self.inside, "virsh", "-c", "qemu:///system", *map(str, args)],
+                                capture_output=True, text=True, timeout=120)
+        assert (result.returncode == 0) == ok, result.stderr
+        return result.stdout + result.stderr
+
+    def define(self, name, job, mac=GUEST_MAC, serial=None):
+        place = self.folder / name.replace(" ", "")
+        place.mkdir()
+        boot = (f"<kernel>{self.image}/vmlinuz</kernel><cmdline>console=ttyS0 panic=-1 reboot=t"
+                f"</cmdline><initrd>{qemu.initrd_with(self.image, place, job)}</initrd>")
+        serial = serial or f"<serial type='unix'><source mode='bind' path='{place}/s'/></serial>"
+        nic = (f"<interface type='bridge'><source bridge='br0'/><mac address='{mac}'/>"
+               "<model type='virtio'/><rom enabled='no'/></interface>")
+        (place / "xml").write_text(domain(name, nic + serial, boot))
+        self.virsh("define", place / "xml")
+
+    def restart(self):
+        sh(*self.inside, "sh", "-c", "p=$(cat /run/libvirtd.pid); kill $p; "
+           "while [ -e /run/libvirtd.pid ]; do sleep 0.05; done; libvirtd -d")
+
+    def close(self):
+        self.outer.stdin.close()
+        self.outer.wait(60)
+        self.outer.stdout.close()
+
+
+@pytest.fixture
+def libvirt(tw, guest_image, folder, cleanup):
+    network.ip("link add br0 up type bridge", "address add 198.51.100.1/24 dev br0",
+               "address add 198.51.100.3/24 dev br0")
+    (folder / "policy").write_text("[egress]\nrouter = 198.51.100.3\nallow = icmp 198.51.100.1\n")
+    tw.config.write_text("[record]\nring_size = 4MiB\n[guest sand*]\npolicy = policy\n"
+                         "ip = 198.51.100.2\n[guest vetoed]\npolicy = missing.policy\n")
+    daemon = Libvirt(tw, guest_image)
+    cleanup.callback(daemon.close)
+    return daemon
+
+
+@pytest.mark.once
+def test_real_guests_under_a_real_libvirtd(tw, libvirt):
+    libvirt.define("sandbox", PING + "echo waiting; sleep 600")
+    libvirt.define("sand box 2", "ip link set eth0 down; seq 3; poweroff -f", OTHER_MAC,
+                   "<serial type='pty'/>")
+    libvirt.define("vetoed", "")
+    libvirt.define("other", "sleep 600", "52:54:00:00:00:01")
+
+    assert "missing.policy" in libvirt.virsh("start", "vetoed", ok=False)
+    libvirt.virsh("start", "sandbox")
+    tw.wait_for_serial(b"waiting", name="sandbox", seconds=100)
+    libvirt.virsh("start", "sand box 2")
+    runs = tw.json("status")["runs"]
+    assert sorted(run["guest"]["name"] for run in runs) == ["sand box 2", "sandbox"]
+
+    # The second guest powers itself off.
+    wait_until(lambda: len(tw.json("status")["runs"]) == 1, seconds=100)
+    [second] = tw.bundles("sand_box_2-*")
+    assert b"1\r\n2\r\n3\r\n" in second.serial() and second.manifest["serial"][0]["kind"] == "pty"
+    assert second.causes() <= {"serial_late"} and second.nic["mac"] == OTHER_MAC
+
+    libvirt.virsh("start", "other")
+    good = tw.config.read_text()
+    tw.config.write_text("[broken")
+    libvirt.restart()
+    assert "running" in libvirt.virsh("domstate", "sandbox")
+    assert "running" in libvirt.virsh("domstate", "other")
+    assert tw.status("sandbox")["policy"]["network_open"]
+    libvirt.virsh("destroy", "sandbox")
+    assert "mended" in libvirt.virsh("start", "sandbox", ok=False)
+    tw.config.write_text(good)
+
+    [first] = tw.bundles("sandbox")
+    console = first.check().serial()
+    assert console.count(b"Linux version") == 1 and b"ping 1: 0" in console
+    assert b"ping 3: 1" in console and not first.manifest["serial"][0]["connected_late"]
+    assert first.nic["name"].startswith("vnet") and first.nic["frames_foreign_mac"] == 0
+    assert sorted(path.name[:5] for path in (tw.state / "evidence").iterdir()) == ["sand_", "sandb"]
+    assert sh("nft", "list", "ruleset") == "" and not list((tw.state / "run").iterdir())
+
+
+NIC = (f"<interface type='network'><mac address='{GUEST_MAC}'/><target dev='vnet7'/>"
+       "<filterref filter='f'><parameter name='IP' value='192.168.101.83'/></filterref>"
+       "</interface>")
+
+
+def hook(tw, operation, xml, name="vm", status=0):
+    result = tw("hook", "libvirt", name, operation, "begin", "-", input=xml, status=status)
+    assert result.stdout == ""
+    return result.stderr
+
+
+def test_the_definition_channels_and_consoles(tw, make_tap, folder):
+    make_tap("vnet7")
+    tw.config.write_text("[guest vm]\n")
+    xml = domain("vm", NIC + f"""
+        <disk type='file'><target dev='vda'/></disk>
+        <serial type='pty'><log file='{folder}/a&amp;b.log'/></serial>
+        <console type='pty'><log file='{folder}/a&amp;b.log'/><target type='serial'/></console>
+        <graphics type='vnc' passwd='hunter2'/><vsock/><filesystem/>
+        <channel type='unix'><target type='virtio' name='org.qemu.guest_agent.0'/></channel>
+        <serial type='tcp'/>""")
+    assert "isolated" in hook(tw, "start", xml)
+    tw.supervisor()
+    hook(tw, "start", xml)
+    (folder / "a&b.log").write_text("booted")
+    hook(tw, "started", xml)
+    hook(tw, "release", xml)
+    [bundle] = tw.bundles()
+    assert bundle.check().serial() == b"booted" and len(bundle.manifest["serial"]) == 1
+    assert (bundle.nic["name"], bundle.nic["ips"]) == ("vnet7", ["192.168.101.83"])
+    assert [channel["kind"] for channel in bundle.manifest["guest"]["channels"]] == [
+        "vsock", "shared_folder", "guest_agent", "unrecorded_console"]
+    saved = sh("python3", "-c", "import sys, xml.etree.ElementTree as x; "
+               "print(x.parse(sys.argv[1]).find('devices/graphics').get('passwd'))",
+               bundle.path / "guest.xml")
+    assert saved == "(removed)\n"
+
+
+def test_only_start_can_fail_and_nothing_is_printed(tw):
+    tw.config.write_text("[guest vm]\n")
+    for xml, words in [("", "XML"), ("<domain>", "line 1"), ("<a/>", "<domain>"),
+                       ("<!DOCTYPE d [<!ENTITY e 'x'>]><domain/>", "DOCTYPE"),
+                       ("<a>" * 100, "nested"),
+                       (domain("vm", "<interface type='user'/>"), "never have a tap")]:
+        assert words in hook(tw, "start", xml, status=1)
+    for name in ("other", "--help", "../x"):
+        assert hook(tw, "start", "nonsense", name) == ""
+    tw.config.write_text("[broken")
+    for operation in ("prepare", "started", "reconnect", "migrate", "restore", "attach", "stopped",
+                      "release", "something-new"):
+        hook(tw, operation, "nonsense")
+    assert not tw.state.exists()
+
+
+def test_a_macvtap_needs_policy_none(tw, make_tap):
+    make_tap()
+    network.ip("link add link tap0 name macvtap3 type macvtap")
+    xml = domain("vm", f"<interface type='direct'><mac address='{GUEST_MAC}'/>"
+                       "<target dev='macvtap3'/></interface>")
+    tw.config.write_text("[guest vm]\n")
+    assert "not contained" in hook(tw, "start", xml, status=2)
+    tw.config.write_text("[guest vm]\npolicy = none\n")
+    hook(tw, "start", xml)  # Returns though the link is still down.
+    tw.supervisor()
+    network.ip("link set macvtap3 up")
+    hook(tw, "stopped", xml)
+    assert tw.bundles()[0].check().manifest["containment"] == "observe_only"

@@ -1,0 +1,258 @@
+"""The Proxmox hook, under a driver that follows the documented order. No Proxmox is involved."""
+import time
+
+import pytest
+
+import battery
+import network
+import proxmox
+import qemu
+from battery import FORGE, POLICY, WEB
+from network import GUEST_MAC, OTHER_MAC, sh, wait_until
+from packets import GUEST, ip, tcp
+
+ALLOWED, DENIED = ip(WEB, tcp(443)), ip(FORGE, tcp(22))
+QUIET_VM = proxmox.VM.replace("serial0: socket\n", "")
+
+
+@pytest.fixture
+def node(tw, folder):
+    (folder / "vm.policy").write_text(POLICY)
+    return proxmox.Node(tw)
+
+
+@pytest.fixture
+def bridge(cleanup):
+    wire = battery.Wire()
+    cleanup.callback(wire.close)
+    return wire
+
+
+@pytest.fixture
+def boot(node, bridge, make_tap):
+    """Starts a stand-in for QEMU under the VM's lock, and returns a function that ends it."""
+    def start(hook=True, link="tap830i0"):
+        with node.locked():
+            if hook:
+                node.hook("pre-start")
+            process = node.launch(["sleep", "600"])
+            tap = make_tap(link, up=False)
+            wait_until(lambda: node.tw.status("830")["policy"]["network_open"])
+            tap.set_up()
+            bridge.plug(tap)
+
+        def end():
+            tap.close()
+            process.kill()
+            process.wait()
+        return end
+    return start
+
+
+def assert_clean(tw):
+    assert sh("nft", "list", "ruleset") == "" and not list((tw.state / "run").iterdir())
+
+
+@pytest.mark.parametrize("machine", ["q35", "microvm"])
+def test_a_real_guest_from_pre_start_to_post_stop(tw, node, guest_image, folder, machine):
+    network.ip("link add br0 up type bridge", "address add 198.51.100.1/24 dev br0",
+               "address add 198.51.100.3/24 dev br0")
+    (folder / "vm.policy").write_text("[egress]\nrouter = 198.51.100.3\nallow = icmp 198.51.100.1\n")
+    text = proxmox.VM if machine == "q35" else "machine: microvm\n" + QUIET_VM
+    node.configure(text.replace(GUEST, "198.51.100.2"), "policy = vm.policy")
+    sh("python3", "-c", f"import socket; socket.socket(1).bind('{node.serial}')")  # A stale one.
+    job = "for a in 1 3; do ping -c 1 -W 2 198.51.100.$a >/dev/null; echo ping $a: $?; done"
+    with node.locked():
+        node.hook("pre-start")
+        vm = node.launch(qemu.command(guest_image, folder, job, machine, "tap830i0", node.serial,
+                                      plug='ip link set "$1" master br0'))
+        tw.wait_for_link(name="830")
+        if machine == "q35":
+            node.hook("post-start")
+    assert vm.wait(100) == 0
+    with node.locked():
+        node.hook("post-stop")
+    [bundle] = node.bundles()
+    console = bundle.check().serial()
+    assert b"Linux version" in console and b"ping 1: 0" in console and b"ping 3: 1" in console
+    assert [(n["name"], n["mac"], n["ips"]) for n in bundle.manifest["interfaces"]] == [
+        ("tap830i0", GUEST_MAC, ["198.51.100.2"])]
+    assert len(bundle.manifest["serial"]) == 1
+    assert_clean(tw)
+
+
+def test_the_definition_is_kept_without_secrets_and_channels_are_named(tw, node, boot):
+    node.configure("args: -device vhost-vsock-pci -object secret,id=s,data=hunter2\n" + QUIET_VM, "")
+    boot()()
+    node.hook("post-stop")
+    [bundle] = node.bundles()
+    assert not any(b"hunter2" in p.read_bytes() for p in tw.state.rglob("*") if p.is_file())
+    saved = (bundle.check().path / "guest.conf").read_text()
+    assert "cipassword: (removed)" in saved and "ciuser: analyst" in saved and "net1" not in saved
+    assert {channel["kind"] for channel in bundle.manifest["guest"]["channels"]} == {
+        "guest_agent", "shared_folder", "vsock", "custom_arguments"}
+
+
+def test_a_guest_with_no_section_is_isolated(tw, node, boot, bridge):
+    node.configure(QUIET_VM)
+    assert "no [guest] section" in node.hook("pre-start") and "isolated" in tw("status").stdout
+    boot(hook=False)
+    assert not bridge.passes(ALLOWED)
+
+
+@pytest.mark.parametrize("nic, mac", [
+    (f"bridge=br0,model=e1000e,macaddr={OTHER_MAC}", OTHER_MAC), ("virtio,bridge=br0", None),
+    (f",rtl8139={OTHER_MAC},,bridge=br0,link_down=1", OTHER_MAC)])
+def test_every_way_to_write_a_nic(tw, node, nic, mac):
+    node.configure(f"net3: virtio={GUEST_MAC},bridge=br0\nnonsense\nnet3: {nic}\r\n"
+                   "ipconfig3: ip=dhcp,ip6=fd00:101::83/64\n", "")
+    node.hook("pre-start")
+    [found] = tw.status("830")["interfaces"]
+    assert (found["name"], found["mac"], found["ips"]) == ("tap830i3", mac, ["fd00:101::83"])
+
+
+def test_the_sections_address_beats_cloud_init(tw, node):
+    node.configure(QUIET_VM, "ip = 192.168.101.99")
+    node.hook("pre-start")
+    assert tw.status("830")["interfaces"][0]["ips"] == ["192.168.101.99"]
+
+
+def test_vetoes(tw, node):
+    assert "no 830.conf" in node.hook("pre-start", status=1)
+    node.configure(f"net0: virtio={GUEST_MAC}\n", "")
+    assert "net0 will never have a tap" in node.hook("pre-start", status=1)
+    node.configure(QUIET_VM, "policy = missing.policy")
+    assert "missing.policy" in node.hook("pre-start", status=2)
+    node.configure(QUIET_VM, "polcy = vm.policy")
+    assert "polcy" in node.hook("pre-start", status=2)
+    assert sh("nft", "list", "ruleset") == "" and node.bundles() == []
+
+
+def test_a_migration_target_reads_the_source_nodes_copy(tw, node):
+    node.configure(QUIET_VM, "", node="there")
+    node.hook("pre-start", status=1)
+    node.hook("pre-start", migrated_from="there")
+    node.hook("post-stop")  # The migration is abandoned.
+    node.bundles()[0].check("failed")
+    assert_clean(tw)
+
+
+def test_every_phase_may_repeat_or_come_alone(tw, node, boot, bridge):
+    node.configure(QUIET_VM, "policy = vm.policy")
+    for phase in ("post-stop", "pre-stop", "post-start", "pre-start", "pre-start"):
+        node.hook(phase)
+    end = boot()
+    for phase in ("pre-start", "post-start", "post-start", "pre-stop", "pre-stop", "post-stop"):
+        node.hook(phase)
+        assert bridge.passes(ALLOWED), phase
+    end()
+    tw.config.write_text(tw.config.read_text() + "broken")
+    for phase in ("post-stop", "post-stop"):
+        node.hook(phase)
+    [bundle] = node.bundles()
+    bundle.check()
+    assert_clean(tw)
+
+
+@pytest.mark.parametrize("with_post_stop", [True, False])
+def test_stop_roll_back_and_start_at_once_gives_two_bundles(tw, node, boot, bridge, with_post_stop):
+    node.configure(QUIET_VM, "policy = vm.policy\ngrace = 1h")
+    for number in (1, 2):
+        end = boot()
+        bridge.tap.send([number])
+        end()
+        if with_post_stop or number == 2:
+            with node.locked():
+                node.hook("post-stop")
+    assert [bundle.check().numbers() for bundle in node.bundles()] == [[1], [2]]
+    assert_clean(tw)
+
+
+def test_a_crash_or_migration_with_no_hook_still_seals(tw, node, boot):
+    node.configure(QUIET_VM, "policy = vm.policy\ngrace = 100ms")
+    boot()()
+    assert node.supervisor.ended(30)
+    assert node.bundles()[0].check().manifest["end_reason"] == "interface_gone"
+    assert_clean(tw)
+
+
+def test_a_failed_start_still_seals(tw, node):
+    node.configure(QUIET_VM, "wait = 100ms")
+    with node.locked():
+        node.hook("pre-start")
+    assert node.supervisor.ended(30)
+    node.bundles()[0].check("failed")
+    assert_clean(tw)
+
+
+def test_a_start_slower_than_wait_is_still_contained(tw, node, bridge, make_tap):
+    node.configure(QUIET_VM, "policy = vm.policy\nwait = 100ms")
+    with node.locked():
+        node.hook("pre-start")
+        assert not node.supervisor.ended(1)
+        bridge.plug(make_tap("tap830i0"))
+    wait_until(lambda: bridge.passes(ALLOWED))
+    assert not bridge.passes(DENIED)
+
+
+def test_a_hot_plugged_nic_is_closed_until_the_guest_has_stopped(tw, node, boot, bridge, make_tap):
+    node.configure(QUIET_VM, "policy = vm.policy\ngrace = 0")
+    end = boot()
+    first = bridge.tap
+    bridge.plug(make_tap("tap8300i1"))
+    assert bridge.passes(ALLOWED)  # Another guest's.
+    bridge.plug(second := make_tap("tap830i1"))
+    assert not bridge.passes(ALLOWED)
+    sh("nft", "-c", "-f", "-",
+       input=(node.bundles()[0].path / "ruleset.nft").read_text().replace("tapwitness_", "copy_"))
+    first.close()
+    second.close()
+    assert not node.supervisor.ended(1)
+    assert tw.stop("gaps", name="830").causes() == {"link_not_recorded"}
+    tw("cleanup")
+    bridge.plug(third := make_tap("tap830i31"))
+    assert not bridge.passes(ALLOWED)
+    third.close()
+    end()
+    tw("cleanup")
+    assert_clean(tw)
+
+
+def test_a_container_that_reboots_itself_is_never_open(tw, node, bridge, make_tap):
+    node.configure(proxmox.CONTAINER, "policy = vm.policy", kind="lxc")
+    node.hook("pre-start")
+    for number in (1, 2):
+        with node.supervisor.frozen():
+            bridge.plug(tap := make_tap("veth830i0"))
+            assert not bridge.passes(ALLOWED)
+        wait_until(lambda: bridge.passes(ALLOWED))
+        assert not bridge.passes(DENIED)
+        tap.send([number])
+        tap.close()
+        if number == 1:
+            time.sleep(2.5)  # Longer than a VM's grace.
+    node.hook("post-stop")
+    [bundle] = node.bundles()
+    assert bundle.check("gaps").numbers() == [1, 2] and bundle.nic["ips"] == [GUEST]
+    assert bundle.manifest["guest"]["channels"] == [{"kind": "shared_folder", "device": "mp0"}]
+    assert_clean(tw)
+
+
+def test_the_deadline_cuts_and_runs_its_command_which_may_call_the_hook(tw, node, boot, bridge,
+                                                                        folder):
+    stop = folder / "qm"
+    stop.write_text(f'#!/bin/sh\nprintf "%s|" "$@" > {folder}/asked\n'
+                    f'until [ -e {folder}/dead ]; do sleep 0.05; done\n'
+                    f'{" ".join(tw.argv())} hook proxmox "$2" post-stop && touch {folder}/done\n')
+    stop.chmod(0o755)
+    node.configure(QUIET_VM, f"policy = vm.policy\ntimeout = 2s\n"
+                             f"on_deadline = {stop} stop {{name}} '$(id); two words'")
+    end = boot()
+    assert node.supervisor.ended(30)
+    assert node.bundles()[0].check().manifest["end_reason"] == "deadline"
+    assert "DOWN" in network.ip("link show tap830i0")
+    end()
+    (folder / "dead").touch()
+    wait_until((folder / "done").exists)
+    assert (folder / "asked").read_text() == "stop|830|$(id); two words|"
+    assert_clean(tw)

@@ -1,0 +1,56 @@
+"""The installed product and its units under a real systemd, booted as PID 1 of a container."""
+import os
+import pathlib
+import re
+import subprocess
+import sys
+
+import pytest
+
+from network import sh
+
+UNIT = f"""[Unit]
+SuccessAction=exit-force
+FailureAction=exit-force
+Wants=systemd-journald.service sysinit.target
+After=sysinit.target
+[Service]
+Type=oneshot
+ExecStart={sys.executable} -B /lab/under_systemd.py
+ExecStopPost=journalctl --no-pager -n 40
+StandardOutput=append:/out/log
+"""
+BOOT = """
+echo $$ > "$1/cgroup.procs"
+exec unshare -m -C -p -f --mount-proc --kill-child sh -c '
+    mount -t cgroup2 none /sys/fs/cgroup; mount -t tmpfs tmpfs /run
+    SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1 exec systemd-nspawn -q -D / --volatile=yes -M tapwitness \
+        --register=no --keep-unit --link-journal=no --console=pipe --capability=CAP_NET_ADMIN \
+        --bind-ro="$1/units:/etc/systemd/system" --bind-ro="$1/root/usr/local:/usr/local" \
+        --bind-ro="$2:/lab" --bind="$1/out:/out" \
+        -b systemd.unit=test.service systemd.mask=systemd-firstboot.service' - "$2" "$3"
+"""
+
+
+@pytest.fixture
+def control_group(cleanup):
+    root = sh("findmnt", "-n", "-t", "cgroup2", "-o", "TARGET").split()[0]
+    group = pathlib.Path(root, f"tapwitness-test-{os.getpid()}")
+    group.mkdir()
+    cleanup.callback(sh, "find", group, "-depth", "-type", "d", "-delete")
+    return group
+
+
+@pytest.mark.once
+def test_under_a_real_systemd(build, checkout, folder, control_group):
+    sh("make", "-C", checkout, "install", f"BUILD={os.path.relpath(build, checkout)}",
+       f"DESTDIR={folder}/root", "PREFIX=/usr/local", env={"PATH": os.environ["PATH"]})
+    for name in ("units", "out"):
+        (folder / name).mkdir()
+    (folder / "units/test.service").write_text(UNIT)
+    boot = subprocess.run(["sh", "-c", BOOT, "-", control_group, folder, checkout / "tests/lab"],
+                          stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=200)
+    log = "".join(path.read_text() for path in folder.glob("out/log"))
+    assert re.findall(r"(?m)^ok (.*)$", log) == [
+        "veto", "own unit", "restart", "sealed", "detached in another namespace", "cleanup",
+    ], log + boot.stdout[-2000:] + boot.stderr

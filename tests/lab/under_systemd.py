@@ -1,0 +1,106 @@
+"""Runs as a service of a real systemd, with tapwitness installed. Prints "ok NAME" for each step."""
+import json
+import os
+import pathlib
+import subprocess
+
+import battery
+from battery import FORGE, POLICY, WEB
+from network import GUEST_MAC, Tap, sh, sysctl, wait_until
+from packets import ip, tcp
+from product import Process
+
+ALLOWED, DENIED = ip(WEB, tcp(443)), ip(FORGE, tcp(22))
+STATE = pathlib.Path("/var/lib/tapwitness")
+HOOK = "/usr/local/share/tapwitness/hooks/proxmox"
+
+
+def ok(name):
+    print("ok", name, flush=True)
+
+
+def write(path, text):
+    pathlib.Path(path).parent.mkdir(parents=True, exist_ok=True)
+    pathlib.Path(path).write_text(text)
+
+
+def attempt(*argv):
+    return subprocess.run(argv, capture_output=True, text=True, timeout=60)
+
+
+def status(name="830"):
+    runs = json.loads(attempt("tapwitness", "status", name, "--json").stdout)["runs"]
+    return runs[0] if runs else {}
+
+
+def unit_of(pid):
+    return pathlib.Path(f"/proc/{pid}/cgroup").read_text().strip().rsplit("/", 1)[1]
+
+
+def show(unit, key):
+    return sh("systemctl", "show", "--value", "-p", key, unit).strip()
+
+
+def main():
+    sysctl("net/ipv6/conf/default/disable_ipv6", 1)
+    write("/etc/pve/qemu-server/830.conf", f"net0: virtio={GUEST_MAC},bridge=br0\n")
+    write("/etc/tapwitness/tapwitness.conf", "[record]\nring_size = 4MiB\n[guest 830]\n"
+          "policy = vm.policy\non_sealed = ln -s -t /etc/picked\n")
+    os.mkdir("/etc/picked")
+    wire = battery.Wire()
+
+    write("/etc/tapwitness/vm.policy", "[egress]\nmode = open\n")
+    refusal = attempt(HOOK, "830", "pre-start")
+    assert refusal.returncode == 2 and "vm.policy:2: " in refusal.stderr, refusal
+    assert not list(STATE.glob("run/*"))
+    ok("veto")
+
+    write("/etc/tapwitness/vm.policy", POLICY)
+    sh("systemd-run", "--unit=pvedaemon", "-p", "Type=oneshot", "-p", "RemainAfterExit=yes",
+       HOOK, "830", "pre-start")
+    first = status()
+    unit = unit_of(first["pid"])
+    assert unit.startswith("tapwitness-830-")
+    assert Process(first["recorder_pid"]).status()["Uid"].split()[0] == sh("id", "-u",
+                                                                           "tapwitness").strip()
+    wire.plug(Tap("tap830i0"))
+    wait_until(lambda: wire.passes(ALLOWED))
+    sh("systemctl", "stop", "pvedaemon")
+    sh("systemctl", "daemon-reload")
+    assert status()["pid"] == first["pid"] and wire.passes(ALLOWED)
+    wait_until(lambda: "830 is armed" in sh("journalctl", "-u", unit))
+    ok("own unit")
+
+    sh("tapwitness", "label", "830", "job=7")
+    Process(first["pid"]).kill()
+    wait_until(lambda: status().get("pid") not in (None, first["pid"]))
+    assert wire.passes(ALLOWED) and not wire.passes(DENIED) and status()["labels"] == {"job": "7"}
+    sh("tapwitness", "firewall", "verify", "830")
+    ok("restart")
+
+    sh("systemctl", "start", "tapwitness-upload.path", "tapwitness-upload.timer",
+       "tapwitness-cleanup.timer")
+    wire.tap.close()
+    sh(HOOK, "830", "post-stop")
+    bundles = sorted(STATE.glob("evidence/830/2*"))
+    assert [json.loads(sh("tapwitness", "verify", path, "--json"))["completeness"]
+            for path in bundles] == ["gaps", "complete"]
+    wait_until(lambda: len(os.listdir("/etc/picked")) == 2)
+    wait_until(lambda: show(unit, "LoadState") == "not-found")
+    assert sh("nft", "list", "ruleset") == "" and not list(STATE.glob("run/*"))
+    wait_until(lambda: "tapwitness-upload" in sh("journalctl", "-u", "tapwitness-upload.service"))
+    ok("sealed")
+
+    sh("unshare", "--net", "tapwitness", "start", "--name", "apart", "--interface", "tap0")
+    assert unit_of(status("apart")["pid"]) == unit_of(os.getpid())
+    Process(status("apart")["pid"]).kill()
+    ok("detached in another namespace")
+
+    sh("systemctl", "start", "tapwitness-cleanup.service")
+    assert "completeness  gaps" in sh("tapwitness", "verify", "apart")
+    assert "tapwitness" not in sh("systemctl", "--failed")
+    ok("cleanup")
+
+
+if __name__ == "__main__":
+    main()
