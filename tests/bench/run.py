@@ -1,15 +1,18 @@
 """The benchmarks: run.py BUILD [NAME...]. Each compares two things in turn and prints medians."""
 import contextlib
 import pathlib
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 
 import battery
 import network
 import packets
 import product
+import proxmox
 
 ROUNDS = 9
 
@@ -59,8 +62,65 @@ def pinholes(tw):
              "10 pinholes": lambda: per_packet(10, 10)})
 
 
+def timed(action):
+    start = time.perf_counter()
+    action()
+    return (time.perf_counter() - start) * 1000
+
+
+def hooks(tw):
+    node = proxmox.Node(tw)
+    node.configure(proxmox.VM.replace("serial0: socket\n", ""), "policy = policy\nring_size = 64MiB")
+    (tw.folder / "policy").write_text(battery.POLICY)
+    rules = tw.folder / "rules.nft"
+    rules.write_text(tw("firewall", "render", "830", "--interface",
+                        battery.NIC.replace("tap0", "peer0")).stdout)
+    peer = network.Tap("peer0")
+
+    def hook(phase):
+        return timed(lambda: tw("hook", "proxmox", "830", phase))
+
+    def pre_start():
+        milliseconds = hook("pre-start")
+        hook("post-stop")
+        return milliseconds
+
+    def glue(*flags):
+        def arm():
+            network.sh("nft", "-f", rules)
+            tw.children.append(subprocess.Popen(
+                ["tcpdump", *flags, "-i", peer.name, "-w", "-"], stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE, text=True))
+            assert "listening" in tw.children[-1].stderr.readline()
+        milliseconds = timed(arm)
+        tw.children[-1].terminate()
+        tw.children[-1].wait()
+        network.sh("nft", "flush", "ruleset")
+        return milliseconds
+
+    def post_stop(size):
+        frames = [network.frame(i, 1514, noise=True) for i in range(8000)]
+        hook("pre-start")
+        with contextlib.closing(network.Tap("tap830i0", up=False)) as tap:
+            network.wait_until(lambda: tw.status("830")["policy"]["network_open"])
+            tap.set_up()
+            flood(tw, tap, frames, size // 1514)
+        milliseconds = hook("post-stop")
+        bundle = node.bundles()[-1]
+        assert bundle.nic["frames_from_guest"] + bundle.nic["frames_lost"] == size // 1514
+        shutil.rmtree(bundle.path)
+        return milliseconds
+
+    compare("Arming, both with a 64 MiB ring", "ms", 1,
+            {"pre-start": pre_start, "nft and tcpdump": lambda: glue("-B", "65536")})
+    compare("Arming, tcpdump with its default 2 MiB", "ms", None,
+            {"pre-start": pre_start, "nft and tcpdump": glue})
+    compare("post-stop", "ms", 2,
+            {"after 1 GiB": lambda: post_stop(1 << 30), "after 1 MiB": lambda: post_stop(1 << 20)})
+
+
 def main(build, *names):
-    for benchmark in (pinholes,):
+    for benchmark in (pinholes, hooks):
         if names and benchmark.__name__ not in names:
             continue
         with tempfile.TemporaryDirectory(dir="/var/tmp") as folder, \

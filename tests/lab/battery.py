@@ -231,7 +231,7 @@ class Wire:
 
     def __init__(self, tap=None):
         self.far = Tap("wire0")
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(OSError):  # No br_netfilter, or a container's read-only /proc.
             for table in ("iptables", "ip6tables", "arptables"):
                 network.sysctl(f"net/bridge/bridge-nf-call-{table}", 0)
         network.ip("link add br0 up type bridge ageing_time 0 mcast_snooping 0",

@@ -25,7 +25,7 @@ echo libvirt-qemu:x:64055: >>/etc/group
 virtlogd -d
 libvirtd -d
 echo ready
-read -r _
+cat  # Until the test ends. A shell that waits for a child also reaps the orphans.
 """
 PING = "for a in 1 3; do ping -c 1 -W 2 198.51.100.$a >/dev/null; echo ping $a: $?; done\n"
 
@@ -73,7 +73,8 @@ class Libvirt:
 
     def restart(self):
         sh(*self.inside, "sh", "-c", "p=$(cat /run/libvirtd.pid); kill $p; "
-           "while [ -e /run/libvirtd.pid ]; do sleep 0.05; done; libvirtd -d")
+           "while grep -qs '^State:.[^Z]' /proc/$p/status; do sleep 0.05; done; "
+           "libvirtd -d >/dev/null 2>&1")
 
     def close(self):
         self.outer.stdin.close()

@@ -17,7 +17,7 @@ After=sysinit.target
 [Service]
 Type=oneshot
 ExecStart={sys.executable} -B /lab/under_systemd.py
-ExecStopPost=journalctl --no-pager -n 40
+ExecStopPost=journalctl --no-pager -n 15
 StandardOutput=append:/out/log
 """
 BOOT = """

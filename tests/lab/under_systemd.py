@@ -6,7 +6,7 @@ import subprocess
 
 import battery
 from battery import FORGE, POLICY, WEB
-from network import GUEST_MAC, Tap, sh, sysctl, wait_until
+from network import GUEST_MAC, Tap, sh, wait_until
 from packets import ip, tcp
 from product import Process
 
@@ -42,7 +42,6 @@ def show(unit, key):
 
 
 def main():
-    sysctl("net/ipv6/conf/default/disable_ipv6", 1)
     write("/etc/pve/qemu-server/830.conf", f"net0: virtio={GUEST_MAC},bridge=br0\n")
     write("/etc/tapwitness/tapwitness.conf", "[record]\nring_size = 4MiB\n[guest 830]\n"
           "policy = vm.policy\non_sealed = ln -s -t /etc/picked\n")
@@ -96,7 +95,14 @@ def main():
     Process(status("apart")["pid"]).kill()
     ok("detached in another namespace")
 
+    tap = Tap("tap1")
+    run = subprocess.Popen(["tapwitness", "record", "--name", "killed", "--interface", tap.name,
+                            "--policy", "/etc/tapwitness/vm.policy"])
+    wait_until(lambda: status("killed"))
+    run.kill()
+    run.wait()
     sh("systemctl", "start", "tapwitness-cleanup.service")
+    assert "closed by tapwitness" in sh("ip", "link", "show", "tap1")
     assert "completeness  gaps" in sh("tapwitness", "verify", "apart")
     assert "tapwitness" not in sh("systemctl", "--failed")
     ok("cleanup")
