@@ -17,8 +17,6 @@
 
 #define RETRY_INTERVAL (5 * MILLISECOND)
 #define PING_PATIENCE (2 * SECOND)
-#define STOP_PATIENCE (5 * MINUTE)
-
 static int coded(struct err *e, int code)
 {
 	e->code = code;
@@ -168,10 +166,11 @@ static int latest_bundle(const struct spool *spool, const char *name, struct out
 	return 0;
 }
 
-int client_stop(const struct spool *spool, const char *name, struct outcome *outcome, struct err *e)
+int client_stop(const struct spool *spool, const char *name, int64_t patience,
+		struct outcome *outcome, struct err *e)
 {
-	scoped_json json_t *reply = client_ask(spool, name, json_build("{ss}", "op", "stop"), -1,
-					       NULL, STOP_PATIENCE, e);
+	scoped_json json_t *reply =
+		client_ask(spool, name, json_build("{ss}", "op", "stop"), -1, NULL, patience, e);
 
 	if (reply) {
 		*outcome = (struct outcome){ text_copy(json_get_text(reply, "path")),

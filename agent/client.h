@@ -9,6 +9,7 @@
 #include "firewall/policy.h"
 
 #define CLIENT_PATIENCE (30 * SECOND)
+#define CLIENT_STOP_PATIENCE (5 * MINUTE)
 
 /* How a run ended: its last bundle, and the worst of all its bundles. The caller frees path. */
 struct outcome {
@@ -44,5 +45,5 @@ bool client_is_live(const struct spool *spool, const char *name);
  * Ends the guest's run and waits for its seal. With no live run, gives the latest bundle, after
  * salvage if need be. The error's code is ESRCH if the guest has no bundle at all.
  */
-must_check int client_stop(const struct spool *spool, const char *name, struct outcome *outcome,
-			   struct err *e);
+must_check int client_stop(const struct spool *spool, const char *name, int64_t patience,
+			   struct outcome *outcome, struct err *e);

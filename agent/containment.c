@@ -204,7 +204,7 @@ static int install(struct containment *c, const struct spool *spool, struct err 
 	if (!c->enforcer.owned && ((c->rule_events = enforcer_watch(e)) < 0 ||
 				   loop_add(loop, c->rule_events, &c->rules_watch, e) < 0))
 		return -1;
-	if (loop_add(loop, c->host_events, &c->host_watch, e) < 0 || record_snapshot(c, e) < 0)
+	if (loop_add(loop, c->host_events, &c->host_watch, e) < 0)
 		return -1;
 	return policy_record_add(c, &c->current, e);
 }
@@ -266,7 +266,19 @@ int containment_start(struct containment *c, const struct spool *spool, const st
 			return -1;
 	}
 	inputs_read_links(inputs);
-	return closure_sweep(&closure, false, NULL, e) < 0 ? -1 : containment_advance(c, false, e);
+	return 0;
+}
+
+void containment_settle(struct containment *c)
+{
+	struct err e;
+
+	if (!c->spec)
+		return;
+	const struct closure closure = closure_of(c);
+
+	if (record_snapshot(c, &e) < 0 || closure_sweep(&closure, false, NULL, &e) < 0)
+		log_error(&e);
 }
 
 /* Between the steps of a long change. A failure shows again on the next turn of the loop. */
@@ -400,7 +412,7 @@ int containment_reload(struct containment *c, struct policy_source *source, stru
 	return 0;
 }
 
-void containment_end(struct containment *c)
+void containment_end(struct containment *c, bool guest_gone)
 {
 	scoped_names struct names taps = { 0 };
 	scoped_names struct names closed = { 0 };
@@ -416,8 +428,8 @@ void containment_end(struct containment *c)
 	policy_record_read_counters(c);
 	c->enforcer.installed = false;
 	/* A guest that may still be running could get another NIC, which the tables keep closed. */
-	const bool stay = presence_is_guarded(c->spec->guest) &&
-			  !presence_is_stopped(c->spec->guest, inputs_arrived(c->inputs));
+	const bool stay = presence_is_guarded(c->spec->guest) && !guest_gone &&
+			  !presence_is_surely_stopped(c->spec->guest, inputs_arrived(c->inputs));
 
 	/* If this fails the tables stay too, with no lease, and the record stays for cleanup. */
 	if (closure_close_taps(&closure, c->spec->name, &taps, &closed, &e) < 0 ||

@@ -38,8 +38,8 @@ must_check int containment_load(struct containment *containment, const struct sp
 				struct err *e);
 
 /*
- * Installs the rules, reopens taps that an earlier run closed, and grants the first lease. For a
- * run that only observes, refuses such taps.
+ * Installs the rules, with no lease yet, and reopens taps that an earlier run closed. For a run
+ * that only observes, refuses such taps.
  */
 must_check int containment_start(struct containment *containment, const struct spool *spool,
 				 const struct claim *claim, struct inputs *inputs, struct err *e);
@@ -47,10 +47,16 @@ must_check int containment_start(struct containment *containment, const struct s
 /* Call on every turn of the loop. An error means that the guest cannot be contained any more. */
 must_check int containment_advance(struct containment *containment, bool ending, struct err *e);
 
+/* What no guest needs to wait for: reading the rules back, and sweeping. Call it once armed. */
+void containment_settle(struct containment *containment);
+
 /* Swaps in another policy, which it takes over. On error the old one stays in force. */
 must_check int containment_reload(struct containment *containment, struct policy_source *source,
 				  struct err *e);
 
-/* Takes the last counts, closes the taps that remain, and removes the run's tables. */
-void containment_end(struct containment *containment);
+/*
+ * Takes the last counts, closes the taps that remain, and removes the run's tables. guest_gone
+ * says that the run has watched its guest stay away for long enough.
+ */
+void containment_end(struct containment *containment, bool guest_gone);
 void containment_close(struct containment *containment);

@@ -17,6 +17,8 @@
 
 /* An empty policy isolates. */
 #define ISOLATING_POLICY "/dev/null"
+/* Proxmox gives up on a VM's lock after 10 s. A supervisor that takes longer still seals. */
+#define SEAL_PATIENCE (7 * SECOND)
 
 void hook_name_of(const char *title, char name[NAME_LEN_MAX + 1])
 {
@@ -42,7 +44,7 @@ static int set(struct spec *spec, const char *key, const char *value, struct err
 }
 
 int hook_begin(struct hook *hook, const struct config *config, const char *hypervisor,
-	       const char *title, const char *grace, struct err *e)
+	       const char *title, struct err *e)
 {
 	struct spec *spec = &hook->spec;
 
@@ -51,17 +53,29 @@ int hook_begin(struct hook *hook, const struct config *config, const char *hyper
 	hook_name_of(title, spec->name);
 	spec->guest = json_build("{ss so s[]}", "hypervisor", hypervisor, "name", json_text(title),
 				 "channels");
-	if ((grace && set(spec, "grace", grace, e) < 0) ||
-	    config_apply(config, title, spec, e) < 0 ||
+	if (config_apply(config, title, spec, e) < 0 ||
 	    config_apply(config, title, &hook->configured, e) < 0)
 		return -1;
 	/* The hypervisor knows which links there are. */
 	spec_clear(spec, spec_find("interface"));
-	if (spec->policy || spec->observes)
+	if (spec->netns)
+		return err_as(e, STATUS_USAGE,
+			      "netns is set for %s, but its taps are the hypervisor's; keep netns "
+			      "out of [record] and of its section",
+			      title);
+	/* A policy in [record] is not enough: nobody has looked at this guest. */
+	if (config_guest(config, title) && (spec->policy || spec->observes))
 		return 0;
 	log_line("%s has no %s in %s, so it is isolated", title,
 		 config_guest(config, title) ? "policy" : "[guest] section", config->path);
 	return set(spec, "policy", ISOLATING_POLICY, e);
+}
+
+int hook_need_grace(struct hook *hook, unsigned int seconds, struct err *e)
+{
+	scoped_free char *text = text_format("%us", seconds);
+
+	return hook->spec.grace >= seconds * SECOND ? 0 : set(&hook->spec, "grace", text, e);
 }
 
 void hook_free(struct hook *hook)
@@ -159,10 +173,10 @@ static void add_fingerprint(struct spec *spec)
 	json_put(spec->guest, "fingerprint", json_text(digest_of(text, strlen(text)).hex));
 }
 
-static int seal_live(const struct spool *spool, const char *name, struct err *e)
+static int seal_live(const struct spool *spool, const char *name, int64_t patience, struct err *e)
 {
 	struct outcome outcome = { 0 };
-	const int result = client_stop(spool, name, &outcome, e);
+	const int result = client_stop(spool, name, patience, &outcome, e);
 
 	if (result == 0)
 		log_line("sealed %s (%s)", outcome.path, completeness_name(outcome.completeness));
@@ -187,7 +201,7 @@ int hook_arm(struct hook *hook, const struct spool *spool, struct err *e)
 
 		if (json_is_true(json_object_get(reply, "kept")))
 			return 0;
-		if (seal_live(spool, spec->name, e) < 0)
+		if (seal_live(spool, spec->name, CLIENT_PATIENCE, e) < 0)
 			return -1;
 	}
 	if (launch_detached(spool, spec, e) == 0)
@@ -202,7 +216,7 @@ int hook_seal(const struct spool *spool, const char *name, struct err *e)
 	scoped_free char *evidence = spool_bundle_path(spool, name, ".");
 	scoped_closure struct closure closure = { .nft = -1 };
 
-	if (client_is_live(spool, name) && seal_live(spool, name, e) < 0)
+	if (client_is_live(spool, name) && seal_live(spool, name, SEAL_PATIENCE, e) < 0)
 		return -1;
 	if (access(folder, F_OK) == 0 &&
 	    recover_guest(spool, name, RECOVER_GUEST_STOPPED, NULL, e) < 0)

@@ -10,11 +10,14 @@ struct hook {
 };
 
 /*
- * Applies the configuration for the guest that the hypervisor calls title. grace, unless NULL, is
- * the default for that setting. With no policy the guest is isolated. Free the hook either way.
+ * Applies the configuration for the guest that the hypervisor calls title. With no section or
+ * no policy the guest is isolated. Free the hook either way.
  */
 must_check int hook_begin(struct hook *hook, const struct config *config, const char *hypervisor,
-			  const char *title, const char *grace, struct err *e);
+			  const char *title, struct err *e);
+
+/* Raises grace to at least so many seconds. */
+must_check int hook_need_grace(struct hook *hook, unsigned int seconds, struct err *e);
 void hook_free(struct hook *hook);
 #define scoped_hook __attribute__((cleanup(hook_free)))
 

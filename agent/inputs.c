@@ -104,8 +104,8 @@ int inputs_add_port(struct inputs *inputs, const char *path, bool running, struc
 	return err_wrap(e, "serial %s", path);
 }
 
-int inputs_open(struct inputs *inputs, const struct spec *spec, struct bundle *bundle,
-		struct board *board, const struct loop *loop, struct err *e)
+void inputs_init(struct inputs *inputs, const struct spec *spec, struct bundle *bundle,
+		 struct board *board, const struct loop *loop)
 {
 	*inputs = (struct inputs){ .spec = spec,
 				   .bundle = bundle,
@@ -114,16 +114,22 @@ int inputs_open(struct inputs *inputs, const struct spec *spec, struct bundle *b
 				   .paths = -1,
 				   .links_watch = { on_links_ready, inputs },
 				   .paths_watch = { on_paths_ready, inputs } };
+}
+
+int inputs_open(struct inputs *inputs, struct err *e)
+{
+	const struct spec *spec = inputs->spec;
+
 	while (inputs->nic_count < spec->nic_count) {
 		const uint32_t i = inputs->nic_count++;
 
 		if (nic_open(&inputs->nics[i], &spec->nics[i], spec, &inputs->links,
-			     &board->nics[i], bundle, e) < 0)
+			     &inputs->board->nics[i], inputs->bundle, e) < 0)
 			return -1;
 	}
 	/* Listen first and look second, so that no link can slip between the two. */
 	if (links_open(&inputs->links, on_link, inputs, e) < 0 ||
-	    loop_add(loop, links_fd(&inputs->links), &inputs->links_watch, e) < 0)
+	    loop_add(inputs->loop, links_fd(&inputs->links), &inputs->links_watch, e) < 0)
 		return -1;
 	for (uint32_t i = 0; i < inputs->nic_count; i++) {
 		if (nic_adopt(&inputs->nics[i], e) < 0)

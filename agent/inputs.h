@@ -23,9 +23,11 @@ struct inputs {
 	uint32_t port_count;
 };
 
+void inputs_init(struct inputs *inputs, const struct spec *spec, struct bundle *bundle,
+		 struct board *board, const struct loop *loop);
+
 /* Allocates the rings, attaches to the links that exist, and tries each console once. */
-must_check int inputs_open(struct inputs *inputs, const struct spec *spec, struct bundle *bundle,
-			   struct board *board, const struct loop *loop, struct err *e);
+must_check int inputs_open(struct inputs *inputs, struct err *e);
 void inputs_close(struct inputs *inputs);
 
 /* Adds a console. With running, the guest may have printed on it already. */

@@ -121,7 +121,7 @@ int installed_retire(const struct spool *spool, const char *name, const struct c
 	const json_t *guest = json_object_get(record, "guest");
 
 	if (successor ||
-	    (!gone && presence_is_guarded(guest) && !presence_is_stopped(guest, false)))
+	    (!gone && presence_is_guarded(guest) && !presence_is_surely_stopped(guest, false)))
 		return 0;
 	if (closure_remove_tables(&closure, json_get_text(record, "table"), e) < 0)
 		return -1;

@@ -15,7 +15,6 @@
 #include "core/json.h"
 #include "core/log.h"
 #include "core/mem.h"
-#include "core/message.h"
 
 #define REPORT_FD 3
 
@@ -77,7 +76,7 @@ enum status launch_see_through(struct run *run)
 	return failed ? log_error(&e) : STATUS_OK;
 }
 
-/* Sends the caller a struct err, which is all zeros once the run is armed. */
+/* Tells the caller an error, or once armed, what the manifest says of the policy's limits. */
 static enum status supervise(const struct spool *spool, struct spec *spec)
 {
 	struct err e = { 0 };
@@ -85,9 +84,13 @@ static enum status supervise(const struct spool *spool, struct spec *spec)
 	log_to_syslog(spec->name);
 	struct run *run = run_arm(spool, spec, NULL, &e);
 
-	if (run)
-		e = (struct err){ 0 };
-	if (message_send(REPORT_FD, &e, sizeof(e), -1) < 0)
+	scoped_json json_t *report =
+		run ? json_build("{s{sO?}}", "policy", "unchecked",
+				 json_object_get(json_object_get(run->bundle.manifest, "policy"),
+						 "unchecked"))
+		    : json_of_error(&e);
+
+	if (control_send(REPORT_FD, report, -1) < 0)
 		log_line("whoever started this run did not wait for it");
 	close(REPORT_FD);
 	return run ? launch_see_through(run) : log_error(&e);
@@ -111,15 +114,21 @@ static int launch_forked(const struct spool *spool, struct spec *spec, struct er
 		exit((int)supervise(spool, spec));
 	io_close(&theirs);
 	TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
-	if (message_receive(ours, e, sizeof(*e), NULL) != sizeof(*e))
+	scoped_json json_t *report = control_receive(ours, NULL);
+
+	if (!report)
 		return err_set(e, 0, "the supervisor died before it was armed; see the system log");
-	return e->status == STATUS_OK ? 0 : -1;
+	warn_of_limits(report);
+	return json_to_error(report, e) ? -1 : 0;
 }
 
 int launch_detached(const struct spool *spool, struct spec *spec, struct err *e)
 {
-	if (prepare(spool, spec, e) < 0 ||
-	    (systemd_can_host(spool->path) ? launch_in_unit : launch_forked)(spool, spec, e) < 0)
+	if (prepare(spool, spec, e) < 0)
+		return -1;
+	if (!systemd_can_host(spool->path))
+		return launch_forked(spool, spec, e);
+	if (launch_in_unit(spool, spec, e) < 0)
 		return -1;
 	scoped_json json_t *status =
 		spec->policy ? client_status(spool, spec->name, CLIENT_PATIENCE, e) : NULL;

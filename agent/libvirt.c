@@ -135,16 +135,22 @@ static void add_channel(struct hook *hook, const json_t *device)
 
 static bool is_secret(const char *element, const char *attribute, const char *value)
 {
-	if (attribute)
-		return strcasestr(attribute, "passw") == attribute
-			       ? !text_equal(attribute, "passwdValidTo")
-			       : text_equal(attribute, "value") && (text_ends(element, ":env") ||
-								    (text_ends(element, ":arg") &&
-								     hook_may_be_secret(value)));
-	return value[strspn(value, " \t\n")] &&
-	       (hook_may_be_secret(element) || text_equal(element, "cookie") ||
-		text_equal(element, "description") ||
-		(text_equal(element, "entry") && hook_may_be_secret(value)));
+	/* Free-form places, where a name says nothing of what is kept there. */
+	static const char *const opaque[] = { "metadata", "description", "cookie", "entry" };
+
+	for (size_t i = 0; !value && i < ARRAY_LEN(opaque); i++) {
+		if (text_equal(element, opaque[i]))
+			return true;
+	}
+	if (!value)
+		return strcasestr(element, "passw") || strcasestr(element, "passphrase");
+	if (!attribute)
+		return text_equal(element, "cmdline") && hook_may_be_secret(value);
+	if (text_equal(attribute, "value"))
+		return text_ends(element, ":env") ||
+		       (text_ends(element, ":arg") && hook_may_be_secret(value));
+	return text_equal(attribute, "passwd") || text_equal(attribute, "password") ||
+	       text_equal(attribute, "query");
 }
 
 static int start(const struct config *config, const struct spool *spool, const char *title,
@@ -159,7 +165,7 @@ static int start(const struct config *config, const struct spool *spool, const c
 	scoped_free char *definition = xml_format(domain, is_secret, HOOK_REMOVED);
 	scoped_hook struct hook hook;
 
-	if (hook_begin(&hook, config, "libvirt", title, NULL, e) < 0)
+	if (hook_begin(&hook, config, "libvirt", title, e) < 0)
 		return -1;
 	json_array_foreach(devices_of(domain), i, device) {
 		if ((is_named(device, "interface") && add_nic(&hook, device, e) < 0) ||
@@ -170,6 +176,9 @@ static int start(const struct config *config, const struct spool *spool, const c
 	if (xml_child(domain, "qemu:commandline"))
 		hook_add_channel(&hook, "custom_arguments", "qemu:commandline");
 	hook_set_definition(&hook, "guest.xml", definition);
+	/* A guest that loses its NICs is still running, and still has a console and a deadline. */
+	json_merge(hook.spec.guest, json_build("{ss++}", "pid_file", "/run/libvirt/qemu/",
+					       json_get_text(hook.spec.guest, "name"), ".pid"));
 	return hook_arm(&hook, spool, e);
 }
 

@@ -4,14 +4,17 @@
 #include <net/if.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/clock.h"
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
 #include "core/units.h"
 
 #define START_TIME_FIELD 22
+#define CLOCK_SLACK MINUTE
 
 bool presence_is_guarded(const json_t *guest)
 {
@@ -55,7 +58,17 @@ bool presence_has_process(const json_t *guest)
 {
 	scoped_free char *text = io_slurp_at(AT_FDCWD, json_get_text(guest, "pid_file"), 64, NULL);
 
-	return text && start_time(strtoull(text, NULL, 10)) != 0;
+	const uint64_t started = text ? start_time(strtoull(text, NULL, 10)) : 0;
+	struct timespec uptime;
+	struct stat file;
+
+	if (!started || clock_gettime(CLOCK_BOOTTIME, &uptime) < 0 ||
+	    stat(json_get_text(guest, "pid_file"), &file) < 0)
+		return started != 0;
+	const int64_t age = clock_of(uptime) - (int64_t)started * (SECOND / sysconf(_SC_CLK_TCK));
+
+	/* A process that is younger than the file only has the number of the one that wrote it. */
+	return clock_wall() - age <= clock_of(file.st_mtim) + CLOCK_SLACK;
 }
 
 /* LXC listens on this abstract socket for as long as it runs a container. */
@@ -91,6 +104,11 @@ static bool is_starting(const json_t *guest)
 		return flock(lock, LOCK_SH | LOCK_NB) < 0;
 	return json_get_count(caller, "start") &&
 	       start_time(json_get_count(caller, "pid")) == json_get_count(caller, "start");
+}
+
+bool presence_is_surely_stopped(const json_t *guest, bool has_run)
+{
+	return !json_object_get(guest, "monitor") && presence_is_stopped(guest, has_run);
 }
 
 bool presence_is_stopped(const json_t *guest, bool has_run)

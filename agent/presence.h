@@ -20,6 +20,9 @@ json_t *presence_of_caller(void);
  */
 bool presence_is_stopped(const json_t *guest, bool has_run);
 
+/* The same, from one look. Never true of a container, which looks just so while it reboots. */
+bool presence_is_surely_stopped(const json_t *guest, bool has_run);
+
 bool presence_has_links(const json_t *guest);
 
 /* Whether a VM's process is alive. */

@@ -21,13 +21,14 @@
 #define MICROVM_NICS 6
 #define SERIAL_PORTS 4
 /* A container that reboots itself calls no hook, and has no link for a while. */
-#define CONTAINER_GRACE "2m"
+#define CONTAINER_GRACE_SECONDS 120
 
 struct vm {
 	const char *id;
 	bool container;
 	bool microvm;
 	json_t *config;
+	char *definition;
 };
 
 static char *folder(const struct config *config, const char *value, const char *fallback)
@@ -66,7 +67,7 @@ static int read_config(const struct config *config, struct vm *vm, struct err *e
 			return err_set(e, errno, "cannot read %s", path);
 		if (!text)
 			continue;
-		vm->config = proxmox_config_parse(text);
+		vm->config = proxmox_config_parse(text, &vm->definition);
 		vm->container = i % 2 == 1;
 		vm->microvm = strstr(json_get_text(vm->config, "machine"), "microvm");
 		return 0;
@@ -211,11 +212,11 @@ static int pre_start(const struct config *config, const struct spool *spool, con
 	if (read_config(config, &vm, e) < 0)
 		return -1;
 	scoped_json json_t *owned = vm.config;
-	scoped_free char *definition = proxmox_config_without_secrets(owned);
+	scoped_free char *definition = vm.definition;
 	scoped_hook struct hook hook;
 
-	if (hook_begin(&hook, config, "proxmox", vmid, vm.container ? CONTAINER_GRACE : NULL, e) <
-		    0 ||
+	if (hook_begin(&hook, config, "proxmox", vmid, e) < 0 ||
+	    (vm.container && hook_need_grace(&hook, CONTAINER_GRACE_SECONDS, e) < 0) ||
 	    add_serials(&hook, config, &vm, e) < 0)
 		return -1;
 	for (unsigned int i = 0; i < (vm.microvm ? MICROVM_NICS : NICS); i++) {
@@ -234,7 +235,9 @@ static int post_stop(const struct config *config, const struct spool *spool, con
 {
 	scoped_json json_t *signs = signs_of_life(config, &(struct vm){ .id = vmid });
 
-	if (presence_has_process(signs) && presence_has_links(signs)) {
+	scoped_json json_t *container = json_build("{s[s++]}", "link_prefixes", "veth", vmid, "i");
+
+	if (presence_has_process(signs) || presence_has_links(container)) {
 		log_line("%s is running, so its run goes on", vmid);
 		return 0;
 	}

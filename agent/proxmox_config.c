@@ -7,8 +7,19 @@
 #include "core/mem.h"
 #include "core/text.h"
 
-json_t *proxmox_config_parse(const char *text)
+static bool is_secret(const char *key, const char *value)
 {
+	const bool free_form = text_equal(key, "args") || text_equal(key, "entrypoint") ||
+			       text_starts(key, "lxc.");
+
+	return strstr(key, "password") || text_equal(key, "description") ||
+	       text_equal(key, "env") || text_starts(key, "lxc.environment") ||
+	       (free_form && hook_may_be_secret(value));
+}
+
+json_t *proxmox_config_parse(const char *text, char **definition)
+{
+	scoped_names struct names lines = { 0 };
 	scoped_free char *copy = text_copy(text);
 	json_t *config = json_build("{}");
 
@@ -26,8 +37,14 @@ json_t *proxmox_config_parse(const char *text)
 		    (*separator != ':' && (*separator != '=' || !text_starts(line, "lxc."))))
 			continue;
 		line[key_len] = '\0';
-		json_put(config, line, json_text(text_trim(separator + 1)));
+		const char *value = text_trim(separator + 1);
+		scoped_free char *kept = text_format("%s: %s\n", line,
+						     is_secret(line, value) ? HOOK_REMOVED : value);
+
+		json_put(config, line, json_text(value));
+		names_add(&lines, kept);
 	}
+	*definition = names_join(&lines);
 	return config;
 }
 
@@ -60,31 +77,4 @@ char *proxmox_mac(const char *nic)
 			return text_copy(mac_format(&mac, ':').text);
 	}
 	return NULL;
-}
-
-static bool is_secret(const char *key, const char *value)
-{
-	const bool free_form = text_equal(key, "args") || text_equal(key, "entrypoint") ||
-			       text_starts(key, "lxc.");
-
-	return strstr(key, "password") || text_equal(key, "description") ||
-	       text_equal(key, "env") || text_starts(key, "lxc.environment") ||
-	       (free_form && hook_may_be_secret(value));
-}
-
-char *proxmox_config_without_secrets(json_t *config)
-{
-	scoped_names struct names lines = { 0 };
-	const char *key;
-	const json_t *value;
-
-	json_object_foreach(config, key, value) {
-		scoped_free char *line = text_format("%s: %s\n", key,
-						     is_secret(key, json_string_value(value))
-							     ? HOOK_REMOVED
-							     : json_string_value(value));
-
-		names_add(&lines, line);
-	}
-	return names_join(&lines);
 }

@@ -7,15 +7,14 @@
 
 #define PROXMOX_CONFIG_MAX ((size_t)1024 * 1024)
 
-/* An object of keys and values. Like Proxmox, it skips what it cannot read, and the last value
- * wins. */
-json_t *proxmox_config_parse(const char *text);
+/*
+ * An object of keys and values. Like Proxmox, it skips what it cannot read, and the last value
+ * wins. definition becomes the same lines, all of them, without their secrets. The caller frees it.
+ */
+json_t *proxmox_config_parse(const char *text, char **definition);
 
 /* The value of key in "a=1,b=2", or NULL. The caller frees it. */
 char *proxmox_property(const char *value, const char *key);
 
 /* A NIC's MAC, in any of the ways it can be written, or NULL. The caller frees it. */
 char *proxmox_mac(const char *nic);
-
-/* The configuration as text again, without its secrets. The caller frees it. */
-char *proxmox_config_without_secrets(json_t *config);

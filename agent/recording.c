@@ -144,10 +144,13 @@ int recording_start(struct recording *r, struct inputs *inputs, struct err *e)
 	r->inputs = inputs;
 	r->orders_watch = (struct watch){ on_orders_ready, r };
 	r->files_watch = (struct watch){ on_files_ready, r };
-	if (spawn(r, e) < 0)
-		return -1;
+	return spawn(r, e);
+}
+
+void recording_arm(struct recording *r)
+{
+	recording_update(r);
 	send_order(r, &(struct order){ .type = ORDER_ARM }, -1);
-	return 0;
 }
 
 void recording_close(struct recording *r)

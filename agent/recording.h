@@ -48,8 +48,11 @@ struct recording {
 must_check int recording_open(struct recording *recording, const struct spec *spec,
 			      uint64_t min_free, int writer_lock, struct err *e);
 
-/* Starts the recorder. The state becomes LIVE once it has every ring and file. */
+/* Starts the recorder. inputs need not be open yet: starting takes about as long as a ring does. */
 must_check int recording_start(struct recording *recording, struct inputs *inputs, struct err *e);
+
+/* Hands it the open inputs. The state becomes LIVE once it has every ring and file. */
+void recording_arm(struct recording *recording);
 
 /* Ends a recorder that is still there, and waits for it. */
 void recording_close(struct recording *recording);

@@ -194,16 +194,24 @@ static int open_bundle(struct run *run, struct err *e)
 				   run->min_free, NULL, e);
 }
 
-static int start_recorder(struct run *run, struct err *e)
+static int start_recording(struct run *run, struct err *e)
 {
 	struct recording *recording = &run->recording;
 	const int writer_lock = claim_for_writer(&run->claim, e);
 
 	if (writer_lock < 0 ||
-	    recording_open(recording, run->spec, run->min_free, writer_lock, e) < 0 ||
-	    inputs_open(&run->inputs, run->spec, &run->bundle, recording->board, &run->loop, e) <
-		    0 ||
-	    run_save(run, e) < 0 || recording_start(recording, &run->inputs, e) < 0)
+	    recording_open(recording, run->spec, run->min_free, writer_lock, e) < 0)
+		return -1;
+	inputs_init(&run->inputs, run->spec, &run->bundle, recording->board, &run->loop);
+	if (recording_start(recording, &run->inputs, e) < 0 || inputs_open(&run->inputs, e) < 0)
+		return -1;
+	recording_arm(recording);
+	/*
+	 * The rules come after all that bad input can fail, so that such a start leaves a running
+	 * guest as it was. The journal comes before the loop gives the recorder its first file.
+	 */
+	if (containment_start(&run->containment, run->spool, &run->claim, &run->inputs, e) < 0 ||
+	    run_save(run, e) < 0)
 		return -1;
 	for (int64_t tick = clock_steady() + RECORDING_TICK;
 	     recording->state == RECORDING_ARMING;) {
@@ -216,14 +224,6 @@ static int start_recorder(struct run *run, struct err *e)
 	}
 	*e = recording->failure;
 	return recording->state == RECORDING_LIVE ? 0 : -1;
-}
-
-/* Last, so that a start which fails for another reason leaves a running guest as it was. */
-static int contain(struct run *run, struct err *e)
-{
-	if (containment_start(&run->containment, run->spool, &run->claim, &run->inputs, e) < 0)
-		return -1;
-	return run->spec->policy ? run_save(run, e) : 0;
 }
 
 /*
@@ -267,10 +267,10 @@ struct run *run_arm(const struct spool *spool, struct spec *spec, char *const *c
 	if (containment_load(&run->containment, spec, e) < 0 ||
 	    (spec->netns && netns_enter(spec->netns, e) < 0) || loop_open(&run->loop, e) < 0 ||
 	    take_name(run, e) < 0 || catch_signals(run, e) < 0 || open_bundle(run, e) < 0 ||
-	    start_recorder(run, e) < 0 ||
+	    start_recording(run, e) < 0 ||
 	    control_open(&run->control, &run->claim, &run->loop, requests_handle, run, e) < 0 ||
-	    contain(run, e) < 0) {
-		containment_end(&run->containment);
+	    containment_advance(&run->containment, false, e) < 0) {
+		containment_end(&run->containment, false);
 		bundle_discard(&run->bundle);
 		dismantle(run, NULL, e);
 		return NULL;
@@ -334,7 +334,8 @@ static enum end_reason reason_to_end(const struct run *run, int64_t *next)
 		return END_NONE;
 	/* A slow start, an unplugged NIC and a container's reboot all look like this for a while.
 	 */
-	if (guarded ? !presence_is_stopped(spec->guest, arrived) : !spec->nic_count)
+	if (guarded ? !presence_is_stopped(spec->guest, arrived)
+		    : presence_has_process(spec->guest))
 		return END_NONE;
 	return inputs_awaiting(&run->inputs) ? END_NO_INTERFACE : END_INTERFACE_GONE;
 }
@@ -347,7 +348,7 @@ static void keep_contained(struct run *run)
 	if (containment_advance(&run->containment, run->end, &e) == 0)
 		return;
 	log_error(&e);
-	containment_end(&run->containment);
+	containment_end(&run->containment, false);
 	run_end(run, END_FIREWALL_FAILED);
 }
 
@@ -416,7 +417,8 @@ static int seal_last(struct run *run, struct err *e)
 	struct digest hash;
 
 	inputs_settle(&run->inputs, true);
-	containment_end(&run->containment);
+	containment_end(&run->containment,
+			run->end == END_INTERFACE_GONE || run->end == END_NO_INTERFACE);
 	run_describe(run);
 	if (seal_bundle(&run->bundle, run->key, &seal, &hash, e) < 0)
 		return err_wrap(e, "the evidence is kept, but 'tapwitness cleanup' must seal it");
@@ -426,6 +428,7 @@ static int seal_last(struct run *run, struct err *e)
 
 int run_complete(struct run *run, struct outcome *outcome, struct err *e)
 {
+	containment_settle(&run->containment);
 	start_command(run);
 	while (run->recording.state < RECORDING_FINISHED)
 		loop_step(&run->loop, advance(run));

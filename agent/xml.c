@@ -54,7 +54,15 @@ static void on_text(void *context, const char *text, int len)
 {
 	const struct builder *b = context;
 
-	json_push(children_of(b->open[b->depth]), mem_must(json_stringn(text, (size_t)len)));
+	json_t *children = children_of(b->open[b->depth]);
+	json_t *last = json_array_get(children, json_array_size(children) - 1);
+	/* Expat splits a text at lines and entities, and a censor must see it whole. */
+	scoped_free char *whole = text_format(
+		"%s%.*s", json_is_string(last) ? json_string_value(last) : "", len, text);
+
+	if (json_is_string(last))
+		json_array_remove(children, json_array_size(children) - 1);
+	json_push(children, json_text(whole));
 }
 
 static void on_doctype(void *context, const char *name, const char *system, const char *public,
@@ -157,7 +165,10 @@ char *xml_format(const json_t *root, xml_censor *censor, const char *replacement
 		const char *name = json_get_text(element, "name");
 		const json_t *child = json_array_get(children_of(element), open[depth - 1].next++);
 
-		if (json_is_string(child)) {
+		if (child && censor(name, NULL, NULL)) {
+			names_add(&p.pieces, replacement);
+			open[depth - 1].next = json_array_size(children_of(element));
+		} else if (json_is_string(child)) {
 			put_text(&p, name, NULL, json_string_value(child));
 		} else if (child) {
 			put_start_tag(&p, child);

@@ -16,7 +16,9 @@ json_t *xml_child(const json_t *element, const char *name);
 /* "" if the element or the attribute is missing. */
 const char *xml_attribute(const json_t *element, const char *name);
 
-/* Decides whether an attribute's value, or with a NULL attribute the element's text, is left out.
+/*
+ * Decides what is left out: an attribute's value; with a NULL attribute, a text in the element;
+ * with a NULL value too, all that the element holds.
  */
 typedef bool xml_censor(const char *element, const char *attribute, const char *value);
 

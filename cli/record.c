@@ -84,9 +84,10 @@ static int start(struct call *call, struct err *e)
 static int stop(struct call *call, struct err *e)
 {
 	struct outcome outcome = { 0 };
-	const int result = client_stop(&call->spool, call->operands[0], &outcome, e) < 0
-				   ? -1
-				   : (int)announce(&outcome);
+	const int result =
+		client_stop(&call->spool, call->operands[0], CLIENT_STOP_PATIENCE, &outcome, e) < 0
+			? -1
+			: (int)announce(&outcome);
 
 	free(outcome.path);
 	return result;

@@ -70,7 +70,8 @@ def timed(action):
 
 def hooks(tw):
     node = proxmox.Node(tw)
-    node.configure(proxmox.VM.replace("serial0: socket\n", ""), "policy = policy\nring_size = 64MiB")
+    node.configure(proxmox.VM.replace("serial0: socket\n", ""),
+                   "policy = policy\nring_size = 64MiB")
     (tw.folder / "policy").write_text(battery.POLICY)
     rules = tw.folder / "rules.nft"
     rules.write_text(tw("firewall", "render", "830", "--interface",
@@ -98,13 +99,14 @@ def hooks(tw):
         network.sh("nft", "flush", "ruleset")
         return milliseconds
 
-    def post_stop(size):
+    def post_stop(size, quiet):
         frames = [network.frame(i, 1514, noise=True) for i in range(8000)]
         hook("pre-start")
         with contextlib.closing(network.Tap("tap830i0", up=False)) as tap:
             network.wait_until(lambda: tw.status("830")["policy"]["network_open"])
             tap.set_up()
             flood(tw, tap, frames, size // 1514)
+            time.sleep(quiet)
         milliseconds = hook("post-stop")
         bundle = node.bundles()[-1]
         assert bundle.nic["frames_from_guest"] + bundle.nic["frames_lost"] == size // 1514
@@ -115,8 +117,10 @@ def hooks(tw):
             {"pre-start": pre_start, "nft and tcpdump": lambda: glue("-B", "65536")})
     compare("Arming, tcpdump with its default 2 MiB", "ms", None,
             {"pre-start": pre_start, "nft and tcpdump": glue})
-    compare("post-stop", "ms", 2,
-            {"after 1 GiB": lambda: post_stop(1 << 30), "after 1 MiB": lambda: post_stop(1 << 20)})
+    for title, quiet in [("post-stop, with the guest quiet for its last 3 s", 3),
+                         ("post-stop, straight out of a flood", 0)]:
+        compare(title, "ms", 2, {"after 1 GiB": lambda: post_stop(1 << 30, quiet),
+                                 "after 1 MiB": lambda: post_stop(1 << 20, quiet)})
 
 
 def main(build, *names):

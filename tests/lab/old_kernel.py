@@ -9,7 +9,7 @@ import time
 
 import battery
 from battery import FORGE, NIC, POLICY, WEB
-from network import ROUTER_MAC, Tap, sh, sysctl, wait_until
+from network import GUEST_MAC, ROUTER_MAC, Tap, sh, sysctl, wait_until
 from packets import GUEST, ROUTER, ip, tcp, udp
 from product import Process
 
@@ -118,6 +118,32 @@ def routed():
     ok("routed")
 
 
+def proxmox_guest():
+    """Proxmox's own kernels are of this kind."""
+    os.makedirs("/tmp/pve/qemu-server")
+    pathlib.Path("/tmp/pve/qemu-server/830.conf").write_text(f"net0: virtio={GUEST_MAC},bridge=br0")
+    pathlib.Path("/tmp/conf").write_text("[proxmox]\nconfig_dir = pve\n[guest 830]\n"
+                                         "policy = policy\nring_size = 1MiB\n")
+    sh("ip", "link", "del", "br0")
+    wire = battery.Wire()
+    hook = ["--config", "/tmp/conf", "hook", "proxmox", "830"]
+    tw(*hook, "pre-start")
+    wire.plug(first := Tap("tap830i0"))
+    wait_until(lambda: wire.passes(ALLOWED))
+    assert not wire.passes(DENIED)
+    wire.plug(other := Tap("tap8300i0"))
+    assert wire.passes(DENIED)
+    wire.plug(hot_plugged := Tap("tap830i1"))
+    assert not wire.passes(ALLOWED)
+    [rules] = pathlib.Path("/tmp/state").glob("evidence/830/*/ruleset.nft")
+    sh("nft", "-c", "-f", "-", input=rules.read_text().replace("tapwitness_", "copy_"))
+    for tap in (first, other, hot_plugged, wire):
+        tap.close()
+    tw(*hook, "post-stop")
+    assert sh("nft", "list", "ruleset") == ""
+    ok("proxmox")
+
+
 def open_vswitch():
     sh("ovs-dpctl", "add-dp", "dp0")
     refusal = attempt(*START, "--interface", NIC)
@@ -142,4 +168,5 @@ if __name__ == "__main__":
     pathlib.Path("/tmp/policy").write_text(POLICY)
     bridged()
     routed()
+    proxmox_guest()
     open_vswitch()

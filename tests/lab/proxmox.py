@@ -38,6 +38,8 @@ mp0: /srv/cache,mp=/cache
 net0: name=eth0,bridge=br0,hwaddr={GUEST_MAC},ip={GUEST}/24,ip6=auto,type=veth
 rootfs: local-lvm:vm-830-disk-0,size=8G
 unprivileged: 1
+lxc.mount.entry: /root host none bind
+lxc.mount.entry = tmpfs tmp tmpfs
 
 [pve:pending]
 net1: name=eth1,bridge=br0,hwaddr={OTHER_MAC}

@@ -10,7 +10,7 @@ import battery
 import network
 from battery import FORGE, NEIGHBOUR, NIC, POLICY, WEB, WEB6
 from network import GUEST_MAC, OTHER_MAC, sh, wait_until
-from packets import (ACK, GUEST, ROUTER, RST, arp, arp_to_guest, icmp, icmp6, ip, tcp, to_guest, udp)
+from packets import ACK, GUEST, ROUTER, RST, arp, arp_to_guest, icmp, icmp6, ip, tcp, to_guest, udp
 
 
 def test_every_forgery_is_closed_and_counted_by_its_own_reason(tw, wire, contain):

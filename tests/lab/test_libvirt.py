@@ -1,6 +1,7 @@
 """The libvirt hook: under a real libvirtd with real guests, and alone for its corner cases."""
 import pathlib
 import subprocess
+import time
 
 import pytest
 
@@ -122,6 +123,9 @@ def test_real_guests_under_a_real_libvirtd(tw, libvirt):
     assert "running" in libvirt.virsh("domstate", "sandbox")
     assert "running" in libvirt.virsh("domstate", "other")
     assert tw.status("sandbox")["policy"]["network_open"]
+    network.ip(f"link del {tw.status('sandbox')['interfaces'][0]['name']}")
+    time.sleep(3)  # Past the grace: a guest with no NIC left is still running.
+    assert tw.status("sandbox")["state"] == "recording"
     libvirt.virsh("destroy", "sandbox")
     assert "mended" in libvirt.virsh("start", "sandbox", ok=False)
     tw.config.write_text(good)
@@ -155,7 +159,10 @@ def test_the_definition_channels_and_consoles(tw, make_tap, folder):
         <console type='pty'><log file='{folder}/a&amp;b.log'/><target type='serial'/></console>
         <graphics type='vnc' passwd='hunter2'/><vsock/><filesystem/>
         <channel type='unix'><target type='virtio' name='org.qemu.guest_agent.0'/></channel>
-        <serial type='tcp'/>""")
+        <serial type='tcp'/><disk><source query='sig=hunter2'/></disk>""",
+                 "<cmdline>password=a&amp;\nhunter2</cmdline>").replace(
+        "<os>", "<metadata><a:b xmlns:a='x' token='hunter2'><a:c>hunter2</a:c></a:b></metadata>"
+        "<sysinfo><entry name='opt/pw'>a&amp;hunter2</entry></sysinfo><os>")
     assert "isolated" in hook(tw, "start", xml)
     tw.supervisor()
     hook(tw, "start", xml)
@@ -170,7 +177,7 @@ def test_the_definition_channels_and_consoles(tw, make_tap, folder):
     saved = sh("python3", "-c", "import sys, xml.etree.ElementTree as x; "
                "print(x.parse(sys.argv[1]).find('devices/graphics').get('passwd'))",
                bundle.path / "guest.xml")
-    assert saved == "(removed)\n"
+    assert saved == "(removed)\n" and "hunter2" not in (bundle.path / "guest.xml").read_text()
 
 
 def test_only_start_can_fail_and_nothing_is_printed(tw):
@@ -187,6 +194,13 @@ def test_only_start_can_fail_and_nothing_is_printed(tw):
                       "release", "something-new"):
         hook(tw, operation, "nonsense")
     assert not tw.state.exists()
+
+
+def test_the_shipped_hook_kills_no_guest_when_the_program_is_gone(checkout, folder):
+    shim = (checkout / "units/hooks/libvirt").read_text().replace("/usr/sbin/", "/no/such/")
+    for operation, status in [("start", 127), ("started", 0), ("reconnect", 0)]:
+        assert subprocess.run(["sh", "-c", shim, "hook", "vm", operation, "begin", "-"],
+                              capture_output=True).returncode == status
 
 
 def test_a_macvtap_needs_policy_none(tw, make_tap):

@@ -63,4 +63,4 @@ def test_containment_on_linux_6_1(build, guest_image, folder):
     assert "kernel 6.1." in console, console
     assert re.findall(r"(?m)^ok (.*?)\r?$", console) == [
         "fallback", "held closed before its chains", "battery", "flush", "lease", "routed",
-        "open vswitch"], console
+        "proxmox", "open vswitch"], console

@@ -160,8 +160,8 @@ def test_install_follows_prefix_and_destdir(prefix, folder):
 @pytest.mark.parametrize("hypervisor", ["proxmox", "libvirt"])
 def test_a_shim_becomes_the_program(prefix, hypervisor):
     (prefix / "sbin/tapwitness").write_text('#!/bin/sh\nprintf "%s|" $PPID "$@"; cat\n')
-    out = sh(prefix / "share/tapwitness/hooks" / hypervisor, "a b", "-", input="<domain/>")
-    assert out == f"{os.getpid()}|hook|{hypervisor}|a b|-|<domain/>"
+    out = sh(prefix / "share/tapwitness/hooks" / hypervisor, "a b", "start", input="<domain/>")
+    assert out == f"{os.getpid()}|hook|{hypervisor}|a b|start|<domain/>"
 
 
 @pytest.mark.once

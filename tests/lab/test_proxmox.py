@@ -1,4 +1,6 @@
 """The Proxmox hook, under a driver that follows the documented order. No Proxmox is involved."""
+import os
+import socket
 import time
 
 import pytest
@@ -57,10 +59,11 @@ def assert_clean(tw):
 def test_a_real_guest_from_pre_start_to_post_stop(tw, node, guest_image, folder, machine):
     network.ip("link add br0 up type bridge", "address add 198.51.100.1/24 dev br0",
                "address add 198.51.100.3/24 dev br0")
-    (folder / "vm.policy").write_text("[egress]\nrouter = 198.51.100.3\nallow = icmp 198.51.100.1\n")
+    (folder / "vm.policy").write_text("[egress]\nrouter = 198.51.100.3\nallow = icmp 198.51.100.1")
     text = proxmox.VM if machine == "q35" else "machine: microvm\n" + QUIET_VM
     node.configure(text.replace(GUEST, "198.51.100.2"), "policy = vm.policy")
-    sh("python3", "-c", f"import socket; socket.socket(1).bind('{node.serial}')")  # A stale one.
+    with socket.socket(socket.AF_UNIX) as stale:
+        stale.bind(str(node.serial))
     job = "for a in 1 3; do ping -c 1 -W 2 198.51.100.$a >/dev/null; echo ping $a: $?; done"
     with node.locked():
         node.hook("pre-start")
@@ -82,7 +85,8 @@ def test_a_real_guest_from_pre_start_to_post_stop(tw, node, guest_image, folder,
 
 
 def test_the_definition_is_kept_without_secrets_and_channels_are_named(tw, node, boot):
-    node.configure("args: -device vhost-vsock-pci -object secret,id=s,data=hunter2\n" + QUIET_VM, "")
+    arguments = "args: -device vhost-vsock-pci -object secret,id=s,data=hunter2\n"
+    node.configure(arguments + QUIET_VM, "")
     boot()()
     node.hook("post-stop")
     [bundle] = node.bundles()
@@ -95,6 +99,7 @@ def test_the_definition_is_kept_without_secrets_and_channels_are_named(tw, node,
 
 def test_a_guest_with_no_section_is_isolated(tw, node, boot, bridge):
     node.configure(QUIET_VM)
+    tw.config.write_text(tw.config.read_text().replace("[record]", "[record]\npolicy = none"))
     assert "no [guest] section" in node.hook("pre-start") and "isolated" in tw("status").stdout
     boot(hook=False)
     assert not bridge.passes(ALLOWED)
@@ -123,6 +128,8 @@ def test_vetoes(tw, node):
     assert "net0 will never have a tap" in node.hook("pre-start", status=1)
     node.configure(QUIET_VM, "policy = missing.policy")
     assert "missing.policy" in node.hook("pre-start", status=2)
+    node.configure(QUIET_VM, "netns = jail")
+    assert "netns" in node.hook("pre-start", status=2)
     node.configure(QUIET_VM, "polcy = vm.policy")
     assert "polcy" in node.hook("pre-start", status=2)
     assert sh("nft", "list", "ruleset") == "" and node.bundles() == []
@@ -178,6 +185,8 @@ def test_a_crash_or_migration_with_no_hook_still_seals(tw, node, boot):
 
 def test_a_failed_start_still_seals(tw, node):
     node.configure(QUIET_VM, "wait = 100ms")
+    node.launch(["sleep", "600"])  # A stranger that has the number in a stale pid file.
+    os.utime(node.run_dir / "830.pid", (0, time.time() - 3600))
     with node.locked():
         node.hook("pre-start")
     assert node.supervisor.ended(30)
@@ -219,14 +228,14 @@ def test_a_hot_plugged_nic_is_closed_until_the_guest_has_stopped(tw, node, boot,
 
 
 def test_a_container_that_reboots_itself_is_never_open(tw, node, bridge, make_tap):
-    node.configure(proxmox.CONTAINER, "policy = vm.policy", kind="lxc")
+    node.configure(proxmox.CONTAINER, "policy = vm.policy\ngrace = 1s", kind="lxc")
     node.hook("pre-start")
     for number in (1, 2):
         with node.supervisor.frozen():
             bridge.plug(tap := make_tap("veth830i0"))
             assert not bridge.passes(ALLOWED)
         wait_until(lambda: bridge.passes(ALLOWED))
-        assert not bridge.passes(DENIED)
+        assert "is running" in node.hook("post-stop") and not bridge.passes(DENIED)
         tap.send([number])
         tap.close()
         if number == 1:
@@ -234,7 +243,23 @@ def test_a_container_that_reboots_itself_is_never_open(tw, node, bridge, make_ta
     node.hook("post-stop")
     [bundle] = node.bundles()
     assert bundle.check("gaps").numbers() == [1, 2] and bundle.nic["ips"] == [GUEST]
-    assert bundle.manifest["guest"]["channels"] == [{"kind": "shared_folder", "device": "mp0"}]
+    assert [c["device"] for c in bundle.manifest["guest"]["channels"]] == ["mp0", "lxc.mount.entry"]
+    assert (bundle.path / "guest.conf").read_text().count("lxc.mount.entry") == 2
+    assert_clean(tw)
+
+
+def test_a_container_whose_run_ends_in_mid_reboot_comes_back_closed(tw, node, bridge, make_tap):
+    node.configure(proxmox.CONTAINER, "policy = vm.policy", kind="lxc")
+    node.hook("pre-start")
+    tap = make_tap("veth830i0")
+    tw.wait_for_link(name="830")
+    tap.close()
+    tw.stop(name="830")
+    tw("cleanup")
+    bridge.plug(tap := make_tap("veth830i0"))
+    assert not bridge.passes(ALLOWED)
+    tap.close()
+    node.hook("post-stop")
     assert_clean(tw)
 
 

@@ -1,4 +1,4 @@
-"""Runs as a service of a real systemd, with tapwitness installed. Prints "ok NAME" for each step."""
+"""Runs as a service of a real systemd, with tapwitness installed. Prints "ok NAME" at each step."""
 import json
 import os
 import pathlib
