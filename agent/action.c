@@ -154,6 +154,8 @@ void action_start(const char *setting, const char *command, const char *name, co
 		return;
 	}
 	build_argv(&argv, &words, name, last);
+	if (!argv.count)
+		return;
 	if (systemd_is_hosting())
 		start_in_unit(setting, &argv);
 	else

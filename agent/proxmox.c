@@ -204,15 +204,19 @@ static json_t *signs_of_life(const struct config *config, const struct vm *vm)
 	return signs;
 }
 
+static void vm_free(struct vm *vm)
+{
+	json_decref(vm->config);
+	free(vm->definition);
+}
+
 static int pre_start(const struct config *config, const struct spool *spool, const char *vmid,
 		     struct err *e)
 {
-	struct vm vm = { .id = vmid };
+	__attribute__((cleanup(vm_free))) struct vm vm = { .id = vmid };
 
 	if (read_config(config, &vm, e) < 0)
 		return -1;
-	scoped_json json_t *owned = vm.config;
-	scoped_free char *definition = vm.definition;
 	scoped_hook struct hook hook;
 
 	if (hook_begin(&hook, config, "proxmox", vmid, e) < 0 ||
@@ -224,7 +228,7 @@ static int pre_start(const struct config *config, const struct spool *spool, con
 			return -1;
 	}
 	add_channels(&hook, &vm);
-	hook_set_definition(&hook, "guest.conf", definition);
+	hook_set_definition(&hook, "guest.conf", vm.definition);
 	json_merge(hook.spec.guest, signs_of_life(config, &vm));
 	return hook_arm(&hook, spool, e);
 }
