@@ -379,8 +379,10 @@ int compile_guest(struct ruleset *ruleset, const struct policy *policy, const st
 					     stack_for(table, policy, IP_V6) };
 
 	ruleset->count = guest->hooks_by_name ? 1 : FAMILIES;
-	for (size_t family = 0; family < ruleset->count; family++)
+	for (size_t family = 0; family < ruleset->count; family++) {
 		table_init(&ruleset->tables[family], (enum table_family)family, &guest->table);
+		ruleset->tables[family].edition = guest->edition;
+	}
 	table->quota = policy->upload_quota;
 	table_set(table, symbol(LEASE_SET), SET_LEASE, key_of(META_IIF, FIELD_NONE, FIELD_NONE));
 	declare_counters(table, policy);

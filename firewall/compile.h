@@ -25,6 +25,7 @@ struct guest {
 	/* Links that start with one of these are the guest's too, and closed unless among nics. */
 	char reserved[RESERVED_MAX][INTERFACE_NAME_SIZE];
 	size_t reserved_count;
+	unsigned int edition; /* see struct table */
 };
 
 void guest_reserve(struct guest *guest, const char *prefix);

@@ -11,6 +11,8 @@
 #include "firewall/install.h"
 #include "firewall/snapshot.h"
 
+#define EDITIONS 100
+
 int enforcer_open(struct enforcer *enforcer, struct err *e)
 {
 	*enforcer =
@@ -23,7 +25,19 @@ void enforcer_close(struct enforcer *enforcer)
 {
 	io_close(&enforcer->nft);
 	counters_free(&enforcer->counters);
+	names_free(&enforcer->fixed_sets);
 	json_decref(enforcer->snapshot);
+}
+
+static void note_fixed_sets(struct enforcer *enforcer, const struct ruleset *ruleset)
+{
+	names_free(&enforcer->fixed_sets);
+	for (const struct table *t = ruleset->tables; t < ruleset->tables + ruleset->count; t++) {
+		for (size_t i = 0; i < t->set_count; i++) {
+			if (t->sets[i]->kind < SET_TRACKED)
+				names_add(&enforcer->fixed_sets, t->sets[i]->name.text);
+		}
+	}
 }
 
 static int apply(struct enforcer *enforcer, const struct policy *policy, bool fresh, struct err *e)
@@ -33,17 +47,23 @@ static int apply(struct enforcer *enforcer, const struct policy *policy, bool fr
 	/* Owner alone would fail open: the table would go with a supervisor that is killed. */
 	const uint32_t flags = enforcer->owned ? TABLE_OWNED_AND_PERSISTENT : 0;
 
-	if (compile_guest(&ruleset, policy, &enforcer->guest, e) < 0)
+	struct guest next = enforcer->guest;
+
+	next.edition = fresh ? 0 : next.edition % EDITIONS + 1;
+	if (compile_guest(&ruleset, policy, &next, e) < 0)
 		return -1;
 	ruleset.tables[FAMILY_NETDEV].quota_used = enforcer->counters.quota_used;
 	if ((fresh ? install_plan_fresh(&batch, enforcer->nft, &ruleset, flags, e)
-		   : install_plan_swap(&batch, enforcer->nft, &ruleset, e)) < 0)
+		   : install_plan_swap(&batch, enforcer->nft, &ruleset, &enforcer->fixed_sets, e)) <
+	    0)
 		return -1;
 	if (!enforcer->installed && enforcer->guest.hooks_by_name)
 		install_plan_probe(&batch, &ruleset);
 	if (batch_commit(&batch, enforcer->nft, e) < 0)
 		return -1;
 	enforcer->installed = true;
+	enforcer->guest.edition = next.edition;
+	note_fixed_sets(enforcer, &ruleset);
 	counters_adopt(&enforcer->counters, &ruleset.tables[FAMILY_NETDEV], fresh);
 	return 0;
 }

@@ -10,7 +10,8 @@ struct enforcer {
 	bool owned; /* no other process can change or flush them while we live */
 	bool installed;
 	struct counters counters;
-	json_t *snapshot; /* of what was installed */
+	struct names fixed_sets; /* that the rules in force look at */
+	json_t *snapshot;        /* of what was installed */
 };
 
 /* The caller then fills in the guest's table and NICs. */

@@ -141,7 +141,7 @@ void install_plan_probe(struct batch *batch, const struct ruleset *ruleset)
 }
 
 static void plan_clearing(struct batch *batch, const struct table *table,
-			  const struct present *present)
+			  const struct present *present, const struct names *outgoing)
 {
 	struct place place = { table->family, table->name.text, NULL };
 	const json_t *unused;
@@ -150,7 +150,7 @@ static void plan_clearing(struct batch *batch, const struct table *table,
 	json_object_foreach(present->sets, place.name, unused) {
 		const struct set *wanted = table_find_set(table, place.name);
 
-		if (!wanted || wanted->kind < SET_TRACKED)
+		if (wanted ? wanted->kind < SET_TRACKED : !names_has(outgoing, place.name))
 			encode_delete(batch, NFT_MSG_DELSET, &place);
 	}
 	json_object_foreach(present->chains, place.name, unused) {
@@ -162,7 +162,8 @@ static void plan_clearing(struct batch *batch, const struct table *table,
 		encode_delete(batch, NFT_MSG_DELOBJ, &place);
 }
 
-int install_plan_swap(struct batch *batch, int nft, const struct ruleset *ruleset, struct err *e)
+int install_plan_swap(struct batch *batch, int nft, const struct ruleset *ruleset,
+		      const struct names *outgoing, struct err *e)
 {
 	for (size_t i = 0; i < ruleset->count; i++) {
 		const struct table *table = &ruleset->tables[i];
@@ -177,7 +178,7 @@ int install_plan_swap(struct batch *batch, int nft, const struct ruleset *rulese
 
 		if (!objects)
 			return -1;
-		plan_clearing(batch, table, &present);
+		plan_clearing(batch, table, &present, outgoing);
 		plan_contents(batch, table, &present);
 	}
 	return 0;

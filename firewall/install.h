@@ -18,6 +18,10 @@ must_check int install_plan_fresh(struct batch *batch, int nft, const struct rul
 /* Adds a test that makes the batch fail with ENOENT unless a chain can name an absent link. */
 void install_plan_probe(struct batch *batch, const struct ruleset *ruleset);
 
-/* Adds the change from what is installed to ruleset. Flows, counters and the lease stay. */
+/*
+ * Adds the change from what is installed to ruleset. Flows, counters and the lease stay, and so do
+ * the sets named in outgoing: a packet that is halfway through the old rules would find a deleted
+ * map empty, and could slip past a denial.
+ */
 must_check int install_plan_swap(struct batch *batch, int nft, const struct ruleset *ruleset,
-				 struct err *e);
+				 const struct names *outgoing, struct err *e);

@@ -2,6 +2,7 @@
 import ipaddress
 import os
 import random
+import re
 import socket
 
 import pytest
@@ -341,3 +342,15 @@ def test_reload_is_atomic(tw, wire, contain, folder):
         while reloading.poll() is None:
             assert wire.passes(allowed) and not wire.passes(denied)
         assert reloading.returncode == 0 and wire.passes(ip(WEB, tcp(80))) == (mode == "internet")
+
+
+def test_a_reload_leaves_the_old_lookups_to_packets_in_flight(tw, wire, contain):
+    def maps():
+        return set(re.findall(r"(?m)^\s*map (\S+)", network.sh("nft", "list", "ruleset")))
+    contain(POLICY)
+    first = maps()
+    tw("reload", "vm")
+    second = maps()
+    tw("reload", "vm")
+    assert first and first < second and not first & maps() and len(maps()) == len(second)
+    tw("firewall", "verify", "vm")
