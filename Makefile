@@ -7,7 +7,9 @@ CFLAGS ?= -O2 -g
 PYTHON ?= /usr/bin/python3
 JOBS := $(shell nproc)
 
-MODULES := core evidence capture firewall agent
+MODULES := core evidence capture firewall upload retention agent
+# Loaded when they are needed, so only their headers count here.
+LOADED_LIBRARIES := libcurl
 LIBRARIES := libnl-route-3.0 libpcap libmnl libnftnl libzstd libcrypto jansson inih libseccomp libcap-ng expat
 
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes \
@@ -19,7 +21,7 @@ SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-f
 
 # Asked for late, so that a target can install the libraries first.
 OWN_CPPFLAGS = -I. -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 \
-	$(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(LIBRARIES)))
+	$(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(LIBRARIES) $(LOADED_LIBRARIES)))
 OWN_CFLAGS = -std=c11 -pthread $(WARNINGS) $(if $(SANITIZE),$(SANITIZERS),$(HARDENING))
 OWN_LDFLAGS := -Wl,--as-needed,-z,relro,-z,now
 OWN_LDLIBS = $(shell $(PKG_CONFIG) --libs $(LIBRARIES))
@@ -45,7 +47,7 @@ all: $(BUILD)/tapwitness
 units: $(UNITS)
 
 libraries:
-	@$(PKG_CONFIG) --exists $(LIBRARIES) || \
+	@$(PKG_CONFIG) --exists $(LIBRARIES) $(LOADED_LIBRARIES) || \
 		{ echo 'Libraries are missing: run "sudo scripts/install-deps build".' >&2; exit 1; }
 
 $(BUILD)/%.o: %.c Makefile | libraries
@@ -69,6 +71,7 @@ test-programs:
 	@$(MAKE) --no-print-directory -j$(JOBS) all units
 	@$(MAKE) --no-print-directory -j$(JOBS) all units BUILD=$(BUILD)/sanitize SANITIZE=1 CFLAGS='-O1 -g'
 	@tests/lab/guest/build $(BUILD)/guest --with-switch
+	@scripts/install-stores $(BUILD)/stores
 
 # TESTS picks some, as in: make test TESTS='-k serial'
 test: test-programs
@@ -80,6 +83,7 @@ $(BUILD)/bench/%: $(BUILD)/tests/bench/%.o
 
 bench:
 	@scripts/install-deps build test bench
+	@scripts/install-stores $(BUILD)/stores
 	@$(MAKE) --no-print-directory -j$(JOBS) all $(BENCH_SOURCES:tests/%.c=$(BUILD)/%)
 	@PYTHONPATH=tests/lab $(PYTHON) -B tests/bench/run.py $(abspath $(BUILD)) $(BENCH)
 

@@ -7,12 +7,12 @@
 #include "agent/claim.h"
 #include "agent/client.h"
 #include "agent/hook.h"
-#include "agent/xml.h"
 #include "core/json.h"
 #include "core/log.h"
 #include "core/mem.h"
 #include "core/text.h"
 #include "core/units.h"
+#include "core/xml.h"
 
 #define DOMAIN_XML_MAX (4 * MIB)
 
@@ -35,7 +35,7 @@ static json_t *read_domain(struct err *e)
 
 static json_t *devices_of(const json_t *domain)
 {
-	return json_object_get(xml_child(domain, "devices"), "children");
+	return xml_children(xml_child(domain, "devices"));
 }
 
 static bool is_named(const json_t *element, const char *name)
@@ -68,11 +68,11 @@ static int add_nic(struct hook *hook, const json_t *nic, struct err *e)
 	if (!has_tap || !*link)
 		return hook_add_tapless_nic(hook, title, "use type bridge, network or ethernet", e);
 	/* An <ip> directly in the interface is the guest's; one inside <source> is the host's. */
-	json_array_foreach(json_object_get(nic, "children"), i, child) {
+	json_array_foreach(xml_children(nic), i, child) {
 		if (is_named(child, "ip") && *xml_attribute(child, "address"))
 			names_add(&hints, xml_attribute(child, "address"));
 	}
-	json_array_foreach(json_object_get(xml_child(nic, "filterref"), "children"), i, child) {
+	json_array_foreach(xml_children(xml_child(nic, "filterref")), i, child) {
 		if (text_equal(xml_attribute(child, "name"), "IP"))
 			names_add(&hints, xml_attribute(child, "value"));
 	}

@@ -5,8 +5,60 @@
 #include "agent/closure.h"
 #include "agent/recover.h"
 #include "cli/cli.h"
+#include "core/clock.h"
+#include "core/json.h"
 #include "core/log.h"
 #include "core/mem.h"
+#include "core/text.h"
+#include "retention/expire.h"
+#include "retention/samples.h"
+#include "upload/expiry.h"
+
+struct output {
+	bool json;
+	bool dry_run;
+	struct json_rows rows;
+};
+
+static const char *verb_for(const char *action, bool dry_run)
+{
+	if (text_equal(action, "salvage"))
+		return dry_run ? "would salvage" : "salvaged";
+	if (text_equal(action, "keep"))
+		return dry_run ? "would keep" : "kept";
+	return dry_run ? "would remove" : "removed";
+}
+
+static void print_decision(void *context, const json_t *decision)
+{
+	struct output *out = context;
+	const char *place = json_get_text(decision, "place");
+
+	if (out->json) {
+		cli_print_row(&out->rows, decision);
+		return;
+	}
+	printf("%s ", verb_for(json_get_text(decision, "action"), out->dry_run));
+	cli_print_field(json_get_text(decision, "what"), 0);
+	printf("%s%s", text_equal(place, "store") ? " in the store" : "",
+	       text_equal(place, "kernel")          ? ", "
+	       : *json_get_text(decision, "reason") ? ": "
+						    : "");
+	cli_print_field(json_get_text(decision, "reason"), 0);
+	putchar('\n');
+}
+
+static void print_each(struct output *out, const struct names *things, const char *action,
+		       const char *place, const char *reason)
+{
+	for (size_t i = 0; i < things->count; i++) {
+		scoped_json json_t *decision =
+			json_build("{ss ss so ss?}", "action", action, "place", place, "what",
+				   json_text(things->items[i]), "reason", reason);
+
+		print_decision(out, decision);
+	}
+}
 
 static int list_dead(const struct spool *spool, const char *name, struct names *paths,
 		     struct err *e)
@@ -24,52 +76,79 @@ static int list_dead(const struct spool *spool, const char *name, struct names *
 }
 
 /* A host that has never contained a guest may have no nftables at all. */
-static enum status sweep_rules(bool dry_run)
+static enum status sweep_rules(struct output *out)
 {
 	scoped_closure struct closure closure = { .nft = -1 };
 	scoped_names struct names tables = { 0 };
 	struct err e;
 
-	if (closure_open(&closure, &e) < 0 || closure_sweep(&closure, dry_run, &tables, &e) < 0)
+	if (closure_open(&closure, &e) < 0 ||
+	    closure_sweep(&closure, out->dry_run, &tables, &e) < 0)
 		return e.code == EPROTONOSUPPORT ? STATUS_OK : log_error(&e);
-	for (size_t i = 0; i < tables.count; i++)
-		printf("%s %s, whose tap is gone\n", dry_run ? "would remove" : "removed",
-		       tables.items[i]);
+	print_each(out, &tables, "remove", "kernel", "whose tap is gone");
 	return STATUS_OK;
 }
 
-static int cleanup(struct call *call, struct err *e)
+static enum status salvage(const struct spool *spool, struct output *out)
 {
-	const bool dry_run = cli_flag(call, "dry-run");
 	scoped_names struct names guests = { 0 };
 	scoped_names struct names paths = { 0 };
 	enum status status = STATUS_OK;
+	struct err e;
 
-	if (spool_guests(&call->spool, "run", &guests, e) < 0)
-		return -1;
+	if (spool_guests(spool, "run", &guests, &e) < 0)
+		return log_error(&e);
 	for (size_t i = 0; i < guests.count; i++) {
 		const char *name = guests.items[i];
 
-		if (client_is_live(&call->spool, name))
+		if (client_is_live(spool, name))
 			continue;
-		if ((dry_run ? list_dead(&call->spool, name, &paths, e)
-			     : recover_guest(&call->spool, name, RECOVER_ONLY, &paths, e)) < 0)
-			status = log_error(e);
+		if ((out->dry_run ? list_dead(spool, name, &paths, &e)
+				  : recover_guest(spool, name, RECOVER_ONLY, &paths, &e)) < 0)
+			status = log_error(&e);
 	}
-	for (size_t i = 0; i < paths.count; i++)
-		printf("%s %s\n", dry_run ? "would salvage" : "salvaged", paths.items[i]);
-	const enum status swept = sweep_rules(dry_run);
+	print_each(out, &paths, "salvage", "local", NULL);
+	return status;
+}
 
-	return (int)(status ? status : swept);
+/* Each step goes on after another has failed, since a full disk is mended by a later one. */
+static int cleanup(struct call *call, struct err *e)
+{
+	struct output out = { cli_flag(call, "json"), cli_flag(call, "dry-run"), { "decisions" } };
+	struct sweep sweep = { &call->spool, &call->config.store,      &call->config.retention,
+			       out.dry_run,  .listen = print_decision, .context = &out,
+			       .log = -1 };
+	scoped_store struct store store = { 0 };
+
+	if (cli_flag(call, "remote") && store_open(&store, &call->config.store, e) < 0)
+		return -1;
+	sweep.status = salvage(&call->spool, &out);
+	sweep.status = status_worse(sweep.status, sweep_rules(&out));
+	sweep.now = clock_wall();
+	if (expire_items(&sweep, e) < 0)
+		sweep_complain(&sweep, e);
+	if (samples_expire(&sweep, call->config.folder, e) < 0)
+		sweep_complain(&sweep, e);
+	if (store.settings && expiry_run(&sweep, &store, e) < 0)
+		sweep_complain(&sweep, e);
+	if (out.json)
+		cli_end_rows(&out.rows);
+	io_close(&sweep.log);
+	return (int)sweep.status;
 }
 
 const struct verb verb_cleanup = {
 	.name = "cleanup",
 	.operands = "",
-	.summary = "Salvage dead runs, and remove orphaned rules",
-	.details = "A run that was killed, or cut off by a power failure, is sealed as 'gaps' with "
-		   "every\nwhole record that it wrote. Live runs are left alone, and no evidence "
-		   "is deleted.",
-	.flags = (const struct flag[]){ FLAG_DRY_RUN, { 0 } },
+	.summary = "Expire evidence, salvage dead runs, and remove orphaned rules",
+	.details = "Removes what [retention] says is due, but never a live run, a held bundle or, "
+		   "with a\n"
+		   "store configured, one that is not stored. Exits 3 if those keep it over its "
+		   "budget, or\n"
+		   "if a bundle is damaged. A run that was killed is sealed as 'gaps'.",
+	.flags = (const struct flag[]){ { "remote", NULL, "also expire our keys in the store" },
+					FLAG_DRY_RUN,
+					FLAG_JSON,
+					{ 0 } },
 	.run = cleanup,
 };

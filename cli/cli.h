@@ -25,6 +25,11 @@ struct flag {
 		"dry-run", NULL, "only say what would be done"                                     \
 	}
 
+#define FLAG_KEY                                                                                   \
+	{                                                                                          \
+		"key", "PUB", "trust only this public key, or folder of keys"                      \
+	}
+
 struct given_flag {
 	const char *name;
 	const char *value; /* "" if it takes none */
@@ -63,7 +68,8 @@ struct verb {
 extern const struct verb verb_record, verb_start, verb_stop, verb_status, verb_console, verb_label,
 	verb_attach, verb_list, verb_verify, verb_cleanup, verb_reload, verb_policy_check,
 	verb_policy_explain, verb_firewall_render, verb_firewall_verify, verb_firewall_remove,
-	verb_hook_proxmox, verb_hook_libvirt;
+	verb_hook_proxmox, verb_hook_libvirt, verb_upload, verb_fetch, verb_presign, verb_hold,
+	verb_lifecycle_show, verb_lifecycle_check, verb_lifecycle_apply;
 
 /* Parses argv for a verb; argv[0] is ignored. Errors have STATUS_USAGE. */
 must_check int cli_parse(struct call *call, int argc, char **argv, struct err *e);
@@ -87,3 +93,12 @@ void cli_print_field(const char *text, int width);
 
 /* One line for each gap of a manifest, on stdout after prefix, or in the log if prefix is NULL. */
 void cli_print_gaps(const json_t *manifest, const char *prefix);
+
+/* A list of JSON objects that is printed as it grows, so that memory does not. */
+struct json_rows {
+	const char *name;
+	size_t count;
+};
+
+void cli_print_row(struct json_rows *rows, const json_t *row);
+void cli_end_rows(const struct json_rows *rows);

@@ -5,11 +5,19 @@
 #include <unistd.h>
 
 #include "agent/claim.h"
-#include "cli/cli.h"
+#include "cli/list_remote.h"
+#include "core/clock.h"
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
 #include "evidence/layout.h"
+#include "retention/standing.h"
+
+struct table {
+	const struct call *call;
+	int name_width;
+	struct json_rows rows;
+};
 
 static json_t *describe_sealed(json_t *entry, const json_t *manifest)
 {
@@ -35,24 +43,43 @@ static json_t *describe_sealed(json_t *entry, const json_t *manifest)
 	return entry;
 }
 
-static json_t *describe(const struct spool *spool, const char *name, const char *run)
+static json_t *describe_standing(const struct call *call, const struct item *item,
+				 const json_t *manifest)
 {
-	scoped_free char *path = spool_bundle_path(spool, name, run);
-	const bool open = spool_is_open(spool, name, run);
-	scoped_fd int dir = io_open_dir(AT_FDCWD, path);
-	const bool is_signed = faccessat(dir, BUNDLE_SIGNATURE, F_OK, 0) == 0;
+	struct standing s;
+
+	standing_read(&call->spool, &call->config.store, &call->config.retention, item, manifest,
+		      &s);
+	return json_build("{ss sb so so so ss}", "class", storage_class_name(s.class), "held",
+			  s.held, "stored", json_time(s.stored ? s.receipt.stored : NEVER),
+			  "store_expires", json_time(s.stored ? s.receipt.expires : NEVER),
+			  "local_expires", json_time(s.goes), "local_reason", s.reason);
+}
+
+static json_t *describe(const struct call *call, const struct item *item)
+{
+	const enum item_state state = item_state(&call->spool, item);
+	scoped_free char *path = item_path(&call->spool, item);
 	scoped_json json_t *manifest =
-		is_signed ? json_read_at(dir, BUNDLE_MANIFEST, BUNDLE_MANIFEST_MAX) : NULL;
-	const char *state = manifest ? "sealed" : "unsealed";
+		state == ITEM_SEALED ? item_manifest(&call->spool, item) : NULL;
+	const char *word = state == ITEM_SEALED ? "damaged" : "unsealed";
+	json_t *entry = item_json(item);
 
-	if (open && !is_signed)
-		state = claim_is_live(spool, name) ? "live" : "dead";
-	else if (is_signed && !manifest)
-		state = "damaged";
-	json_t *entry = json_build("{ss ss so ss}", "name", name, "run", run, "path",
-				   json_text(path), "state", state);
-
+	if (state == ITEM_OPEN)
+		word = claim_is_live(&call->spool, item->name) ? "live" : "dead";
+	json_merge(entry, json_build("{so ss}", "path", json_text(path), "state",
+				     manifest ? "sealed" : word));
+	/* With a broken configuration the dates would be those of the defaults. */
+	if (manifest && !call->config_error)
+		json_merge(entry, describe_standing(call, item, manifest));
 	return manifest ? describe_sealed(entry, manifest) : entry;
+}
+
+static const char *until(const json_t *entry, const char *key, const char *otherwise)
+{
+	return *json_get_text(entry, key)    ? json_get_text(entry, key)
+	       : json_object_get(entry, key) ? otherwise
+					     : "?";
 }
 
 static void print_row(const json_t *entry, int name_width)
@@ -64,10 +91,14 @@ static void print_row(const json_t *entry, int name_width)
 	printf("%-*s  %s  ", name_width, json_get_text(entry, "name"), json_get_text(entry, "run"));
 	cli_print_field(json_get_text(entry, sealed ? "completeness" : "state"), sealed ? 10 : 0);
 	if (sealed) {
-		printf("%10" PRIu64 "%8" PRIu64 "  ",
+		printf("%10" PRIu64 "%8" PRIu64 "  %-10.10s  %-10.10s  ",
 		       json_get_count(entry, "frames_from_guest") +
 			       json_get_count(entry, "frames_to_guest"),
-		       json_get_count(entry, "frames_lost"));
+		       json_get_count(entry, "frames_lost"),
+		       until(entry, "local_expires",
+			     json_is_true(json_object_get(entry, "held")) ? "held" : "kept"),
+		       until(entry, "store_expires",
+			     *json_get_text(entry, "stored") ? "no date" : "-"));
 		cli_print_field(json_get_text(entry, "end_reason"), 0);
 	}
 	json_object_foreach(json_object_get(entry, "labels"), key, value) {
@@ -77,6 +108,19 @@ static void print_row(const json_t *entry, int name_width)
 		cli_print_field(label, 0);
 	}
 	putchar('\n');
+}
+
+static int print_item(void *context, const struct item *item, struct err *e)
+{
+	struct table *table = context;
+	scoped_json json_t *entry = describe(table->call, item);
+
+	(void)e;
+	if (cli_flag(table->call, "json"))
+		cli_print_row(&table->rows, entry);
+	else
+		print_row(entry, table->name_width);
+	return 0;
 }
 
 static int widest(const struct names *guests)
@@ -91,49 +135,47 @@ static int widest(const struct names *guests)
 /* Rows are printed as they are read, so that memory does not grow with the evidence. */
 static int list(struct call *call, struct err *e)
 {
-	const bool json = cli_flag(call, "json");
+	const enum area area = cli_flag(call, "exports") ? AREA_EXPORTS : AREA_EVIDENCE;
+	const char *name = call->operands[0];
 	scoped_names struct names guests = { 0 };
-	size_t rows = 0;
 
-	if (call->operand_count)
-		names_add(&guests, call->operands[0]);
-	if (call->operand_count ? name_check(call->operands[0], "guest name", e) < 0
-				: spool_guests(&call->spool, "evidence", &guests, e) < 0)
+	if (name && name_check(name, "guest name", e) < 0)
 		return -1;
-	const int width = widest(&guests);
+	if (cli_flag(call, "remote"))
+		return list_remote(call, area, name, e);
+	if (name)
+		names_add(&guests, name);
+	else if (spool_guests(&call->spool, item_area_name(area), &guests, e) < 0)
+		return -1;
 
-	if (json)
-		printf("{\"bundles\": [");
-	else
-		printf("%-*s  %-25s  %-10s%10s%8s  %s\n", width, "NAME", "RUN", "STATE", "FRAMES",
-		       "LOST", "ENDED BY");
-	for (size_t g = 0; g < guests.count; g++) {
-		scoped_names struct names runs = { 0 };
+	struct table table = { call, widest(&guests), { "bundles" } };
 
-		if (spool_runs(&call->spool, guests.items[g], &runs, e) < 0)
+	if (!cli_flag(call, "json"))
+		printf("%-*s  %-25s  %-10s%10s%8s  %-10s  %-10s  %s\n", table.name_width, "NAME",
+		       "RUN", "STATE", "FRAMES", "LOST", "HERE UNTIL", "IN STORE", "ENDED BY");
+	for (size_t i = 0; i < guests.count; i++) {
+		if (item_each_of(&call->spool, area, guests.items[i], print_item, &table, e) < 0)
 			return -1;
-		for (size_t r = 0; r < runs.count; r++) {
-			scoped_json json_t *entry =
-				describe(&call->spool, guests.items[g], runs.items[r]);
-			scoped_free char *line = json ? json_line(entry) : NULL;
-
-			if (json)
-				printf("%s\n%s", rows++ ? "," : "", text_trim(line));
-			else
-				print_row(entry, width);
-		}
 	}
-	if (json)
-		printf("\n]}\n");
+	if (cli_flag(call, "json"))
+		cli_end_rows(&table.rows);
 	return STATUS_OK;
 }
 
 const struct verb verb_list = {
 	.name = "list",
 	.operands = "[NAME]",
-	.summary = "List the bundles on this host",
-	.details = "Oldest first, as their manifests describe them. Only verify checks a bundle.",
-	.flags = (const struct flag[]){ FLAG_JSON, { 0 } },
+	.summary = "List the bundles on this host, or in the store",
+	.details = "Oldest first, as their manifests describe them, with the day on which each "
+		   "copy goes.\nOnly verify checks a bundle.",
+	.flags =
+		(const struct flag[]){
+			{ "remote", NULL, "list the store, with every host's bundles" },
+			{ "expiry", NULL,
+			  "with --remote, ask when each goes: one request a bundle" },
+			{ "exports", NULL, "list the exports instead" },
+			FLAG_JSON,
+			{ 0 } },
 	.max_operands = 1,
 	.lenient = true,
 	.run = list,

@@ -35,3 +35,20 @@ void cli_print_gaps(const json_t *manifest, const char *prefix)
 			log_line("gap: %s", line);
 	}
 }
+
+void cli_print_row(struct json_rows *rows, const json_t *row)
+{
+	scoped_free char *line = json_line(row);
+
+	if (!rows->count++)
+		printf("{\"%s\": [\n%s", rows->name, text_trim(line));
+	else
+		printf(",\n%s", text_trim(line));
+}
+
+void cli_end_rows(const struct json_rows *rows)
+{
+	if (!rows->count)
+		printf("{\"%s\": [", rows->name);
+	printf("\n]}\n");
+}

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "agent/claim.h"
-#include "cli/cli.h"
+#include "cli/trust.h"
 #include "core/json.h"
 #include "core/log.h"
 #include "core/mem.h"
@@ -27,6 +27,7 @@ static void print_json(const char *path, const char *key_path, const EVP_PKEY *k
 				   json_object_get(manifest, "completeness_basis"), "filter",
 				   json_object_get(manifest, "filter"), "snaplen",
 				   json_object_get(manifest, "snaplen")));
+	json_put(out, "in_store", json_incref(verdict->in_store));
 	cli_print_json(out);
 }
 
@@ -49,6 +50,10 @@ static void print_text(const char *path, const char *key_path, const EVP_PKEY *k
 	json_array_foreach(verdict->problems, i, problem)
 		printf("  %s: %s\n", json_get_text(problem, "file"),
 		       json_get_text(problem, "problem"));
+	if (json_array_size(verdict->in_store))
+		printf("not checked   %zu segments that were stored during the run; 'tapwitness "
+		       "fetch' gets them\n",
+		       json_array_size(verdict->in_store));
 	printf("completeness  %s\n", verdict->manifest
 					     ? completeness_name(completeness_of(verdict->manifest))
 					     : "unknown");
@@ -63,41 +68,18 @@ static void print_text(const char *path, const char *key_path, const EVP_PKEY *k
 		       (unsigned int)json_get_count(verdict->manifest, "snaplen"));
 }
 
-static bool lies_inside(const char *file, const char *folder)
+void cli_print_verdict(const struct call *call, const char *path, const struct keyring *ring,
+		       const struct verdict *verdict)
 {
-	scoped_free char *real_file = realpath(file, NULL);
-	scoped_free char *real_folder = realpath(folder, NULL);
-
-	return real_file && real_folder && text_starts(real_file, real_folder) &&
-	       real_file[strlen(real_folder)] == '/';
-}
-
-static EVP_PKEY *load_key(const struct call *call, const char *key_path, const char *bundle,
-			  struct err *e)
-{
-	const bool chosen = cli_flag(call, "key");
-
-	if (chosen && lies_inside(key_path, bundle)) {
-		err_as(e, STATUS_USAGE,
-		       "a key inside the bundle proves nothing; get host.pub from the host that "
-		       "sealed it");
-		return NULL;
-	}
-	EVP_PKEY *key = key_load_public(key_path, e);
-
-	if (!key && !chosen)
-		err_wrap(e, "give the sealing host's key with --key");
-	if (!key)
-		e->status = chosen ? STATUS_USAGE : STATUS_LATER;
-	return key;
+	(cli_flag(call, "json") ? print_json : print_text)(path, ring->paths.items[verdict->signer],
+							   ring->keys[verdict->signer], verdict);
 }
 
 static int verify(struct call *call, struct err *e)
 {
 	scoped_bundle_ref struct bundle_ref ref = { 0 };
 	scoped_verdict struct verdict verdict = { 0 };
-	scoped_free char *key_path = cli_flag(call, "key") ? text_copy(cli_flag(call, "key"))
-							   : key_public_path(&call->spool);
+	scoped_keyring struct keyring ring = { 0 };
 
 	if (spool_find(&call->spool, call->operands[0], &ref, e) < 0)
 		return -1;
@@ -106,16 +88,15 @@ static int verify(struct call *call, struct err *e)
 			      claim_is_live(&call->spool, ref.name)
 				      ? "its run is live"
 				      : "its run died, and 'tapwitness cleanup' salvages it");
-	scoped_key EVP_PKEY *key = load_key(call, key_path, ref.path, e);
-
-	if (!key || verify_bundle(&ref, key, &verdict, e) < 0)
+	if (cli_load_keyring(call, ref.path, &ring, e) < 0 ||
+	    verify_bundle(&ref, &ring, VERIFY_CONTENTS, &verdict, e) < 0)
 		return -1;
-	(cli_flag(call, "json") ? print_json : print_text)(ref.path, key_path, key, &verdict);
-	if (json_array_size(verdict.problems))
+	cli_print_verdict(call, ref.path, &ring, &verdict);
+	if (json_array_size(verdict.problems) ||
+	    (cli_flag(call, "require-complete") && completeness_of(verdict.manifest) != COMPLETE))
 		return STATUS_FINDING;
-	return cli_flag(call, "require-complete") && completeness_of(verdict.manifest) != COMPLETE
-		       ? STATUS_FINDING
-		       : STATUS_OK;
+	/* Only the host that dropped them has a reason to lack them. */
+	return json_array_size(verdict.in_store) && !ref.name[0] ? STATUS_LATER : STATUS_OK;
 }
 
 const struct verb verb_verify = {
@@ -126,12 +107,11 @@ const struct verb verb_verify = {
 		   "Exits 3 and names the file if anything was changed, cut, added, removed or "
 		   "wrongly\n"
 		   "signed, and 4 if it could not check.",
-	.flags =
-		(const struct flag[]){
-			{ "key", "PUB", "the public key to trust (this host's keys/host.pub)" },
-			{ "require-complete", NULL, "also exit 3 unless the bundle is complete" },
-			FLAG_JSON,
-			{ 0 } },
+	.flags = (const struct flag[]){ FLAG_KEY,
+					{ "require-complete", NULL,
+					  "also exit 3 unless the bundle is complete" },
+					FLAG_JSON,
+					{ 0 } },
 	.min_operands = 1,
 	.max_operands = 1,
 	.lenient = true,

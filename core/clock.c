@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <string.h>
 
 #include "core/text.h"
 
@@ -57,4 +58,36 @@ struct clock_text clock_format(int64_t wall)
 
 	text_put(out.text + len, sizeof(out.text) - len, ".%06" PRId64 "Z", wall % SECOND / 1000);
 	return out;
+}
+
+struct clock_text clock_format_brief(int64_t wall)
+{
+	struct clock_text out = { "never" };
+
+	if (wall != NEVER)
+		text_put(out.text, sizeof(out.text), "%.19sZ", clock_format(wall).text);
+	return out;
+}
+
+bool clock_parse(const char *text, int64_t *wall)
+{
+	struct tm parts = { 0 };
+	const char *rest = strptime(text, "%Y-%m-%dT%H:%M:%S", &parts);
+	int64_t fraction = 0;
+
+	if (rest && *rest == '.') {
+		for (int64_t step = SECOND / 10; *++rest >= '0' && *rest <= '9'; step /= 10)
+			fraction += (*rest - '0') * step;
+	}
+	if (!rest || (!text_equal(rest, "Z") && !text_equal(rest, "+00:00"))) {
+		rest = strptime(text, "%a, %d %b %Y %H:%M:%S GMT", &parts);
+		if (!rest || *rest)
+			return false;
+	}
+	const time_t seconds = timegm(&parts);
+
+	if (seconds < 0)
+		return false;
+	*wall = seconds >= NEVER / SECOND ? NEVER : seconds * SECOND + fraction;
+	return true;
 }

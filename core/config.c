@@ -4,33 +4,16 @@
 #include <fnmatch.h>
 #include <string.h>
 
-#include "core/ini.h"
+#include "core/config_keys.h"
 #include "core/mem.h"
 #include "core/text.h"
 
-/* A section of single text values, each kept in a member of struct config. */
-struct plain_key {
-	const char *section;
-	const char *key;
-	size_t offset;
-};
-
-static const struct plain_key plain_keys[] = {
-	{ "evidence", "group", offsetof(struct config, group) },
-	{ "proxmox", "config_dir", offsetof(struct config, proxmox_config_dir) },
-	{ "proxmox", "run_dir", offsetof(struct config, proxmox_run_dir) },
-	{ "proxmox", "lock_dir", offsetof(struct config, proxmox_lock_dir) },
-};
-
 struct loader {
 	struct config *config;
-	struct config_section *section; /* NULL inside a plain section */
+	struct config_section *section; /* NULL inside a section of config_keys.h */
+	unsigned int lines[CONFIG_KEYS_MAX];
+	unsigned int store_line; /* of the first key in [s3] */
 };
-
-static char **plain_value(struct config *config, const struct plain_key *plain)
-{
-	return (void *)((char *)config + plain->offset);
-}
 
 static int open_guest(struct loader *l, const struct ini_entry *entry, struct err *e)
 {
@@ -55,15 +38,11 @@ static int open_section(struct loader *l, const struct ini_entry *entry, struct 
 	if (text_equal(entry->section, "guest"))
 		return open_guest(l, entry, e);
 	l->section = text_equal(entry->section, "record") ? &l->config->defaults : NULL;
-	bool known = l->section != NULL;
-
-	for (size_t i = 0; i < ARRAY_LEN(plain_keys); i++)
-		known |= text_equal(plain_keys[i].section, entry->section);
-	if (!known)
-		return err_set(
-			e, 0,
-			"unknown section [%s]; use [record], [guest NAME], [proxmox] or [evidence]",
-			entry->section);
+	if (!l->section && !config_keys_have_section(entry->section))
+		return err_set(e, 0,
+			       "unknown section [%s]; use [record], [guest NAME], [proxmox], "
+			       "[evidence], [s3] or [retention]",
+			       entry->section);
 	return *entry->argument ? err_set(e, 0, "[%s] takes no name", entry->section) : 0;
 }
 
@@ -73,20 +52,13 @@ static int unknown_key(const struct ini_entry *entry, struct err *e)
 		       entry->key, entry->section);
 }
 
-static int set_plain(struct config *config, const struct ini_entry *entry, struct err *e)
+static int set_plain(struct loader *l, const struct ini_entry *entry, struct err *e)
 {
-	for (size_t i = 0; i < ARRAY_LEN(plain_keys); i++) {
-		char **value = plain_value(config, &plain_keys[i]);
+	const int known = config_keys_set(l->config, entry, l->lines, e);
 
-		if (!text_equal(plain_keys[i].section, entry->section) ||
-		    !text_equal(plain_keys[i].key, entry->key))
-			continue;
-		if (*value || !*entry->value)
-			return err_set(e, 0, "%s needs exactly one value", entry->key);
-		*value = text_copy(entry->value);
-		return 0;
-	}
-	return unknown_key(entry, e);
+	if (!l->store_line && text_equal(entry->section, "s3"))
+		l->store_line = entry->line;
+	return known == 0 ? unknown_key(entry, e) : known < 0 ? -1 : 0;
 }
 
 static int add_value(struct config_section *section, const struct ini_entry *entry, struct err *e)
@@ -115,7 +87,7 @@ static int on_entry(void *context, const struct ini_entry *entry, struct err *e)
 
 	if (!entry->key)
 		return open_section(l, entry, e);
-	return l->section ? add_value(l->section, entry, e) : set_plain(l->config, entry, e);
+	return l->section ? add_value(l->section, entry, e) : set_plain(l, entry, e);
 }
 
 static int apply_section(const struct config *config, const struct config_section *section,
@@ -152,10 +124,13 @@ int config_load(struct config *config, const char *path, struct err *e)
 	scoped_free char *data = ini_read(config->path, &len, e);
 
 	config->folder = io_parent(absolute);
+	storage_defaults(&config->store, &config->retention);
 	if (!data)
 		return !path && e->code == ENOENT ? 0 : -1;
 	if (ini_visit(config->path, data, len, on_entry, &loader, e) < 0)
 		return -1;
+	if (loader.store_line && storage_check(&config->store, e) < 0)
+		return err_locate(e, config->path, loader.store_line);
 	for (size_t i = 0; i < config->guest_count; i++) {
 		if (check_section(config, &config->guests[i], e) < 0)
 			return -1;
@@ -175,8 +150,7 @@ void config_free(struct config *config)
 {
 	for (size_t i = 0; i < config->guest_count; i++)
 		free_section(&config->guests[i]);
-	for (size_t i = 0; i < ARRAY_LEN(plain_keys); i++)
-		free(*plain_value(config, &plain_keys[i]));
+	config_keys_free(config);
 	free_section(&config->defaults);
 	free(config->guests);
 	free(config->path);

@@ -5,6 +5,7 @@
 
 #include "core/err.h"
 #include "core/spec.h"
+#include "core/storage.h"
 
 #define CONFIG_DEFAULT_PATH "/etc/tapwitness/tapwitness.conf"
 
@@ -25,7 +26,10 @@ struct config_section {
 struct config {
 	char *path;
 	char *folder;
-	char *group; /* [evidence]: who else may read it, or NULL */
+	char *group;        /* [evidence]: who else may read it, or NULL */
+	char *trusted_keys; /* a key or a folder of them, or NULL */
+	struct store_settings store;
+	struct retention retention;
 	/* [proxmox], as written; NULL for the default. */
 	char *proxmox_config_dir;
 	char *proxmox_run_dir;

@@ -33,3 +33,9 @@ int err_wrap(struct err *e, const char *fmt, ...) printf_like(2, 3);
 
 /* Turns an error that is already set into a configuration error at file:line. Returns -1. */
 int err_locate(struct err *e, const char *file, unsigned int line);
+
+/* Of two outcomes, the one to exit with: a failure, before a finding, before "later". */
+static inline enum status status_worse(enum status a, enum status b)
+{
+	return a == STATUS_OK || (b != STATUS_OK && b < a) ? b : a;
+}

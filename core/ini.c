@@ -107,13 +107,6 @@ static char *unquote(char *text)
 	return text + 1;
 }
 
-static char *lower(char *text)
-{
-	for (char *at = text; *at; at++)
-		*at = (char)tolower((unsigned char)*at);
-	return text;
-}
-
 static int read_section(struct reader *r, const char *line)
 {
 	if (!text_ends(line, "]"))
@@ -124,7 +117,7 @@ static int read_section(struct reader *r, const char *line)
 
 	if (*rest)
 		*rest++ = '\0';
-	r->entry.section = lower(kind);
+	r->entry.section = text_lower(kind);
 	r->entry.argument = unquote(text_trim(rest));
 	r->entry.key = r->entry.value = NULL;
 	return r->visit(r->context, &r->entry, r->e);
@@ -138,7 +131,7 @@ static int on_setting(void *context, const char *section, const char *key, const
 	struct ini_entry entry = r->entry;
 
 	(void)section;
-	entry.key = lower(own_key);
+	entry.key = text_lower(own_key);
 	entry.value = unquote(own_value);
 	r->refused = r->visit(r->context, &entry, r->e) < 0;
 	return !r->refused;

@@ -175,6 +175,29 @@ int io_trim_to_line(int fd)
 	return ftruncate(fd, 0);
 }
 
+int io_append_line(int fd, const char *line)
+{
+	const off_t size = lseek(fd, 0, SEEK_END);
+	char last = '\n';
+
+	if (size < 0 || (size > 0 && io_read_at(fd, &last, 1, (uint64_t)size - 1) < 0) ||
+	    (last != '\n' && (io_trim_to_line(fd) < 0 || lseek(fd, 0, SEEK_END) < 0)))
+		return -1;
+	return io_write(fd, line, strlen(line));
+}
+
+bool io_lies_inside(const char *path, const char *folder)
+{
+	scoped_free char *real_path = realpath(path, NULL);
+	scoped_free char *real_folder = realpath(folder, NULL);
+
+	if (!real_path || !real_folder || !text_starts(real_path, real_folder))
+		return false;
+	const char next = real_path[strlen(real_folder)];
+
+	return !next || next == '/' || text_equal(real_folder, "/");
+}
+
 char *io_absolute(const char *base, const char *path)
 {
 	if (path[0] == '/')

@@ -42,7 +42,14 @@ json_t *json_count(uint64_t count)
 
 json_t *json_time(int64_t wall)
 {
-	return json_text(clock_format(wall).text);
+	return json_text(wall == NEVER ? NULL : clock_format(wall).text);
+}
+
+int64_t json_get_time(const json_t *object, const char *key, int64_t otherwise)
+{
+	int64_t wall;
+
+	return clock_parse(json_get_text(object, key), &wall) ? wall : otherwise;
 }
 
 json_t *json_names(const struct names *names)

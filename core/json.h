@@ -18,7 +18,7 @@ json_t *json_build(const char *fmt, ...) __attribute__((returns_nonnull));
 /* A string from text that may not be UTF-8, in which case it is escaped. NULL gives null. */
 json_t *json_text(const char *text);
 json_t *json_count(uint64_t count);
-json_t *json_time(int64_t wall);
+json_t *json_time(int64_t wall); /* NEVER gives null */
 json_t *json_names(const struct names *names);
 
 /* An error, for another process. json_to_error returns false if value is not one. */
@@ -33,6 +33,9 @@ void json_merge(json_t *object, json_t *value);
 /* A missing or mistyped member reads as "" or 0. */
 const char *json_get_text(const json_t *object, const char *key) __attribute__((returns_nonnull));
 uint64_t json_get_count(const json_t *object, const char *key);
+
+/* A member that is no time reads as otherwise. */
+int64_t json_get_time(const json_t *object, const char *key, int64_t otherwise);
 
 /* ASCII-only text with a final newline, on one line or indented. The caller frees it. */
 char *json_line(const json_t *value);

@@ -1,6 +1,7 @@
 #include "core/text.h"
 
 #include <ctype.h>
+#include <jansson.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -73,6 +74,22 @@ char *text_trim(char *text)
 	for (size_t len = strlen(text); len && isspace((unsigned char)text[len - 1]); len--)
 		text[len - 1] = '\0';
 	return text;
+}
+
+char *text_lower(char *text)
+{
+	for (char *at = text; *at; at++)
+		*at = (char)tolower((unsigned char)*at);
+	return text;
+}
+
+bool text_is_utf8(const char *text)
+{
+	json_t *string = json_string(text);
+	const bool valid = string != NULL;
+
+	json_decref(string);
+	return valid;
 }
 
 void text_hex(char *out, const uint8_t *bytes, size_t len)

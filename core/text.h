@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "core/err.h"
 
@@ -23,6 +24,11 @@ bool text_ends(const char *text, const char *suffix);
 
 /* Cuts white space off both ends, in place, and returns the new start. */
 char *text_trim(char *text);
+
+/* Folds ASCII letters in place, and returns text. */
+char *text_lower(char *text);
+
+bool text_is_utf8(const char *text);
 
 /* Writes 2 * len lower-case digits and a terminator. */
 void text_hex(char *out, const uint8_t *bytes, size_t len);

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <string.h>
 #include <strings.h>
 
 #include "core/clock.h"
@@ -133,5 +134,38 @@ struct units_text units_format_size(uint64_t bytes)
 	for (; value >= 1024 && step + 1 < ARRAY_LEN(names); step++)
 		value /= 1024;
 	text_put(out.text, sizeof(out.text), "%.*f %s", step ? 1 : 0, value, names[step]);
+	return out;
+}
+
+int units_rate(const char *text, uint64_t *rate, struct err *e)
+{
+	scoped_free char *size =
+		text_format("%.*s", (int)strlen(text) - (text_ends(text, "/s") ? 2 : 0), text);
+
+	*rate = 0;
+	if (strcasecmp(text, "off") == 0)
+		return 0;
+	if (units_size(size, rate, e) < 0)
+		return -1;
+	return *rate < KIB ? err_as(e, STATUS_USAGE, "a rate is at least 1KiB/s, or 'off'") : 0;
+}
+
+struct units_text units_format_duration(int64_t duration)
+{
+	static const struct {
+		int64_t span;
+		const char *name;
+	} steps[] = {
+		{ DAY, "d" }, { HOUR, "h" }, { MINUTE, "m" }, { SECOND, "s" }, { MILLISECOND, "ms" }
+	};
+	struct units_text out = { "forever" };
+	size_t i = 0;
+
+	while (i + 1 < ARRAY_LEN(steps) &&
+	       (duration % steps[i].span || (!duration && steps[i].span > SECOND)))
+		i++;
+	if (duration != NEVER)
+		text_put(out.text, sizeof(out.text), "%" PRId64 "%s", duration / steps[i].span,
+			 steps[i].name);
 	return out;
 }

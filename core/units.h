@@ -18,6 +18,9 @@ must_check int units_number(const char *text, uint64_t min, uint64_t max, uint64
 /* "64MiB", "1.5 GB", "4096". KiB and K are 1024 bytes, kB is 1000; letter case is free. */
 must_check int units_size(const char *text, uint64_t *bytes, struct err *e);
 
+/* Bytes a second, at least 1 KiB: a size with or without "/s". "off" gives 0. */
+must_check int units_rate(const char *text, uint64_t *rate, struct err *e);
+
 /* "240s", "1.5h", "500ms", "30d". A bare number is seconds. At most 100 years. */
 must_check int units_duration(const char *text, int64_t *duration, struct err *e);
 
@@ -30,3 +33,6 @@ struct units_text {
 
 /* For people: "512 B", "1.5 MiB". */
 struct units_text units_format_size(uint64_t bytes);
+
+/* In the largest unit that fits whole: "30d", "90s". NEVER is "forever". */
+struct units_text units_format_duration(int64_t duration);

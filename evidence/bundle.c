@@ -14,7 +14,6 @@
 #include "evidence/layout.h"
 #include "evidence/seal.h"
 
-#define JOURNAL_MAX (256 * MIB)
 #define JOURNAL_RESERVE (64 * KIB)
 #define EVENTS_RESERVE (32 * KIB)
 
@@ -115,9 +114,16 @@ static int make_folder(struct bundle *bundle, const char *name, struct err *e)
 {
 	scoped_free char *path = text_format("%s/evidence", bundle->spool->path);
 	scoped_fd int evidence = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	scoped_fd int guest = evidence < 0 ? -1 : spool_make_dir(bundle->spool, evidence, name);
+	scoped_fd int guest = -1;
+	bool made = false;
 
-	if (guest < 0 || mkdirat(guest, bundle->id.text, 0700) < 0)
+	/* cleanup removes a guest's folder once it is empty, which may be just now. */
+	for (int tries = 0; evidence >= 0 && !made && tries < 3; tries++) {
+		io_close(&guest);
+		guest = spool_make_dir(bundle->spool, evidence, name);
+		made = guest >= 0 && mkdirat(guest, bundle->id.text, 0700) == 0;
+	}
+	if (!made)
 		return err_set(e, errno, "cannot create %s", bundle->path);
 	bundle->dir = spool_make_dir(bundle->spool, guest, bundle->id.text);
 	if (bundle->dir < 0 || fsync(guest) < 0 || fsync(evidence) < 0)
@@ -149,10 +155,9 @@ int bundle_create(struct bundle *bundle, const struct spool *spool, const char *
 	return 0;
 }
 
-static int read_journal(struct bundle *bundle, int64_t *last_alive, struct err *e)
+static int read_journal(struct bundle *bundle, const char *name, int64_t *last_alive, struct err *e)
 {
-	scoped_free char *name = journal_name(bundle);
-	scoped_json json_t *journal = json_read_at(bundle->run_dir, name, JOURNAL_MAX);
+	scoped_json json_t *journal = spool_read_journal(bundle->spool, name, bundle->id.text);
 
 	if (!journal)
 		return err_set(e, errno, "cannot read the journal of %s", bundle->path);
@@ -180,7 +185,7 @@ int bundle_reopen(struct bundle *bundle, const struct spool *spool, const char *
 		bundle_forget_journal(bundle);
 		return 0;
 	}
-	return read_journal(bundle, last_alive, e) < 0 || open_events(bundle, e) < 0 ? -1 : 1;
+	return read_journal(bundle, name, last_alive, e) < 0 || open_events(bundle, e) < 0 ? -1 : 1;
 }
 
 void bundle_close(struct bundle *bundle)

@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <openssl/evp.h>
 #include <openssl/pem.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include "core/mem.h"
@@ -106,15 +105,16 @@ EVP_PKEY *key_load_host(const struct spool *spool, struct err *e)
 	scoped_free char *folder = text_format("%s/keys", spool->path);
 	scoped_free char *path = text_format("%s/" PRIVATE_NAME, folder);
 	scoped_fd int dir = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	scoped_free char *run = text_format("%s/run", spool->path);
-	scoped_fd int lock = open(run, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-
-	/* Two first runs must agree on one key. Anyone could hold a lock on keys/, but not on run/.
-	 */
-	if (dir < 0 || lock < 0 || flock(lock, LOCK_EX) < 0) {
+	if (dir < 0) {
 		err_set(e, errno, "cannot open %s", folder);
 		return NULL;
 	}
+	/* Two first runs must agree on one key. After that, no start waits for the lock. */
+	const bool fresh = absent(dir, PRIVATE_NAME) || absent(dir, PUBLIC_NAME);
+	scoped_fd int lock = fresh ? spool_lock(spool, e) : -1;
+
+	if (fresh && lock < 0)
+		return NULL;
 	if (absent(dir, PRIVATE_NAME) && generate(dir, folder, e) < 0)
 		return NULL;
 	EVP_PKEY *key = read_key(path, HALF_PRIVATE, e);

@@ -1,7 +1,11 @@
 #include "evidence/layout.h"
 
+#include <ctype.h>
 #include <errno.h>
+#include <string.h>
 
+#include "core/digest.h"
+#include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
 
@@ -26,4 +30,35 @@ int layout_walk(int dir, struct names *paths, struct err *e)
 	}
 	names_sort(paths);
 	return 0;
+}
+
+bool layout_is_path(const char *path)
+{
+	for (int part = 0; part < 2 && isalnum((unsigned char)*path); part++) {
+		while (isalnum((unsigned char)*path) || (*path && strchr("._-", *path)))
+			path++;
+		if (*path++ != '/')
+			return !path[-1];
+	}
+	return false;
+}
+
+bool layout_read_sums(char *text, size_t len, json_t *listed)
+{
+	bool malformed = strlen(text) != len || !text_ends(text, "\n");
+
+	for (char *rest = text; rest && *rest;) {
+		char *line = strsep(&rest, "\n");
+
+		if (!digest_is_hex(line) || !text_starts(line + DIGEST_HEX_LEN, "  ")) {
+			malformed = true;
+			continue;
+		}
+		const char *path = line + DIGEST_HEX_LEN + 2;
+
+		line[DIGEST_HEX_LEN] = '\0';
+		malformed |= json_object_get(listed, path) ||
+			     json_object_set_new(listed, path, json_text(line)) < 0;
+	}
+	return !malformed;
 }

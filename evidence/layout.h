@@ -1,6 +1,8 @@
 /* The fixed names inside a bundle, and the walk over what a bundle really holds. */
 #pragma once
 
+#include <jansson.h>
+
 #include "core/err.h"
 #include "core/io.h"
 #include "core/units.h"
@@ -12,6 +14,9 @@
 #define BUNDLE_SIGNATURE "SHA256SUMS.sig"
 #define BUNDLE_SEGMENT_SUFFIX ".pcapng.zst"
 
+/* The manifest's object of the segments that were stored during the run and may be gone here. */
+#define BUNDLE_DROPPED "dropped_segments"
+
 /* Bounds on what a reader loads. */
 #define BUNDLE_MANIFEST_MAX (32 * MIB)
 #define BUNDLE_SUMS_MAX (128 * MIB)
@@ -21,3 +26,9 @@
  * that is empty or lies deeper than a bundle's do. Follows no link.
  */
 must_check int layout_walk(int dir, struct names *paths, struct err *e);
+
+/* Whether a bundle could have this path: one name_is_valid part, or two, of any length. */
+bool layout_is_path(const char *path);
+
+/* Adds the hashes of a SHA256SUMS text, which it cuts up, by path. False if it is malformed. */
+bool layout_read_sums(char *text, size_t len, json_t *listed);

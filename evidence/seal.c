@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -11,6 +12,7 @@
 #include "core/mem.h"
 #include "core/text.h"
 #include "evidence/layout.h"
+#include "evidence/progress.h"
 
 static const struct {
 	const char *name;
@@ -75,24 +77,31 @@ static void note_changed(struct bundle *bundle, const char *path, int64_t now)
 	bundle_gap(bundle, &(struct gap){ GAP_FILE_CHANGED, path, now, now, 1, UNIT_FILES, false });
 }
 
+static json_t *find_dropped(const struct bundle *bundle)
+{
+	struct item item = { .area = AREA_EVIDENCE, .run = bundle->id };
+
+	text_put(item.name, sizeof(item.name), "%s", json_get_text(bundle->manifest, "name"));
+	return progress_dropped(bundle->spool, &item);
+}
+
 /* A finished file keeps the hash it was written with, so that verify names it too. */
 static void check_finished_files(struct bundle *bundle, int64_t now)
 {
+	scoped_json json_t *dropped = find_dropped(bundle);
 	const char *path;
 	const json_t *entry;
 	struct stat st;
 
+	if (json_object_size(dropped))
+		json_put(bundle->manifest, BUNDLE_DROPPED, json_incref(dropped));
+
 	json_object_foreach(bundle->files, path, entry) {
-		if (fstatat(bundle->dir, path, &st, AT_SYMLINK_NOFOLLOW) < 0 ||
-		    (uint64_t)st.st_size != json_get_count(entry, "bytes"))
+		if (fstatat(bundle->dir, path, &st, AT_SYMLINK_NOFOLLOW) < 0
+			    ? !json_object_get(dropped, path)
+			    : (uint64_t)st.st_size != json_get_count(entry, "bytes"))
 			note_changed(bundle, path, now);
 	}
-}
-
-static bool is_our_kind_of_path(const char *path)
-{
-	return strspn(path, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-/") ==
-	       strlen(path);
 }
 
 static int hash_unfinished(struct bundle *bundle, const char *path, int64_t now, struct err *e)
@@ -103,7 +112,7 @@ static int hash_unfinished(struct bundle *bundle, const char *path, int64_t now,
 
 	if (fd < 0 && unlinkat(bundle->dir, path, AT_REMOVEDIR) == 0)
 		return 0;
-	if (fd < 0 || !is_our_kind_of_path(path)) {
+	if (fd < 0 || !layout_is_path(path)) {
 		note_changed(bundle, path, now);
 		return 0;
 	}
@@ -205,6 +214,10 @@ int seal_bundle(struct bundle *bundle, EVP_PKEY *key, const struct seal *seal, s
 {
 	uint8_t signature[KEY_SIGNATURE_SIZE];
 
+	scoped_fd int turn = io_open_dir(bundle->run_dir, ".");
+
+	if (turn < 0 || TEMP_FAILURE_RETRY(flock(turn, LOCK_EX)) < 0)
+		return err_set(e, errno, "cannot lock the run folder of %s", bundle->path);
 	if (finish_events(bundle, seal, e) < 0)
 		return -1;
 	check_finished_files(bundle, seal->ended);
@@ -221,6 +234,22 @@ int seal_bundle(struct bundle *bundle, EVP_PKEY *key, const struct seal *seal, s
 	bundle_forget_journal(bundle);
 	spool_note_seal(bundle->spool);
 	return 0;
+}
+
+int seal_drop_file(const struct spool *spool, const struct item *item, const char *file,
+		   struct err *e)
+{
+	scoped_free char *run = spool_run_path(spool, item->name);
+	scoped_free char *folder = item_path(spool, item);
+	scoped_free char *path = text_format("%s/%s", folder, file);
+	/* Open, it is freed only after the lock, which a seal may be waiting for. */
+	scoped_fd int fd = io_open_plain(AT_FDCWD, path);
+	scoped_fd int turn = io_open_dir(AT_FDCWD, run);
+
+	if (fd < 0 || turn < 0 || flock(turn, LOCK_EX | LOCK_NB) < 0 ||
+	    item_state(spool, item) != ITEM_OPEN)
+		return 0;
+	return unlink(path) < 0 ? err_set(e, errno, "cannot remove %s", path) : 1;
 }
 
 int seal_read_hash(const char *path, struct digest *hash)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "evidence/bundle.h"
+#include "evidence/item.h"
 #include "evidence/key.h"
 
 /*
@@ -23,6 +24,13 @@ struct seal {
  */
 must_check int seal_bundle(struct bundle *bundle, EVP_PKEY *key, const struct seal *seal,
 			   struct digest *hash, struct err *e);
+
+/*
+ * Removes a file that progress_dropped names from an open bundle, and returns 1. Returns 0 if the
+ * seal has begun, since the manifest might then not say that the file is gone.
+ */
+must_check int seal_drop_file(const struct spool *spool, const struct item *item, const char *file,
+			      struct err *e);
 
 /* The hash of a sealed bundle on disk. Returns -1 with errno set. */
 must_check int seal_read_hash(const char *path, struct digest *hash);

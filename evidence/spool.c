@@ -5,13 +5,18 @@
 #include <fnmatch.h>
 #include <grp.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "core/clock.h"
+#include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
+#include "core/units.h"
+
+#define JOURNAL_MAX (256 * MIB)
 
 int spool_init(struct spool *spool, const char *path, const char *group, struct err *e)
 {
@@ -79,9 +84,25 @@ int spool_prepare(const struct spool *spool, struct err *e)
 	scoped_fd int bundles = open(evidence, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	scoped_fd int top = open(spool->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
-	if (bundles < 0 || top < 0 || set_readers(spool, bundles, 0750) < 0 || fsync(top) < 0)
-		return err_set(e, errno, "cannot set up %s", evidence);
+	scoped_fd int receipts = spool_make_dir(spool, top, SPOOL_RECEIPTS);
+	scoped_fd int holds = spool_make_dir(spool, top, SPOOL_HOLDS);
+
+	if (bundles < 0 || receipts < 0 || holds < 0 || set_readers(spool, bundles, 0750) < 0 ||
+	    fsync(top) < 0)
+		return err_set(e, errno, "cannot set up the folders in %s", spool->path);
 	return 0;
+}
+
+/* Anyone could hold a lock on the state folder itself, but only root on run/. */
+int spool_lock(const struct spool *spool, struct err *e)
+{
+	scoped_free char *run = text_format("%s/run", spool->path);
+	scoped_fd int lock =
+		make_folder(run, 0700) < 0 ? -1 : open(run, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+	if (lock < 0 || TEMP_FAILURE_RETRY(flock(lock, LOCK_EX)) < 0)
+		return err_set(e, errno, "cannot lock %s", run);
+	return io_take(&lock);
 }
 
 int spool_make_dir(const struct spool *spool, int dir, const char *name)
@@ -137,6 +158,16 @@ bool spool_is_id(const char *text)
 	       strspn(text + 9, digits) == 6 && strspn(text + 17, "0123456789abcdef") == 8;
 }
 
+int64_t spool_id_time(const struct run_id *id)
+{
+	const char *t = id->text;
+	scoped_free char *text =
+		text_format("%.4s-%.2s-%.5s:%.2s:%.3s", t, t + 4, t + 6, t + 11, t + 13);
+	int64_t wall;
+
+	return clock_parse(text, &wall) ? wall : 0;
+}
+
 static int list_matching(const char *path, bool (*wanted)(const char *), struct names *found,
 			 struct err *e)
 {
@@ -165,11 +196,23 @@ int spool_runs(const struct spool *spool, const char *name, struct names *runs, 
 	return list_matching(path, spool_is_id, runs, e);
 }
 
+static char *journal_path(const struct spool *spool, const char *name, const char *run)
+{
+	return text_format("%s/run/%s/%s.json", spool->path, name, run);
+}
+
 bool spool_is_open(const struct spool *spool, const char *name, const char *run)
 {
-	scoped_free char *journal = text_format("%s/run/%s/%s.json", spool->path, name, run);
+	scoped_free char *journal = journal_path(spool, name, run);
 
 	return access(journal, F_OK) == 0;
+}
+
+json_t *spool_read_journal(const struct spool *spool, const char *name, const char *run)
+{
+	scoped_free char *journal = journal_path(spool, name, run);
+
+	return json_read_at(AT_FDCWD, journal, JOURNAL_MAX);
 }
 
 void spool_note_seal(const struct spool *spool)

@@ -2,12 +2,17 @@
  * The state folder, which holds all that an instance writes:
  *
  *   evidence/NAME/RUN-ID/    bundles, open and sealed
+ *   exports/NAME/RUN-ID/     copies for a dashboard, sealed in the same way
+ *   receipts/NAME/           what is stored, and the progress of uploads
+ *   holds/NAME/              what may not expire
+ *   deletions.jsonl          what cleanup has removed
  *   keys/                    the host's signing key
  *   run/NAME/                locks and control socket of a live run
  *   run/NAME/RUN-ID.json     the journal of a bundle that is not sealed yet
  */
 #pragma once
 
+#include <jansson.h>
 #include <stdbool.h>
 #include <sys/types.h>
 
@@ -16,6 +21,8 @@
 #include "core/name.h"
 
 #define SPOOL_DEFAULT_PATH "/var/lib/tapwitness"
+#define SPOOL_RECEIPTS "receipts"
+#define SPOOL_HOLDS "holds"
 #define SPOOL_NO_GROUP ((gid_t)-1)
 
 struct spool {
@@ -34,6 +41,9 @@ void spool_free(struct spool *spool);
 /* Creates whatever is missing of the folders above. */
 must_check int spool_prepare(const struct spool *spool, struct err *e);
 
+/* Waits for a lock on the whole state folder, held until the result is closed. Be brief. */
+must_check int spool_lock(const struct spool *spool, struct err *e);
+
 /* Opens an evidence folder, creating it if need be, and sets who may read it. -1 and errno. */
 int spool_make_dir(const struct spool *spool, int dir, const char *name);
 
@@ -47,7 +57,10 @@ char *spool_run_path(const struct spool *spool, const char *name);
 must_check int spool_new_id(struct run_id *id, struct err *e);
 bool spool_is_id(const char *text);
 
-/* Sorted. area is "evidence" or "run". A folder that does not exist is empty. */
+/* The wall time in an id, or 0 if it is no date. */
+int64_t spool_id_time(const struct run_id *id);
+
+/* Sorted. area is one of the folders above. A folder that does not exist is empty. */
 must_check int spool_guests(const struct spool *spool, const char *area, struct names *guests,
 			    struct err *e);
 must_check int spool_runs(const struct spool *spool, const char *name, struct names *runs,
@@ -55,6 +68,9 @@ must_check int spool_runs(const struct spool *spool, const char *name, struct na
 
 /* Whether the bundle has a journal: it is being written, or awaits salvage. */
 bool spool_is_open(const struct spool *spool, const char *name, const char *run);
+
+/* What an open bundle's journal says, or NULL with errno set. See bundle_checkpoint. */
+json_t *spool_read_journal(const struct spool *spool, const char *name, const char *run);
 
 /* Rewrites last-sealed, an empty file that a systemd path unit can watch. */
 void spool_note_seal(const struct spool *spool);

@@ -11,7 +11,8 @@
 
 struct check {
 	int dir;
-	json_t *listed; /* hashes by path; an entry goes once its file has been seen */
+	enum verify_depth depth;
+	json_t *unseen; /* the list; an entry goes once its file has been seen */
 	bool trusted;   /* the list carries a good signature */
 	struct verdict *verdict;
 	struct err *e;
@@ -38,35 +39,19 @@ static int unreadable(const struct check *c, const char *file)
 	return 0;
 }
 
-static void read_list(const struct check *c, char *text, size_t len)
-{
-	bool malformed = strlen(text) != len || !text_ends(text, "\n");
-
-	for (char *rest = text; rest && *rest;) {
-		char *line = strsep(&rest, "\n");
-
-		if (!digest_is_hex(line) || !text_starts(line + DIGEST_HEX_LEN, "  ")) {
-			malformed = true;
-			continue;
-		}
-		const char *path = line + DIGEST_HEX_LEN + 2;
-
-		line[DIGEST_HEX_LEN] = '\0';
-		malformed |= json_object_get(c->listed, path) ||
-			     json_object_set_new(c->listed, path, json_text(line)) < 0;
-	}
-	if (malformed)
-		problem(c, BUNDLE_SUMS, "malformed or cut");
-}
-
-static int check_signature(struct check *c, EVP_PKEY *key, const char *sums, size_t len)
+static int check_signature(struct check *c, const struct keyring *ring, const char *sums,
+			   size_t len)
 {
 	size_t size;
 	scoped_free char *signature = io_slurp_at(c->dir, BUNDLE_SIGNATURE, 4096, &size);
 
 	if (!signature)
 		return unreadable(c, BUNDLE_SIGNATURE);
-	c->trusted = key_signed(key, sums, len, signature, size);
+	const int signer = ring ? keyring_signer(ring, sums, len, signature, size) : 0;
+
+	c->trusted = signer >= 0;
+	c->verdict->signer = c->trusted ? (size_t)signer : 0;
+	c->verdict->signature_hash = digest_of(signature, size);
 	if (!c->trusted)
 		problem(c, BUNDLE_SIGNATURE,
 			"wrong signature: the trusted key did not sign this " BUNDLE_SUMS);
@@ -101,7 +86,7 @@ static int hash_file(const struct check *c, const char *path, struct digest *dig
 /* Only paths that the walk found are opened, so the list cannot point outside the bundle. */
 static int check_file(const struct check *c, const char *path)
 {
-	scoped_json json_t *listed = json_incref(json_object_get(c->listed, path));
+	scoped_json json_t *listed = json_incref(json_object_get(c->unseen, path));
 	const char *expected = json_string_value(listed);
 	struct digest digest;
 
@@ -109,7 +94,12 @@ static int check_file(const struct check *c, const char *path)
 		problem(c, path, "added");
 		return 0;
 	}
-	json_object_del(c->listed, path);
+	json_object_del(c->unseen, path);
+	if (c->depth == VERIFY_NAMES && !text_equal(path, BUNDLE_MANIFEST)) {
+		scoped_fd int fd = io_open_plain(c->dir, path);
+
+		return fd < 0 ? unreadable(c, path) : 0;
+	}
 	if ((text_equal(path, BUNDLE_MANIFEST) ? hash_manifest(c, expected, &digest)
 					       : hash_file(c, path, &digest)) < 0)
 		return unreadable(c, path);
@@ -120,6 +110,11 @@ static int check_file(const struct check *c, const char *path)
 	return 0;
 }
 
+static bool is_dropped(const struct check *c, const char *path)
+{
+	return json_object_get(json_object_get(c->verdict->manifest, BUNDLE_DROPPED), path);
+}
+
 static int check_files(const struct check *c)
 {
 	scoped_names struct names found = { 0 };
@@ -128,7 +123,7 @@ static int check_files(const struct check *c)
 
 	if (layout_walk(c->dir, &found, c->e) < 0)
 		return -1;
-	if (!json_object_get(c->listed, BUNDLE_MANIFEST))
+	if (!json_object_get(c->unseen, BUNDLE_MANIFEST))
 		problem(c, BUNDLE_MANIFEST, "not listed");
 	for (size_t i = 0; i < found.count; i++) {
 		path = found.items[i];
@@ -136,8 +131,12 @@ static int check_files(const struct check *c)
 		    check_file(c, path) < 0)
 			return -1;
 	}
-	json_object_foreach(c->listed, path, hash)
-		problem(c, path, "removed");
+	json_object_foreach(c->unseen, path, hash) {
+		if (c->depth != VERIFY_WHOLE && is_dropped(c, path))
+			json_push(c->verdict->in_store, json_text(path));
+		else
+			problem(c, path, "removed");
+	}
 	return 0;
 }
 
@@ -156,7 +155,7 @@ static int check_identity(const struct check *c, const struct bundle_ref *ref)
 	return 0;
 }
 
-static int run_checks(struct check *c, const struct bundle_ref *ref, EVP_PKEY *key)
+static int run_checks(struct check *c, const struct bundle_ref *ref, const struct keyring *ring)
 {
 	size_t len;
 	scoped_free char *sums = io_slurp_at(c->dir, BUNDLE_SUMS, BUNDLE_SUMS_MAX, &len);
@@ -164,30 +163,47 @@ static int run_checks(struct check *c, const struct bundle_ref *ref, EVP_PKEY *k
 	if (!sums)
 		return unreadable(c, BUNDLE_SUMS);
 	c->verdict->hash = digest_of(sums, len);
-	if (check_signature(c, key, sums, len) < 0)
+	if (check_signature(c, ring, sums, len) < 0)
 		return -1;
-	read_list(c, sums, len);
+	if (!layout_read_sums(sums, len, c->verdict->listed))
+		problem(c, BUNDLE_SUMS, "malformed or cut");
+	json_merge(c->unseen, json_incref(c->verdict->listed));
 	return check_files(c) < 0 ? -1 : check_identity(c, ref);
 }
 
-int verify_bundle(const struct bundle_ref *ref, EVP_PKEY *key, struct verdict *verdict,
-		  struct err *e)
+int verify_bundle(const struct bundle_ref *ref, const struct keyring *ring, enum verify_depth depth,
+		  struct verdict *verdict, struct err *e)
 {
-	scoped_json json_t *listed = json_build("{}");
+	scoped_json json_t *unseen = json_build("{}");
 	scoped_fd int dir = open(ref->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	struct check check = { .dir = dir, .listed = listed, .verdict = verdict, .e = e };
+	struct check check = {
+		.dir = dir, .depth = depth, .unseen = unseen, .verdict = verdict, .e = e
+	};
 
 	if (dir < 0)
 		err_set(e, errno, "cannot open it");
-	*verdict = (struct verdict){ .problems = json_build("[]") };
-	if (dir >= 0 && run_checks(&check, ref, key) == 0)
+	*verdict = (struct verdict){ .problems = json_build("[]"),
+				     .listed = json_build("{}"),
+				     .in_store = json_build("[]") };
+	if (dir >= 0 && run_checks(&check, ref, ring) == 0)
 		return 0;
 	e->status = STATUS_LATER;
 	return err_wrap(e, "could not check %s", ref->path);
 }
 
+int verdict_require_intact(const struct verdict *verdict, struct err *e)
+{
+	const json_t *first = json_array_get(verdict->problems, 0);
+
+	return first ? err_as(e, STATUS_FINDING, "its seal is broken (%s: %s)",
+			      json_get_text(first, "file"), json_get_text(first, "problem"))
+		     : 0;
+}
+
 void verdict_free(struct verdict *verdict)
 {
+	json_decref(verdict->listed);
+	json_decref(verdict->in_store);
 	json_decref(verdict->problems);
 	json_decref(verdict->manifest);
 }

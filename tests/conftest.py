@@ -16,6 +16,11 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("build", builds.values(), ids=builds.keys())
 
 
+@pytest.fixture(scope="session")
+def plain_build():
+    return BUILD
+
+
 @pytest.fixture
 def guest_image():
     return BUILD / "guest"

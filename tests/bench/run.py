@@ -1,130 +1,19 @@
 """The benchmarks: run.py BUILD [NAME...]. Each compares two things in turn and prints medians."""
 import contextlib
 import pathlib
-import shutil
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
 
-import battery
+import containment
 import network
-import packets
 import product
-import proxmox
+import storage
 
-ROUNDS = 9
-
-
-def compare(title, unit, target, contenders):
-    """contenders maps two names to functions that each take one measurement."""
-    samples = {name: [] for name in contenders}
-    for _ in range(ROUNDS):
-        for name, measure in contenders.items():
-            samples[name].append(measure())
-    medians = [statistics.median(values) for values in samples.values()]
-    ratio = medians[0] / medians[1]
-    figures = ", ".join(f"{name} {value:.0f} {unit}" for name, value in zip(samples, medians))
-    verdict = f" (target {target}: {'met' if ratio <= target else 'MISSED'})" if target else ""
-    print(f"{title}: {figures}; ratio {ratio:.2f}{verdict}", flush=True)
-
-
-def flood(tw, tap, frames, count):
-    argv = [tw.program.parent / "bench/flood", tap.fd, len(frames[0]), count]
-    return float(subprocess.run(map(str, argv), input=b"".join(frames), pass_fds=[tap.fd],
-                                check=True, stdout=subprocess.PIPE).stdout)
-
-
-def pinhole_address(number):
-    return f"10.1.{number // 250}.{number % 250 + 1}"
-
-
-def pinholes(tw):
-    """A filter keeps the frames out of the ring, so that the rules are most of what is timed."""
-    def per_packet(count, used):
-        lines = "".join(f"allow = tcp {pinhole_address(i)}:443\n" for i in range(count))
-        (tw.folder / "policy").write_text("[egress]\n" + lines)
-        segment = packets.tcp(443, flags=packets.ACK)
-        frames = [packets.ip(pinhole_address(i * count // used), segment) for i in range(used)]
-        with contextlib.closing(network.Tap()) as tap:
-            tw.start("--policy", tw.folder / "policy", "--filter", "arp", nic=battery.NIC)
-            nanoseconds = flood(tw, tap, frames, 1000000)
-        rules = tw.stop().manifest["policy"]["rules"]
-        assert sum(rule["packets"] for rule in rules if rule["action"] == "allow") == 1000000
-        return nanoseconds
-
-    compare("Per packet, ten flows", "ns", 1.1,
-            {"10,000 pinholes": lambda: per_packet(10000, 10),
-             "10 pinholes": lambda: per_packet(10, 10)})
-    compare("Per packet, a flow through every pinhole", "ns", None,
-            {"10,000 pinholes": lambda: per_packet(10000, 10000),
-             "10 pinholes": lambda: per_packet(10, 10)})
-
-
-def timed(action):
-    start = time.perf_counter()
-    action()
-    return (time.perf_counter() - start) * 1000
-
-
-def hooks(tw):
-    node = proxmox.Node(tw)
-    node.configure(proxmox.VM.replace("serial0: socket\n", ""),
-                   "policy = policy\nring_size = 64MiB")
-    (tw.folder / "policy").write_text(battery.POLICY)
-    rules = tw.folder / "rules.nft"
-    rules.write_text(tw("firewall", "render", "830", "--interface",
-                        battery.NIC.replace("tap0", "peer0")).stdout)
-    peer = network.Tap("peer0")
-
-    def hook(phase):
-        return timed(lambda: tw("hook", "proxmox", "830", phase))
-
-    def pre_start():
-        milliseconds = hook("pre-start")
-        hook("post-stop")
-        return milliseconds
-
-    def glue(*flags):
-        def arm():
-            network.sh("nft", "-f", rules)
-            tw.children.append(subprocess.Popen(
-                ["tcpdump", *flags, "-i", peer.name, "-w", "-"], stdout=subprocess.DEVNULL,
-                stderr=subprocess.PIPE, text=True))
-            assert "listening" in tw.children[-1].stderr.readline()
-        milliseconds = timed(arm)
-        tw.children[-1].terminate()
-        tw.children[-1].wait()
-        network.sh("nft", "flush", "ruleset")
-        return milliseconds
-
-    def post_stop(size, quiet):
-        frames = [network.frame(i, 1514, noise=True) for i in range(8000)]
-        hook("pre-start")
-        with contextlib.closing(network.Tap("tap830i0", up=False)) as tap:
-            network.wait_until(lambda: tw.status("830")["policy"]["network_open"])
-            tap.set_up()
-            flood(tw, tap, frames, size // 1514)
-            time.sleep(quiet)
-        milliseconds = hook("post-stop")
-        bundle = node.bundles()[-1]
-        assert bundle.nic["frames_from_guest"] + bundle.nic["frames_lost"] == size // 1514
-        shutil.rmtree(bundle.path)
-        return milliseconds
-
-    compare("Arming, both with a 64 MiB ring", "ms", 1,
-            {"pre-start": pre_start, "nft and tcpdump": lambda: glue("-B", "65536")})
-    compare("Arming, tcpdump with its default 2 MiB", "ms", None,
-            {"pre-start": pre_start, "nft and tcpdump": glue})
-    for title, quiet in [("post-stop, with the guest quiet for its last 3 s", 3),
-                         ("post-stop, straight out of a flood", 0)]:
-        compare(title, "ms", 2, {"after 1 GiB": lambda: post_stop(1 << 30, quiet),
-                                 "after 1 MiB": lambda: post_stop(1 << 20, quiet)})
+BENCHMARKS = [containment.pinholes, containment.hooks, storage.upload, storage.many]
 
 
 def main(build, *names):
-    for benchmark in (pinholes, hooks):
+    for benchmark in BENCHMARKS:
         if names and benchmark.__name__ not in names:
             continue
         with tempfile.TemporaryDirectory(dir="/var/tmp") as folder, \

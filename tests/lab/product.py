@@ -19,6 +19,14 @@ class Bundle:
         self.key = key
 
     @property
+    def id(self):
+        return f"{self.path.parent.name}/{self.path.name}"
+
+    def contents(self):
+        return {str(path.relative_to(self.path)): path.read_bytes()
+                for path in self.path.rglob("*") if path.is_file()}
+
+    @property
     def manifest(self):
         return json.loads((self.path / "manifest.json").read_text())
 

@@ -1,8 +1,10 @@
-#include "agent/xml.h"
+#include "core/xml.h"
 
 #include <expat.h>
 #include <limits.h>
+#include <string.h>
 
+#include "core/buffer.h"
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
@@ -11,10 +13,12 @@ struct builder {
 	XML_Parser parser;
 	json_t *open[XML_DEPTH_MAX + 1]; /* the first holds the root */
 	size_t depth;
+	struct buffer text; /* Expat splits a text at lines and entities; this joins it */
+	size_t elements;
 	const char *refusal;
 };
 
-static json_t *children_of(const json_t *element)
+json_t *xml_children(const json_t *element)
 {
 	return json_object_get(element, "children");
 }
@@ -25,21 +29,37 @@ static void refuse(struct builder *b, const char *why)
 	XML_StopParser(b->parser, XML_FALSE);
 }
 
+static void end_text(struct builder *b)
+{
+	if (b->text.len)
+		json_push(xml_children(b->open[b->depth]), json_text(b->text.data));
+	buffer_clear(&b->text);
+}
+
+static void note_offset(const struct builder *b, const char *key, int beyond)
+{
+	if (b->depth == 2)
+		json_put(b->open[2], key,
+			 json_count((uint64_t)(XML_GetCurrentByteIndex(b->parser) + beyond)));
+}
+
 static void on_start(void *context, const char *name, const char **attributes)
 {
 	struct builder *b = context;
 
-	if (b->refusal || b->depth == XML_DEPTH_MAX) {
-		refuse(b, "it is nested too deeply");
+	if (b->refusal || b->depth == XML_DEPTH_MAX || ++b->elements > XML_ELEMENTS_MAX) {
+		refuse(b, "it is nested too deeply, or has too many elements");
 		return;
 	}
+	end_text(b);
 	json_t *element = json_build("{ss s{} s[]}", "name", name, "attributes", "children");
 
 	for (; *attributes; attributes += 2)
 		json_put(json_object_get(element, "attributes"), attributes[0],
 			 json_text(attributes[1]));
-	json_push(children_of(b->open[b->depth]), element);
+	json_push(xml_children(b->open[b->depth]), element);
 	b->open[++b->depth] = element;
+	note_offset(b, "from", 0);
 }
 
 static void on_end(void *context, const char *name)
@@ -47,22 +67,18 @@ static void on_end(void *context, const char *name)
 	struct builder *b = context;
 
 	(void)name;
-	b->depth -= !b->refusal;
+	if (b->refusal)
+		return;
+	end_text(b);
+	note_offset(b, "to", XML_GetCurrentByteCount(b->parser));
+	b->depth--;
 }
 
 static void on_text(void *context, const char *text, int len)
 {
-	const struct builder *b = context;
+	struct builder *b = context;
 
-	json_t *children = children_of(b->open[b->depth]);
-	json_t *last = json_array_get(children, json_array_size(children) - 1);
-	/* Expat splits a text at lines and entities, and a censor must see it whole. */
-	scoped_free char *whole = text_format(
-		"%s%.*s", json_is_string(last) ? json_string_value(last) : "", len, text);
-
-	if (json_is_string(last))
-		json_array_remove(children, json_array_size(children) - 1);
-	json_push(children, json_text(whole));
+	buffer_add(&b->text, text, (size_t)len);
 }
 
 static void on_doctype(void *context, const char *name, const char *system, const char *public,
@@ -88,7 +104,8 @@ json_t *xml_parse(const char *text, size_t len, struct err *e)
 		err_set(e, 0, "line %lu: %s", XML_GetCurrentLineNumber(b.parser),
 			b.refusal ? b.refusal : XML_ErrorString(XML_GetErrorCode(b.parser)));
 	XML_ParserFree(b.parser);
-	return parsed ? json_incref(json_array_get(children_of(document), 0)) : NULL;
+	buffer_free(&b.text);
+	return parsed ? json_incref(json_array_get(xml_children(document), 0)) : NULL;
 }
 
 json_t *xml_child(const json_t *element, const char *name)
@@ -96,11 +113,40 @@ json_t *xml_child(const json_t *element, const char *name)
 	json_t *child;
 	size_t i;
 
-	json_array_foreach(children_of(element), i, child) {
-		if (text_equal(json_get_text(child, "name"), name))
+	json_array_foreach(xml_children(element), i, child) {
+		if (xml_is(child, name))
 			return child;
 	}
 	return NULL;
+}
+
+bool xml_is(const json_t *element, const char *name)
+{
+	return text_equal(json_get_text(element, "name"), name);
+}
+
+const char *xml_text(const json_t *element, const char *name)
+{
+	const char *text =
+		json_string_value(json_array_get(xml_children(xml_child(element, name)), 0));
+
+	return text ? text : "";
+}
+
+char *xml_escape(const char *text)
+{
+	struct buffer out = { 0 };
+
+	for (; *text; text++) {
+		const char *entity = *text == '&'    ? "&amp;"
+				     : *text == '<'  ? "&lt;"
+				     : *text == '>'  ? "&gt;"
+				     : *text == '\'' ? "&apos;"
+						     : NULL;
+
+		buffer_add(&out, entity ? entity : text, entity ? strlen(entity) : 1);
+	}
+	return buffer_take(&out);
 }
 
 const char *xml_attribute(const json_t *element, const char *name)
@@ -123,17 +169,7 @@ static void put(struct printer *p, char *piece)
 static void put_text(struct printer *p, const char *element, const char *attribute,
 		     const char *value)
 {
-	static const char *const entities[][2] = {
-		{ "&", "&amp;" }, { "<", "&lt;" }, { ">", "&gt;" }, { "'", "&apos;" }
-	};
-	char *text = text_copy(p->censor(element, attribute, value) ? p->replacement : value);
-
-	for (size_t i = 0; i < ARRAY_LEN(entities); i++) {
-		scoped_free char *before = text;
-
-		text = text_replace(before, entities[i][0], entities[i][1]);
-	}
-	put(p, text);
+	put(p, xml_escape(p->censor(element, attribute, value) ? p->replacement : value));
 }
 
 static void put_start_tag(struct printer *p, const json_t *element)
@@ -148,7 +184,7 @@ static void put_start_tag(struct printer *p, const json_t *element)
 		put_text(p, name, key, json_string_value(value));
 		names_add(&p->pieces, "'");
 	}
-	names_add(&p->pieces, json_array_size(children_of(element)) ? ">" : "/>");
+	names_add(&p->pieces, json_array_size(xml_children(element)) ? ">" : "/>");
 }
 
 char *xml_format(const json_t *root, xml_censor *censor, const char *replacement)
@@ -163,11 +199,11 @@ char *xml_format(const json_t *root, xml_censor *censor, const char *replacement
 	for (size_t depth = 1; depth > 0;) {
 		const json_t *element = open[depth - 1].element;
 		const char *name = json_get_text(element, "name");
-		const json_t *child = json_array_get(children_of(element), open[depth - 1].next++);
+		const json_t *child = json_array_get(xml_children(element), open[depth - 1].next++);
 
 		if (child && censor(name, NULL, NULL)) {
 			names_add(&p.pieces, replacement);
-			open[depth - 1].next = json_array_size(children_of(element));
+			open[depth - 1].next = json_array_size(xml_children(element));
 		} else if (json_is_string(child)) {
 			put_text(&p, name, NULL, json_string_value(child));
 		} else if (child) {
@@ -175,7 +211,7 @@ char *xml_format(const json_t *root, xml_censor *censor, const char *replacement
 			open[depth].element = child;
 			open[depth++].next = 0;
 		} else {
-			if (json_array_size(children_of(element)))
+			if (json_array_size(xml_children(element)))
 				put(&p, text_format("</%s>", name));
 			depth--;
 		}

@@ -1,0 +1,33 @@
+#include "agent/bucket_rules.h"
+
+#include "core/json.h"
+#include "upload/bucket.h"
+#include "upload/listing.h"
+
+int bucket_rules_read(struct bucket_rules *rules, struct store *store,
+		      const struct retention *retention, struct err *e)
+{
+	const int present = bucket_read_lifecycle(store, &rules->reply, e);
+	const int versioned = present < 0 ? -1 : bucket_is_versioned(store, e);
+
+	lifecycle_derive(&rules->plan, store->settings, retention);
+	rules->plan.versioned = versioned > 0;
+	rules->text = present > 0 ? rules->reply.text.data : "";
+	return versioned < 0 ? -1 : 0;
+}
+
+json_t *bucket_rules_check(struct bucket_rules *rules, struct store *store, struct err *e)
+{
+	scoped_json json_t *parsed = lifecycle_parse(rules->text, e);
+	struct err ignored;
+
+	for (size_t i = 1; parsed && i < LIFECYCLE_CLASSES; i++)
+		rules->plan.classes[i].needs_rule =
+			listing_has_any(store, rules->plan.classes[i].prefix, &ignored) != 0;
+	return parsed ? lifecycle_check(&rules->plan, parsed) : NULL;
+}
+
+void bucket_rules_free(struct bucket_rules *rules)
+{
+	reply_free(&rules->reply);
+}

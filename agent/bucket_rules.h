@@ -1,0 +1,21 @@
+/* The lifecycle rules that a bucket has, read from the store and held against [retention]. */
+#pragma once
+
+#include "retention/lifecycle.h"
+#include "upload/store.h"
+
+struct bucket_rules {
+	struct lifecycle plan;
+	struct reply reply;
+	const char *text; /* inside reply, or "" */
+};
+
+/* Not being able to look is STATUS_LATER. Free rules either way. */
+must_check int bucket_rules_read(struct bucket_rules *rules, struct store *store,
+				 const struct retention *retention, struct err *e);
+
+/* As lifecycle_check, or NULL. Exports and samples need a rule only once there are some. */
+json_t *bucket_rules_check(struct bucket_rules *rules, struct store *store, struct err *e);
+
+void bucket_rules_free(struct bucket_rules *rules);
+#define scoped_bucket_rules __attribute__((cleanup(bucket_rules_free)))

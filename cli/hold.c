@@ -1,0 +1,197 @@
+#include "evidence/hold.h"
+
+#include <stdio.h>
+
+#include "cli/cli.h"
+#include "core/clock.h"
+#include "core/json.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "upload/custody.h"
+#include "upload/listing.h"
+
+#define REASON_MAX 1024
+
+struct table {
+	const struct call *call;
+	struct json_rows rows;
+};
+
+static int print_hold(void *context, const struct item *item, struct err *e)
+{
+	struct table *t = context;
+	scoped_json json_t *note = hold_read(&t->call->spool, item);
+	scoped_json json_t *row = item_json(item);
+
+	(void)e;
+	if (json_is_object(note))
+		json_merge(row, json_incref(note));
+	if (cli_flag(t->call, "json")) {
+		cli_print_row(&t->rows, row);
+		return 0;
+	}
+	printf("%s  since %.10s  ", item_format(item).text, json_get_text(row, "time"));
+	cli_print_field(json_get_text(row, "reason"), 0);
+	putchar('\n');
+	return 0;
+}
+
+static int list_holds(const struct call *call, struct err *e)
+{
+	struct table table = { call, { "holds" } };
+
+	if (hold_each(&call->spool, print_hold, &table, e) < 0)
+		return -1;
+	if (cli_flag(call, "json"))
+		cli_end_rows(&table.rows);
+	return STATUS_OK;
+}
+
+/* By its id, a run may be one that only the store still has. */
+static int find_run(const struct call *call, struct item *item, struct err *e)
+{
+	const char *rest = item_parse(call->operands[0], AREA_EVIDENCE, item);
+
+	return rest && !*rest ? 0 : item_find(&call->spool, call->operands[0], item, e);
+}
+
+static bool is_here(const struct spool *spool, const struct item *item)
+{
+	const struct item export = item_in(item, AREA_EXPORTS);
+
+	return item_state(spool, item) != ITEM_ABSENT || item_state(spool, &export) != ITEM_ABSENT;
+}
+
+static int is_in_store(const struct call *call, const struct item *item, struct err *e)
+{
+	scoped_store struct store store = { 0 };
+	int found = 0;
+
+	if (call->config.store.endpoint && store_open(&store, &call->config.store, e) < 0)
+		return -1;
+	for (size_t area = 0; store.settings && !found && area < AREAS; area++) {
+		const struct item part = item_in(item, (enum area)area);
+		scoped_free char *prefix = store_key(&store, &part, "/", "");
+
+		found = listing_has_any(&store, prefix, e);
+	}
+	return found;
+}
+
+static int place_here(const struct call *call, const struct item *item, const char *reason,
+		      struct err *e)
+{
+	const int remote = is_here(&call->spool, item) ? 0 : is_in_store(call, item, e);
+	scoped_fd int lock =
+		remote < 0 || spool_prepare(&call->spool, e) < 0 ? -1 : spool_lock(&call->spool, e);
+
+	if (lock < 0)
+		return -1;
+	if (!remote && !is_here(&call->spool, item))
+		return err_set(e, 0, "no bundle '%s' here%s; see 'tapwitness list'",
+			       item_format(item).text,
+			       call->config.store.endpoint ? " or in the store" : "");
+	return hold_place(&call->spool, item, reason, e);
+}
+
+static void print_custody(const struct custody *custody)
+{
+	if (custody->legal)
+		printf("The store has %zu objects under legal hold.\n", custody->objects);
+	else if (custody->expires != NEVER)
+		printf("The store has no legal hold: the bucket will still delete its copy on "
+		       "%.10s.\n",
+		       clock_format_brief(custody->expires).text);
+	else
+		printf("The store has no legal hold, and names no date: any lifecycle rule will "
+		       "still delete its copy.\n");
+}
+
+static int place(const struct call *call, const struct item *item, const char *reason,
+		 struct err *e)
+{
+	scoped_store struct store store = { 0 };
+	scoped_json json_t *out = item_json(item);
+	struct custody custody = { .expires = NEVER };
+
+	if (place_here(call, item, reason, e) < 0)
+		return -1;
+	if (call->config.store.endpoint &&
+	    (store_open(&store, &call->config.store, e) < 0 ||
+	     custody_place(&call->spool, &store, item, &custody, e) < 0))
+		return err_wrap(
+			e, "it is held on this host only, until 'tapwitness upload' gets through");
+	json_merge(out,
+		   json_build("{sb sb so}", "held", true, "legal_hold", custody.legal,
+			      "store_expires", json_time(custody.legal ? NEVER : custody.expires)));
+	if (cli_flag(call, "json")) {
+		cli_print_json(out);
+		return STATUS_OK;
+	}
+	printf("%s is held.\n", item_format(item).text);
+	if (store.settings)
+		print_custody(&custody);
+	if (store.settings && !custody.legal && item_state(&call->spool, item) == ITEM_ABSENT)
+		printf("This host has no copy; keep one with 'tapwitness fetch'.\n");
+	return STATUS_OK;
+}
+
+/* The store comes first, so that a hold that could not be lifted there is not forgotten here. */
+static int release(const struct call *call, const struct item *item, struct err *e)
+{
+	scoped_store struct store store = { 0 };
+	scoped_json json_t *out = item_json(item);
+	const bool held = hold_exists(&call->spool, item);
+	int remote = 0;
+
+	if (call->config.store.endpoint && (store_open(&store, &call->config.store, e) < 0 ||
+					    (remote = custody_release(&store, item, e)) < 0))
+		return err_wrap(e, "it is still held");
+	if (!held && !remote)
+		return err_set(e, 0, "%s is not held; 'tapwitness hold' lists what is",
+			       item_format(item).text);
+
+	scoped_fd int lock = held ? spool_lock(&call->spool, e) : -1;
+
+	if (held && (lock < 0 || hold_release(&call->spool, item, e) < 0))
+		return -1;
+	json_put(out, "held", json_false());
+	if (cli_flag(call, "json"))
+		cli_print_json(out);
+	else
+		printf("%s is released.\n", item_format(item).text);
+	return STATUS_OK;
+}
+
+static int hold(struct call *call, struct err *e)
+{
+	const char *reason = cli_flag(call, "reason");
+	const bool releases = cli_flag(call, "release");
+	struct item item;
+
+	if (!call->operand_count)
+		return reason || releases ? err_as(e, STATUS_USAGE, "say which RUN")
+					  : list_holds(call, e);
+	if (!releases && (!reason || !*reason || strlen(reason) > REASON_MAX))
+		return err_as(e, STATUS_USAGE,
+			      "say why with --reason TEXT, in at most %d bytes, or give --release",
+			      REASON_MAX);
+	if (find_run(call, &item, e) < 0)
+		return -1;
+	return releases ? release(call, &item, e) : place(call, &item, reason, e);
+}
+
+const struct verb verb_hold = {
+	.name = "hold",
+	.operands = "[RUN]",
+	.summary = "Keep a run's evidence from expiring",
+	.details = "Covers its bundle and its export, here and, with Object Lock, in the store. "
+		   "Otherwise it\n"
+		   "says when the bucket will still delete its copy. Without RUN, lists the holds.",
+	.flags = (const struct flag[]){ { "reason", "TEXT", "why it is held" },
+					{ "release", NULL, "end the hold" },
+					FLAG_JSON,
+					{ 0 } },
+	.max_operands = 1,
+	.run = hold,
+};

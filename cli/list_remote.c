@@ -1,0 +1,80 @@
+#include "cli/list_remote.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "core/clock.h"
+#include "core/json.h"
+#include "core/mem.h"
+#include "core/units.h"
+#include "evidence/receipt.h"
+#include "upload/catalog.h"
+#include "upload/object.h"
+
+struct table {
+	const struct call *call;
+	struct store *store;
+	struct json_rows rows;
+};
+
+/* Returns 1 if the date is known: from the store if asked for, and else from our own receipt. */
+static int find_expiry(const struct table *t, const struct stored *stored, int64_t *expires,
+		       struct err *e)
+{
+	scoped_free char *key = store_key(t->store, &stored->item, "/", stored->oldest);
+	struct object object = { .expires = NEVER };
+	struct receipt receipt;
+	const bool asks = cli_flag(t->call, "expiry");
+	const int known =
+		asks ? object_head(t->store, key, NULL, &object, e)
+		     : receipt_read(&t->call->spool, t->store->settings, &stored->item, &receipt);
+
+	*expires = known <= 0 ? NEVER : asks ? object.expires : receipt.expires;
+	return known;
+}
+
+static int print_stored(void *context, const struct stored *stored, struct err *e)
+{
+	struct table *t = context;
+	const char *state = stored->finished ? "stored" : "unfinished";
+	scoped_json json_t *entry = item_json(&stored->item);
+	int64_t expires;
+	const int known = find_expiry(t, stored, &expires, e);
+
+	if (known < 0)
+		return -1;
+	json_merge(entry, json_build("{ss so so so sb so}", "state", state, "files",
+				     json_count(stored->files), "bytes", json_count(stored->bytes),
+				     "stored", json_time(stored->changed), "held", stored->held,
+				     "store_expires", json_time(expires)));
+	if (cli_flag(t->call, "json"))
+		cli_print_row(&t->rows, entry);
+	else
+		printf("%-16s  %s  %-10s%7" PRIu64 "%12s  %.10s%s\n", stored->item.name,
+		       stored->item.run.text, state, stored->files,
+		       units_format_size(stored->bytes).text,
+		       !known             ? "?"
+		       : expires == NEVER ? "no date"
+					  : clock_format_brief(expires).text,
+		       stored->held ? "  held" : "");
+	return 0;
+}
+
+int list_remote(const struct call *call, enum area area, const char *name, struct err *e)
+{
+	scoped_store struct store store = { 0 };
+	struct table table = { call, &store, { "bundles" } };
+
+	if (call->config_error)
+		return STATUS_USAGE;
+	if (store_open(&store, &call->config.store, e) < 0)
+		return -1;
+	if (!cli_flag(call, "json"))
+		printf("%-16s  %-25s  %-10s%7s%12s  %s\n", "NAME", "RUN", "STATE", "FILES", "SIZE",
+		       "UNTIL");
+	if (catalog_each(&store, area, name, print_stored, &table, e) < 0)
+		return -1;
+	if (cli_flag(call, "json"))
+		cli_end_rows(&table.rows);
+	return STATUS_OK;
+}

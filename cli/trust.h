@@ -1,0 +1,12 @@
+/* Which keys a verb trusts, and how it shows what they say of a bundle. */
+#pragma once
+
+#include "cli/cli.h"
+#include "evidence/verify.h"
+
+/* Every --key, or else this host's and trusted_keys. None may lie in bundle, which may be NULL. */
+must_check int cli_load_keyring(const struct call *call, const char *bundle, struct keyring *ring,
+				struct err *e);
+
+void cli_print_verdict(const struct call *call, const char *path, const struct keyring *ring,
+		       const struct verdict *verdict);

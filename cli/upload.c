@@ -1,0 +1,106 @@
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "cli/trust.h"
+#include "core/json.h"
+#include "core/log.h"
+#include "core/text.h"
+#include "core/units.h"
+#include "upload/queue.h"
+
+static void print_text(const json_t *outcome)
+{
+	const char *result = json_get_text(outcome, "result");
+	const char *expires = json_get_text(outcome, "expires");
+
+	printf("%s/%s%s: ", json_get_text(outcome, "name"), json_get_text(outcome, "run"),
+	       text_equal(json_get_text(outcome, "kind"), "export") ? " (export)" : "");
+	if (text_equal(result, "stored"))
+		printf("stored %" PRIu64 " files, %s", json_get_count(outcome, "files"),
+		       units_format_size(json_get_count(outcome, "bytes")).text);
+	else if (text_equal(result, "open"))
+		printf("not sealed yet; stored %" PRIu64 " segments, dropped %" PRIu64 " here",
+		       json_get_count(outcome, "segments"), json_get_count(outcome, "dropped"));
+	else if (json_is_true(json_object_get(outcome, "legal_hold")))
+		printf("the store has it under legal hold");
+	else
+		printf("%s", text_equal(result, "held") ? "held, but the store has no legal hold"
+							: "already stored");
+	if (*expires && !json_is_true(json_object_get(outcome, "legal_hold")))
+		printf("; the bucket deletes it on %.10s", expires);
+	putchar('\n');
+}
+
+static void print_outcome(void *context, const json_t *outcome)
+{
+	const char *error = json_get_text(outcome, "error");
+
+	if (*error)
+		log_line("cannot store %s/%s: %s", json_get_text(outcome, "name"),
+			 json_get_text(outcome, "run"), error);
+	if (context)
+		cli_print_row(context, outcome);
+	else if (!*error)
+		print_text(outcome);
+}
+
+/* Before its first run a host has no key, and nothing that needs one. */
+static bool has_recorded(const struct spool *spool)
+{
+	scoped_names struct names guests = { 0 };
+	struct err e;
+
+	return spool_guests(spool, item_area_name(AREA_EVIDENCE), &guests, &e) < 0 ||
+	       spool_guests(spool, item_area_name(AREA_EXPORTS), &guests, &e) < 0 || guests.count;
+}
+
+static int upload(struct call *call, struct err *e)
+{
+	const char *bandwidth = cli_flag(call, "bandwidth");
+	scoped_store struct store store = { 0 };
+	scoped_keyring struct keyring ring = { 0 };
+	struct json_rows rows = { "uploads" };
+	struct item only;
+	const struct queue_options options = { call->operand_count ? &only : NULL,
+					       cli_flag(call, "again"), isatty(STDERR_FILENO),
+					       print_outcome,
+					       cli_flag(call, "json") ? &rows : NULL };
+	int result = STATUS_OK;
+
+	if (bandwidth && units_rate(bandwidth, &call->config.store.bandwidth, e) < 0)
+		return err_wrap(e, "--bandwidth");
+	if (call->config.store.endpoint || !cli_flag(call, "if-configured")) {
+		if (store_open(&store, &call->config.store, e) < 0 ||
+		    (options.only && item_find(&call->spool, call->operands[0], &only, e) < 0) ||
+		    (has_recorded(&call->spool) && cli_load_keyring(call, NULL, &ring, e) < 0))
+			return -1;
+		result = queue_run(
+			&(struct courier){ &call->spool, &call->config.retention, &ring, &store },
+			&options, e);
+	}
+	if (options.context)
+		cli_end_rows(&rows);
+	return result;
+}
+
+const struct verb verb_upload = {
+	.name = "upload",
+	.operands = "[RUN]",
+	.summary = "Send sealed bundles to the store",
+	.details = "Sends every bundle and export that has no receipt, or only RUN's, and the "
+		   "finished\n"
+		   "segments of live runs. Exits 4 while the store is away, and 3 if a bundle has "
+		   "changed\n"
+		   "or the store has other content under its keys.",
+	.flags =
+		(const struct flag[]){
+			{ "bandwidth", "RATE", "send at most this much, as in 2MiB/s" },
+			{ "again", NULL, "also read back what has a receipt, and mend it" },
+			{ "if-configured", NULL, "without a store, do nothing and exit 0" },
+			FLAG_KEY,
+			FLAG_JSON,
+			{ 0 } },
+	.max_operands = 1,
+	.run = upload,
+};

@@ -1,0 +1,142 @@
+#include "evidence/progress.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "core/json.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "core/units.h"
+#include "evidence/receipt.h"
+
+#define LOG_MAX (256 * MIB)
+
+static char *key_of(const char *kind, const char *name)
+{
+	return text_format("%s %s", kind, name);
+}
+
+/* A line that a kill has cut is no JSON, and what it would have said is done again. */
+static json_t *read_entries(int fd, const char *location)
+{
+	scoped_free char *text = fd < 0 ? NULL : io_slurp(fd, LOG_MAX, NULL);
+	json_t *entries = text ? json_build("{}") : NULL;
+
+	for (char *rest = text; rest && *rest;) {
+		scoped_json json_t *entry = json_loads(strsep(&rest, "\n"), 0, NULL);
+		scoped_free char *key =
+			key_of(json_get_text(entry, "kind"), json_get_text(entry, "name"));
+
+		if (entry && (!location || text_equal(location, json_get_text(entry, "location"))))
+			json_put(entries, key, json_incref(entry));
+	}
+	return entries;
+}
+
+int progress_open(struct progress *progress, const struct spool *spool,
+		  const struct store_settings *store, const struct item *item, struct err *e)
+{
+	scoped_free char *path = item_note_path(spool, SPOOL_RECEIPTS, item, "progress");
+	scoped_fd int dir = item_note_folder(spool, SPOOL_RECEIPTS, item);
+	scoped_fd int fd =
+		dir < 0 ? -1 : open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+	struct stat st;
+
+	if (fd < 0 || flock(fd, LOCK_EX | LOCK_NB) < 0 || fstat(fd, &st) < 0)
+		return errno == EWOULDBLOCK ? 0 : err_set(e, errno, "cannot open %s", path);
+	/* Its last holder discarded it, so this lock excludes nobody. */
+	if (!st.st_nlink)
+		return 0;
+	*progress = (struct progress){ .path = text_copy(path),
+				       .location = receipt_location(store, item),
+				       .fd = io_take(&fd),
+				       .lock = PTHREAD_MUTEX_INITIALIZER };
+	progress->entries = read_entries(progress->fd, progress->location);
+	return progress->entries ? 1 : err_set(e, errno, "cannot read %s", path);
+}
+
+json_t *progress_get(struct progress *progress, const char *kind, const char *name)
+{
+	scoped_free char *key = key_of(kind, name);
+
+	pthread_mutex_lock(&progress->lock);
+	json_t *entry = json_incref(json_object_get(progress->entries, key));
+
+	pthread_mutex_unlock(&progress->lock);
+	return entry;
+}
+
+int progress_put(struct progress *progress, const char *kind, const char *name, json_t *entry,
+		 struct err *e)
+{
+	scoped_free char *key = key_of(kind, name);
+
+	json_merge(entry, json_build("{ss ss ss}", "kind", kind, "name", name, "location",
+				     progress->location));
+	scoped_free char *line = json_line(entry);
+
+	pthread_mutex_lock(&progress->lock);
+	const int result = io_append_line(progress->fd, line) < 0
+				   ? err_set(e, errno, "cannot write %s", progress->path)
+				   : 0;
+
+	json_put(progress->entries, key, entry);
+	pthread_mutex_unlock(&progress->lock);
+	return result;
+}
+
+int progress_sync(const struct progress *progress, struct err *e)
+{
+	scoped_free char *folder = io_parent(progress->path);
+	scoped_fd int dir = io_open_dir(AT_FDCWD, folder);
+
+	if (dir < 0 || fsync(progress->fd) < 0 || fsync(dir) < 0)
+		return err_set(e, errno, "cannot sync %s", progress->path);
+	return 0;
+}
+
+void progress_discard(const struct progress *progress)
+{
+	unlink(progress->path);
+}
+
+void progress_close(struct progress *progress)
+{
+	if (!progress->path)
+		return;
+	io_close(&progress->fd);
+	json_decref(progress->entries);
+	free(progress->location);
+	free(progress->path);
+	progress->path = NULL;
+}
+
+bool progress_exists(const struct spool *spool, const struct item *item)
+{
+	scoped_free char *path = item_note_path(spool, SPOOL_RECEIPTS, item, "progress");
+
+	return access(path, F_OK) == 0;
+}
+
+json_t *progress_dropped(const struct spool *spool, const struct item *item)
+{
+	scoped_free char *path = item_note_path(spool, SPOOL_RECEIPTS, item, "progress");
+	scoped_fd int fd = io_open_plain(AT_FDCWD, path);
+	scoped_json json_t *entries = read_entries(fd, NULL);
+	json_t *dropped = json_build("{}");
+	const char *key;
+	const json_t *entry;
+
+	json_object_foreach(entries, key, entry) {
+		if (text_equal(json_get_text(entry, "kind"), PROGRESS_DROPPED))
+			json_put(dropped, json_get_text(entry, "name"),
+				 json_build("{so ss}", "bytes",
+					    json_count(json_get_count(entry, "bytes")), "stored",
+					    json_get_text(entry, "stored")));
+	}
+	return dropped;
+}

@@ -1,0 +1,64 @@
+#include "evidence/receipt.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "core/clock.h"
+#include "core/json.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "core/units.h"
+
+#define RECEIPT_FORMAT 1
+#define RECEIPT_MAX (64 * KIB)
+
+char *receipt_location(const struct store_settings *store, const struct item *item)
+{
+	return text_format("%s/%s/%s%s/%s/", store->endpoint, store->bucket,
+			   item->area == AREA_EXPORTS ? store->export_prefix : store->prefix,
+			   item->name, item->run.text);
+}
+
+bool receipt_read(const struct spool *spool, const struct store_settings *store,
+		  const struct item *item, struct receipt *receipt)
+{
+	scoped_free char *path = item_note_path(spool, SPOOL_RECEIPTS, item, "json");
+	scoped_free char *location = store->endpoint ? receipt_location(store, item) : NULL;
+	scoped_json json_t *note = json_read_at(AT_FDCWD, path, RECEIPT_MAX);
+
+	*receipt = (struct receipt){ .files = json_get_count(note, "files"),
+				     .bytes = json_get_count(note, "bytes"),
+				     .stored = json_get_time(note, "stored", 0),
+				     .expires = json_get_time(note, "expires", NEVER),
+				     .locked_until = json_get_time(note, "locked_until", 0) };
+	text_put(receipt->hash.hex, sizeof(receipt->hash.hex), "%s", json_get_text(note, "sha256"));
+	text_put(receipt->expiration, sizeof(receipt->expiration), "%s",
+		 json_get_text(note, "x-amz-expiration"));
+	return json_get_count(note, "format") == RECEIPT_FORMAT && receipt->stored &&
+	       digest_is_hex(receipt->hash.hex) &&
+	       (!location || text_equal(location, json_get_text(note, "location")));
+}
+
+int receipt_write(const struct spool *spool, const struct store_settings *store,
+		  const struct item *item, const struct receipt *receipt, struct err *e)
+{
+	scoped_free char *location = receipt_location(store, item);
+	scoped_json json_t *note = json_build(
+		"{si ss ss ss ss so so so so so so}", "format", RECEIPT_FORMAT, "name", item->name,
+		"run", item->run.text, "sha256", receipt->hash.hex, "location", location, "files",
+		json_count(receipt->files), "bytes", json_count(receipt->bytes), "stored",
+		json_time(receipt->stored), "expires", json_time(receipt->expires),
+		"x-amz-expiration", json_text(receipt->expiration[0] ? receipt->expiration : NULL),
+		"locked_until", json_time(receipt->locked_until ? receipt->locked_until : NEVER));
+
+	return item_write_note(spool, SPOOL_RECEIPTS, item, note, e);
+}
+
+void receipt_remove(const struct spool *spool, const struct item *item)
+{
+	scoped_free char *receipt = item_note_path(spool, SPOOL_RECEIPTS, item, "json");
+	scoped_free char *progress = item_note_path(spool, SPOOL_RECEIPTS, item, "progress");
+
+	unlink(receipt);
+	unlink(progress);
+}

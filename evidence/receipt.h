@@ -1,0 +1,26 @@
+/* A receipt says that a whole copy of an item was confirmed in one store. See docs/storage.md. */
+#pragma once
+
+#include "core/digest.h"
+#include "evidence/item.h"
+
+struct receipt {
+	struct digest hash; /* the bundle's */
+	uint64_t files;
+	uint64_t bytes;
+	int64_t stored;
+	int64_t expires;      /* of the file that goes first; NEVER if the store named no date */
+	char expiration[400]; /* that file's x-amz-expiration, or "" */
+	int64_t locked_until; /* 0 without Object Lock */
+};
+
+/* The URL of an item's place in a store, which tells one store from another. */
+char *receipt_location(const struct store_settings *store, const struct item *item);
+
+/* False if there is none that can be read, or if a store is configured and it names another. */
+bool receipt_read(const struct spool *spool, const struct store_settings *store,
+		  const struct item *item, struct receipt *receipt);
+
+must_check int receipt_write(const struct spool *spool, const struct store_settings *store,
+			     const struct item *item, const struct receipt *receipt, struct err *e);
+void receipt_remove(const struct spool *spool, const struct item *item);

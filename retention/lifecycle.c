@@ -1,0 +1,147 @@
+#include "retention/lifecycle.h"
+
+#include <inttypes.h>
+
+#include "core/buffer.h"
+#include "core/clock.h"
+#include "core/digest.h"
+#include "core/json.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "core/xml.h"
+
+#define ROOT "LifecycleConfiguration"
+#define MARKERS "-markers"
+/* How long an overwritten or expired version stays: time to notice, and to fetch it. */
+#define NONCURRENT_DAYS 7
+
+/* The id names the prefix, so that hosts with other prefixes do not replace each other's rules. */
+static struct lifecycle_class class_of(const char *name, const char *prefix, int64_t age)
+{
+	struct lifecycle_class c = { name, prefix, age, .needs_rule = true };
+
+	c.days = age == NEVER ? 0 : age <= DAY ? 1 : (age + DAY - 1) / DAY;
+	text_put(c.id, sizeof(c.id), "tapwitness-%s-%.8s", name,
+		 digest_of(prefix, strlen(prefix)).hex);
+	return c;
+}
+
+void lifecycle_derive(struct lifecycle *plan, const struct store_settings *store,
+		      const struct retention *retention)
+{
+	const int64_t *ages = retention->ages;
+
+	*plan = (struct lifecycle){
+		{ class_of("raw", store->prefix,
+			   ages[ages[CLASS_RAW] > ages[CLASS_FAILED] ? CLASS_RAW : CLASS_FAILED]),
+		  class_of("export", store->export_prefix, ages[CLASS_EXPORT]),
+		  class_of("samples", store->samples_prefix, retention->samples_remote) }
+	};
+}
+
+json_t *lifecycle_parse(const char *text, struct err *e)
+{
+	const char *source = *text ? text : "<" ROOT "/>";
+	json_t *root = xml_parse(source, strlen(source), e);
+
+	if (xml_is(root, ROOT))
+		return root;
+	json_decref(root);
+	err_as(e, STATUS_LATER, "the store's answer is not a list of lifecycle rules");
+	return NULL;
+}
+
+static void open_rule(struct buffer *xml, const struct lifecycle_class *c, const char *suffix)
+{
+	scoped_free char *prefix = xml_escape(c->prefix);
+
+	buffer_format(
+		xml,
+		"<Rule><ID>%s%s</ID><Filter><Prefix>%s</Prefix></Filter><Status>Enabled</Status>",
+		c->id, suffix, prefix);
+}
+
+/* The rule for abandoned parts has no place of its own, since MinIO refuses it alone. */
+static void write_rules(struct buffer *xml, const struct lifecycle_class *c, bool versioned)
+{
+	open_rule(xml, c, "");
+	buffer_format(xml, "<Expiration><Days>%" PRId64 "</Days></Expiration>", c->days);
+	if (versioned)
+		buffer_format(xml,
+			      "<NoncurrentVersionExpiration><NoncurrentDays>%" PRId64
+			      "</NoncurrentDays></NoncurrentVersionExpiration>",
+			      c->days < NONCURRENT_DAYS ? c->days : NONCURRENT_DAYS);
+	buffer_format(xml,
+		      "<AbortIncompleteMultipartUpload><DaysAfterInitiation>%d</"
+		      "DaysAfterInitiation></AbortIncompleteMultipartUpload></Rule>\n",
+		      STORAGE_ABANDONED_DAYS);
+	if (versioned) {
+		open_rule(xml, c, MARKERS);
+		buffer_text(xml, "<Expiration><ExpiredObjectDeleteMarker>true</"
+				 "ExpiredObjectDeleteMarker></Expiration></Rule>\n");
+	}
+}
+
+static bool is_ours(const struct lifecycle *plan, const char *id)
+{
+	for (size_t i = 0; i < LIFECYCLE_CLASSES; i++) {
+		const char *own = plan->classes[i].id;
+
+		if (text_starts(id, own) &&
+		    (!id[strlen(own)] || text_equal(id + strlen(own), MARKERS)))
+			return true;
+	}
+	return false;
+}
+
+static int check_prefix(const struct lifecycle *plan, const struct lifecycle_class *c,
+			struct err *e)
+{
+	if (!*c->prefix)
+		return err_as(e, STATUS_USAGE,
+			      "a rule for the empty prefix of %s would expire the whole bucket; "
+			      "set one in [s3], or use 'tapwitness cleanup --remote'",
+			      c->name);
+	for (const struct lifecycle_class *other = plan->classes;
+	     other < plan->classes + LIFECYCLE_CLASSES; other++) {
+		if (other != c && text_starts(other->prefix, c->prefix) && c->age < other->age)
+			return err_as(e, STATUS_USAGE,
+				      "the rule for %s would also expire %s, whose prefix lies "
+				      "inside its own; separate them in [s3]",
+				      c->name, other->name);
+	}
+	return 0;
+}
+
+int lifecycle_merge(const struct lifecycle *plan, const char *text, char **merged, struct err *e)
+{
+	scoped_json json_t *root = lifecycle_parse(text, e);
+	scoped_buffer struct buffer rules = { 0 };
+	const json_t *rule;
+	size_t n;
+
+	if (!root)
+		return -1;
+	json_array_foreach(xml_children(root), n, rule) {
+		const uint64_t from = json_get_count(rule, "from");
+
+		if (xml_is(rule, "Rule") && !is_ours(plan, xml_text(rule, "ID")))
+			buffer_format(&rules, "%.*s\n", (int)(json_get_count(rule, "to") - from),
+				      text + from);
+	}
+	for (const struct lifecycle_class *c = plan->classes; c < plan->classes + LIFECYCLE_CLASSES;
+	     c++) {
+		if (c->days && check_prefix(plan, c, e) < 0)
+			return -1;
+		if (c->days)
+			write_rules(&rules, c, plan->versioned);
+	}
+	*merged = rules.len
+			  ? text_format(
+				    "<" ROOT
+				    " xmlns=\"http://s3.amazonaws.com/doc/2006-03-01/\">\n%s</" ROOT
+				    ">\n",
+				    rules.data)
+			  : NULL;
+	return 0;
+}

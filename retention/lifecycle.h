@@ -1,0 +1,40 @@
+/* The bucket's lifecycle rules as data: what [retention] asks for, and what other rules do to it.
+ */
+#pragma once
+
+#include <jansson.h>
+
+#include "core/storage.h"
+
+#define LIFECYCLE_CLASSES 3
+
+/* One of our prefixes. A rule cannot tell raw from failed, so those two share the longer age. */
+struct lifecycle_class {
+	const char *name;
+	const char *prefix;
+	int64_t age;
+	int64_t days; /* rounded up; 0 for "forever" */
+	char id[48];
+	bool needs_rule; /* being kept for ever is a finding; true at first */
+};
+
+struct lifecycle {
+	struct lifecycle_class classes[LIFECYCLE_CLASSES];
+	bool versioned;
+};
+
+void lifecycle_derive(struct lifecycle *plan, const struct store_settings *store,
+		      const struct retention *retention);
+
+/* Parses a bucket's rules. NULL on error. Empty text has none. */
+json_t *lifecycle_parse(const char *text, struct err *e);
+
+/*
+ * Sets *merged to the rules in text with ours replaced, and everyone else's byte for byte; to
+ * NULL if no rule is left. Refuses prefixes whose rules would reach other keys.
+ */
+must_check int lifecycle_merge(const struct lifecycle *plan, const char *text, char **merged,
+			       struct err *e);
+
+/* For each class { class, prefix, days, expires_after_days, rule, problems[], notes[] }. */
+json_t *lifecycle_check(const struct lifecycle *plan, const json_t *rules);

@@ -1,0 +1,20 @@
+/* When a sealed item's local copy goes, and why. cleanup acts on it, and list shows it. */
+#pragma once
+
+#include "evidence/item.h"
+#include "evidence/receipt.h"
+
+struct standing {
+	enum retention_class class;
+	int64_t ended; /* NEVER if the manifest does not say */
+	bool held;
+	bool stored; /* it has a receipt from the configured store */
+	struct receipt receipt;
+	bool replaceable; /* the store keeps it for its whole age, so it may go early */
+	int64_t goes;     /* NEVER while something keeps it */
+	char reason[200];
+};
+
+void standing_read(const struct spool *spool, const struct store_settings *store,
+		   const struct retention *retention, const struct item *item,
+		   const json_t *manifest, struct standing *standing);

@@ -1,0 +1,80 @@
+"""The bucket's rules."""
+import pytest
+
+
+def rules(bucket):
+    return {rule["ID"]: rule
+            for rule in bucket.call("get_bucket_lifecycle_configuration")["Rules"]}
+
+
+def test_apply_keeps_other_peoples_rules(tw, bucket):
+    assert "no rule expires it" in tw("lifecycle", "check", status=3).stdout
+    bucket.expire(3, "logs/<&>", name="the <logs> & more")
+    theirs = rules(bucket)
+    assert "tapwitness-raw" in tw("lifecycle", "apply", "--dry-run").stdout
+    assert rules(bucket) == theirs
+    tw("lifecycle", "apply")
+    bucket.configure(tw, "[retention]\nraw = 36h\nfailed = 10s\nexport = forever")
+    assert "earlier than forever" in tw("lifecycle", "check", status=3).stdout
+    tw("lifecycle", "apply")
+    assert {rule["Filter"]["Prefix"]: rule["Expiration"]["Days"]
+            for rule in rules(bucket).values()} == {"logs/<&>": 3, "evidence/": 2, "samples/": 1}
+    assert theirs.items() <= rules(bucket).items()
+    bucket.configure(tw, prefix="host2/")
+    tw("lifecycle", "apply")
+    assert len(rules(bucket)) == 5
+    assert tw.json("lifecycle", "check")["classes"][0]["expires_after_days"] == 30
+
+
+def test_the_shortest_overlap_wins(tw, minio):
+    minio.expire(7, "evi")
+    assert "'theirs' expires it after 7d, earlier than 30d" in tw(
+        "lifecycle", "apply", status=3).stdout
+
+
+DAYS = "<Status>Enabled</Status><Expiration><Days>{}</Days></Expiration>"
+
+
+@pytest.mark.parametrize("rule, alone, beside_ours", [
+    ("<Prefix>evidence/</Prefix>" + DAYS.format(29), 3, 3),
+    ("<Prefix>evidence/</Prefix>" + DAYS.format(30), 0, 0),
+    ("<Filter><Prefix>evidence/vm</Prefix></Filter>" + DAYS.format(29), 3, 3),
+    ("<Filter><Prefix>evidence/vm</Prefix></Filter>" + DAYS.format(30), 3, 0),
+    ("<Filter/>" + DAYS.format(400), 0, 0),
+    ("<Filter/>" + DAYS.format(1).replace("Enabled", "Disabled"), 3, 0),
+    ("<Filter><Tag><Key>a</Key><Value/></Tag></Filter>" + DAYS.format(1), 3, 0),
+    ("<Filter><And><Prefix>e</Prefix><ObjectSizeGreaterThan>9</ObjectSizeGreaterThan></And>"
+     "</Filter>" + DAYS.format(1), 3, 3),
+    ("<Filter/><Status>Enabled</Status><Expiration><Date>2099-01-01T00:00:00Z</Date></Expiration>",
+     3, 3),
+])
+@pytest.mark.once
+def test_every_form_of_rule_is_understood(tw, proxy, rule, alone, beside_ours):
+    ours = tw("lifecycle", "show").stdout
+    for rest, status in [("<LifecycleConfiguration>\n</LifecycleConfiguration>", alone),
+                         (ours, beside_ours)]:
+        xml = rest.replace("\n", f"<Rule><ID>x</ID>{rule}</Rule>", 1)
+        proxy.fault = lambda x: "lifecycle" in x.path and x.answer(200, xml.encode())
+        tw("lifecycle", "check", status=status)
+
+
+def test_a_bucket_with_versions_needs_more(tw, locked):
+    locked.expire(30, "evidence/")
+    assert "only hidden" in tw("lifecycle", "check", status=3).stdout
+    tw("lifecycle", "apply")
+    ours = [rule for name, rule in rules(locked).items() if name.startswith("tapwitness-raw")]
+    assert ours[0]["NoncurrentVersionExpiration"]["NoncurrentDays"] == 7
+    assert ours[1]["Expiration"] == {"ExpiredObjectDeleteMarker": True}
+
+
+def test_what_cannot_be_read_is_not_replaced(tw, proxy):
+    for fault in (lambda x: x.refuse(403, "AccessDenied"), lambda x: x.answer(200, b"<html>"),
+                  lambda x: x.refuse(501, "NotImplemented")):
+        proxy.fault = lambda x: "lifecycle" in x.path and fault(x)
+        tw("lifecycle", "check", status=4)
+        tw("lifecycle", "apply", status=4)
+    proxy.fault = lambda x: False
+    for prefix in ('""', "e"):
+        proxy.configure(prefix=prefix)
+        tw("lifecycle", "apply", status=2)
+    assert {method for method, _ in proxy.seen} == {"GET"}

@@ -1,0 +1,22 @@
+/*
+ * A hold in the store: a marker object beside the bundle, which every host's cleanup respects,
+ * and the legal hold on each object where the bucket has Object Lock.
+ */
+#pragma once
+
+#include "upload/store.h"
+
+#define CUSTODY_SUFFIX ".hold"
+
+struct custody {
+	bool legal;      /* the store itself keeps the objects */
+	size_t objects;  /* of the bundle and its export */
+	int64_t expires; /* when a bucket rule takes the first of them, or NEVER */
+};
+
+/* Carries the local hold on a run to the store, and notes in the hold how far that got. */
+must_check int custody_place(const struct spool *spool, struct store *store,
+			     const struct item *item, struct custody *custody, struct err *e);
+
+/* Returns 1, or 0 if the store had no hold on it, or -1. */
+must_check int custody_release(struct store *store, const struct item *item, struct err *e);

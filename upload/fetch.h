@@ -1,0 +1,16 @@
+/* Copying a bundle out of the store, which is not trusted. */
+#pragma once
+
+#include "upload/courier.h"
+
+/*
+ * Downloads only what a list with a trusted signature names, and replaces no file. output must be
+ * absent, empty, or an earlier fetch of the same bundle. The caller then verifies it: a file that
+ * the store lacks or has changed is left for that to find.
+ */
+must_check int fetch_bundle(const struct courier *courier, const struct item *item,
+			    const char *output, struct err *e);
+
+/* Fills item for "NAME/RUN-ID", or with the latest finished bundle for "NAME". */
+must_check int fetch_find(struct store *store, enum area area, const char *run, struct item *item,
+			  struct err *e);

@@ -1,0 +1,102 @@
+#include "upload/live.h"
+
+#include <errno.h>
+#include <fcntl.h>
+
+#include "core/clock.h"
+#include "core/json.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "evidence/hold.h"
+#include "evidence/layout.h"
+#include "evidence/seal.h"
+#include "upload/transfer.h"
+
+struct live {
+	const struct courier *courier;
+	const struct item *item;
+	struct progress *progress;
+	const json_t *files; /* the journal's */
+	const struct names *segments;
+	int dir;
+	struct live_tally *tally;
+};
+
+/* The note comes first, so that a seal never finds a file missing without a reason. */
+static int drop(const struct live *l, const struct parcel *parcel, const struct object *object,
+		struct err *e)
+{
+	const struct spool *spool = l->courier->spool;
+	const int64_t stored = clock_sooner(object->modified, clock_wall());
+
+	if (object->expires < clock_after(stored, l->courier->retention->ages[CLASS_RAW]))
+		return 0;
+	if (progress_put(l->progress, PROGRESS_DROPPED, parcel->file,
+			 json_build("{so so}", "bytes", json_count(parcel->size), "stored",
+				    json_time(stored)),
+			 e) < 0 ||
+	    progress_sync(l->progress, e) < 0)
+		return -1;
+
+	const int dropped = seal_drop_file(spool, l->item, parcel->file, e);
+
+	l->tally->dropped += dropped > 0;
+	return dropped < 0 ? -1 : 0;
+}
+
+static int send_segment(void *context, size_t index, struct err *e)
+{
+	const struct live *l = context;
+	const struct courier *c = l->courier;
+	const char *file = l->segments->items[index];
+	const json_t *entry = json_object_get(l->files, file);
+	scoped_free char *key = store_key(c->store, l->item, "/", file);
+	scoped_fd int fd = io_open_plain(l->dir, file);
+	struct object object;
+
+	if (fd < 0)
+		return errno == ENOENT ? 0 : err_set(e, errno, "cannot read %s", file);
+
+	struct parcel parcel = { c->store,
+				 l->progress,
+				 file,
+				 key,
+				 fd,
+				 json_get_count(entry, "bytes"),
+				 json_get_text(entry, "sha256"),
+				 parcel_lock_end(clock_wall(), c->retention->ages[CLASS_RAW]) };
+	const bool known = transfer_is_noted(&parcel);
+
+	if (known && (!c->retention->drop_segments || hold_exists(c->spool, l->item)))
+		return 0;
+	if (transfer_file(&parcel, &object, e) < 0 ||
+	    (!transfer_is_noted(&parcel) && transfer_note(&parcel, &object, e) < 0))
+		return -1;
+	l->tally->stored += !known;
+	return c->retention->drop_segments && !hold_exists(c->spool, l->item)
+		       ? drop(l, &parcel, &object, e)
+		       : 0;
+}
+
+int live_send(const struct courier *courier, const struct item *item, struct progress *progress,
+	      struct live_tally *tally, struct err *e)
+{
+	scoped_free char *path = item_path(courier->spool, item);
+	scoped_fd int dir = io_open_dir(AT_FDCWD, path);
+	scoped_json json_t *journal =
+		spool_read_journal(courier->spool, item->name, item->run.text);
+	scoped_names struct names segments = { 0 };
+	json_t *files = json_object_get(journal, "files");
+	struct live live = { courier, item, progress, files, &segments, dir, tally };
+	const char *file;
+	const json_t *entry;
+
+	/* Without a journal it has just been sealed. */
+	if (!journal)
+		return errno == ENOENT ? 0 : err_set(e, errno, "cannot read its journal");
+	json_object_foreach(files, file, entry) {
+		if (text_ends(file, BUNDLE_SEGMENT_SUFFIX) && text_starts(file, "network/"))
+			names_add(&segments, file);
+	}
+	return pool_for(courier->store->pool, segments.count, send_segment, &live, e);
+}

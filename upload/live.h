@@ -1,0 +1,14 @@
+/* The finished segments of a run that is still going. */
+#pragma once
+
+#include "evidence/progress.h"
+#include "upload/courier.h"
+
+struct live_tally {
+	atomic_size_t stored;
+	atomic_size_t dropped;
+};
+
+/* Stores those that are new and, with drop_segments, removes from the disk what is safe to. */
+must_check int live_send(const struct courier *courier, const struct item *item,
+			 struct progress *progress, struct live_tally *tally, struct err *e);

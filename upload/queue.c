@@ -1,0 +1,204 @@
+#include "upload/queue.h"
+
+#include "core/clock.h"
+#include "core/json.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "evidence/hold.h"
+#include "upload/custody.h"
+#include "upload/live.h"
+#include "upload/shipment.h"
+
+#define BUSY_PAUSE (100 * MILLISECOND)
+
+struct job {
+	struct item item;
+	bool tried_before;
+	bool busy; /* another process is at it */
+};
+
+struct queue {
+	const struct courier *courier;
+	const struct queue_options *options;
+	struct job *jobs;
+	size_t count;
+	enum status status; /* under the meter's pause */
+};
+
+static void tell(struct queue *q, const struct item *item, const char *result, json_t *details,
+		 enum status status)
+{
+	scoped_json json_t *outcome = item_json(item);
+
+	json_put(outcome, "result", json_text(result));
+	json_merge(outcome, details);
+	meter_pause(&q->courier->store->meter);
+	q->options->listen(q->options->context, outcome);
+	q->status = status_worse(q->status, status);
+	meter_resume(&q->courier->store->meter);
+}
+
+/* One item's trouble is told and left behind; the whole store's ends the call. */
+static int fail(struct queue *q, const struct item *item, struct err *e)
+{
+	if (store_is_halted(q->courier->store, e))
+		return -1;
+	tell(q, item, "failed", json_build("{so}", "error", json_text(e->text)), e->status);
+	return 0;
+}
+
+static bool is_stored(const struct queue *q, const struct item *item)
+{
+	struct receipt receipt;
+
+	return !q->options->again &&
+	       receipt_read(q->courier->spool, q->courier->store->settings, item, &receipt);
+}
+
+static int add_job(void *context, const struct item *item, struct err *e)
+{
+	struct queue *q = context;
+	const struct spool *spool = q->courier->spool;
+	const enum item_state state = is_stored(q, item) ? ITEM_ABSENT : item_state(spool, item);
+
+	(void)e;
+	if (state == ITEM_ABSENT)
+		return 0;
+	q->jobs = mem_grow(q->jobs, q->count, sizeof(*q->jobs));
+	q->jobs[q->count++] = (struct job){ *item, progress_exists(spool, item), false };
+	if (q->options->bar && state == ITEM_SEALED)
+		q->courier->store->meter.total += item_size(spool, item);
+	return 0;
+}
+
+/* What failed before goes last, so that it cannot use up the patience that the others need. */
+static int compare_jobs(const void *left, const void *right)
+{
+	const struct job *a = left;
+	const struct job *b = right;
+
+	return a->tried_before != b->tried_before ? a->tried_before - b->tried_before
+						  : strcmp(a->item.run.text, b->item.run.text);
+}
+
+static int gather(struct queue *q, struct err *e)
+{
+	const struct item *only = q->options->only;
+
+	for (size_t area = 0; area < AREAS; area++) {
+		const struct item item = only ? item_in(only, (enum area)area) : (struct item){ 0 };
+
+		if (only && is_stored(q, &item))
+			tell(q, &item, "already_stored", json_build("{}"), STATUS_OK);
+		if ((only ? add_job(q, &item, e)
+			  : item_each(q->courier->spool, (enum area)area, add_job, q, e)) < 0)
+			return -1;
+	}
+	if (q->count)
+		qsort(q->jobs, q->count, sizeof(*q->jobs), compare_jobs);
+	return 0;
+}
+
+static int carry_hold(struct queue *q, const struct item *item, struct err *e)
+{
+	struct custody custody;
+
+	if (custody_place(q->courier->spool, q->courier->store, item, &custody, e) < 0)
+		return fail(q, item, e);
+	tell(q, item, "held",
+	     json_build("{sb so}", "legal_hold", custody.legal, "expires",
+			json_time(custody.expires)),
+	     STATUS_OK);
+	return 0;
+}
+
+static int carry_pending_hold(void *context, const struct item *item, struct err *e)
+{
+	struct queue *q = context;
+	scoped_json json_t *note = hold_read(q->courier->spool, item);
+
+	if (q->options->only && !item_equal(q->options->only, item))
+		return 0;
+	return text_equal(json_get_text(note, "store"), HOLD_PENDING) ? carry_hold(q, item, e) : 0;
+}
+
+static int send_sealed(struct queue *q, const struct item *item, struct progress *progress,
+		       struct err *e)
+{
+	struct receipt receipt;
+
+	if (shipment_send(q->courier, item, progress, &receipt, e) < 0)
+		return fail(q, item, e);
+	tell(q, item, "stored",
+	     json_build("{ss so so so}", "sha256", receipt.hash.hex, "files",
+			json_count(receipt.files), "bytes", json_count(receipt.bytes), "expires",
+			json_time(receipt.expires)),
+	     STATUS_OK);
+	return hold_exists(q->courier->spool, item) ? carry_hold(q, item, e) : 0;
+}
+
+static int send_live(struct queue *q, const struct item *item, struct progress *progress,
+		     struct err *e)
+{
+	struct live_tally tally = { 0 };
+
+	if (live_send(q->courier, item, progress, &tally, e) < 0)
+		return fail(q, item, e);
+	if (tally.stored || tally.dropped || q->options->only)
+		tell(q, item, "open",
+		     json_build("{so so}", "segments", json_count(tally.stored), "dropped",
+				json_count(tally.dropped)),
+		     STATUS_OK);
+	return tally.stored && hold_exists(q->courier->spool, item) ? carry_hold(q, item, e) : 0;
+}
+
+static int run_job(void *context, size_t index, struct err *e)
+{
+	struct queue *q = context;
+	const struct courier *c = q->courier;
+	const struct item *item = &q->jobs[index].item;
+	scoped_progress struct progress progress = { 0 };
+
+	if (store_is_halted(c->store, e))
+		return -1;
+
+	const int locked = progress_open(&progress, c->spool, c->store->settings, item, e);
+	const enum item_state state = item_state(c->spool, item);
+
+	q->jobs[index].busy = locked == 0 && state == ITEM_SEALED;
+	if (locked <= 0)
+		return locked < 0 ? fail(q, item, e) : 0;
+	if (state == ITEM_ABSENT || is_stored(q, item)) {
+		progress_discard(&progress);
+		return 0;
+	}
+	return state == ITEM_OPEN ? send_live(q, item, &progress, e)
+				  : send_sealed(q, item, &progress, e);
+}
+
+/* Exit 0 says that everything is stored, so another uploader's share is waited for. */
+static int finish_busy(struct queue *q, struct err *e)
+{
+	for (size_t i = 0; i < q->count; i++) {
+		while (q->jobs[i].busy) {
+			if (run_job(q, i, e) < 0)
+				return -1;
+			if (q->jobs[i].busy)
+				clock_sleep(BUSY_PAUSE);
+		}
+	}
+	return 0;
+}
+
+int queue_run(const struct courier *courier, const struct queue_options *options, struct err *e)
+{
+	struct queue q = { courier, options };
+	const bool failed =
+		gather(&q, e) < 0 || pool_for(courier->store->pool, q.count, run_job, &q, e) < 0 ||
+		finish_busy(&q, e) < 0 || hold_each(courier->spool, carry_pending_hold, &q, e) < 0;
+
+	meter_pause(&courier->store->meter);
+	meter_resume(&courier->store->meter);
+	free(q.jobs);
+	return failed ? -1 : (int)q.status;
+}

@@ -1,0 +1,19 @@
+/* What is waiting for the store, and getting it there. */
+#pragma once
+
+#include "upload/courier.h"
+
+/* Told { name, run, kind, result, ... } for each item, by one thread at a time. */
+typedef void queue_listener(void *context, const json_t *outcome);
+
+struct queue_options {
+	const struct item *only; /* with its export; NULL for all */
+	bool again;              /* also what has a receipt */
+	bool bar;
+	queue_listener *listen;
+	void *context;
+};
+
+/* Returns the exit status, or -1 if the store is away or refuses everything. */
+must_check int queue_run(const struct courier *courier, const struct queue_options *options,
+			 struct err *e);

@@ -1,0 +1,137 @@
+#include "upload/shipment.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "core/clock.h"
+#include "core/json.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "evidence/hold.h"
+#include "evidence/layout.h"
+#include "evidence/verify.h"
+#include "upload/transfer.h"
+
+struct shipment {
+	const struct courier *courier;
+	const struct item *item;
+	struct progress *progress;
+	const struct verdict *verdict;
+	const struct names *files;
+	int dir;
+	int64_t retain_until;
+	pthread_mutex_t lock; /* of the receipt */
+	struct receipt *receipt;
+};
+
+static void add_to_receipt(struct shipment *s, const struct object *object)
+{
+	struct receipt *receipt = s->receipt;
+
+	pthread_mutex_lock(&s->lock);
+	receipt->files++;
+	receipt->bytes += object->size;
+	if (object->expires < receipt->expires) {
+		receipt->expires = object->expires;
+		text_put(receipt->expiration, sizeof(receipt->expiration), "%s",
+			 object->expiration);
+	}
+	pthread_mutex_unlock(&s->lock);
+}
+
+/* In a run that lasts longer than its evidence is kept, the first segments expire before its end.
+ */
+static bool has_had_its_time(const struct shipment *s, const json_t *dropped)
+{
+	return clock_after(json_get_time(dropped, "stored", NEVER),
+			   s->courier->retention->ages[CLASS_RAW]) <= clock_wall();
+}
+
+static int send_file(struct shipment *s, const char *file, const char *sha256, struct err *e)
+{
+	const json_t *dropped =
+		json_object_get(json_object_get(s->verdict->manifest, BUNDLE_DROPPED), file);
+	scoped_free char *key = store_key(s->courier->store, s->item, "/", file);
+	scoped_fd int fd = io_open_plain(s->dir, file);
+	struct stat st = { .st_size = (off_t)json_get_count(dropped, "bytes") };
+	struct object object;
+
+	if (fd < 0 ? errno != ENOENT || !dropped : fstat(fd, &st) < 0)
+		return err_set(e, errno, "cannot read %s", file);
+
+	const struct parcel parcel = { s->courier->store,    s->progress, file,           key, fd,
+				       (uint64_t)st.st_size, sha256,      s->retain_until };
+
+	if (transfer_file(&parcel, &object, e) < 0)
+		return fd < 0 && e->code == ENOENT && has_had_its_time(s, dropped) ? 0 : -1;
+	add_to_receipt(s, &object);
+	return 0;
+}
+
+static int send_listed(void *context, size_t index, struct err *e)
+{
+	struct shipment *s = context;
+	const char *file = s->files->items[index];
+
+	return send_file(s, file, json_get_text(s->verdict->listed, file), e);
+}
+
+static int64_t lock_end(const struct shipment *s)
+{
+	const json_t *manifest = s->verdict->manifest;
+	const int64_t age = s->courier->retention->ages[item_class(s->item, manifest)];
+	const int64_t ended = json_get_time(manifest, "ended", 0);
+	const int64_t now = clock_wall();
+
+	return parcel_lock_end(ended > now ? ended : now, age);
+}
+
+static int send_all(struct shipment *s, struct err *e)
+{
+	const struct verdict *verdict = s->verdict;
+
+	s->retain_until = lock_end(s);
+	*s->receipt = (struct receipt){ .hash = verdict->hash,
+					.expires = NEVER,
+					.locked_until = s->courier->store->settings->object_lock
+								? s->retain_until
+								: 0 };
+	if (pool_for(s->courier->store->pool, s->files->count, send_listed, s, e) < 0 ||
+	    send_file(s, BUNDLE_SIGNATURE, verdict->signature_hash.hex, e) < 0 ||
+	    send_file(s, BUNDLE_SUMS, verdict->hash.hex, e) < 0)
+		return -1;
+	s->receipt->stored = clock_wall();
+	return 0;
+}
+
+int shipment_send(const struct courier *courier, const struct item *item, struct progress *progress,
+		  struct receipt *receipt, struct err *e)
+{
+	const struct spool *spool = courier->spool;
+	scoped_bundle_ref struct bundle_ref ref = item_ref(spool, item);
+	scoped_verdict struct verdict verdict = { 0 };
+	scoped_names struct names files = { 0 };
+	scoped_fd int dir = io_open_dir(AT_FDCWD, ref.path);
+	struct shipment s = { courier, item, progress, &verdict,
+			      &files,  dir,  0,        PTHREAD_MUTEX_INITIALIZER,
+			      receipt };
+	const char *file;
+	const json_t *hash;
+
+	if (verify_bundle(&ref, courier->ring, VERIFY_NAMES, &verdict, e) < 0) {
+		e->status = STATUS_FAILURE;
+		return -1;
+	}
+	if (verdict_require_intact(&verdict, e) < 0)
+		return -1;
+	json_object_foreach(verdict.listed, file, hash)
+		names_add(&files, file);
+	/* The new objects have no legal hold yet, which must be remembered if this is killed. */
+	if (send_all(&s, e) < 0 ||
+	    (hold_exists(spool, item) && hold_note_store(spool, item, HOLD_PENDING, e) < 0) ||
+	    receipt_write(spool, courier->store->settings, item, receipt, e) < 0)
+		return -1;
+	progress_discard(progress);
+	return 0;
+}

@@ -1,0 +1,13 @@
+/* One sealed bundle or export on its way into the store. */
+#pragma once
+
+#include "evidence/progress.h"
+#include "evidence/receipt.h"
+#include "upload/courier.h"
+
+/*
+ * Checks the seal, stores every file with the signed list last, and writes the receipt. A bundle
+ * that is not what was sealed fails with STATUS_FINDING, and never looks finished in the store.
+ */
+must_check int shipment_send(const struct courier *courier, const struct item *item,
+			     struct progress *progress, struct receipt *receipt, struct err *e);

@@ -1,0 +1,149 @@
+#include "upload/transfer.h"
+
+#include <errno.h>
+#include <strings.h>
+
+#include "core/clock.h"
+#include "core/json.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "core/units.h"
+#include "upload/multipart.h"
+
+#define FILE_NOTE "file"
+/* Below this, reading a file back costs no more than noting it. */
+#define NOTE_FROM MIB
+#define ROUNDS 3
+
+bool transfer_is_noted(const struct parcel *parcel)
+{
+	scoped_json json_t *note = progress_get(parcel->progress, FILE_NOTE, parcel->file);
+
+	return text_equal(json_get_text(note, "sha256"), parcel->sha256);
+}
+
+int transfer_note(const struct parcel *parcel, const struct object *object, struct err *e)
+{
+	return progress_put(
+		parcel->progress, FILE_NOTE, parcel->file,
+		json_build("{ss so}", "sha256", parcel->sha256, "etag", json_text(object->etag)),
+		e);
+}
+
+static int conflict(const struct parcel *p, struct err *e)
+{
+	return err_as(e, STATUS_FINDING,
+		      "the store has different content under %s, which was left as it is", p->key);
+}
+
+/* Anyone who may write can claim a hash, so an object that we did not see arrive is read back. */
+static int compare(const struct parcel *p, const struct object *object, struct err *e)
+{
+	scoped_json json_t *note = progress_get(p->progress, FILE_NOTE, p->file);
+	struct download copy = { .fd = -1, .limit = p->size };
+
+	if (object->size != p->size)
+		return conflict(p, e);
+	if (transfer_is_noted(p) && object->etag[0] &&
+	    text_equal(json_get_text(note, "etag"), object->etag))
+		return 0;
+	if (object_download(p->store, p->key, NULL, &copy, e) < 0)
+		return -1;
+	return text_equal(copy.sha256.hex, p->sha256) ? 0 : conflict(p, e);
+}
+
+static int send_whole(const struct parcel *p, struct err *e)
+{
+	struct body body;
+
+	if (body_of_span(&body, p->fd, 0, p->size, NULL, e) < 0 ||
+	    parcel_check(p, &body.sha256, e) < 0)
+		return -1;
+	return parcel_create(p, (struct request){ "PUT", p->key, NULL, parcel_headers(p), &body },
+			     NULL, e);
+}
+
+static int confirm(const struct parcel *p, struct object *object, struct err *e)
+{
+	const int present = object_head(p->store, p->key, NULL, object, e);
+
+	if (present <= 0)
+		return present < 0
+			       ? -1
+			       : err_as(e, STATUS_LATER, "the store took it, but does not show it");
+	return object->size == p->size && text_equal(object->claimed_hash.hex, p->sha256)
+		       ? 0
+		       : compare(p, object, e);
+}
+
+/* After a lost reply, "it exists" and "no such upload" may both be our own work. */
+static int deliver(const struct parcel *p, struct object *object, struct err *e)
+{
+	struct err refusal = { 0 };
+
+	for (int round = 0; round < ROUNDS; round++) {
+		const int present = object_head(p->store, p->key, NULL, object, e);
+
+		if (present > 0) {
+			multipart_abandon(p);
+			meter_count(&p->store->meter, round ? 0 : (int64_t)p->size);
+			return compare(p, object, e);
+		}
+		/* AWS hides a missing key from those who may not list, but honours the condition.
+		 */
+		if (present < 0 && (e->code != EACCES || p->fd < 0 || p->store->unconditional))
+			return -1;
+		if (p->fd < 0) {
+			err_as(e, STATUS_FINDING,
+			       "it was dropped here once stored, and the store has lost it");
+			e->code = ENOENT;
+			return -1;
+		}
+		if ((p->size > p->store->settings->multipart_threshold ? multipart_send(p, e)
+								       : send_whole(p, e)) == 0)
+			return confirm(p, object, e);
+		if (e->code != EEXIST && e->code != ESTALE)
+			return -1;
+		refusal = *e;
+	}
+	*e = refusal;
+	return -1;
+}
+
+static bool is_locked(const struct parcel *p, const struct object *object, int64_t until)
+{
+	return object->locked_until >= until &&
+	       (strcasecmp(object->lock_mode, parcel_lock_mode(p)) == 0 ||
+		strcasecmp(object->lock_mode, "COMPLIANCE") == 0);
+}
+
+/* A store without versions has no locks, and might take this PUT for a new object. */
+static int ensure_lock(const struct parcel *p, struct object *object, struct err *e)
+{
+	if (!parcel_lock_mode(p) || is_locked(p, object, p->retain_until))
+		return 0;
+	scoped_free char *xml = text_format(
+		"<Retention><Mode>%s</Mode><RetainUntilDate>%s</RetainUntilDate></Retention>",
+		parcel_lock_mode(p), clock_format_brief(p->retain_until).text);
+
+	if (object->versioned &&
+	    (object_configure(p->store, p->key, NULL, "retention", xml, NULL, e) < 0
+		     ? e->code != ENOTSUP
+		     : object_head(p->store, p->key, NULL, object, e) < 0))
+		return err_wrap(e, "cannot lock it");
+	if (is_locked(p, object, p->retain_until))
+		return 0;
+	err_set(e, 0,
+		"the store does not show the Object Lock that was asked for; it ignores locks, or "
+		"the key may not read them. Mend that, or remove object_lock from [s3]");
+	patience_halt(&p->store->patience, e);
+	return -1;
+}
+
+int transfer_file(const struct parcel *parcel, struct object *object, struct err *e)
+{
+	if (deliver(parcel, object, e) < 0 || ensure_lock(parcel, object, e) < 0 ||
+	    (parcel->size >= NOTE_FROM && transfer_note(parcel, object, e) < 0))
+		return err_wrap(e, "%s", parcel->file);
+	return 0;
+}
