@@ -1,4 +1,5 @@
 """The installed product and its units under a real systemd, booted as PID 1 of a container."""
+import contextlib
 import os
 import pathlib
 import re
@@ -7,6 +8,7 @@ import sys
 
 import pytest
 
+import stores
 from network import sh
 
 UNIT = f"""[Unit]
@@ -42,15 +44,24 @@ def control_group(cleanup):
 
 
 @pytest.mark.once
-def test_under_a_real_systemd(build, checkout, folder, control_group):
+def test_under_a_real_systemd(build, checkout, folder, control_group, cleanup):
     sh("make", "-C", checkout, "install", f"BUILD={os.path.relpath(build, checkout)}",
        f"DESTDIR={folder}/root", "PREFIX=/usr/local", env={"PATH": os.environ["PATH"]})
     for name in ("units", "out"):
         (folder / name).mkdir()
     (folder / "units/test.service").write_text(UNIT)
+    bucket = stores.Bucket(cleanup.enter_context(contextlib.closing(stores.Server("minio", build))))
+    (folder / "out/s3.conf").write_text(
+        f"[s3]\nendpoint = http://127.0.0.1:{bucket.server.port}\nbucket = {bucket.name}\n")
+    (folder / "out/aws").write_text(f"[default]\naws_access_key_id = {stores.KEY_ID}\n"
+                                    f"aws_secret_access_key = {stores.SECRET}\n")
+    (folder / "units/tapwitness-upload.service.d").mkdir()
+    (folder / "units/tapwitness-upload.service.d/key.conf").write_text(
+        "[Service]\nLoadCredential=aws_credentials:/out/aws\n")
     boot = subprocess.run(["sh", "-c", BOOT, "-", control_group, folder, checkout / "tests/lab"],
                           stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=200)
     log = "".join(path.read_text() for path in folder.glob("out/log"))
     assert re.findall(r"(?m)^ok (.*)$", log) == [
         "veto", "own unit", "restart", "sealed", "detached in another namespace", "cleanup",
-    ], log + boot.stdout[-2000:] + boot.stderr
+        "stored and expired"], log + boot.stdout[-2000:] + boot.stderr
+    assert sum(key.endswith("SHA256SUMS") for key in bucket.keys()) == 5

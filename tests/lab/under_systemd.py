@@ -107,6 +107,17 @@ def main():
     assert "tapwitness" not in sh("systemctl", "--failed")
     ok("cleanup")
 
+    write("/etc/tapwitness/tapwitness.conf",
+          pathlib.Path("/out/s3.conf").read_text() + "[retention]\nlocal = 0s\n")
+    wait_until(lambda: show("tapwitness-upload.service", "ActiveState") == "inactive")
+    tap = Tap("tap2")
+    sh("tapwitness", "record", "--name", "last", "--interface", tap.name, "--", "true")
+    wait_until(lambda: len(list(STATE.glob("receipts/*/*.json"))) == 5)
+    sh("systemctl", "start", "tapwitness-cleanup.service")
+    assert not list(STATE.glob("evidence/*/2*"))
+    assert "tapwitness" not in sh("systemctl", "--failed")
+    ok("stored and expired")
+
 
 if __name__ == "__main__":
     main()
