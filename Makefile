@@ -10,7 +10,8 @@ JOBS := $(shell nproc)
 MODULES := core evidence capture firewall upload retention agent
 # Loaded when they are needed, so only their headers count here.
 LOADED_LIBRARIES := libcurl
-LIBRARIES := libnl-route-3.0 libpcap libmnl libnftnl libzstd libcrypto jansson inih libseccomp libcap-ng expat
+LIBRARIES := libnl-route-3.0 libpcap libmnl libnftnl libzstd libcrypto jansson inih libseccomp libcap-ng expat \
+	libxxhash zlib
 
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes \
 	-Wold-style-definition -Wformat=2 -Wcast-qual -Wwrite-strings -Wvla -Wundef \

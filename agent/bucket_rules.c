@@ -1,5 +1,6 @@
 #include "agent/bucket_rules.h"
 
+#include "core/clock.h"
 #include "core/json.h"
 #include "upload/bucket.h"
 #include "upload/listing.h"
@@ -25,6 +26,26 @@ json_t *bucket_rules_check(struct bucket_rules *rules, struct store *store, stru
 		rules->plan.classes[i].needs_rule =
 			listing_has_any(store, rules->plan.classes[i].prefix, &ignored) != 0;
 	return parsed ? lifecycle_check(&rules->plan, parsed) : NULL;
+}
+
+/* On a connection of its own, so that a refusal halts nothing else. */
+void bucket_rules_glance(const struct store_settings *settings, int64_t lifetimes[AREAS])
+{
+	struct store_settings brief = *settings;
+	scoped_store struct store store = { 0 };
+	scoped_reply struct reply reply = { 0 };
+	struct err ignored;
+
+	brief.timeout = clock_sooner(brief.timeout, 3 * SECOND);
+	brief.parallel = 1;
+	if (store_open(&store, &brief, &ignored) < 0 ||
+	    bucket_read_lifecycle(&store, &reply, &ignored) <= 0)
+		return;
+
+	scoped_json json_t *rules = lifecycle_parse(reply.text.data, &ignored);
+
+	for (size_t area = 0; area < AREAS; area++)
+		lifetimes[area] = lifecycle_lifetime(rules, store_prefix(&store, (enum area)area));
 }
 
 void bucket_rules_free(struct bucket_rules *rules)

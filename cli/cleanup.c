@@ -120,8 +120,6 @@ static int cleanup(struct call *call, struct err *e)
 			       .log = -1 };
 	scoped_store struct store store = { 0 };
 
-	if (cli_flag(call, "remote") && store_open(&store, &call->config.store, e) < 0)
-		return -1;
 	sweep.status = salvage(&call->spool, &out);
 	sweep.status = status_worse(sweep.status, sweep_rules(&out));
 	sweep.now = clock_wall();
@@ -129,7 +127,9 @@ static int cleanup(struct call *call, struct err *e)
 		sweep_complain(&sweep, e);
 	if (samples_expire(&sweep, call->config.folder, e) < 0)
 		sweep_complain(&sweep, e);
-	if (store.settings && expiry_run(&sweep, &store, e) < 0)
+	if (cli_flag(call, "remote") && (store_open(&store, &call->config.store, e) < 0 ||
+					 (!out.dry_run && spool_prepare(&call->spool, e) < 0) ||
+					 expiry_run(&sweep, &store, e) < 0))
 		sweep_complain(&sweep, e);
 	if (out.json)
 		cli_end_rows(&out.rows);

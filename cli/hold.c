@@ -7,6 +7,8 @@
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
+#include "evidence/layout.h"
+#include "evidence/progress.h"
 #include "upload/custody.h"
 #include "upload/listing.h"
 
@@ -47,12 +49,47 @@ static int list_holds(const struct call *call, struct err *e)
 	return STATUS_OK;
 }
 
+struct search {
+	const char *name;
+	struct item found;
+	size_t count;
+};
+
+static int match_hold(void *context, const struct item *item, struct err *e)
+{
+	struct search *s = context;
+
+	if (!text_equal(item->name, s->name))
+		return 0;
+	s->found = *item;
+	return s->count++ ? err_as(e, STATUS_USAGE,
+				   "%s has several holds; 'tapwitness hold' lists their run ids",
+				   s->name)
+			  : 0;
+}
+
 /* By its id, a run may be one that only the store still has. */
 static int find_run(const struct call *call, struct item *item, struct err *e)
 {
 	const char *rest = item_parse(call->operands[0], AREA_EVIDENCE, item);
+	struct search search = { call->operands[0] };
 
-	return rest && !*rest ? 0 : item_find(&call->spool, call->operands[0], item, e);
+	if (rest && !*rest)
+		return 0;
+	/* The guest may have run again since. */
+	if (cli_flag(call, "release") && hold_each(&call->spool, match_hold, &search, e) < 0)
+		return -1;
+	*item = search.found;
+	return search.count ? 0 : item_find(&call->spool, call->operands[0], item, e);
+}
+
+static bool is_whole_here(const struct spool *spool, const struct item *item)
+{
+	scoped_json json_t *manifest = item_manifest(spool, item);
+	scoped_json json_t *dropped = progress_dropped(spool, item);
+
+	return item_state(spool, item) != ITEM_ABSENT &&
+	       !json_object_get(manifest, BUNDLE_DROPPED) && !json_object_size(dropped);
 }
 
 static bool is_here(const struct spool *spool, const struct item *item)
@@ -82,8 +119,7 @@ static int place_here(const struct call *call, const struct item *item, const ch
 		      struct err *e)
 {
 	const int remote = is_here(&call->spool, item) ? 0 : is_in_store(call, item, e);
-	scoped_fd int lock =
-		remote < 0 || spool_prepare(&call->spool, e) < 0 ? -1 : spool_lock(&call->spool, e);
+	scoped_fd int lock = remote < 0 ? -1 : spool_lock(&call->spool, e);
 
 	if (lock < 0)
 		return -1;
@@ -121,6 +157,10 @@ static int place(const struct call *call, const struct item *item, const char *r
 	     custody_place(&call->spool, &store, item, &custody, e) < 0))
 		return err_wrap(
 			e, "it is held on this host only, until 'tapwitness upload' gets through");
+	if (!custody.finished && !is_here(&call->spool, item))
+		return err_as(
+			e, STATUS_FINDING,
+			"it is held, but the store has only a part of it, and this host nothing");
 	json_merge(out,
 		   json_build("{sb sb so}", "held", true, "legal_hold", custody.legal,
 			      "store_expires", json_time(custody.legal ? NEVER : custody.expires)));
@@ -131,12 +171,12 @@ static int place(const struct call *call, const struct item *item, const char *r
 	printf("%s is held.\n", item_format(item).text);
 	if (store.settings)
 		print_custody(&custody);
-	if (store.settings && !custody.legal && item_state(&call->spool, item) == ITEM_ABSENT)
-		printf("This host has no copy; keep one with 'tapwitness fetch'.\n");
+	if (store.settings && !custody.legal && !is_whole_here(&call->spool, item))
+		printf("This host has no whole copy; keep one with 'tapwitness fetch'.\n");
 	return STATUS_OK;
 }
 
-/* The store comes first, so that a hold that could not be lifted there is not forgotten here. */
+/* The store comes first. If that fails half way, the hold stands, and upload restores it there. */
 static int release(const struct call *call, const struct item *item, struct err *e)
 {
 	scoped_store struct store store = { 0 };
@@ -144,9 +184,12 @@ static int release(const struct call *call, const struct item *item, struct err 
 	const bool held = hold_exists(&call->spool, item);
 	int remote = 0;
 
-	if (call->config.store.endpoint && (store_open(&store, &call->config.store, e) < 0 ||
-					    (remote = custody_release(&store, item, e)) < 0))
-		return err_wrap(e, "it is still held");
+	if (call->config.store.endpoint &&
+	    (store_open(&store, &call->config.store, e) < 0 ||
+	     hold_note_store(&call->spool, item, HOLD_PENDING, e) < 0 ||
+	     (remote = custody_release(&store, item, e)) < 0))
+		return err_wrap(e, "it is still held here, but perhaps not in the store; release "
+				   "it again, or restore that with 'tapwitness upload'");
 	if (!held && !remote)
 		return err_set(e, 0, "%s is not held; 'tapwitness hold' lists what is",
 			       item_format(item).text);
@@ -176,7 +219,12 @@ static int hold(struct call *call, struct err *e)
 		return err_as(e, STATUS_USAGE,
 			      "say why with --reason TEXT, in at most %d bytes, or give --release",
 			      REASON_MAX);
-	if (find_run(call, &item, e) < 0)
+
+	scoped_fd int lock = find_run(call, &item, e) < 0 || spool_prepare(&call->spool, e) < 0
+				     ? -1
+				     : custody_lock(&call->spool, e);
+
+	if (lock < 0)
 		return -1;
 	return releases ? release(call, &item, e) : place(call, &item, reason, e);
 }

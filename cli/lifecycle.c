@@ -123,7 +123,9 @@ static int apply(struct call *call, struct err *e)
 
 	if (store_open(&store, &call->config.store, e) < 0 ||
 	    bucket_rules_read(&rules, &store, &call->config.retention, e) < 0 ||
-	    lifecycle_merge(&rules.plan, rules.text, &xml, e) < 0)
+	    lifecycle_merge(&rules.plan, rules.text, &xml, e) < 0 ||
+	    (!cli_flag(call, "shorten") &&
+	     lifecycle_refuse_shorter(&rules.plan, rules.text, e) < 0))
 		return -1;
 	if (!cli_flag(call, "dry-run"))
 		return bucket_write_lifecycle(&store, xml, &rules.reply, e) < 0
@@ -166,6 +168,10 @@ const struct verb verb_lifecycle_apply = {
 	.summary = "Write our rules into the bucket, and check them",
 	.details = "Other people's rules stay as they are. The new ones also apply to what is "
 		   "already stored.\nIt needs a key that may change the bucket's settings.",
-	.flags = (const struct flag[]){ FLAG_DRY_RUN, FLAG_JSON, { 0 } },
+	.flags = (const struct flag[]){ { "shorten", NULL,
+					  "allow a shorter age than the one in force" },
+					FLAG_DRY_RUN,
+					FLAG_JSON,
+					{ 0 } },
 	.run = apply,
 };

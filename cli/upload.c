@@ -2,9 +2,12 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "agent/bucket_rules.h"
+#include "agent/client.h"
 #include "cli/trust.h"
 #include "core/json.h"
 #include "core/log.h"
+#include "core/mem.h"
 #include "core/text.h"
 #include "core/units.h"
 #include "upload/queue.h"
@@ -19,6 +22,8 @@ static void print_text(const json_t *outcome)
 	if (text_equal(result, "stored"))
 		printf("stored %" PRIu64 " files, %s", json_get_count(outcome, "files"),
 		       units_format_size(json_get_count(outcome, "bytes")).text);
+	else if (text_equal(result, "dead"))
+		printf("its run died; 'tapwitness cleanup' seals it, and then it can be stored");
 	else if (text_equal(result, "open"))
 		printf("not sealed yet; stored %" PRIu64 " segments, dropped %" PRIu64 " here",
 		       json_get_count(outcome, "segments"), json_get_count(outcome, "dropped"));
@@ -27,6 +32,11 @@ static void print_text(const json_t *outcome)
 	else
 		printf("%s", text_equal(result, "held") ? "held, but the store has no legal hold"
 							: "already stored");
+	if (json_get_count(outcome, "segments_expired"))
+		printf("; %" PRIu64 " segments from early in the run have already expired",
+		       json_get_count(outcome, "segments_expired"));
+	if (*json_get_text(outcome, "warning"))
+		printf("; only what was signed, as %s", json_get_text(outcome, "warning"));
 	if (*expires && !json_is_true(json_object_get(outcome, "legal_hold")))
 		printf("; the bucket deletes it on %.10s", expires);
 	putchar('\n');
@@ -45,41 +55,73 @@ static void print_outcome(void *context, const json_t *outcome)
 		print_text(outcome);
 }
 
-/* Before its first run a host has no key, and nothing that needs one. */
-static bool has_recorded(const struct spool *spool)
+/* Returns how many guests have a folder. What lies behind a link is not ours, but is not silent. */
+static int survey(const struct spool *spool, enum status *status, struct err *e)
 {
-	scoped_names struct names guests = { 0 };
-	struct err e;
+	int count = 0;
 
-	return spool_guests(spool, item_area_name(AREA_EVIDENCE), &guests, &e) < 0 ||
-	       spool_guests(spool, item_area_name(AREA_EXPORTS), &guests, &e) < 0 || guests.count;
+	for (size_t area = 0; area < AREAS; area++) {
+		scoped_names struct names guests = { 0 };
+		char target;
+
+		if (spool_guests(spool, item_area_name((enum area)area), &guests, e) < 0)
+			return -1;
+		for (size_t i = 0; i < guests.count; i++, count++) {
+			scoped_free char *path =
+				text_format("%s/%s/%s", spool->path,
+					    item_area_name((enum area)area), guests.items[i]);
+
+			if (readlink(path, &target, 1) < 0)
+				continue;
+			log_line("%s is a link, so nothing in it is stored", path);
+			*status = STATUS_FINDING;
+		}
+	}
+	return count;
+}
+
+static int send_queue(const struct call *call, struct json_rows *rows, struct err *e)
+{
+	const struct retention *retention = &call->config.retention;
+	scoped_store struct store store = { 0 };
+	scoped_keyring struct keyring ring = { 0 };
+	struct courier courier = { &call->spool, retention, &ring, &store };
+	enum status status = STATUS_OK;
+	struct item only;
+	const struct queue_options options = { call->operand_count ? &only : NULL,
+					       cli_flag(call, "again"),
+					       isatty(STDERR_FILENO),
+					       client_is_live,
+					       print_outcome,
+					       rows };
+	const int guests = store_open(&store, &call->config.store, e) < 0
+				   ? -1
+				   : survey(&call->spool, &status, e);
+
+	/* Before its first run a host has no key, and nothing that needs one. */
+	if (guests < 0 ||
+	    (options.only && item_find(&call->spool, call->operands[0], &only, e) < 0) ||
+	    (guests && cli_load_keyring(call, NULL, &ring, e) < 0))
+		return -1;
+	if (guests && (retention->local != NEVER || retention->budget || retention->drop_segments))
+		bucket_rules_glance(store.settings, courier.lifetimes);
+
+	const int result = queue_run(&courier, &options, e);
+
+	return result < 0 ? -1 : (int)status_worse(status, (enum status)result);
 }
 
 static int upload(struct call *call, struct err *e)
 {
 	const char *bandwidth = cli_flag(call, "bandwidth");
-	scoped_store struct store store = { 0 };
-	scoped_keyring struct keyring ring = { 0 };
 	struct json_rows rows = { "uploads" };
-	struct item only;
-	const struct queue_options options = { call->operand_count ? &only : NULL,
-					       cli_flag(call, "again"), isatty(STDERR_FILENO),
-					       print_outcome,
-					       cli_flag(call, "json") ? &rows : NULL };
 	int result = STATUS_OK;
 
 	if (bandwidth && units_rate(bandwidth, &call->config.store.bandwidth, e) < 0)
 		return err_wrap(e, "--bandwidth");
-	if (call->config.store.endpoint || !cli_flag(call, "if-configured")) {
-		if (store_open(&store, &call->config.store, e) < 0 ||
-		    (options.only && item_find(&call->spool, call->operands[0], &only, e) < 0) ||
-		    (has_recorded(&call->spool) && cli_load_keyring(call, NULL, &ring, e) < 0))
-			return -1;
-		result = queue_run(
-			&(struct courier){ &call->spool, &call->config.retention, &ring, &store },
-			&options, e);
-	}
-	if (options.context)
+	if (call->config.store.endpoint || !cli_flag(call, "if-configured"))
+		result = send_queue(call, cli_flag(call, "json") ? &rows : NULL, e);
+	if (cli_flag(call, "json"))
 		cli_end_rows(&rows);
 	return result;
 }

@@ -76,3 +76,29 @@ bool ip_equal(const struct ip *a, const struct ip *b)
 {
 	return a->family == b->family && memcmp(a->bytes, b->bytes, sizeof(a->bytes)) == 0;
 }
+
+bool ip_try(const char *text, struct ip *ip)
+{
+	*ip = (struct ip){ .family = strchr(text, ':') ? IP_V6 : IP_V4 };
+	return inet_pton(ip->family == IP_V6 ? AF_INET6 : AF_INET, text, ip->bytes) == 1;
+}
+
+bool ip_is_unspecified(const struct ip *ip)
+{
+	return ip_equal(ip, &(struct ip){ .family = ip->family });
+}
+
+bool ip_is_link_local(const struct ip *ip)
+{
+	return ip->family == IP_V4 ? ip->bytes[0] == 169 && ip->bytes[1] == 254
+				   : ip->bytes[0] == 0xfe && (ip->bytes[1] & 0xc0) == 0x80;
+}
+
+struct ip ip_link_local_of(const struct mac *mac)
+{
+	const uint8_t *m = mac->bytes;
+
+	return (struct ip){
+		IP_V6, { 0xfe, 0x80, [8] = m[0] ^ 2, m[1], m[2], 0xff, 0xfe, m[3], m[4], m[5] }
+	};
+}

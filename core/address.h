@@ -36,6 +36,15 @@ must_check int ip_parse(const char *text, struct ip *ip, struct err *e);
 struct address_text ip_format(const struct ip *ip);
 bool ip_equal(const struct ip *a, const struct ip *b);
 
+/* Whether text is an address, without brackets. */
+bool ip_try(const char *text, struct ip *ip);
+
+bool ip_is_unspecified(const struct ip *ip);
+bool ip_is_link_local(const struct ip *ip);
+
+/* The IPv6 link-local address that is made from a MAC. */
+struct ip ip_link_local_of(const struct mac *mac);
+
 static inline size_t ip_size(enum ip_family family)
 {
 	return family == IP_V4 ? 4 : 16;

@@ -69,12 +69,9 @@ int hold_note_store(const struct spool *spool, const struct item *item, const ch
 
 int hold_release(const struct spool *spool, const struct item *item, struct err *e)
 {
-	scoped_free char *path = note_path(spool, item);
-	scoped_fd int dir = item_note_folder(spool, SPOOL_HOLDS, item);
+	const struct item run = item_in(item, AREA_EVIDENCE);
 
-	if (dir < 0 || (unlink(path) < 0 && errno != ENOENT) || fsync(dir) < 0)
-		return err_set(e, errno, "cannot remove %s", path);
-	return 0;
+	return item_remove_note(spool, SPOOL_HOLDS, &run, e);
 }
 
 int hold_each(const struct spool *spool, item_visitor *visit, void *context, struct err *e)

@@ -211,3 +211,14 @@ int item_write_note(const struct spool *spool, const char *kind, const struct it
 		return err_set(e, errno, "cannot write %s", path);
 	return 0;
 }
+
+int item_remove_note(const struct spool *spool, const char *kind, const struct item *item,
+		     struct err *e)
+{
+	scoped_free char *path = item_note_path(spool, kind, item, "json");
+	scoped_fd int dir = item_note_folder(spool, kind, item);
+
+	if (dir < 0 || (unlink(path) < 0 && errno != ENOENT) || fsync(dir) < 0)
+		return err_set(e, errno, "cannot remove %s", path);
+	return 0;
+}

@@ -81,3 +81,5 @@ int item_note_folder(const struct spool *spool, const char *kind, const struct i
 /* Replaces a JSON note whole, and durably. */
 must_check int item_write_note(const struct spool *spool, const char *kind, const struct item *item,
 			       const json_t *note, struct err *e);
+must_check int item_remove_note(const struct spool *spool, const char *kind,
+				const struct item *item, struct err *e);

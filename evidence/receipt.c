@@ -51,7 +51,15 @@ int receipt_write(const struct spool *spool, const struct store_settings *store,
 		"x-amz-expiration", json_text(receipt->expiration[0] ? receipt->expiration : NULL),
 		"locked_until", json_time(receipt->locked_until ? receipt->locked_until : NEVER));
 
+	json_put(note, "segments_expired", json_count(receipt->segments_expired));
 	return item_write_note(spool, SPOOL_RECEIPTS, item, note, e);
+}
+
+int receipt_withdraw(const struct spool *spool, const struct item *item, struct err *e)
+{
+	scoped_fd int lock = spool_lock(spool, e);
+
+	return lock < 0 ? -1 : item_remove_note(spool, SPOOL_RECEIPTS, item, e);
 }
 
 void receipt_remove(const struct spool *spool, const struct item *item)

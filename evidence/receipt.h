@@ -8,6 +8,7 @@ struct receipt {
 	struct digest hash; /* the bundle's */
 	uint64_t files;
 	uint64_t bytes;
+	uint64_t segments_expired; /* dropped during the run, and since expired in the store */
 	int64_t stored;
 	int64_t expires;      /* of the file that goes first; NEVER if the store named no date */
 	char expiration[400]; /* that file's x-amz-expiration, or "" */
@@ -23,4 +24,7 @@ bool receipt_read(const struct spool *spool, const struct store_settings *store,
 
 must_check int receipt_write(const struct spool *spool, const struct store_settings *store,
 			     const struct item *item, const struct receipt *receipt, struct err *e);
+/* Takes it back before the copy is checked again. Waits for a cleanup that is relying on it. */
+must_check int receipt_withdraw(const struct spool *spool, const struct item *item, struct err *e);
+
 void receipt_remove(const struct spool *spool, const struct item *item);

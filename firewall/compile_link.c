@@ -33,15 +33,6 @@ static void add_address(struct set *set, const struct ip *ip)
 	set_add(set, &value, NULL);
 }
 
-static struct ip link_local_of(const struct mac *mac)
-{
-	const uint8_t *m = mac->bytes;
-
-	return (struct ip){
-		IP_V6, { 0xfe, 0x80, [8] = m[0] ^ 2, m[1], m[2], 0xff, 0xfe, m[3], m[4], m[5] }
-	};
-}
-
 const struct set *own_addresses(const struct stack *s, const struct nic_spec *nic, size_t number,
 				enum field field)
 {
@@ -57,7 +48,7 @@ const struct set *own_addresses(const struct stack *s, const struct nic_spec *ni
 		add_address(own, &nic->ips.items[i]);
 	}
 	if (own && s->family == IP_V6 && nic->has_mac) {
-		const struct ip link_local = link_local_of(&nic->mac);
+		const struct ip link_local = ip_link_local_of(&nic->mac);
 
 		add_address(own, &link_local);
 	}

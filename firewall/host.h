@@ -1,7 +1,7 @@
 /* The host's own addresses and the networks on its links, which every policy denies. */
 #pragma once
 
-#include "firewall/prefix.h"
+#include "core/prefix.h"
 
 /* Adds them, sorted. Needs no privileges. */
 must_check int host_prefixes(struct prefixes *prefixes, struct err *e);

@@ -4,7 +4,7 @@
 #include <stddef.h>
 
 #include "core/name.h"
-#include "firewall/prefix.h"
+#include "core/prefix.h"
 
 enum protocol {
 	PROTOCOL_ANY,

@@ -7,9 +7,9 @@
 #include <stddef.h>
 
 #include "core/mem.h"
+#include "core/prefix.h"
 #include "core/spec.h"
 #include "firewall/field.h"
-#include "firewall/prefix.h"
 
 struct symbol {
 	char text[40];

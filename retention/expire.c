@@ -70,7 +70,7 @@ static int check_removable(const struct sweep *s, const struct item *item, struc
 	*hash = verdict.hash;
 	if (s->store->endpoint && (!receipt_read(s->spool, s->store, item, &receipt) ||
 				   !text_equal(receipt.hash.hex, hash->hex)))
-		return err_set(e, 0, "its receipt is for other content");
+		return err_set(e, 0, "its receipt is withdrawn, or for other content");
 	return 0;
 }
 
@@ -79,13 +79,14 @@ static int remove_item(struct expiry *x, const struct item *item, uint64_t bytes
 {
 	struct sweep *s = x->sweep;
 	struct digest hash;
-	const bool removable = check_removable(s, item, &hash, e) == 0;
 	scoped_fd int lock = s->dry_run ? -1 : spool_lock(s->spool, e);
 
 	if (lock < 0 && !s->dry_run)
 		return -1;
 	if (item_state(s->spool, item) == ITEM_ABSENT)
 		return 0;
+	const bool removable = check_removable(s, item, &hash, e) == 0;
+
 	if (!removable || hold_exists(s->spool, item)) {
 		keep(x, item, bytes, removable ? BURDEN_HELD : BURDEN_DAMAGED,
 		     removable ? "it is held" : e->text);

@@ -37,6 +37,7 @@ void lifecycle_derive(struct lifecycle *plan, const struct store_settings *store
 		  class_of("export", store->export_prefix, ages[CLASS_EXPORT]),
 		  class_of("samples", store->samples_prefix, retention->samples_remote) }
 	};
+	plan->classes[0].uneven = ages[CLASS_RAW] != ages[CLASS_FAILED];
 }
 
 json_t *lifecycle_parse(const char *text, struct err *e)
@@ -111,6 +112,29 @@ static int check_prefix(const struct lifecycle *plan, const struct lifecycle_cla
 				      c->name, other->name);
 	}
 	return 0;
+}
+
+int lifecycle_refuse_shorter(const struct lifecycle *plan, const char *text, struct err *e)
+{
+	scoped_json json_t *root = lifecycle_parse(text, e);
+	const json_t *rule;
+	size_t n;
+
+	json_array_foreach(xml_children(root), n, rule) {
+		const int64_t days =
+			strtoll(xml_text(xml_child(rule, "Expiration"), "Days"), NULL, 10);
+
+		for (const struct lifecycle_class *c = plan->classes;
+		     c < plan->classes + LIFECYCLE_CLASSES; c++) {
+			if (text_equal(xml_text(rule, "ID"), c->id) && c->days && c->days < days)
+				return err_as(e, STATUS_FINDING,
+					      "this would cut %s from %" PRId64 "d to %" PRId64
+					      "d, also for all that any host has stored; if that "
+					      "is meant, give --shorten",
+					      c->name, days, c->days);
+		}
+	}
+	return root ? 0 : -1;
 }
 
 int lifecycle_merge(const struct lifecycle *plan, const char *text, char **merged, struct err *e)

@@ -16,6 +16,7 @@ struct lifecycle_class {
 	int64_t days; /* rounded up; 0 for "forever" */
 	char id[48];
 	bool needs_rule; /* being kept for ever is a finding; true at first */
+	bool uneven;     /* raw and failed differ */
 };
 
 struct lifecycle {
@@ -35,6 +36,13 @@ json_t *lifecycle_parse(const char *text, struct err *e);
  */
 must_check int lifecycle_merge(const struct lifecycle *plan, const char *text, char **merged,
 			       struct err *e);
+
+/* Fails if merging would make one of our rules shorter than it is. */
+must_check int lifecycle_refuse_shorter(const struct lifecycle *plan, const char *text,
+					struct err *e);
+
+/* The least time that the rules leave any object under a prefix, or 0 if they expire none. */
+int64_t lifecycle_lifetime(const json_t *rules, const char *prefix);
 
 /* For each class { class, prefix, days, expires_after_days, rule, problems[], notes[] }. */
 json_t *lifecycle_check(const struct lifecycle *plan, const json_t *rules);

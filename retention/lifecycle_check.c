@@ -96,6 +96,10 @@ static json_t *check_class(const struct lifecycle_class *c, bool versioned, cons
 		json_push(c->needs_rule ? problems : notes,
 			  json_text("the bucket has versions and no rule expires the old ones, so "
 				    "it is only hidden"));
+	if (c->uneven && (c->days || !effect.days))
+		json_push(c->days ? notes : problems,
+			  json_text("a rule cannot tell raw from failed, so only 'tapwitness "
+				    "cleanup --remote' meets the shorter age"));
 	if (c->days && effect.days > c->days)
 		json_push(notes, json_text("it is kept longer than configured"));
 	if (effect.days && !effect.frees_parts && c->needs_rule)
@@ -107,6 +111,25 @@ static json_t *check_class(const struct lifecycle_class *c, bool versioned, cons
 			  c->days ? json_integer(c->days) : json_null(), "expires_after_days",
 			  effect.days ? json_integer(effect.days) : json_null(), "rule",
 			  json_text(effect.rule), "problems", problems, "notes", notes);
+}
+
+int64_t lifecycle_lifetime(const json_t *rules, const char *prefix)
+{
+	int64_t shortest = NEVER;
+	const json_t *rule;
+	size_t n;
+
+	json_array_foreach(xml_children(rules), n, rule) {
+		const json_t *expiration =
+			reach_of(rule, prefix) == REACH_NONE ? NULL : xml_child(rule, "Expiration");
+		const int64_t days = strtoll(xml_text(expiration, "Days"), NULL, 10);
+
+		if (*xml_text(expiration, "Date"))
+			shortest = SECOND;
+		else if (days > 0 && days < NEVER / DAY)
+			shortest = clock_sooner(shortest, days * DAY);
+	}
+	return shortest == NEVER ? 0 : shortest;
 }
 
 json_t *lifecycle_check(const struct lifecycle *plan, const json_t *rules)

@@ -1,12 +1,16 @@
 #include "upload/custody.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
 
 #include "core/clock.h"
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
 #include "evidence/hold.h"
+#include "evidence/layout.h"
 #include "upload/listing.h"
 #include "upload/object.h"
 
@@ -15,6 +19,16 @@ struct walk {
 	bool on;
 	struct custody *custody;
 };
+
+int custody_lock(const struct spool *spool, struct err *e)
+{
+	scoped_free char *path = text_format("%s/holds.lock", spool->path);
+	scoped_fd int lock = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+
+	if (lock < 0 || TEMP_FAILURE_RETRY(flock(lock, LOCK_EX)) < 0)
+		return err_set(e, errno, "cannot lock %s", path);
+	return io_take(&lock);
+}
 
 static char *marker_key(const struct store *store, const struct item *item)
 {
@@ -49,6 +63,7 @@ static int visit_object(void *context, const struct listed *entry, struct err *e
 	if (present <= 0)
 		return present;
 	w->custody->objects++;
+	w->custody->finished |= text_equal(entry->rest, BUNDLE_SUMS);
 	w->custody->expires = clock_sooner(w->custody->expires, object.expires);
 	if (object.legal_hold == w->on || (w->on && !w->custody->legal))
 		return 0;

@@ -11,8 +11,15 @@
 struct custody {
 	bool legal;      /* the store itself keeps the objects */
 	size_t objects;  /* of the bundle and its export */
+	bool finished;   /* one of them is a signed list */
 	int64_t expires; /* when a bucket rule takes the first of them, or NEVER */
 };
+
+/*
+ * Waits for the lock that orders this host's holds and deletions in the store, and that the two
+ * functions below need. It is held until the result is closed.
+ */
+must_check int custody_lock(const struct spool *spool, struct err *e);
 
 /* Carries the local hold on a run to the store, and notes in the hold how far that got. */
 must_check int custody_place(const struct spool *spool, struct store *store,

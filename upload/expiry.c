@@ -108,6 +108,12 @@ static int is_due(const struct expiry *x, const struct item *item, struct buffer
 	const int64_t age = x->sweep->retention->ages[class];
 	const int64_t ended = json_get_time(manifest, "ended", NEVER);
 
+	/* Under a prefix that extends ours, another class's or another host's name gets longer. */
+	if (manifest && (!text_equal(json_get_text(manifest, "name"), item->name) ||
+			 !text_equal(json_get_text(manifest, "run"), item->run.text))) {
+		buffer_text(reason, "it belongs to another prefix");
+		return 0;
+	}
 	if (ended == NEVER)
 		return err_as(e, STATUS_FINDING, "its manifest in the store has no end time");
 	object_read_headers(reply.headers, &object);
@@ -148,8 +154,17 @@ static int expire_bundle(const struct expiry *x, const struct stored *stored, st
 	scoped_buffer struct buffer reason = { 0 };
 	struct object object;
 	const int due = ruling.reason ? 0 : is_due(x, &stored->item, &reason, e);
+	const bool deletes = due > 0 && !x->sweep->dry_run;
+	scoped_fd int lock = deletes ? custody_lock(x->sweep->spool, e) : -1;
+
+	if (deletes && lock < 0)
+		return -1;
+
 	/* Asked last: the listing may be old by now, and an export's marker is not in it. */
-	const int held = due > 0 ? head_of(x, &run, CUSTODY_SUFFIX, "", &object, e) : 0;
+	const int held = due <= 0 ? 0
+			 : hold_exists(x->sweep->spool, &run)
+				 ? 1
+				 : head_of(x, &run, CUSTODY_SUFFIX, "", &object, e);
 
 	if (due < 0 || held < 0)
 		return -1;

@@ -17,6 +17,7 @@
 #include "upload/object.h"
 
 #define SIGNATURE_MAX 4096
+#define PAIRS_MAX 16
 
 struct fetch {
 	const struct courier *courier;
@@ -43,23 +44,48 @@ static int list_versions(struct store *store, const char *key, struct names *ver
 		       : 0;
 }
 
-static int read_small(const struct fetch *f, const char *file, uint64_t limit, struct reply *reply,
-		      struct err *e)
+static bool is_signed(const struct fetch *f, const struct reply *sums,
+		      const struct reply *signature)
+{
+	return keyring_signer(f->courier->ring, sums->text.data, sums->text.len,
+			      signature->text.data, signature->text.len) >= 0;
+}
+
+/* Returns 1 with a pair that a trusted key vouches for, else 0, or -1. */
+static int read_signed_list(const struct fetch *f, struct reply *sums, struct reply *signature,
+			    struct err *e)
 {
 	struct store *store = f->courier->store;
-	scoped_free char *key = store_key(store, f->item, "/", file);
-	scoped_names struct names versions = { 0 };
+	scoped_free char *sums_key = store_key(store, f->item, "/", BUNDLE_SUMS);
+	scoped_free char *signature_key = store_key(store, f->item, "/", BUNDLE_SIGNATURE);
+	scoped_names struct names lists = { 0 };
+	scoped_names struct names signatures = { 0 };
+	const bool there =
+		object_read(store, sums_key, NULL, BUNDLE_SUMS_MAX, sums, e) == 0 &&
+		object_read(store, signature_key, NULL, SIGNATURE_MAX, signature, e) == 0;
 
-	if (object_read(store, key, NULL, limit, reply, e) == 0)
-		return 0;
-	if (e->code != ENOENT || list_versions(store, key, &versions, e) < 0)
+	if (there && is_signed(f, sums, signature))
+		return 1;
+	if ((!there && e->code != ENOENT) || list_versions(store, sums_key, &lists, e) < 0 ||
+	    list_versions(store, signature_key, &signatures, e) < 0)
 		return -1;
-	if (versions.count)
-		return object_read(store, key, versions.items[0], limit, reply, e);
-	return err_set(e, 0,
-		       "the store has no finished bundle %s, since %s is missing; see 'tapwitness "
-		       "list --remote'",
-		       item_format(f->item).text, file);
+	/* Oldest first, since ours came before any forgery. */
+	for (size_t i = lists.count, tries = 0; i-- > 0;) {
+		for (size_t k = signatures.count; k-- > 0 && tries++ < PAIRS_MAX;) {
+			if (object_read(store, sums_key, lists.items[i], BUNDLE_SUMS_MAX, sums, e) <
+				    0 ||
+			    object_read(store, signature_key, signatures.items[k], SIGNATURE_MAX,
+					signature, e) < 0)
+				return -1;
+			if (is_signed(f, sums, signature))
+				return 1;
+		}
+	}
+	return there || lists.count ? 0
+				    : err_set(e, 0,
+					      "the store has no finished bundle %s; see "
+					      "'tapwitness list --remote'",
+					      item_format(f->item).text);
 }
 
 /* Returns 1 if the store has that version, and then says whether it is the right content. */
@@ -165,20 +191,13 @@ static int open_output(const char *output, const struct buffer *sums, struct err
 	return io_take(&dir);
 }
 
-static int read_list(const struct fetch *f, const struct buffer *sums,
-		     const struct buffer *signature, json_t *listed, struct names *files,
-		     struct err *e)
+static int read_list(const struct buffer *sums, const struct buffer *signature, json_t *listed,
+		     struct names *files, struct err *e)
 {
 	scoped_free char *copy = text_copy(sums->data);
 	const char *file;
 	const json_t *hash;
 
-	if (keyring_signer(f->courier->ring, sums->data, sums->len, signature->data,
-			   signature->len) < 0)
-		return err_as(e, STATUS_FINDING,
-			      "no trusted key signed %s, so nothing was fetched; give its host's "
-			      "host.pub with --key",
-			      item_format(f->item).text);
 	if (!layout_read_sums(copy, sums->len, listed))
 		return err_as(e, STATUS_FINDING, "its " BUNDLE_SUMS " is malformed");
 	json_object_foreach(listed, file, hash) {
@@ -204,9 +223,14 @@ int fetch_bundle(const struct courier *courier, const struct item *item, const c
 	scoped_names struct names files = { 0 };
 	struct fetch f = { courier, item, listed, &files, -1 };
 
-	if (read_small(&f, BUNDLE_SUMS, BUNDLE_SUMS_MAX, &sums, e) < 0 ||
-	    read_small(&f, BUNDLE_SIGNATURE, SIGNATURE_MAX, &signature, e) < 0 ||
-	    read_list(&f, &sums.text, &signature.text, listed, &files, e) < 0)
+	const int trusted = read_signed_list(&f, &sums, &signature, e);
+
+	if (!trusted)
+		return err_as(e, STATUS_FINDING,
+			      "no trusted key signed %s, so nothing was fetched; give its host's "
+			      "host.pub with --key",
+			      item_format(item).text);
+	if (trusted < 0 || read_list(&sums.text, &signature.text, listed, &files, e) < 0)
 		return -1;
 
 	scoped_fd int dir = open_output(output, &sums.text, e);

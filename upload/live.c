@@ -73,6 +73,7 @@ static int send_segment(void *context, size_t index, struct err *e)
 	    (!transfer_is_noted(&parcel) && transfer_note(&parcel, &object, e) < 0))
 		return -1;
 	l->tally->stored += !known;
+	courier_date(c, AREA_EVIDENCE, &object);
 	return c->retention->drop_segments && !hold_exists(c->spool, l->item)
 		       ? drop(l, &parcel, &object, e)
 		       : 0;

@@ -27,7 +27,11 @@ const char *parcel_lock_mode(const struct parcel *parcel)
 
 int64_t parcel_lock_end(int64_t from, int64_t age)
 {
-	return (clock_after(from, clock_sooner(age, 36500 * DAY)) / SECOND + 1) * SECOND;
+	const int64_t end =
+		clock_after(clock_sooner(from, clock_wall()), clock_sooner(age, 36500 * DAY));
+	const int64_t soonest = clock_wall() + HOUR;
+
+	return ((end > soonest ? end : soonest) / SECOND + 1) * SECOND;
 }
 
 json_t *parcel_headers(const struct parcel *parcel)

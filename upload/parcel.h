@@ -20,7 +20,7 @@ json_t *parcel_headers(const struct parcel *parcel);
 
 const char *parcel_lock_mode(const struct parcel *parcel);
 
-/* A lock needs a date, in whole seconds. For "forever" it lasts a hundred years. */
+/* A lock needs a date, in whole seconds and an hour ahead. "forever" is a hundred years. */
 int64_t parcel_lock_end(int64_t from, int64_t age);
 
 /* Sends the request that makes the key appear, on condition that it does not exist yet. */

@@ -20,6 +20,7 @@ struct job {
 struct queue {
 	const struct courier *courier;
 	const struct queue_options *options;
+	int64_t began; /* steady */
 	struct job *jobs;
 	size_t count;
 	enum status status; /* under the meter's pause */
@@ -101,9 +102,12 @@ static int gather(struct queue *q, struct err *e)
 
 static int carry_hold(struct queue *q, const struct item *item, struct err *e)
 {
+	scoped_fd int lock = custody_lock(q->courier->spool, e);
 	struct custody custody;
 
-	if (custody_place(q->courier->spool, q->courier->store, item, &custody, e) < 0)
+	if (!hold_exists(q->courier->spool, item))
+		return 0;
+	if (lock < 0 || custody_place(q->courier->spool, q->courier->store, item, &custody, e) < 0)
 		return fail(q, item, e);
 	tell(q, item, "held",
 	     json_build("{sb so}", "legal_hold", custody.legal, "expires",
@@ -127,13 +131,17 @@ static int send_sealed(struct queue *q, const struct item *item, struct progress
 {
 	struct receipt receipt;
 
-	if (shipment_send(q->courier, item, progress, &receipt, e) < 0)
+	const int sent = shipment_send(q->courier, item, progress, &receipt, e);
+
+	if (sent < 0)
 		return fail(q, item, e);
 	tell(q, item, "stored",
-	     json_build("{ss so so so}", "sha256", receipt.hash.hex, "files",
+	     json_build("{ss so so so so so}", "sha256", receipt.hash.hex, "files",
 			json_count(receipt.files), "bytes", json_count(receipt.bytes), "expires",
-			json_time(receipt.expires)),
-	     STATUS_OK);
+			json_time(receipt.expires), "segments_expired",
+			json_count(receipt.segments_expired), "warning",
+			json_text(sent ? e->text : NULL)),
+	     sent ? STATUS_FINDING : STATUS_OK);
 	return hold_exists(q->courier->spool, item) ? carry_hold(q, item, e) : 0;
 }
 
@@ -144,12 +152,27 @@ static int send_live(struct queue *q, const struct item *item, struct progress *
 
 	if (live_send(q->courier, item, progress, &tally, e) < 0)
 		return fail(q, item, e);
-	if (tally.stored || tally.dropped || q->options->only)
-		tell(q, item, "open",
+	const bool dead = !q->options->is_live(q->courier->spool, item->name) &&
+			  item_state(q->courier->spool, item) == ITEM_OPEN;
+
+	if (tally.stored || tally.dropped || q->options->only || dead)
+		tell(q, item, dead ? "dead" : "open",
 		     json_build("{so so}", "segments", json_count(tally.stored), "dropped",
 				json_count(tally.dropped)),
-		     STATUS_OK);
+		     dead || q->options->only ? STATUS_LATER : STATUS_OK);
 	return tally.stored && hold_exists(q->courier->spool, item) ? carry_hold(q, item, e) : 0;
+}
+
+/* Another uploader has given up on this, so the time spent waiting for it is part of ours. */
+static void inherit_trouble(const struct queue *q)
+{
+	struct store *store = q->courier->store;
+	const int64_t earliest = clock_steady() - store->settings->timeout * 5 / 6;
+	struct err cause;
+
+	err_as(&cause, STATUS_LATER, "cannot get through to %s, and nor could another upload",
+	       store->settings->endpoint);
+	patience_fail(&store->patience, q->began > earliest ? q->began : earliest, &cause);
 }
 
 static int run_job(void *context, size_t index, struct err *e)
@@ -163,7 +186,11 @@ static int run_job(void *context, size_t index, struct err *e)
 		return -1;
 
 	const int locked = progress_open(&progress, c->spool, c->store->settings, item, e);
+	if (locked > 0 && q->options->again && receipt_withdraw(c->spool, item, e) < 0)
+		return fail(q, item, e);
+
 	const enum item_state state = item_state(c->spool, item);
+	const bool waited = q->jobs[index].busy;
 
 	q->jobs[index].busy = locked == 0 && state == ITEM_SEALED;
 	if (locked <= 0)
@@ -172,6 +199,8 @@ static int run_job(void *context, size_t index, struct err *e)
 		progress_discard(&progress);
 		return 0;
 	}
+	if (waited)
+		inherit_trouble(q);
 	return state == ITEM_OPEN ? send_live(q, item, &progress, e)
 				  : send_sealed(q, item, &progress, e);
 }
@@ -192,7 +221,7 @@ static int finish_busy(struct queue *q, struct err *e)
 
 int queue_run(const struct courier *courier, const struct queue_options *options, struct err *e)
 {
-	struct queue q = { courier, options };
+	struct queue q = { courier, options, clock_steady() };
 	const bool failed =
 		gather(&q, e) < 0 || pool_for(courier->store->pool, q.count, run_job, &q, e) < 0 ||
 		finish_busy(&q, e) < 0 || hold_each(courier->spool, carry_pending_hold, &q, e) < 0;

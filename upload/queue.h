@@ -10,6 +10,7 @@ struct queue_options {
 	const struct item *only; /* with its export; NULL for all */
 	bool again;              /* also what has a receipt */
 	bool bar;
+	bool (*is_live)(const struct spool *spool, const char *name);
 	queue_listener *listen;
 	void *context;
 };

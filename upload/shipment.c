@@ -25,14 +25,15 @@ struct shipment {
 	struct receipt *receipt;
 };
 
+/* object is NULL for a segment that has expired. */
 static void add_to_receipt(struct shipment *s, const struct object *object)
 {
 	struct receipt *receipt = s->receipt;
 
 	pthread_mutex_lock(&s->lock);
-	receipt->files++;
-	receipt->bytes += object->size;
-	if (object->expires < receipt->expires) {
+	++*(object ? &receipt->files : &receipt->segments_expired);
+	receipt->bytes += object ? object->size : 0;
+	if (object && object->expires < receipt->expires) {
 		receipt->expires = object->expires;
 		text_put(receipt->expiration, sizeof(receipt->expiration), "%s",
 			 object->expiration);
@@ -63,9 +64,13 @@ static int send_file(struct shipment *s, const char *file, const char *sha256, s
 	const struct parcel parcel = { s->courier->store,    s->progress, file,           key, fd,
 				       (uint64_t)st.st_size, sha256,      s->retain_until };
 
-	if (transfer_file(&parcel, &object, e) < 0)
-		return fd < 0 && e->code == ENOENT && has_had_its_time(s, dropped) ? 0 : -1;
-	add_to_receipt(s, &object);
+	const bool there = transfer_file(&parcel, &object, e) == 0;
+
+	if (!there && !(fd < 0 && e->code == ENOENT && has_had_its_time(s, dropped)))
+		return -1;
+	if (there)
+		courier_date(s->courier, s->item->area, &object);
+	add_to_receipt(s, there ? &object : NULL);
 	return 0;
 }
 
@@ -81,10 +86,19 @@ static int64_t lock_end(const struct shipment *s)
 {
 	const json_t *manifest = s->verdict->manifest;
 	const int64_t age = s->courier->retention->ages[item_class(s->item, manifest)];
-	const int64_t ended = json_get_time(manifest, "ended", 0);
-	const int64_t now = clock_wall();
+	return parcel_lock_end(json_get_time(manifest, "ended", 0), age);
+}
 
-	return parcel_lock_end(ended > now ? ended : now, age);
+static bool is_only_added_to(const struct verdict *verdict)
+{
+	const json_t *problem;
+	size_t i;
+
+	json_array_foreach(verdict->problems, i, problem) {
+		if (!text_equal(json_get_text(problem, "problem"), "added"))
+			return false;
+	}
+	return true;
 }
 
 static int send_all(struct shipment *s, struct err *e)
@@ -123,8 +137,8 @@ int shipment_send(const struct courier *courier, const struct item *item, struct
 		e->status = STATUS_FAILURE;
 		return -1;
 	}
-	if (verdict_require_intact(&verdict, e) < 0)
-		return -1;
+	if (!is_only_added_to(&verdict))
+		return verdict_require_intact(&verdict, e);
 	json_object_foreach(verdict.listed, file, hash)
 		names_add(&files, file);
 	/* The new objects have no legal hold yet, which must be remembered if this is killed. */
@@ -133,5 +147,5 @@ int shipment_send(const struct courier *courier, const struct item *item, struct
 	    receipt_write(spool, courier->store->settings, item, receipt, e) < 0)
 		return -1;
 	progress_discard(progress);
-	return 0;
+	return verdict_require_intact(&verdict, e) < 0;
 }

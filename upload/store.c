@@ -14,7 +14,6 @@
 #include "upload/sigv4.h"
 
 #define ATTEMPTS 7
-#define STALLS 2
 #define REPLY_MAX (8 * MIB)
 /* The pauses double from this part of the timeout, and add up to at most a third of it. */
 #define FIRST_PAUSE_DIVISOR 192
@@ -152,7 +151,6 @@ static int give_up(struct store *store, enum http_outcome outcome, int64_t since
 static int persist(struct store *store, const struct request *r, struct reply *reply, struct err *e)
 {
 	int64_t failing_since = 0;
-	int stalls = 0;
 
 	for (int attempt = 1; !store_is_halted(store, e); attempt++) {
 		const int64_t began = clock_steady();
@@ -179,7 +177,10 @@ static int persist(struct store *store, const struct request *r, struct reply *r
 				       ? halt(store, e)
 				       : -1;
 		failing_since = failing_since ? failing_since : began;
-		if (attempt == ATTEMPTS || (outcome == HTTP_STALLED && ++stalls == STALLS))
+		/* Another attempt that takes as long would end after the timeout. */
+		if (attempt == ATTEMPTS ||
+		    (attempt > 1 &&
+		     2 * clock_steady() - began - failing_since > store->settings->timeout))
 			return give_up(store, outcome, failing_since, e);
 		pause_before(store, attempt);
 	}

@@ -16,6 +16,8 @@ struct store {
 	struct meter meter;
 	struct patience patience;
 	atomic_bool unconditional; /* it has refused If-None-Match */
+	atomic_bool conditional;   /* it has been seen to honour that */
+	atomic_uint small_writes;
 };
 
 struct request {

@@ -14,6 +14,7 @@
 /* Below this, reading a file back costs no more than noting it. */
 #define NOTE_FROM MIB
 #define ROUNDS 3
+#define TRY_CONDITION_AT 100
 
 bool transfer_is_noted(const struct parcel *parcel)
 {
@@ -52,15 +53,35 @@ static int compare(const struct parcel *p, const struct object *object, struct e
 	return text_equal(copy.sha256.hex, p->sha256) ? 0 : conflict(p, e);
 }
 
+/*
+ * A store that refuses to write the same bytes twice needs no HEAD before each small file, which
+ * saves a third of the requests. It is asked once, when there seem to be many.
+ */
+static void try_the_condition(const struct parcel *p, const struct body *body)
+{
+	struct store *store = p->store;
+	struct err e;
+
+	if (p->size < NOTE_FROM && !store->unconditional &&
+	    ++store->small_writes == TRY_CONDITION_AT)
+		store->conditional =
+			parcel_create(
+				p, (struct request){ "PUT", p->key, NULL, parcel_headers(p), body },
+				NULL, &e) < 0 &&
+			e.code == EEXIST;
+}
+
 static int send_whole(const struct parcel *p, struct err *e)
 {
 	struct body body;
 
 	if (body_of_span(&body, p->fd, 0, p->size, NULL, e) < 0 ||
-	    parcel_check(p, &body.sha256, e) < 0)
+	    parcel_check(p, &body.sha256, e) < 0 ||
+	    parcel_create(p, (struct request){ "PUT", p->key, NULL, parcel_headers(p), &body },
+			  NULL, e) < 0)
 		return -1;
-	return parcel_create(p, (struct request){ "PUT", p->key, NULL, parcel_headers(p), &body },
-			     NULL, e);
+	try_the_condition(p, &body);
+	return 0;
 }
 
 static int confirm(const struct parcel *p, struct object *object, struct err *e)
@@ -82,7 +103,9 @@ static int deliver(const struct parcel *p, struct object *object, struct err *e)
 	struct err refusal = { 0 };
 
 	for (int round = 0; round < ROUNDS; round++) {
-		const int present = object_head(p->store, p->key, NULL, object, e);
+		const bool guarded =
+			!round && p->store->conditional && p->size < NOTE_FROM && p->fd >= 0;
+		const int present = guarded ? 0 : object_head(p->store, p->key, NULL, object, e);
 
 		if (present > 0) {
 			multipart_abandon(p);

@@ -49,7 +49,8 @@ def test_a_live_run_and_a_held_bundle_stay(tw, tap):
     assert "over the budget" in errors and "held" in errors and "in live runs" in errors
     bundle = tw.stop()
     assert held.path.exists()
-    tw("hold", "--release", held.id)
+    forge.bundle(tw, name="old", age=5)
+    tw("hold", "--release", "old")
     assert "not held" in tw("hold", "--release", held.id, status=1).stderr
     wait_until(lambda: tw("cleanup", status=None).returncode == 0)
     assert left(held, bundle) == [False, False] and not os.listdir(tw.state / "evidence")
@@ -233,3 +234,49 @@ def test_remote_cleanup_frees_versions_and_abandoned_parts(tw, minio, proxy):
     proxy.fault = aged
     tw("cleanup", "--remote")
     assert [upload["Key"] for upload in minio.uploads(minio.name)] == [theirs]
+
+
+def test_a_store_that_names_no_date_is_asked_for_its_rules(tw, garage):
+    garage.configure(tw, "[retention]\nlocal = 0s")
+    bundles = []
+    for days in (30, 2):
+        garage.expire(days)
+        bundles.append(forge.bundle(tw, age=days))
+        tw("upload")
+    tw("cleanup")
+    assert left(*bundles) == [False, True]
+
+
+def test_an_export_under_a_longer_prefix_is_not_taken_for_a_bundle(tw, minio):
+    minio.configure(tw, prefix="tw/", export_prefix="tw/export-")
+    export = forge.bundle(tw, age=40 * DAY, area="exports")
+    tw("upload")
+    tw("cleanup", "--remote")
+    assert minio.has(export, "tw/export-")
+
+
+def test_a_hold_that_comes_too_late_says_so(tw, minio, proxy):
+    def waits_for_the_lock(pid):
+        return any("->" in line and f" {pid} " in line for line in open("/proc/locks"))
+
+    def hold_meanwhile(_):
+        late.append(tw.spawn("hold", bundle.id, "--reason", "x"))
+        wait_until(lambda: late[0].poll() is not None or waits_for_the_lock(late[0].pid))
+
+    bundle, late = forge.bundle(tw, age=40 * DAY), []
+    tw("upload")
+    proxy.once(lambda x: x.command == "DELETE", hold_meanwhile)
+    tw("cleanup", "--remote")
+    assert late[0].wait(60) == 1 and not minio.keys()
+
+
+def test_a_release_that_fails_half_way_is_undone_by_upload(tw, locked, proxy):
+    locked.configure(tw, endpoint=proxy.url)
+    forge.bundle(tw)
+    tw("upload")
+    tw("hold", "vm", "--reason", "x")
+    proxy.fault = lambda x: x.command == "DELETE" and x.refuse(403, "AccessDenied")
+    tw("hold", "--release", "vm", status=1)
+    tw("upload")
+    assert {locked.call("head_object", Key=key)["ObjectLockLegalHoldStatus"]
+            for key in locked.keys()} == {"ON"}

@@ -46,7 +46,8 @@ def test_a_sealed_version_is_found_behind_a_forgery_or_a_delete(tw, locked, fold
     bundle = forge.bundle(tw)
     tw("upload")
     locked.put(f"evidence/{bundle.id}/serial/0.log", b"forged" * 1000)
-    for file in ("SHA256SUMS", "manifest.json"):
+    locked.put(f"evidence/{bundle.id}/SHA256SUMS", b"forged")
+    for file in ("SHA256SUMS.sig", "manifest.json"):
         locked.call("delete_object", Key=f"evidence/{bundle.id}/{file}")
     assert "overwritten" in tw("fetch", bundle.id, "--output", folder / "a").stderr
     assert tw.bundle(folder / "a").contents() == bundle.contents()

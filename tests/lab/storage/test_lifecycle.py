@@ -16,7 +16,8 @@ def test_apply_keeps_other_peoples_rules(tw, bucket):
     tw("lifecycle", "apply")
     bucket.configure(tw, "[retention]\nraw = 36h\nfailed = 10s\nexport = forever")
     assert "earlier than forever" in tw("lifecycle", "check", status=3).stdout
-    tw("lifecycle", "apply")
+    assert "from 30d to 2d" in tw("lifecycle", "apply", status=3).stderr
+    tw("lifecycle", "apply", "--shorten")
     assert {rule["Filter"]["Prefix"]: rule["Expiration"]["Days"]
             for rule in rules(bucket).values()} == {"logs/<&>": 3, "evidence/": 2, "samples/": 1}
     assert theirs.items() <= rules(bucket).items()
@@ -27,6 +28,9 @@ def test_apply_keeps_other_peoples_rules(tw, bucket):
 
 
 def test_the_shortest_overlap_wins(tw, minio):
+    minio.configure(tw, "[retention]\nfailed = forever")
+    assert "cleanup --remote" in tw("lifecycle", "check", status=3).stdout
+    minio.configure(tw, timeout="4s")
     minio.expire(7, "evi")
     assert "'theirs' expires it after 7d, earlier than 30d" in tw(
         "lifecycle", "apply", status=3).stdout

@@ -83,6 +83,44 @@ def test_again_mends_a_copy_that_the_store_has_lost(tw, minio):
     minio.call("delete_object", Key=f"evidence/{bundle.id}/serial/0.log")
     tw("upload", "vm", "--again")
     assert minio.has(bundle)
+    minio.put(f"evidence/{bundle.id}/serial/0.log", b"forged")
+    tw("upload", "--again", status=3)
+    assert not receipt(tw, bundle), "cleanup would take the only good copy"
+
+
+def test_what_is_not_stored_is_never_passed_over_in_silence(tw, tap, minio, folder):
+    stray = forge.bundle(tw, name="stray")
+    signed = stray.contents()
+    (stray.path / "unpacked").write_text("")
+    assert "unpacked: added" in tw("upload", status=3).stdout
+    assert len(minio.keys()) == len(signed)
+    (tw.state / "evidence/moved").symlink_to(folder)
+    assert "is a link" in tw("upload", status=3).stderr
+    (tw.state / "evidence/moved").unlink()
+    supervisor = tw.start()
+    assert tw("upload").stdout == ""
+    assert "not sealed" in tw("upload", "vm", status=4).stdout
+    supervisor.kill()
+    assert "its run died" in tw("upload", status=4).stdout
+
+
+@pytest.mark.once
+def test_many_small_files_are_guarded_as_well_as_a_few(tw, bucket):
+    forge.bundle(tw, age=9, files={f"network/{n}": b"x" for n in range(120)})
+    taken = forge.bundle(tw)
+    bucket.put(f"evidence/{taken.id}/manifest.json", b"theirs")
+    bucket.configure(tw, parallel=1)
+    tw("upload", status=3)
+    assert bucket.get(f"evidence/{taken.id}/manifest.json") == b"theirs"
+
+
+@pytest.mark.once
+def test_slow_refusals_use_up_the_timeout_and_not_seven_attempts(tw, proxy):
+    forge.bundle(tw)
+    proxy.configure(timeout="2s", parallel=1)
+    proxy.fault = lambda x: time.sleep(0.8) or x.answer(504)
+    tw("upload", status=4)
+    assert len(proxy.seen) == 2
 
 
 def is_part(x):
@@ -258,7 +296,7 @@ def test_live_segments_stay_unless_it_is_safe_to_drop_them(tw, tap, minio, reaso
 
 
 def test_object_lock_is_read_back(tw, locked, garage):
-    bundle = forge.bundle(tw, age=5, size=6 * MIB)
+    bundle = forge.bundle(tw, age=forge.DAY, size=6 * MIB)
     garage.configure(tw, object_lock="compliance")
     assert "does not show the Object Lock" in tw("upload", status=1).stderr
     assert not receipt(tw, bundle)
@@ -267,7 +305,7 @@ def test_object_lock_is_read_back(tw, locked, garage):
     for key in locked.keys():
         head = locked.call("head_object", Key=key)
         assert head["ObjectLockMode"] == "COMPLIANCE"
-        assert abs(head["ObjectLockRetainUntilDate"].timestamp() - time.time() - 3 * 86400) < 600
+        assert abs(head["ObjectLockRetainUntilDate"].timestamp() - time.time() - 2 * 86400) < 600
     locked.configure(tw, "[retention]\nraw = 1s\nfailed = 1s")
     assert "has it locked" in tw("cleanup", "--remote", "--dry-run").stdout
 

@@ -1,4 +1,4 @@
-#include "firewall/prefix.h"
+#include "core/prefix.h"
 
 #include <string.h>
 
