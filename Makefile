@@ -7,7 +7,7 @@ CFLAGS ?= -O2 -g
 PYTHON ?= /usr/bin/python3
 JOBS := $(shell nproc)
 
-MODULES := core evidence capture firewall upload retention agent
+MODULES := core evidence evidence/report capture firewall upload retention agent
 # Loaded when they are needed, so only their headers count here.
 LOADED_LIBRARIES := libcurl
 LIBRARIES := libnl-route-3.0 libpcap libmnl libnftnl libzstd libcrypto jansson inih libseccomp libcap-ng expat \
@@ -25,13 +25,14 @@ OWN_CPPFLAGS = -I. -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 \
 	$(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(LIBRARIES) $(LOADED_LIBRARIES)))
 OWN_CFLAGS = -std=c11 -pthread $(WARNINGS) $(if $(SANITIZE),$(SANITIZERS),$(HARDENING))
 OWN_LDFLAGS := -Wl,--as-needed,-z,relro,-z,now
-OWN_LDLIBS = $(shell $(PKG_CONFIG) --libs $(LIBRARIES))
+OWN_LDLIBS = $(shell $(PKG_CONFIG) --libs $(LIBRARIES)) -lhttp_parser
 
 LIBRARY_SOURCES := $(wildcard $(MODULES:%=%/*.c))
 SOURCES := $(LIBRARY_SOURCES) $(wildcard cli/*.c)
 UNIT_SOURCES := $(wildcard tests/unit/*.c)
 BENCH_SOURCES := $(wildcard tests/bench/*.c)
-C_FILES := $(SOURCES) $(UNIT_SOURCES) $(BENCH_SOURCES) $(wildcard $(MODULES:%=%/*.h) cli/*.h tests/unit/*.h)
+FUZZ_SOURCES := $(filter-out tests/fuzz/replay.c,$(wildcard tests/fuzz/*.c))
+C_FILES := $(SOURCES) $(wildcard $(MODULES:%=%/*.h) cli/*.h tests/*/*.[ch])
 SHELL_FILES := .ci/run $(wildcard scripts/*) tests/lab/guest/build tests/lab/guest/init \
 	$(wildcard units/hooks/*) units/completion.bash
 UNITS := $(UNIT_SOURCES:tests/unit/%.c=$(BUILD)/unit/%)
@@ -40,12 +41,12 @@ Q := $(if $(V),,@)
 say = $(if $(V),@:,@echo '  $(1) $(2)')
 LINK = $(Q)$(CC) $(OWN_CFLAGS) $(CFLAGS) $(OWN_LDFLAGS) $(LDFLAGS) -o $@ $^ $(OWN_LDLIBS) $(LDLIBS)
 
-.PHONY: all units libraries test-programs test bench demo lint format typecheck tidy clean
+.PHONY: all units libraries test-programs test bench fuzz demo lint format typecheck tidy clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/tapwitness
-units: $(UNITS)
+units: $(UNITS) $(BUILD)/replay
 
 libraries:
 	@$(PKG_CONFIG) --exists $(LIBRARIES) $(LOADED_LIBRARIES) || \
@@ -56,8 +57,10 @@ $(BUILD)/%.o: %.c Makefile | libraries
 	@mkdir -p $(@D)
 	$(Q)$(CC) $(OWN_CPPFLAGS) $(CPPFLAGS) $(OWN_CFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
 
+$(BUILD)/evidence/report/render_page.o: evidence/report/page.css evidence/report/page.js
+
 $(BUILD)/libtapwitness.a: $(LIBRARY_SOURCES:%.c=$(BUILD)/%.o)
-	$(Q)$(RM) $@ && $(AR) rcs $@ $^
+	$(Q)$(RM) $@ && $(AR) qcs $@ $^
 
 $(BUILD)/tapwitness: $(patsubst %.c,$(BUILD)/%.o,$(wildcard cli/*.c)) $(BUILD)/libtapwitness.a
 	$(call say,LD,$@)
@@ -66,6 +69,19 @@ $(BUILD)/tapwitness: $(patsubst %.c,$(BUILD)/%.o,$(wildcard cli/*.c)) $(BUILD)/l
 $(BUILD)/unit/%: $(BUILD)/tests/unit/%.o $(BUILD)/libtapwitness.a
 	@mkdir -p $(@D)
 	$(LINK) -lcmocka
+
+$(BUILD)/replay: $(FUZZ_SOURCES:%.c=$(BUILD)/%.o) $(BUILD)/tests/fuzz/replay.o $(BUILD)/libtapwitness.a
+	$(LINK)
+
+$(BUILD)/fuzzer: $(FUZZ_SOURCES:%.c=$(BUILD)/%.o) $(BUILD)/libtapwitness.a
+	$(LINK) -fsanitize=fuzzer
+
+# FUZZ picks targets, and FUZZ_SECONDS is the time for each.
+fuzz:
+	@scripts/install-deps build test fuzz
+	@$(MAKE) --no-print-directory -j$(JOBS) $(BUILD)/fuzz/fuzzer BUILD=$(BUILD)/fuzz CC=clang \
+		SANITIZE=1 CFLAGS='-O1 -g -fsanitize=fuzzer-no-link'
+	@PYTHONPATH=tests/lab $(PYTHON) -B tests/fuzz/campaign.py $(BUILD)/fuzz $(or $(FUZZ_SECONDS),120) $(FUZZ)
 
 test-programs:
 	@scripts/install-deps build guest test
@@ -125,4 +141,4 @@ include install.mk
 clean:
 	$(RM) -r $(BUILD)
 
--include $(patsubst %.c,$(BUILD)/%.d,$(SOURCES) $(UNIT_SOURCES))
+-include $(patsubst %.c,$(BUILD)/%.d,$(filter %.c,$(C_FILES)))

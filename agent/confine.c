@@ -68,7 +68,7 @@ int confine_check_capabilities(bool contained, struct err *e)
 	return 0;
 }
 
-int confine_drop_privileges(struct err *e)
+static int change_user(struct err *e)
 {
 	const struct passwd *user = getpwnam("tapwitness");
 
@@ -86,6 +86,16 @@ int confine_drop_privileges(struct err *e)
 	if (step < 0 || geteuid() != uid || capng_get_caps_process() < 0 ||
 	    capng_have_capabilities(CAPNG_SELECT_BOTH) != CAPNG_NONE)
 		return err_set(e, errno, "cannot drop privileges (libcap-ng step %d)", -step);
+	return 0;
+}
+
+int confine_drop_privileges(struct err *e)
+{
+	const bool ordinary = getuid() != 0 && geteuid() != 0 && capng_get_caps_process() == 0 &&
+			      capng_have_capabilities(CAPNG_SELECT_CAPS) == CAPNG_NONE;
+
+	if (!ordinary && change_user(e) < 0)
+		return -1;
 	/* Other processes of the same user, other guests' recorders among them, must not attach. */
 	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0)
 		return err_set(e, errno, "cannot lock the dropped privileges");

@@ -13,7 +13,8 @@ must_check int confine_check_capabilities(bool contained, struct err *e);
 
 /*
  * Stage one: become the user tapwitness, or nobody if there is none, with no groups and no
- * capabilities, for good. Open descriptors still work. Call it before starting threads.
+ * capabilities, for good. An ordinary user stays who they are. Open descriptors still work. Call
+ * it before starting threads.
  */
 must_check int confine_drop_privileges(struct err *e);
 

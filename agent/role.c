@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "agent/analyst_role.h"
 #include "agent/confine.h"
 #include "capture/recorder.h"
 #include "capture/salvage.h"
@@ -150,13 +151,25 @@ static int run_salvage(struct err *e)
 	return 0;
 }
 
+static const struct {
+	const char *verb;
+	const char *name; /* in a process list */
+	int (*run)(struct err *e);
+} roles[] = {
+	{ ROLE_RECORDER, "tapwitness-rec", run_recorder },
+	{ ROLE_SALVAGE, "tapwitness-mend", run_salvage },
+	{ ROLE_ANALYST, "tapwitness-read", analyst_role_run },
+};
+
 void role_dispatch(const char *verb)
 {
-	const bool recorder = text_equal(verb, ROLE_RECORDER);
+	size_t role = 0;
 	struct err e;
 	sigset_t supervisors;
 
-	if (!recorder && !text_equal(verb, ROLE_SALVAGE))
+	while (role < ARRAY_LEN(roles) && !text_equal(verb, roles[role].verb))
+		role++;
+	if (role == ARRAY_LEN(roles))
 		return;
 	/* At shutdown every process gets SIGTERM; the supervisor then ends this one in good order.
 	 */
@@ -166,11 +179,10 @@ void role_dispatch(const char *verb)
 	sigaddset(&supervisors, SIGHUP);
 	sigaddset(&supervisors, SIGXFSZ);
 	sigprocmask(SIG_SETMASK, &supervisors, NULL);
-	prctl(PR_SET_NAME, recorder ? "tapwitness-rec" : "tapwitness-mend", 0, 0, 0);
+	prctl(PR_SET_NAME, roles[role].name, 0, 0, 0);
 	/* OpenSSL reads its configuration on first use, which must come before the filter. */
 	digest_of("", 0);
-	const bool failed = confine_drop_privileges(&e) < 0 ||
-			    (recorder ? run_recorder(&e) : run_salvage(&e)) < 0;
+	const bool failed = confine_drop_privileges(&e) < 0 || roles[role].run(&e) < 0;
 
 	_exit(failed ? (int)log_error(&e) : STATUS_OK);
 }

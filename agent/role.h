@@ -12,6 +12,7 @@
 
 #define ROLE_RECORDER "__recorder"
 #define ROLE_SALVAGE "__salvage"
+#define ROLE_ANALYST "__report"
 #define ROLE_FIRST_FD 3
 #define ROLE_FDS_MAX 4
 

@@ -137,15 +137,13 @@ static int on_setting(void *context, const char *section, const char *key, const
 	return !r->refused;
 }
 
-static int read_line(struct reader *r, char *line)
+static int read_line(void *context, char *line, unsigned int number, struct err *e)
 {
-	blank_invisibles(line);
-	cut_comment(line);
-	line = text_trim(line);
+	struct reader *r = context;
+
+	r->entry.line = number;
 	if (strlen(line) > INI_LINE_MAX)
-		return err_set(r->e, 0, "the line is longer than %d bytes; split it", INI_LINE_MAX);
-	if (!*line)
-		return 0;
+		return err_set(e, 0, "the line is longer than %d bytes; split it", INI_LINE_MAX);
 	if (*line == '[')
 		return read_section(r, line);
 	if (!r->entry.section)
@@ -155,27 +153,67 @@ static int read_line(struct reader *r, char *line)
 	return r->refused ? -1 : err_set(r->e, 0, "cannot read '%.60s'; write key = value", line);
 }
 
+typedef int line_reader(void *context, char *line, unsigned int number, struct err *e);
+
+/* Each line that has something, without its comment. */
+static int each_line(const char *file, const char *data, size_t len, line_reader *read,
+		     void *context, struct err *e)
+{
+	scoped_free char *text = to_utf8(data, &len);
+	unsigned int number = 1;
+
+	for (char *line = text; line < text + len; number++) {
+		char *end = line + strcspn(line, "\r\n");
+		char *next = end + (text_starts(end, "\r\n") ? 2 : 1);
+
+		if (!*end && end < text + len) {
+			err_set(e, 0, "this is not text; save the file as UTF-8");
+			return err_locate(e, file, number);
+		}
+		*end = '\0';
+		blank_invisibles(line);
+		cut_comment(line);
+		line = text_trim(line);
+		if (*line && read(context, line, number, e) < 0)
+			return err_locate(e, file, number);
+		line = next;
+	}
+	return 0;
+}
+
 int ini_visit(const char *file, const char *data, size_t len, ini_visitor *visit, void *context,
 	      struct err *e)
 {
 	struct reader r = { .visit = visit, .context = context, .e = e };
-	scoped_free char *text = to_utf8(data, &len);
 
 	ini_max_line = INI_LINE_MAX + 3;
 	ini_allow_inline_comments = false;
-	for (char *line = text; line < text + len;) {
-		char *end = line + strcspn(line, "\r\n");
-		char *next = end + (text_starts(end, "\r\n") ? 2 : 1);
+	return each_line(file, data, len, read_line, &r, e);
+}
 
-		r.entry.line++;
-		if (!*end && end < text + len) {
-			err_set(e, 0, "this is not text; save the file as UTF-8");
-			return err_locate(e, file, r.entry.line);
-		}
-		*end = '\0';
-		if (read_line(&r, line) < 0)
-			return err_locate(e, file, r.entry.line);
-		line = next;
+struct list_reader {
+	ini_list_visitor *visit;
+	void *context;
+};
+
+static int read_entries(void *context, char *line, unsigned int number, struct err *e)
+{
+	const struct list_reader *r = context;
+
+	(void)number;
+	for (char *entry; (entry = strsep(&line, " \t,"));) {
+		if (*entry && r->visit(r->context, unquote(entry), e) < 0)
+			return -1;
 	}
 	return 0;
+}
+
+int ini_read_list(const char *path, ini_list_visitor *visit, void *context, struct err *e)
+{
+	size_t len;
+	scoped_free char *data = ini_read(path, &len, e);
+
+	return data ? each_line(path, data, len, read_entries,
+				&(struct list_reader){ visit, context }, e)
+		    : -1;
 }

@@ -28,3 +28,8 @@ char *ini_read(const char *path, size_t *len, struct err *e);
 /* Calls visit for each section and setting, up to the first error, which gets "file:line:". */
 must_check int ini_visit(const char *file, const char *data, size_t len, ini_visitor *visit,
 			 void *context, struct err *e);
+
+/* A plain list in the same dialect: entries between blanks, commas or lines, and no sections. */
+typedef int ini_list_visitor(void *context, const char *entry, struct err *e);
+must_check int ini_read_list(const char *path, ini_list_visitor *visit, void *context,
+			     struct err *e);

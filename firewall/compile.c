@@ -37,6 +37,11 @@ static const char *const reason_names[REASONS] = {
 	[IN_FLOW_TABLE_FULL] = "in_flow_table_full",
 };
 
+const char *reason_name(enum reason reason)
+{
+	return reason_names[reason];
+}
+
 struct term count_reason(enum reason reason)
 {
 	return count_in(symbol("drop_%s", reason_names[reason]).text);

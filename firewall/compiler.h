@@ -39,6 +39,7 @@ enum reason {
 	REASONS,
 };
 
+const char *reason_name(enum reason reason);
 struct term count_reason(enum reason reason);
 #define REFUSE(reason) count_reason(reason), DROP
 

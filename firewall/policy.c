@@ -23,6 +23,7 @@ struct loader {
 	struct policy *policy;
 	json_t *resolved;
 	json_t *lines_seen; /* of the keys that take one value */
+	bool replayed;
 };
 
 typedef int key_reader(struct loader *l, const struct ini_entry *entry, struct err *e);
@@ -69,6 +70,8 @@ static int add_named(const struct loader *l, struct rules *rules, struct rule_te
 	const json_t *address;
 	size_t i;
 
+	if (!addresses && l->replayed)
+		return err_set(e, 0, "the manifest does not say what %s resolved to", parsed->host);
 	if (!addresses) {
 		addresses = look_up(parsed->host, e);
 		if (!addresses)
@@ -268,7 +271,7 @@ int policy_load(struct policy *policy, const struct policy_source *source,
 		const struct prefixes *host, struct err *e)
 {
 	scoped_json json_t *lines_seen = json_build("{}");
-	struct loader loader = { policy, source->resolved, lines_seen };
+	struct loader loader = { policy, source->resolved, lines_seen, source->replayed };
 
 	*policy = (struct policy){ .gateway = { IP_V4, { 198, 18, 0, 1 } } };
 	if (ini_visit(source->path, source->text, source->len, on_entry, &loader, e) < 0)

@@ -21,6 +21,7 @@ struct policy_source {
 	size_t len;
 	json_t *resolved; /* host name -> addresses. Loading looks up, and adds, those that are
 			     missing. */
+	bool replayed;    /* from a bundle: what resolved lacks is an error, and is not looked up */
 };
 
 struct policy {

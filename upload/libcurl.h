@@ -12,8 +12,9 @@
 	X(global_init)                                                                             \
 	X(easy_init)                                                                               \
 	X(easy_cleanup)                                                                            \
-	X(easy_reset) X(easy_setopt) X(easy_perform) X(easy_getinfo) X(easy_strerror)              \
-		X(slist_append) X(slist_free_all)
+	X(easy_reset)                                                                              \
+	X(easy_setopt)                                                                             \
+	X(easy_perform) X(easy_getinfo) X(easy_strerror) X(slist_append) X(slist_free_all)
 
 struct libcurl {
 #define LIBCURL_MEMBER(name) __typeof__(curl_##name) *(name);

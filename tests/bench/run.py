@@ -7,9 +7,11 @@ import tempfile
 import containment
 import network
 import product
+import reports
 import storage
 
-BENCHMARKS = [containment.pinholes, containment.hooks, storage.upload, storage.many]
+BENCHMARKS = [containment.pinholes, containment.hooks, storage.upload, storage.many,
+              reports.report]
 
 
 def main(build, *names):

@@ -10,6 +10,7 @@ import pytest
 import battery
 import network
 import product
+import world
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -72,6 +73,11 @@ def contain(tw, folder):
         (folder / "policy").write_text(policy)
         return tw.start("--policy", folder / "policy", *args, name=name, nic=nic)
     return start
+
+
+@pytest.fixture
+def internet(folder, namespace, cleanup):
+    return world.Internet(folder, namespace, cleanup)
 
 
 @pytest.fixture

@@ -33,6 +33,15 @@ def digest(path):
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def reseal(tw, bundle, manifest):
+    """As if the host had written another manifest."""
+    before = digest(bundle.path / "manifest.json")
+    (bundle.path / "manifest.json").write_text(json.dumps(manifest))
+    sums = bundle.path / "SHA256SUMS"
+    sums.write_text(sums.read_text().replace(before, digest(bundle.path / "manifest.json")))
+    sign(tw, bundle.path)
+
+
 def bundle(tw, name="vm", age=0, size=1000, area="evidence", files=None, signed=True, **facts):
     ended = time.time() - age
     run = f"{stamp(ended, '%Y%m%dT%H%M%SZ')}-{os.urandom(4).hex()}"

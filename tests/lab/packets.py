@@ -50,8 +50,9 @@ def to_guest(source, transport, target=None, to_mac=GUEST_MAC, **shape):
     return ip(target, transport, source, from_mac=ROUTER_MAC, to_mac=to_mac, **shape)
 
 
-def tcp(port, source_port=40000, flags=SYN):
-    return 6, struct.pack("!HHIIBBHI", source_port, port, 1, 0, 0x50, flags, 1000, 0)
+def tcp(port, source_port=40000, flags=SYN, sequence=1, payload=b"", acknowledged=0):
+    return 6, struct.pack("!HHIIBBHI", source_port, port, sequence % 2**32, acknowledged, 0x50,
+                          flags, 1000, 0) + payload
 
 
 def udp(port, source_port=40000, payload=b"datagram"):

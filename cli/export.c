@@ -1,0 +1,154 @@
+#include "agent/export.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cli/exhibit.h"
+#include "core/json.h"
+#include "core/log.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "evidence/key.h"
+
+static size_t say_left_out(const json_t *description)
+{
+	const json_t *line;
+	size_t i;
+
+	json_array_foreach(json_object_get(description, "left_out"), i, line)
+		log_line("left out: %s", json_is_string(line) ? json_string_value(line) : "");
+	return i;
+}
+
+static int write_pcap(const struct call *call, const char *file, struct err *e)
+{
+	scoped_inquiry struct inquiry q = INQUIRY_INIT;
+
+	if (text_equal(file, "-") && isatty(STDOUT_FILENO))
+		return err_as(e, STATUS_USAGE,
+			      "a capture is not for a terminal; pipe it into 'tcpdump -r -'");
+
+	scoped_json json_t *result = inquiry_open(&q, call, call->operands[0], "pcap", e) < 0
+					     ? NULL
+					     : inquiry_write(&q, OUTLET_PCAP, file, e);
+
+	if (!result)
+		return -1;
+	if (q.exhibits[EXHIBIT_RUN].absent)
+		log_line("left out: the segments that only the store has; 'tapwitness fetch' gets "
+			 "them");
+	return say_left_out(result) || q.exhibits[EXHIBIT_RUN].absent ? STATUS_FINDING : STATUS_OK;
+}
+
+/* Signed if this host's key can be read, which an analyst's account cannot do. */
+static json_t *export_elsewhere(const struct call *call, const struct inquiry *q, const char *path,
+				struct err *e)
+{
+	scoped_free char *private = text_format("%s/keys/host.key", call->spool.path);
+	scoped_key EVP_PKEY *key =
+		access(private, R_OK) == 0 ? key_load_host(&call->spool, e) : NULL;
+	scoped_free char *absolute = io_absolute(NULL, path);
+	scoped_free char *parent = io_parent(absolute);
+	const bool inside = io_lies_inside(parent, q->path);
+	scoped_fd int dir = inside || (mkdir(path, 0750) < 0 && errno != EEXIST)
+				    ? -1
+				    : open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	scoped_names struct names entries = { 0 };
+	const struct spool readers = { call->spool.path,
+				       geteuid() == 0 ? call->spool.group : SPOOL_NO_GROUP };
+
+	if (!inside && (dir < 0 || io_list(dir, ".", &entries) < 0))
+		err_set(e, errno, "cannot use %s", path);
+	else if (inside || entries.count)
+		err_as(e, STATUS_USAGE,
+		       "%s is not empty, or lies in the bundle; give --output a new folder", path);
+	else
+		return export_fill(&readers, dir, q->commission, key, e);
+	return NULL;
+}
+
+/* What is there stays as it is, since the store may have it already. */
+static json_t *export_here(const struct call *call, const struct inquiry *q, char **path,
+			   struct err *e)
+{
+	const json_t *manifest = q->exhibits[EXHIBIT_RUN].manifest;
+	scoped_free char *id = text_format("%s/%s", json_get_text(manifest, "name"),
+					   json_get_text(manifest, "run"));
+	struct item item;
+
+	if (!item_parse(id, AREA_EXPORTS, &item)) {
+		err_set(e, 0, "its manifest has no valid name and run id");
+		return NULL;
+	}
+	*path = item_path(&call->spool, &item);
+	if (item_state(&call->spool, &item) == ITEM_ABSENT)
+		return export_keep(&call->spool, &item, &q->commission, e);
+
+	json_t *earlier = cli_flag(call, "baseline") || cli_flag(call, "ignore")
+				  ? NULL
+				  : item_manifest(&call->spool, &item);
+
+	if (!earlier)
+		err_set(e, 0, "%s exists, and an export never changes; write another with --output",
+			*path);
+	return earlier;
+}
+
+static int export(struct call *call, struct err *e)
+{
+	const char *output = cli_flag(call, "output");
+	scoped_inquiry struct inquiry q = INQUIRY_INIT;
+	scoped_free char *path = output ? text_copy(output) : NULL;
+
+	if (cli_flag(call, "pcap"))
+		return write_pcap(call, cli_flag(call, "pcap"), e);
+	if (inquiry_open(&q, call, call->operands[0], "export", e) < 0)
+		return -1;
+	if (!q.exhibits[EXHIBIT_RUN].manifest)
+		return err_as(
+			e, STATUS_USAGE,
+			"only a bundle has an export; for a capture file, use report or --pcap");
+	if (q.exhibits[EXHIBIT_RUN].live)
+		return err_as(e, STATUS_LATER,
+			      "%s is not sealed yet; report and --pcap work on it as it is",
+			      q.path);
+
+	scoped_json json_t *manifest =
+		output ? export_elsewhere(call, &q, output, e) : export_here(call, &q, &path, e);
+
+	if (!manifest)
+		return -1;
+	say_left_out(manifest);
+	json_put(manifest, "path", json_text(path));
+	if (cli_flag(call, "json"))
+		cli_print_json(manifest);
+	else
+		printf("%s\n", path);
+	return STATUS_OK;
+}
+
+const struct verb verb_export = {
+	.name = "export",
+	.operands = "RUN",
+	.summary = "Write the copy of a run that a dashboard may read",
+	.details = "The report as JSON and HTML, the console's tail, and one pcap if that is "
+		   "within 64 MiB.\n"
+		   "It goes into exports/ in the state folder, is stored and expired like a "
+		   "bundle, and says\nwhat was left out. Prints its path.",
+	.flags =
+		(const struct flag[]){ { "output", "DIR", "write it into this new folder instead" },
+				       { "pcap", "FILE",
+					 "write only the pcap, of any size; - is standard output" },
+				       FLAG_BASELINE,
+				       FLAG_IGNORE,
+				       FLAG_MAX_UNPACKED,
+				       FLAG_KEY,
+				       FLAG_JSON,
+				       { 0 } },
+	.min_operands = 1,
+	.max_operands = 1,
+	.run = export,
+};

@@ -1,0 +1,166 @@
+#include <inttypes.h>
+
+#include "cli/exhibit.h"
+#include "core/json.h"
+#include "core/log.h"
+#include "core/mem.h"
+#include "core/text.h"
+
+enum condition {
+	ON_BLOCKED,
+	ON_NEW_HOST,
+	ON_GAPS,
+	CONDITIONS,
+};
+
+static const char *const condition_names[CONDITIONS] = { "blocked", "new-host", "gaps" };
+
+static int read_conditions(const struct call *call, bool wanted[CONDITIONS], struct err *e)
+{
+	for (size_t i = 0; i < call->flag_count; i++) {
+		scoped_free char *list = text_equal(call->flags[i].name, "fail-on")
+						 ? text_copy(call->flags[i].value)
+						 : NULL;
+
+		for (char *rest = list; rest;) {
+			const char *word = text_trim(strsep(&rest, ","));
+			size_t found = 0;
+
+			while (found < CONDITIONS && !text_equal(word, condition_names[found]))
+				found++;
+			if (found == CONDITIONS)
+				return err_as(e, STATUS_USAGE,
+					      "--fail-on takes blocked, new-host and gaps, joined "
+					      "by commas; not '%.40s'",
+					      word);
+			wanted[found] = true;
+		}
+	}
+	return 0;
+}
+
+/* A CI job must not pass because there was nothing to look at. */
+static enum status check(enum condition condition, const struct exhibit *run, const json_t *result)
+{
+	const json_t *codes = json_object_get(result, "codes");
+	const bool partial = json_object_get(codes, "gaps") || json_object_get(codes, "cut") ||
+			     json_object_get(codes, "failed");
+	const bool holds = condition == ON_GAPS       ? partial
+			   : condition == ON_NEW_HOST ? json_get_count(result, "new_hosts") > 0
+						      : json_object_get(codes, "blocked") ||
+								json_object_get(codes, "forged");
+	const char *doubt =
+		json_object_get(codes, "failed") || json_object_get(codes, "no_life")
+			? "the guest was not analysed"
+		: run->live ? "the run is not sealed"
+		: condition == ON_BLOCKED &&
+				!json_is_object(json_object_get(run->manifest, "policy"))
+			? "no policy was enforced"
+		: condition == ON_NEW_HOST && (partial || *json_get_text(run->manifest, "filter"))
+			? "not all frames were seen"
+			: NULL;
+
+	if (holds)
+		log_line("--fail-on %s: found", condition_names[condition]);
+	else if (doubt)
+		log_line("--fail-on %s: cannot tell, since %s", condition_names[condition], doubt);
+	return holds ? STATUS_FINDING : doubt ? STATUS_LATER : STATUS_OK;
+}
+
+static bool is_page(const char *path)
+{
+	return text_ends(path, ".html") || text_ends(path, ".htm");
+}
+
+static int report(struct call *call, struct err *e)
+{
+	const char *task = cli_flag(call, "html")    ? "html"
+			   : cli_flag(call, "json")  ? "json"
+			   : cli_flag(call, "jsonl") ? "jsonl"
+						     : "text";
+	const bool page_first = call->operand_count == 2 && is_page(call->operands[0]);
+	const char *page = call->operand_count == 2 ? call->operands[!page_first] : NULL;
+	scoped_inquiry struct inquiry inquiry = INQUIRY_INIT;
+	bool wanted[CONDITIONS] = { 0 };
+	enum status status = STATUS_OK;
+
+	if (!!cli_flag(call, "html") + !!cli_flag(call, "json") + !!cli_flag(call, "jsonl") > 1)
+		return err_as(e, STATUS_USAGE, "give only one of --json, --jsonl and --html");
+	if (page && (!cli_flag(call, "html") || !is_page(page) || cli_flag(call, "output")))
+		return err_as(e, STATUS_USAGE,
+			      "unexpected argument '%s'; name an output file with --output", page);
+	if (read_conditions(call, wanted, e) < 0 ||
+	    inquiry_open(&inquiry, call, call->operands[page_first], task, e) < 0)
+		return -1;
+
+	scoped_json json_t *result =
+		inquiry_write(&inquiry, OUTLET_TEXT, page ? page : cli_flag(call, "output"), e);
+
+	if (!result)
+		return -1;
+	if (cli_flag(call, "jsonl") && (json_get_count(result, "timeline_cut") ||
+					json_object_get(json_object_get(result, "codes"), "cut")))
+		log_line("the timeline is not whole; the report says what was cut");
+	for (size_t i = 0; i < CONDITIONS; i++)
+		status = wanted[i] ? status_worse(status,
+						  check((enum condition)i,
+							&inquiry.exhibits[EXHIBIT_RUN], result))
+				   : status;
+	return (int)status;
+}
+
+static int suggest(struct call *call, struct err *e)
+{
+	scoped_inquiry struct inquiry inquiry = INQUIRY_INIT;
+	scoped_json json_t *result =
+		inquiry_open(&inquiry, call, call->operands[0], "policy", e) < 0
+			? NULL
+			: inquiry_write(&inquiry, OUTLET_TEXT, NULL, e);
+
+	if (!result)
+		return -1;
+	if (text_equal(json_get_text(result, "verdict"), "not analysed") ||
+	    json_object_get(json_object_get(result, "codes"), "cut"))
+		return err_as(e, STATUS_LATER, "this policy may lack rules; see its notes");
+	return STATUS_OK;
+}
+
+const struct verb verb_report = {
+	.name = "report",
+	.operands = "RUN [PAGE.html]",
+	.summary = "Say what a guest did",
+	.details = "RUN is a bundle as for verify, live or sealed, or any tool's pcap or pcapng "
+		   "file, plain,\n"
+		   "gzip or zstd; - reads one from standard input. Exits 3 for a broken seal, and "
+		   "otherwise 0\n"
+		   "whatever the verdict. With --fail-on it exits 3 if that was found, and 4 if it "
+		   "cannot tell.",
+	.flags = (const struct flag[]){ FLAG_JSON,
+					{ "jsonl", NULL, "print the timeline, as JSON Lines" },
+					{ "html", NULL, "write one self-contained page" },
+					{ "output", "FILE", "write there, not to standard output" },
+					{ "all", NULL, "show every row and column" },
+					{ "fail-on", "LIST", "any of blocked,new-host,gaps" },
+					FLAG_BASELINE,
+					FLAG_IGNORE,
+					FLAG_GUEST,
+					FLAG_MAX_UNPACKED,
+					FLAG_KEY,
+					{ 0 } },
+	.min_operands = 1,
+	.max_operands = 2,
+	.lenient = true,
+	.run = report,
+};
+
+const struct verb verb_policy_suggest = {
+	.name = "policy suggest",
+	.operands = "RUN",
+	.summary = "Print the narrowest policy for what a run was allowed to do",
+	.details = "Blocked attempts become comments. RUN is as for report.",
+	.flags = (const struct flag[]){ FLAG_GUEST, FLAG_MAX_UNPACKED, FLAG_KEY, { 0 } },
+	.min_operands = 1,
+	.max_operands = 1,
+	.lenient = true,
+	.run = suggest,
+};

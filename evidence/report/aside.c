@@ -1,0 +1,109 @@
+#include "evidence/report/aside.h"
+
+#include "core/mem.h"
+#include "core/text.h"
+
+static char *place_key(const struct spot *p, const char *host, bool blocked)
+{
+	return text_format("place %u %d %u %d %d %s", p->protocol, p->port, p->inbound,
+			   p->judgement->forged, blocked, host);
+}
+
+static char *console_key(const char *const texts[SIGHTING_TEXTS])
+{
+	return text_format("console %s %s", texts[0], texts[1]);
+}
+
+/* These two free the key. */
+static void learn(struct aside *aside, char *key)
+{
+	map_add_text(&aside->known, key, NULL);
+	free(key);
+}
+
+static bool knows(const struct aside *aside, char *key)
+{
+	const bool known = map_find_text(&aside->known, key);
+
+	free(key);
+	return known;
+}
+
+/* What got through in the baseline also explains an attempt, but not the other way round. */
+static void learn_place(struct aside *aside, const struct spot *p)
+{
+	for (int blocked = p->judgement->action == ACTION_BLOCKED && !p->judgement->innocent;
+	     blocked <= 1; blocked++) {
+		learn(aside, place_key(p, ip_format(&p->address).text, blocked));
+		if (p->resolved)
+			learn(aside, place_key(p, p->resolved, blocked));
+	}
+}
+
+void aside_learn(struct aside *aside, const struct findings *baseline)
+{
+	for (const void *name = map_first(&baseline->names); name; name = map_next(name))
+		learn(aside, text_format("name %s", (const char *)map_key(&baseline->names, name)));
+	for (size_t i = 0; i < ARRAY_LEN(baseline->destinations); i++) {
+		for (const struct destination *d = map_first(&baseline->destinations[i]); d;
+		     d = map_next(d))
+			learn_place(aside, d->place);
+	}
+	for (const struct sighting *s = map_first(&baseline->sightings[SIGHTING_CONSOLE]); s;
+	     s = map_next(s))
+		learn(aside, console_key(s->texts));
+}
+
+int aside_ignore(struct aside *aside, const char *entry, struct err *e)
+{
+	struct prefix prefix;
+
+	if (text_starts(entry, "http:") || text_starts(entry, "https:") ||
+	    (!strpbrk(entry, ":/") && entry[strspn(entry, "0123456789.")]))
+		return domains_add(&aside->names, entry, 1, e);
+	if (prefix_parse(entry, &prefix, e) < 0)
+		return -1;
+	prefixes_add(&aside->addresses, prefix);
+	return 0;
+}
+
+bool aside_has_name(const struct aside *aside, const char *name)
+{
+	return domains_match(&aside->names, name, NULL) ||
+	       (aside->known.count && knows(aside, text_format("name %s", name)));
+}
+
+static bool ignores_place(const struct aside *aside, const struct spot *p)
+{
+	if (p->judgement->forged || p->protocol == PROTOCOL_NUMBER_LINK)
+		return false;
+	for (size_t i = 0; i < aside->addresses.count; i++) {
+		if (prefix_contains(&aside->addresses.items[i], &p->address))
+			return true;
+	}
+	return p->resolved && domains_match(&aside->names, p->resolved, NULL);
+}
+
+bool aside_has_place(const struct aside *aside, const struct spot *p)
+{
+	const bool blocked = p->judgement->action == ACTION_BLOCKED;
+
+	if (ignores_place(aside, p))
+		return true;
+	/* Many names share one address, so where there is a name, that decides. */
+	return aside->known.count &&
+	       knows(aside, place_key(p, p->resolved ? p->resolved : ip_format(&p->address).text,
+				      blocked));
+}
+
+bool aside_has_console(const struct aside *aside, const char *const texts[SIGHTING_TEXTS])
+{
+	return aside->known.count && knows(aside, console_key(texts));
+}
+
+void aside_free(struct aside *aside)
+{
+	map_free(&aside->known);
+	domains_free(&aside->names);
+	prefixes_free(&aside->addresses);
+}

@@ -1,0 +1,32 @@
+#include "evidence/report/dossier.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+
+#include "core/json.h"
+#include "core/text.h"
+#include "evidence/report/unpack.h"
+
+#define LINE_LEN_MAX (1024 * 1024)
+
+int dossier_each_line(const struct dossier *dossier, const char *file, dossier_visitor *visit,
+		      void *context, struct err *e)
+{
+	static char line[LINE_LEN_MAX];
+	scoped_unpack struct unpack *in = unpack_open(dossier, file, UNPACK_NEVER, e);
+	int others = 0;
+
+	if (!in)
+		return -1;
+	while (fgets(line, sizeof(line), unpack_stream(in))) {
+		scoped_json json_t *object = json_loads(line, 0, NULL);
+
+		if (json_is_object(object))
+			visit(context, object);
+		else if (others < INT_MAX && (text_ends(line, "\n") || !dossier->live))
+			others++;
+	}
+	return unpack_trouble(in) ? err_set(e, 0, "cannot read %s: %s", file, unpack_trouble(in))
+				  : others;
+}

@@ -1,0 +1,178 @@
+/* Beside memory faults, these abort if a decoder lets out a byte that is not printable ASCII. */
+#include <pcap/dlt.h>
+
+#include "agent/analysis.h"
+#include "core/json.h"
+#include "core/mem.h"
+#include "evidence/report/console.h"
+#include "evidence/report/dns.h"
+#include "evidence/report/fragments.h"
+#include "evidence/report/quic.h"
+#include "evidence/report/stream.h"
+#include "tests/fuzz/targets.h"
+
+static ssize_t insist_plain(void *keep, const char *data, size_t len)
+{
+	for (size_t i = 0; i < len; i++) {
+		if ((data[i] < ' ' || data[i] > '~') && !(keep && data[i] == '\n'))
+			abort();
+	}
+	return (ssize_t)len;
+}
+
+static void see(void *context, enum sighting_kind kind, const char *const texts[SIGHTING_TEXTS])
+{
+	(void)context, (void)kind;
+	for (size_t i = 0; i < SIGHTING_TEXTS && texts[i]; i++)
+		insist_plain(NULL, texts[i], strlen(texts[i]));
+}
+
+static uint64_t mishaps[MISHAPS];
+static const struct observer observer = { see, NULL, mishaps };
+
+static void fuzz_dns(struct cursor input)
+{
+	dns_decode(input, true, &observer);
+	dns_decode(input, false, &observer);
+}
+
+static void fuzz_tls(struct cursor input)
+{
+	scoped_buffer struct buffer handshake = { 0 };
+
+	buffer_add(&handshake, input.at, input.left);
+	hello_report(&handshake, false, &observer);
+}
+
+static void fuzz_http(struct cursor input)
+{
+	struct stream stream = { 0 };
+
+	stream_add(&stream, 0, input, 0, &observer);
+	stream_finish(&stream, &observer);
+}
+
+/* A byte of flags, and then segments: an offset, a length and bytes. */
+static void fuzz_stream(struct cursor input)
+{
+	const uint8_t flags = cursor_u8(&input);
+	struct stream stream = { 100, flags & 1, flags & 2 };
+
+	while (input.left) {
+		const uint32_t sequence = cursor_be32(&input);
+		const uint8_t len = cursor_u8(&input);
+
+		stream_add(&stream, sequence, cursor_take_some(&input, len), len == 7 ? 1000 : 0,
+			   &observer);
+	}
+	stream_finish(&stream, &observer);
+}
+
+/* No fuzzer gets past the encryption, so the frames are also tried as they are. */
+static void fuzz_quic(struct cursor input)
+{
+	struct quic quic = { 0 };
+
+	quic_decode(&quic, input, &observer);
+	quic_decode_frames(&quic, input, &observer);
+	quic_free(&quic);
+}
+
+static void fuzz_console(struct cursor input)
+{
+	console_decode(input, "0", &observer);
+}
+
+/* Frames, each after its link type and length. */
+static void fuzz_packet(struct cursor input)
+{
+	static const int links[] = { DLT_EN10MB, DLT_LINUX_SLL, DLT_LINUX_SLL2, DLT_RAW, DLT_NULL };
+	struct fragments fragments = { 0 };
+
+	while (input.left) {
+		const uint8_t kind = cursor_u8(&input);
+		const uint8_t len = cursor_u8(&input);
+		const struct captured frame = { .bytes = cursor_take_some(&input, len),
+						.length = len + (kind & 0x80U),
+						.link = links[kind % ARRAY_LEN(links)] };
+		struct packet packet;
+
+		packet_parse(&frame, &packet);
+
+		const struct datagram *d = packet.is_fragment && !packet.malformed
+						   ? fragments_add(&fragments, &frame, &packet)
+						   : NULL;
+
+		if (d && datagram_is_whole(d))
+			packet_complete(&packet, d->protocol, cursor_of(d->bytes.data, d->size));
+	}
+	fragments_free(&fragments);
+}
+
+static int open_part(const struct dossier *dossier, const char *file)
+{
+	const struct cursor *parts = dossier->context;
+
+	for (size_t i = 0; i < dossier->files.count; i++) {
+		if (strcmp(file, dossier->files.items[i]) == 0)
+			return fuzz_file(parts[i]);
+	}
+	return -1;
+}
+
+static void analyse(struct dossier dossier)
+{
+	static const char *const tasks[] = { "export", "text", "policy" };
+	FILE *text = fopencookie(mishaps, "w", (cookie_io_functions_t){ .write = insist_plain });
+	FILE *bytes = fopencookie(NULL, "w", (cookie_io_functions_t){ 0 });
+	struct err e;
+
+	for (size_t i = 0; i < ARRAY_LEN(tasks); i++) {
+		scoped_json json_t *job = json_build("{ss}", "task", tasks[i]);
+
+		json_decref(analysis_run(
+			&(struct analysis){
+				job, { dossier }, false, "", { text, text, text, bytes } },
+			&e));
+	}
+	(void)fclose(text);
+	(void)fclose(bytes);
+	names_free(&dossier.files);
+}
+
+static void fuzz_capture(struct cursor input)
+{
+	struct dossier dossier = { .open = open_part, .context = &input };
+
+	names_add(&dossier.files, "capture");
+	analyse(dossier);
+}
+
+/* The manifest and then these files, each after its length. */
+static void fuzz_bundle(struct cursor input)
+{
+	static const char *const files[] = { "events.jsonl", "network/nic.0000.pcapng.zst",
+					     "policy.conf", "serial/0.log", "serial/0.timing" };
+	const struct cursor text = cursor_sized(&input, 2);
+	scoped_json json_t *manifest =
+		text.left ? json_loadb((const char *)text.at, text.left, 0, NULL) : NULL;
+	struct cursor parts[ARRAY_LEN(files)];
+	struct dossier dossier = { manifest, .open = open_part, .context = parts };
+
+	for (size_t i = 0; manifest && i < ARRAY_LEN(files); i++) {
+		const uint16_t len = cursor_be16(&input);
+
+		parts[i] = cursor_take_some(&input, len);
+		names_add(&dossier.files, files[i]);
+	}
+	if (manifest)
+		analyse(dossier);
+}
+
+const struct target_entry decoder_targets[] = {
+	{ "dns", fuzz_dns },       { "tls", fuzz_tls },
+	{ "http", fuzz_http },     { "stream", fuzz_stream },
+	{ "quic", fuzz_quic },     { "console", fuzz_console },
+	{ "packet", fuzz_packet }, { "capture", fuzz_capture },
+	{ "bundle", fuzz_bundle }, { 0 },
+};

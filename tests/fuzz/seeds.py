@@ -1,0 +1,72 @@
+"""Sound inputs for each target to start from. What fuzzing has found is kept in cases/."""
+import gzip
+import json
+import pathlib
+import struct
+
+import battery
+from messages import connection, crypto, dns, handshake, initial, pcap, records, sized
+from packets import GUEST, GUEST_MAC, ip, to_guest, udp
+
+CASES = pathlib.Path(__file__).parent / "cases"
+HELLO = handshake(b"a.example")
+HTTP = (b"POST http://u@a.example:1/b HTTP/1.1\r\nHost: [::1]:8\r\nTransfer-Encoding: chunked\r\n"
+        b"\r\n1\r\nx\r\n0\r\n\r\nCONNECT b:1 HTTP/1.1\r\nContent-Length: 1\r\n\r\nx")
+CONSOLE = [b'audit: type=1326 comm="a" sig=31 arch=c000003e syscall=59 code=0x0',
+           b"Kernel panic - not syncing: a", b"Out of memory: Killed process 1 (a)",
+           b"a[1]: segfault at 0"]
+STEPS = [step for case in battery.CASES for step in case.steps]
+TALK = [*connection(battery.WEB, 80, HTTP), *connection(battery.WEB6, 443, records(HELLO), size=60),
+        ip(battery.RESOLVER, udp(53, 9, dns("a.example"))),
+        to_guest(battery.RESOLVER, udp(9, 53, dns("a.example", battery.WEB)))]
+
+
+def segments(flags, data):
+    return bytes([flags]) + b"".join(struct.pack("!I", 100 + at) + sized(data[at:at + 50], 1)
+                                     for at in reversed(range(0, len(data), 50)))
+
+
+def block(from_guest, frame):
+    body = (struct.pack("<5I", 0, 1 << 28, 0, len(frame), len(frame)) + frame
+            + bytes(-len(frame) % 4) + struct.pack("<HHII", 2, 4, 1 if from_guest else 2, 0))
+    return struct.pack("<II", 6, len(body) + 12) + body + struct.pack("<I", len(body) + 12)
+
+
+def bundle(steps):
+    time = "2001-01-01T00:00:00.0Z"
+    manifest = {"name": "vm", "started": time, "ended": time, "completeness": "gaps",
+                "gaps": [{"cause": "unseen", "count": 1}], "labels": {"a": "b"},
+                "interfaces": [{"name": "t", "series": "nic", "mac": GUEST_MAC, "ips": [GUEST]}],
+                "policy": {"history": [{"file": "policy.conf", "host_prefixes": ["10.0.0.1"]}],
+                           "dropped": {"no_lease": 1}, "rules": [{"rule": "built-in"}]}}
+    event = {"time": time, "event": "lease_granted", "interfaces": ["t"]}
+    return b"".join(sized(part, 2) for part in [
+        json.dumps(manifest).encode(), json.dumps(event).encode() + b"\n",
+        b"".join(block(*step) for step in steps), battery.POLICY.encode(), b"\n".join(CONSOLE),
+        b"0 1.000000000\n9 2.000000000\n"])
+
+
+SEEDS = {
+    "dns": [dns("a.example"), *(dns("a.example", "1.97.0.0", kind) for kind in (1, 5, 15, 16))],
+    "tls": [HELLO],
+    "http": [HTTP, HTTP + records(HELLO)],
+    "stream": [segments(0, HTTP), segments(0, records(HELLO, 40)),
+               segments(3, sized(dns("a", "::1", 28), 2) * 2)],
+    "quic": [initial(crypto(0, HELLO)), initial(crypto(0, HELLO), 2),
+             b"\3\0\0\1\0\0\0\0\0\0" + crypto(9, HELLO[9:]) + crypto(0, HELLO[:9])],
+    "console": CONSOLE,
+    "packet": [b"".join(b"\0" + sized(frame[:255], 1) for _, frame in case.steps)
+               for case in battery.CASES],
+    "capture": [pcap(TALK), gzip.compress(pcap(TALK)), pcap(frame for _, frame in STEPS[:30])],
+    "bundle": [bundle(STEPS[at:at + 12]) for at in range(0, len(STEPS), 12)]
+    + [bundle((frame[6:12] == TALK[0][6:12], frame) for frame in TALK)],
+}
+
+
+def write(target, folder):
+    """Returns the files of the target's seeds and kept cases."""
+    folder.mkdir(parents=True, exist_ok=True)
+    inputs = SEEDS[target] + [path.read_bytes() for path in sorted(CASES.glob(f"{target}/*"))]
+    for number, data in enumerate(inputs):
+        (folder / f"seed-{number}").write_bytes(data)
+    return sorted(folder.glob("seed-*"))
