@@ -7,7 +7,8 @@ CFLAGS ?= -O2 -g
 PYTHON ?= /usr/bin/python3
 JOBS := $(shell nproc)
 
-MODULES := core evidence evidence/report capture firewall upload retention agent
+MODULES := core evidence evidence/report capture firewall firewall/selfcheck upload retention agent \
+	agent/doctor
 # Loaded when they are needed, so only their headers count here.
 LOADED_LIBRARIES := libcurl
 LIBRARIES := libnl-route-3.0 libpcap libmnl libnftnl libzstd libcrypto jansson inih libseccomp libcap-ng expat \
@@ -23,16 +24,18 @@ SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-f
 # Asked for late, so that a target can install the libraries first.
 OWN_CPPFLAGS = -I. -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 \
 	$(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(LIBRARIES) $(LOADED_LIBRARIES)))
-OWN_CFLAGS = -std=c11 -pthread $(WARNINGS) $(if $(SANITIZE),$(SANITIZERS),$(HARDENING))
-OWN_LDFLAGS := -Wl,--as-needed,-z,relro,-z,now
+OWN_CFLAGS = -std=c11 -pthread -ffunction-sections -fdata-sections $(WARNINGS) $(if $(SANITIZE),$(SANITIZERS),$(HARDENING))
+OWN_LDFLAGS := -Wl,--gc-sections,--as-needed,-z,relro,-z,now
 OWN_LDLIBS = $(shell $(PKG_CONFIG) --libs $(LIBRARIES)) -lhttp_parser
 
 LIBRARY_SOURCES := $(wildcard $(MODULES:%=%/*.c))
-SOURCES := $(LIBRARY_SOURCES) $(wildcard cli/*.c)
+GUEST_SOURCES := $(wildcard firewall/selfcheck/guest/*.c)
+SOURCES := $(LIBRARY_SOURCES) $(GUEST_SOURCES) $(wildcard cli/*.c)
 UNIT_SOURCES := $(wildcard tests/unit/*.c)
 BENCH_SOURCES := $(wildcard tests/bench/*.c)
 FUZZ_SOURCES := $(filter-out tests/fuzz/replay.c,$(wildcard tests/fuzz/*.c))
-C_FILES := $(SOURCES) $(wildcard $(MODULES:%=%/*.h) cli/*.h tests/*/*.[ch])
+C_FILES := $(SOURCES) $(wildcard $(MODULES:%=%/*.h) firewall/selfcheck/guest/*.h cli/*.h \
+	tests/*/*.[ch])
 SHELL_FILES := .ci/run $(wildcard scripts/*) tests/lab/guest/build tests/lab/guest/init \
 	$(wildcard units/hooks/*) units/completion.bash
 UNITS := $(UNIT_SOURCES:tests/unit/%.c=$(BUILD)/unit/%)
@@ -45,7 +48,7 @@ LINK = $(Q)$(CC) $(OWN_CFLAGS) $(CFLAGS) $(OWN_LDFLAGS) $(LDFLAGS) -o $@ $^ $(OW
 .SECONDARY:
 .DELETE_ON_ERROR:
 
-all: $(BUILD)/tapwitness
+all: $(BUILD)/tapwitness $(BUILD)/tapwitness-selfcheck
 units: $(UNITS) $(BUILD)/replay
 
 libraries:
@@ -63,6 +66,12 @@ $(BUILD)/libtapwitness.a: $(LIBRARY_SOURCES:%.c=$(BUILD)/%.o)
 	$(Q)$(RM) $@ && $(AR) qcs $@ $^
 
 $(BUILD)/tapwitness: $(patsubst %.c,$(BUILD)/%.o,$(wildcard cli/*.c)) $(BUILD)/libtapwitness.a
+	$(call say,LD,$@)
+	$(LINK)
+
+# Static, for a guest with no libraries. The sanitizers cannot be linked so.
+$(BUILD)/tapwitness-selfcheck: OWN_LDLIBS = $(if $(SANITIZE),,-static-pie -s) -ljansson -linih
+$(BUILD)/tapwitness-selfcheck: $(GUEST_SOURCES:%.c=$(BUILD)/%.o) $(BUILD)/libtapwitness.a
 	$(call say,LD,$@)
 	$(LINK)
 

@@ -21,6 +21,8 @@ place = $(Q)set -e; umask 022; mkdir -p '$(3)'; for file in $(2); do \
 install: all
 	$(call say,INSTALL,$(TARGET))
 	$(Q)install -D -m 755 $(BUILD)/tapwitness '$(TARGET)/sbin/tapwitness'
+	$(Q)install -D -m 755 $(BUILD)/tapwitness-selfcheck '$(TARGET)/bin/tapwitness-selfcheck'
+	$(call place,644,man/*.1,$(TARGET)/share/man/man1)
 	$(Q)test -d '$(DESTDIR)/etc/tapwitness' || install -d '$(DESTDIR)/etc/tapwitness'
 	$(call place,644,man/*.5,$(TARGET)/share/man/man5)
 	$(call place,644,man/*.8,$(TARGET)/share/man/man8)

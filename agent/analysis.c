@@ -11,6 +11,8 @@
 #include "evidence/report/summary.h"
 #include "evidence/report/traffic.h"
 #include "firewall/referee.h"
+#include "firewall/selfcheck/confirm.h"
+#include "firewall/selfcheck/results.h"
 
 struct study {
 	struct referee *referee;
@@ -83,6 +85,15 @@ static json_t *list_left_out(const struct report *r)
 					      units_format_size(EXPORT_PCAP_MAX).text));
 	json_object_foreach(json_object_get(r->head, "omitted"), key, value)
 		json_push(lines, json_sprintf("%lld rows of %s", json_integer_value(value), key));
+	json_object_foreach(json_object_get(r->head, "set_aside"), key, value) {
+		if (json_integer_value(value))
+			json_push(
+				lines,
+				json_sprintf("%lld %s that a baseline or an ignore list set aside",
+					     json_integer_value(value), key));
+	}
+	json_array_foreach(json_object_get(r->head, "cut"), i, value)
+		json_push(lines, json_incref(json_object_get(value, "text")));
 	json_array_foreach(r->findings->consoles, i, value) {
 		if (json_get_count(value, "bytes") > CONSOLE_TAIL)
 			json_push(lines,
@@ -131,13 +142,15 @@ static json_t *result_of(const struct report *r)
 	for (i = 0; i < destinations->count; i++) {
 		const struct destination *d = destinations->rows[i];
 
-		new_hosts += !d->place->inbound && d->place->protocol != PROTOCOL_NUMBER_LINK;
+		new_hosts += !d->place->inbound &&
+			     (d->place->protocol != PROTOCOL_NUMBER_LINK || d->place->port);
 	}
 	json_array_foreach(json_object_get(r->head, "reasons"), i, reason)
 		json_put(codes, json_get_text(reason, "code"), json_true());
-	return json_build("{ss so so sO*}", "verdict", json_get_text(r->head, "verdict"), "codes",
-			  codes, "new_hosts", json_count(new_hosts), "left_out",
-			  json_object_get(r->head, "left_out"));
+	return json_build("{sO sO ss so so sO*}", "totals", json_object_get(r->head, "totals"),
+			  "counters", json_object_get(r->head, "counters"), "verdict",
+			  json_get_text(r->head, "verdict"), "codes", codes, "new_hosts",
+			  json_count(new_hosts), "left_out", json_object_get(r->head, "left_out"));
 }
 
 static json_t *render(const struct analysis *a, struct study *s, struct err *e)
@@ -180,6 +193,29 @@ static json_t *write_pcap(const struct analysis *a, struct err *e)
 		       : json_build("{so}", "left_out", json_names(&damage));
 }
 
+static json_t *confirm(const struct analysis *a, struct err *e)
+{
+	scoped_plan struct plan plan = { 0 };
+	scoped_json json_t *results = plan_read_token(&plan, json_get_text(a->job, "plan"), e) < 0
+					      ? NULL
+					      : confirm_plan(&a->dossiers[EXHIBIT_RUN], &plan, e);
+	scoped_free char *text = results ? json_pretty(results) : NULL;
+	FILE *out = a->outlets[OUTLET_TEXT];
+
+	if (!results)
+		return NULL;
+	if (json_is_true(json_object_get(a->job, "json"))) {
+		(void)fputs(text, out);
+	} else {
+		results_print(results, out);
+		(void)fprintf(out, "%s, for the plan %s; the guest's own word: %s\n",
+			      json_get_text(results, "result"), plan.nonce,
+			      *json_get_text(results, "claim") ? json_get_text(results, "claim")
+							       : "none on its console");
+	}
+	return json_build("{ss}", "result", json_get_text(results, "result"));
+}
+
 json_t *analysis_run(const struct analysis *a, struct err *e)
 {
 	scoped_study struct study study = { 0 };
@@ -187,6 +223,8 @@ json_t *analysis_run(const struct analysis *a, struct err *e)
 
 	if (text_equal(json_get_text(a->job, "task"), "pcap"))
 		return write_pcap(a, e);
+	if (text_equal(json_get_text(a->job, "task"), "confirm"))
+		return confirm(a, e);
 
 	json_t *result =
 		prepare_aside(a, &aside, e) < 0 || study_dossier(&study, &a->dossiers[EXHIBIT_RUN],

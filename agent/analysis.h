@@ -1,7 +1,7 @@
 /*
  * The analyst's tasks, which join the report with the firewall's referee. A job's "task" is one of
- * text, json, html, jsonl, policy, export and pcap. It may have all, guest, ignore[] and
- * max_unpacked.
+ * text, json, html, jsonl, policy, export, pcap and confirm. It may have all, guest, ignore[] and
+ * max_unpacked, and to confirm, plan and json.
  */
 #pragma once
 
@@ -22,5 +22,6 @@ struct analysis {
 	FILE *outlets[OUTLETS];
 };
 
-/* Returns { verdict, codes[], new_hosts, enforced, left_out[] }, or NULL. */
+/* Returns { verdict, codes{}, new_hosts, totals, counters, left_out[] } or a part of it, or NULL.
+ */
 json_t *analysis_run(const struct analysis *analysis, struct err *e);

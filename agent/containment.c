@@ -404,6 +404,7 @@ int containment_reload(struct containment *c, struct policy_source *source, stru
 		policy_record_withdraw(c, e);
 		return err_wrap(e, "the old policy stays in force");
 	}
+	policy_record_stamp(c);
 	const struct loaded_policy old = c->current;
 
 	c->current = next;

@@ -47,9 +47,9 @@ static int finish_file(int dir, const char *name, int fd, struct buffer *sums, s
 
 static json_t *describe(const struct exhibit *run, const json_t *result)
 {
-	static const char *const copied[] = { "format",     "name",         "run",
-					      "host",       "started",      "ended",
-					      "end_reason", "completeness", "gaps", "labels" };
+	static const char *const copied[] = { "format",  "name",  "run",        "host",
+					      "started", "ended", "end_reason", "completeness",
+					      "gaps",    "labels" };
 	json_t *manifest =
 		json_build("{ss ss so sO?}", "kind", "export", "bundle_sha256", run->seal.hex,
 			   "verdict", json_text(json_get_text(result, "verdict")), "left_out",

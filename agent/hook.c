@@ -50,6 +50,7 @@ int hook_begin(struct hook *hook, const struct config *config, const char *hyper
 
 	spec_init(spec);
 	spec_init(&hook->configured);
+	hook->overruled = (struct names){ 0 };
 	hook_name_of(title, spec->name);
 	spec->guest = json_build("{ss so s[]}", "hypervisor", hypervisor, "name", json_text(title),
 				 "channels");
@@ -82,6 +83,7 @@ void hook_free(struct hook *hook)
 {
 	spec_free(&hook->spec);
 	spec_free(&hook->configured);
+	names_free(&hook->overruled);
 }
 
 static const struct ip_list *configured_addresses(const struct hook *hook, const char *link,
@@ -105,6 +107,17 @@ static void add_option(char **text, const char *key, const char *value)
 	*text = value ? text_format("%s,%s=%s", before, key, value) : text_copy(before);
 }
 
+static bool has_address(const struct ip_list *list, const char *text)
+{
+	struct ip ip;
+
+	for (size_t i = 0; i < list->count && ip_try(text, &ip); i++) {
+		if (ip_equal(&ip, &list->items[i]))
+			return true;
+	}
+	return false;
+}
+
 int hook_add_nic(struct hook *hook, const char *link, const char *mac, const char *bridge,
 		 const struct names *hints, struct err *e)
 {
@@ -115,8 +128,12 @@ int hook_add_nic(struct hook *hook, const char *link, const char *mac, const cha
 	add_option(&text, "bridge", bridge && strlen(bridge) < INTERFACE_NAME_SIZE ? bridge : NULL);
 	for (size_t i = 0; configured && i < configured->count; i++)
 		add_option(&text, "ip", ip_format(&configured->items[i]).text);
-	for (size_t i = 0; !configured && i < hints->count; i++)
-		add_option(&text, "ip", hints->items[i]);
+	for (size_t i = 0; i < hints->count; i++) {
+		if (!configured)
+			add_option(&text, "ip", hints->items[i]);
+		else if (!has_address(configured, hints->items[i]))
+			names_add(&hook->overruled, hints->items[i]);
+	}
 	return set(&hook->spec, "interface", text, e);
 }
 

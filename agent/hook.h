@@ -7,6 +7,7 @@
 struct hook {
 	struct spec spec;
 	struct spec configured; /* as the section has it, with any NICs that give addresses */
+	struct names overruled; /* addresses of the guest's own that the section does not have */
 };
 
 /*

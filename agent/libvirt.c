@@ -53,9 +53,11 @@ static const char *or_null(const char *text)
 	return *text ? text : NULL;
 }
 
-static int add_nic(struct hook *hook, const json_t *nic, struct err *e)
+static int add_nic(struct hook *hook, const json_t *nic, bool may_be_stopped, struct err *e)
 {
-	const char *link = xml_attribute(xml_child(nic, "target"), "dev");
+	scoped_free char *stand_in = text_format("its-nic%zu", hook->spec.nic_count);
+	const char *named = xml_attribute(xml_child(nic, "target"), "dev");
+	const char *link = *named || !may_be_stopped ? named : stand_in;
 	const char *mac = xml_attribute(xml_child(nic, "mac"), "address");
 	const bool has_tap = is_of_type(nic, "bridge") || is_of_type(nic, "network") ||
 			     is_of_type(nic, "ethernet") || is_of_type(nic, "direct");
@@ -153,33 +155,40 @@ static bool is_secret(const char *element, const char *attribute, const char *va
 	       text_equal(attribute, "query");
 }
 
+int libvirt_describe(struct hook *hook, const struct config *config, const char *title,
+		     const json_t *domain, bool may_be_stopped, struct err *e)
+{
+	scoped_free char *definition = xml_format(domain, is_secret, HOOK_REMOVED);
+	const json_t *device;
+	size_t i;
+
+	if (hook_begin(hook, config, "libvirt", title, e) < 0)
+		return -1;
+	json_array_foreach(devices_of(domain), i, device) {
+		if ((is_named(device, "interface") &&
+		     add_nic(hook, device, may_be_stopped, e) < 0) ||
+		    (is_console(device) && add_console(hook, device, e) < 0))
+			return -1;
+		add_channel(hook, device);
+	}
+	if (xml_child(domain, "qemu:commandline"))
+		hook_add_channel(hook, "custom_arguments", "qemu:commandline");
+	hook_set_definition(hook, "guest.xml", definition);
+	/* A guest that loses its NICs is still running, and still has a console and a deadline. */
+	json_merge(hook->spec.guest, json_build("{ss++}", "pid_file", LIBVIRT_RUN_DIR "/",
+						json_get_text(hook->spec.guest, "name"), ".pid"));
+	return 0;
+}
+
 static int start(const struct config *config, const struct spool *spool, const char *title,
 		 struct err *e)
 {
 	scoped_json json_t *domain = read_domain(e);
-	const json_t *device;
-	size_t i;
+	scoped_hook struct hook hook = { 0 };
 
-	if (!domain)
-		return -1;
-	scoped_free char *definition = xml_format(domain, is_secret, HOOK_REMOVED);
-	scoped_hook struct hook hook;
-
-	if (hook_begin(&hook, config, "libvirt", title, e) < 0)
-		return -1;
-	json_array_foreach(devices_of(domain), i, device) {
-		if ((is_named(device, "interface") && add_nic(&hook, device, e) < 0) ||
-		    (is_console(device) && add_console(&hook, device, e) < 0))
-			return -1;
-		add_channel(&hook, device);
-	}
-	if (xml_child(domain, "qemu:commandline"))
-		hook_add_channel(&hook, "custom_arguments", "qemu:commandline");
-	hook_set_definition(&hook, "guest.xml", definition);
-	/* A guest that loses its NICs is still running, and still has a console and a deadline. */
-	json_merge(hook.spec.guest, json_build("{ss++}", "pid_file", "/run/libvirt/qemu/",
-					       json_get_text(hook.spec.guest, "name"), ".pid"));
-	return hook_arm(&hook, spool, e);
+	return !domain || libvirt_describe(&hook, config, title, domain, false, e) < 0
+		       ? -1
+		       : hook_arm(&hook, spool, e);
 }
 
 /* A pty has no path until QEMU runs. */

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "agent/hook.h"
 #include "core/config.h"
 #include "evidence/spool.h"
 
@@ -14,3 +15,10 @@
 must_check int libvirt_hook(const struct config *config, const struct err *config_error,
 			    const struct spool *spool, const char *domain, const char *operation,
 			    struct err *e);
+
+#define LIBVIRT_RUN_DIR "/run/libvirt/qemu"
+
+/* The run that a start would arm. With may_be_stopped, taps need no names yet. Free hook either
+ * way. */
+must_check int libvirt_describe(struct hook *hook, const struct config *config, const char *title,
+				const json_t *domain, bool may_be_stopped, struct err *e);

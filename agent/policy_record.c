@@ -67,6 +67,12 @@ int policy_record_add(struct containment *c, const struct loaded_policy *loaded,
 	return 0;
 }
 
+void policy_record_stamp(struct containment *c)
+{
+	json_put(json_array_get(c->history, json_array_size(c->history) - 1), "time",
+		 json_time(clock_wall()));
+}
+
 void policy_record_withdraw(struct containment *c, const struct err *why)
 {
 	const size_t last = json_array_size(c->history) - 1;

@@ -7,6 +7,9 @@
 must_check int policy_record_add(struct containment *containment,
 				 const struct loaded_policy *loaded, struct err *e);
 
+/* Gives the last entry the present time, once the kernel has taken it. */
+void policy_record_stamp(struct containment *containment);
+
 /* Takes the last entry back, because the kernel refused it. */
 void policy_record_withdraw(struct containment *containment, const struct err *why);
 

@@ -29,6 +29,7 @@ struct vm {
 	bool microvm;
 	json_t *config;
 	char *definition;
+	char *text;
 };
 
 static char *folder(const struct config *config, const char *value, const char *fallback)
@@ -43,10 +44,15 @@ static char *run_file(const struct config *config, const char *vmid, const char 
 	return text_format("%s/%s.%s", run_dir, vmid, suffix);
 }
 
+char *proxmox_config_folder(const struct config *config)
+{
+	return folder(config, config->proxmox_config_dir, "/etc/pve");
+}
+
 /* On a migration target the file is still the source node's. */
 static int read_config(const struct config *config, struct vm *vm, struct err *e)
 {
-	scoped_free char *root = folder(config, config->proxmox_config_dir, "/etc/pve");
+	scoped_free char *root = proxmox_config_folder(config);
 	const char *source = getenv("PVE_MIGRATED_FROM");
 	struct utsname host = { 0 };
 
@@ -68,6 +74,7 @@ static int read_config(const struct config *config, struct vm *vm, struct err *e
 		if (!text)
 			continue;
 		vm->config = proxmox_config_parse(text, &vm->definition);
+		vm->text = text_copy(text);
 		vm->container = i % 2 == 1;
 		vm->microvm = strstr(json_get_text(vm->config, "machine"), "microvm");
 		return 0;
@@ -208,29 +215,71 @@ static void vm_free(struct vm *vm)
 {
 	json_decref(vm->config);
 	free(vm->definition);
+	free(vm->text);
+}
+
+#define scoped_vm __attribute__((cleanup(vm_free)))
+
+int proxmox_describe(struct hook *hook, const struct config *config, const char *vmid,
+		     struct err *e)
+{
+	scoped_vm struct vm vm = { .id = vmid };
+
+	if (read_config(config, &vm, e) < 0 || hook_begin(hook, config, "proxmox", vmid, e) < 0 ||
+	    (vm.container && hook_need_grace(hook, CONTAINER_GRACE_SECONDS, e) < 0) ||
+	    add_serials(hook, config, &vm, e) < 0)
+		return -1;
+	for (unsigned int i = 0; i < (vm.microvm ? MICROVM_NICS : NICS); i++) {
+		if (add_nic(hook, &vm, i, e) < 0)
+			return -1;
+	}
+	add_channels(hook, &vm);
+	hook_set_definition(hook, "guest.conf", vm.definition);
+	json_merge(hook->spec.guest, signs_of_life(config, &vm));
+	return 0;
+}
+
+int proxmox_read_facts(const struct config *config, const char *vmid, struct proxmox_facts *facts,
+		       struct err *e)
+{
+	scoped_vm struct vm vm = { .id = vmid };
+	scoped_free char *root = proxmox_config_folder(config);
+	scoped_free char *storage_path = text_format("%s/storage.cfg", root);
+	scoped_free char *storages = io_slurp_at(AT_FDCWD, storage_path, PROXMOX_CONFIG_MAX, NULL);
+
+	if (read_config(config, &vm, e) < 0)
+		return -1;
+
+	scoped_json json_t *signs = signs_of_life(config, &vm);
+	scoped_free char *servers = text_copy(json_get_text(vm.config, "nameserver"));
+
+	facts->hookscript = text_copy(json_get_text(vm.config, "hookscript"));
+	facts->script_path = storages ? proxmox_volume_path(storages, facts->hookscript) : NULL;
+	facts->running = presence_has_process(signs) || presence_has_links(signs);
+	proxmox_list_unhooking(vm.text, facts->hookscript, &facts->unhooking);
+	for (char *rest = servers; rest;)
+		names_add(&facts->nameservers, strsep(&rest, " ,;"));
+	add_hint(&facts->gateways, numbered_value(&vm, vm.container ? "net" : "ipconfig", 0), "gw");
+	add_hint(&facts->gateways, numbered_value(&vm, vm.container ? "net" : "ipconfig", 0),
+		 "gw6");
+	return 0;
+}
+
+void proxmox_facts_free(struct proxmox_facts *facts)
+{
+	free(facts->hookscript);
+	free(facts->script_path);
+	names_free(&facts->unhooking);
+	names_free(&facts->nameservers);
+	names_free(&facts->gateways);
 }
 
 static int pre_start(const struct config *config, const struct spool *spool, const char *vmid,
 		     struct err *e)
 {
-	__attribute__((cleanup(vm_free))) struct vm vm = { .id = vmid };
+	scoped_hook struct hook hook = { 0 };
 
-	if (read_config(config, &vm, e) < 0)
-		return -1;
-	scoped_hook struct hook hook;
-
-	if (hook_begin(&hook, config, "proxmox", vmid, e) < 0 ||
-	    (vm.container && hook_need_grace(&hook, CONTAINER_GRACE_SECONDS, e) < 0) ||
-	    add_serials(&hook, config, &vm, e) < 0)
-		return -1;
-	for (unsigned int i = 0; i < (vm.microvm ? MICROVM_NICS : NICS); i++) {
-		if (add_nic(&hook, &vm, i, e) < 0)
-			return -1;
-	}
-	add_channels(&hook, &vm);
-	hook_set_definition(&hook, "guest.conf", vm.definition);
-	json_merge(hook.spec.guest, signs_of_life(config, &vm));
-	return hook_arm(&hook, spool, e);
+	return proxmox_describe(&hook, config, vmid, e) < 0 ? -1 : hook_arm(&hook, spool, e);
 }
 
 /* On older hosts post-stop comes late, and must not end the run of the VM's next start. */

@@ -78,3 +78,46 @@ char *proxmox_mac(const char *nic)
 	}
 	return NULL;
 }
+
+void proxmox_list_unhooking(const char *text, const char *hookscript, struct names *phrases)
+{
+	for (const char *at = text; *hookscript && (at = strstr(at, "\n["));) {
+		at += strlen("\n[");
+
+		scoped_free char *name = text_format("%.*s", (int)strcspn(at, "]\n"), at);
+		scoped_free char *definition = NULL;
+		scoped_json json_t *section =
+			proxmox_config_parse(at + strcspn(at, "\n"), &definition);
+		const char *theirs = json_get_text(section, "hookscript");
+		const bool pending =
+			strcasecmp(name, "pending") == 0 || text_equal(name, "pve:pending");
+		scoped_free char *phrase =
+			pending ? text_copy("a pending change")
+				: text_format("a rollback to the snapshot '%s'", name);
+
+		if (pending ? strstr(json_get_text(section, "delete"), "hookscript") ||
+				      (*theirs && !text_equal(theirs, hookscript))
+			    : !strchr(name, ':') && !text_equal(theirs, hookscript))
+			names_add(phrases, phrase);
+	}
+}
+
+/* A storage starts with "TYPE: ID", and its settings are indented. */
+char *proxmox_volume_path(const char *storages, const char *volume)
+{
+	scoped_free char *copy = text_copy(storages);
+	scoped_free char *wanted = text_format(": %.*s", (int)strcspn(volume, ":"), volume);
+	bool inside = false;
+
+	for (char *rest = copy; rest && strchr(volume, ':');) {
+		char *line = strsep(&rest, "\n");
+		const bool indented = *line == '\t' || *line == ' ';
+
+		line = text_trim(line);
+		inside = indented ? inside : text_ends(line, wanted);
+		if (inside && indented && text_starts(line, "path "))
+			return text_format("%s/%s", text_trim(line + strlen("path")),
+					   strchr(volume, ':') + 1);
+	}
+	return NULL;
+}

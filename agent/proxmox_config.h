@@ -3,6 +3,8 @@
 
 #include <jansson.h>
 
+#include "core/io.h"
+
 #include "core/err.h"
 
 #define PROXMOX_CONFIG_MAX ((size_t)1024 * 1024)
@@ -18,3 +20,9 @@ char *proxmox_property(const char *value, const char *key);
 
 /* A NIC's MAC, in any of the ways it can be written, or NULL. The caller frees it. */
 char *proxmox_mac(const char *nic);
+
+/* Adds a phrase for each snapshot or pending change that lacks this hookscript, if there is one. */
+void proxmox_list_unhooking(const char *text, const char *hookscript, struct names *phrases);
+
+/* Where STORAGE:PATH is, by the text of storage.cfg, or NULL. The caller frees it. */
+char *proxmox_volume_path(const char *storages, const char *volume);

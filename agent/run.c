@@ -151,11 +151,7 @@ static int choose_floor(struct run *run, struct err *e)
 
 	if (read_disk(run, &disk, e) < 0)
 		return -1;
-	const uint64_t twentieth = (uint64_t)disk.f_blocks * disk.f_frsize / 20;
-
-	run->min_free = run->spec->min_free;
-	if (run->min_free == SPEC_MIN_FREE_AUTO)
-		run->min_free = twentieth < GIB ? twentieth : GIB;
+	run->min_free = spec_floor(run->spec, (uint64_t)disk.f_blocks * disk.f_frsize);
 	return run_check_room(run, 0, e);
 }
 

@@ -27,6 +27,7 @@ static struct link link_of(struct rtnl_link *source)
 		.up = rtnl_link_get_flags(source) & IFF_UP,
 		.carrier = rtnl_link_get_carrier(source),
 		.ethernet = rtnl_link_get_arptype(source) == ARPHRD_ETHER,
+		.master = rtnl_link_get_master(source),
 		.mtu = rtnl_link_get_mtu(source),
 		.received = rtnl_link_get_stat(source, RTNL_LINK_RX_PACKETS),
 		.sent = rtnl_link_get_stat(source, RTNL_LINK_TX_PACKETS),

@@ -17,6 +17,7 @@ struct link {
 	bool carrier;
 	bool ethernet;
 	bool moved; /* it was removed only from this network namespace */
+	int master; /* its bridge's index, or 0 */
 	uint32_t mtu;
 	uint64_t received;
 	uint64_t sent;

@@ -70,7 +70,7 @@ extern const struct verb verb_record, verb_start, verb_stop, verb_status, verb_c
 	verb_policy_explain, verb_firewall_render, verb_firewall_verify, verb_firewall_remove,
 	verb_hook_proxmox, verb_hook_libvirt, verb_upload, verb_fetch, verb_presign, verb_hold,
 	verb_lifecycle_show, verb_lifecycle_check, verb_lifecycle_apply, verb_report, verb_export,
-	verb_policy_suggest;
+	verb_policy_suggest, verb_selfcheck_plan, verb_selfcheck_confirm, verb_doctor;
 
 /* Parses argv for a verb; argv[0] is ignored. Errors have STATUS_USAGE. */
 must_check int cli_parse(struct call *call, int argc, char **argv, struct err *e);

@@ -39,26 +39,50 @@ static int read_conditions(const struct call *call, bool wanted[CONDITIONS], str
 	return 0;
 }
 
+static bool has_reason(const json_t *result, const char *code)
+{
+	return json_object_get(json_object_get(result, "codes"), code);
+}
+
+static bool has_gaps(const json_t *result)
+{
+	return has_reason(result, "gaps") || has_reason(result, "cut") ||
+	       has_reason(result, "failed");
+}
+
 /* A CI job must not pass because there was nothing to look at. */
+static const char *doubt_of(enum condition condition, const struct exhibit *run,
+			    const json_t *result)
+{
+	const json_t *counters = json_object_get(result, "counters");
+	const json_t *totals = json_object_get(result, "totals");
+
+	if (has_reason(result, "failed") || has_reason(result, "no_life"))
+		return "the guest was not analysed";
+	if (run->live)
+		return "the run is not sealed";
+	if (condition == ON_BLOCKED && !json_is_object(json_object_get(run->manifest, "policy")))
+		return "no policy was enforced";
+	if (condition == ON_BLOCKED &&
+	    (json_is_true(json_object_get(counters, "policy_unreadable")) ||
+	     json_get_count(counters, "perhaps_routine_but_not_captured")))
+		return "not all that was dropped could be judged";
+	if (condition == ON_NEW_HOST &&
+	    (has_gaps(result) || *json_get_text(run->manifest, "filter")))
+		return "not all frames were seen";
+	if (condition == ON_NEW_HOST && (json_get_count(totals, "frames_clipped") ||
+					 json_get_count(totals, "messages_undecoded")))
+		return "not all frames could be decoded";
+	return NULL;
+}
+
 static enum status check(enum condition condition, const struct exhibit *run, const json_t *result)
 {
-	const json_t *codes = json_object_get(result, "codes");
-	const bool partial = json_object_get(codes, "gaps") || json_object_get(codes, "cut") ||
-			     json_object_get(codes, "failed");
-	const bool holds = condition == ON_GAPS       ? partial
-			   : condition == ON_NEW_HOST ? json_get_count(result, "new_hosts") > 0
-						      : json_object_get(codes, "blocked") ||
-								json_object_get(codes, "forged");
-	const char *doubt =
-		json_object_get(codes, "failed") || json_object_get(codes, "no_life")
-			? "the guest was not analysed"
-		: run->live ? "the run is not sealed"
-		: condition == ON_BLOCKED &&
-				!json_is_object(json_object_get(run->manifest, "policy"))
-			? "no policy was enforced"
-		: condition == ON_NEW_HOST && (partial || *json_get_text(run->manifest, "filter"))
-			? "not all frames were seen"
-			: NULL;
+	const bool holds = condition == ON_GAPS ? has_gaps(result)
+			   : condition == ON_NEW_HOST
+				   ? json_get_count(result, "new_hosts") > 0
+				   : has_reason(result, "blocked") || has_reason(result, "forged");
+	const char *doubt = doubt_of(condition, run, result);
 
 	if (holds)
 		log_line("--fail-on %s: found", condition_names[condition]);
@@ -98,8 +122,8 @@ static int report(struct call *call, struct err *e)
 
 	if (!result)
 		return -1;
-	if (cli_flag(call, "jsonl") && (json_get_count(result, "timeline_cut") ||
-					json_object_get(json_object_get(result, "codes"), "cut")))
+	if (cli_flag(call, "jsonl") &&
+	    (json_get_count(result, "timeline_cut") || has_reason(result, "cut")))
 		log_line("the timeline is not whole; the report says what was cut");
 	for (size_t i = 0; i < CONDITIONS; i++)
 		status = wanted[i] ? status_worse(status,
@@ -119,8 +143,8 @@ static int suggest(struct call *call, struct err *e)
 
 	if (!result)
 		return -1;
-	if (text_equal(json_get_text(result, "verdict"), "not analysed") ||
-	    json_object_get(json_object_get(result, "codes"), "cut"))
+	if (doubt_of(ON_GAPS, &inquiry.exhibits[EXHIBIT_RUN], result) || has_gaps(result) ||
+	    *json_get_text(inquiry.exhibits[EXHIBIT_RUN].manifest, "filter"))
 		return err_as(e, STATUS_LATER, "this policy may lack rules; see its notes");
 	return STATUS_OK;
 }

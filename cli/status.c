@@ -4,7 +4,7 @@
 
 #include "agent/client.h"
 #include "agent/recover.h"
-#include "cli/cli.h"
+#include "cli/metrics.h"
 #include "core/json.h"
 #include "core/text.h"
 #include "core/units.h"
@@ -104,6 +104,8 @@ static int status(struct call *call, struct err *e)
 		if (result && worst != STATUS_FINDING)
 			worst = result;
 	}
+	if (cli_flag(call, "prometheus"))
+		return metrics_print(call, runs, e);
 	if (cli_flag(call, "json")) {
 		scoped_json json_t *all = json_build("{sO}", "runs", runs);
 
@@ -123,7 +125,10 @@ const struct verb verb_status = {
 	.summary = "Show the live runs",
 	.details =
 		"Exits 3 if a run is dead or NAME has none, and 4 if a supervisor does not answer.",
-	.flags = (const struct flag[]){ FLAG_JSON, { 0 } },
+	.flags = (const struct flag[]){ FLAG_JSON,
+					{ "prometheus", NULL,
+					  "print metrics for node_exporter, and exit 0" },
+					{ 0 } },
 	.max_operands = 1,
 	.lenient = true,
 	.run = status,

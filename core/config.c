@@ -39,10 +39,11 @@ static int open_section(struct loader *l, const struct ini_entry *entry, struct 
 		return open_guest(l, entry, e);
 	l->section = text_equal(entry->section, "record") ? &l->config->defaults : NULL;
 	if (!l->section && !config_keys_have_section(entry->section))
-		return err_set(e, 0,
-			       "unknown section [%s]; use [record], [guest NAME], [proxmox], "
-			       "[evidence], [s3] or [retention]",
-			       entry->section);
+		return err_set(
+			e, 0,
+			"unknown section [%s]; use [record], [guest NAME], [proxmox], [libvirt], "
+			"[evidence], [s3], [retention] or [selfcheck]",
+			entry->section);
 	return *entry->argument ? err_set(e, 0, "[%s] takes no name", entry->section) : 0;
 }
 

@@ -23,6 +23,12 @@ struct config_section {
 	size_t count;
 };
 
+/* Targets as the operator wrote them; see firewall/selfcheck/plan.h. */
+struct selfcheck_settings {
+	struct names targets;
+	struct names skips;
+};
+
 struct config {
 	char *path;
 	char *folder;
@@ -34,6 +40,8 @@ struct config {
 	char *proxmox_config_dir;
 	char *proxmox_run_dir;
 	char *proxmox_lock_dir;
+	char *libvirt_config_dir;
+	struct selfcheck_settings selfcheck;
 	struct config_section defaults;
 	struct config_section *guests;
 	size_t guest_count;

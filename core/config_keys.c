@@ -11,6 +11,7 @@ enum kind {
 	KIND_TEXT,
 	KIND_PREFIX, /* text that may be empty */
 	KIND_PATH,
+	KIND_WORDS, /* the only kind that repeats */
 	KIND_CHOICE,
 	KIND_SWITCH,
 	KIND_NUMBER,
@@ -38,6 +39,9 @@ static const struct key keys[] = {
 	{ "proxmox", "config_dir", KIND_TEXT, AT(proxmox_config_dir) },
 	{ "proxmox", "run_dir", KIND_TEXT, AT(proxmox_run_dir) },
 	{ "proxmox", "lock_dir", KIND_TEXT, AT(proxmox_lock_dir) },
+	{ "libvirt", "config_dir", KIND_PATH, AT(libvirt_config_dir) },
+	{ "selfcheck", "target", KIND_WORDS, AT(selfcheck.targets) },
+	{ "selfcheck", "skip", KIND_WORDS, AT(selfcheck.skips) },
 	{ "s3", "endpoint", KIND_TEXT, AT(store.endpoint) },
 	{ "s3", "bucket", KIND_TEXT, AT(store.bucket) },
 	{ "s3", "region", KIND_TEXT, AT(store.region) },
@@ -125,11 +129,24 @@ static int read_duration(const struct key *key, const char *text, int64_t *durat
 	return 0;
 }
 
+static int read_words(const char *text, struct names *words)
+{
+	scoped_free char *copy = text_lower(text_copy(text));
+
+	for (char *rest = copy, *word; (word = strsep(&rest, " \t,"));) {
+		if (*word)
+			names_add(words, word);
+	}
+	return 0;
+}
+
 static int read_value(struct config *config, const struct key *key, const char *text, struct err *e)
 {
 	void *member = member_of(config, key);
 
 	switch (key->kind) {
+	case KIND_WORDS:
+		return read_words(text, member);
 	case KIND_CHOICE:
 		return read_choice(key, text, member, e);
 	case KIND_SWITCH:
@@ -169,7 +186,7 @@ int config_keys_set(struct config *config, const struct ini_entry *entry,
 
 		if (!text_equal(key->section, entry->section) || !text_equal(key->name, entry->key))
 			continue;
-		if (lines[i])
+		if (lines[i] && key->kind != KIND_WORDS)
 			return err_set(e, 0, "%s is already set on line %u; keep one", key->name,
 				       lines[i]);
 		if (!*entry->value && key->kind != KIND_PREFIX)
@@ -186,5 +203,7 @@ void config_keys_free(struct config *config)
 	for (size_t i = 0; i < ARRAY_LEN(keys); i++) {
 		if (holds_text(&keys[i]))
 			mem_release(member_of(config, &keys[i]));
+		if (keys[i].kind == KIND_WORDS)
+			names_free(member_of(config, &keys[i]));
 	}
 }

@@ -87,6 +87,15 @@ struct address_text prefix_format(const struct prefix *prefix)
 	return out;
 }
 
+bool prefixes_contain(const struct prefixes *list, const struct ip *ip)
+{
+	for (size_t i = 0; i < list->count; i++) {
+		if (prefix_contains(&list->items[i], ip))
+			return true;
+	}
+	return false;
+}
+
 void prefixes_add(struct prefixes *list, struct prefix prefix)
 {
 	list->items = mem_grow(list->items, list->count, sizeof(*list->items));

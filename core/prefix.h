@@ -35,6 +35,7 @@ must_check int prefix_parse(const char *text, struct prefix *prefix, struct err 
 /* As a policy writes it: IPv6 in brackets, and no length for a single address. */
 struct address_text prefix_format(const struct prefix *prefix);
 
+bool prefixes_contain(const struct prefixes *list, const struct ip *ip);
 void prefixes_add(struct prefixes *list, struct prefix prefix);
 
 /* Sorts, and drops repeats. */

@@ -315,6 +315,13 @@ void spec_free(struct spec *spec)
 	free(spec->filter);
 }
 
+uint64_t spec_floor(const struct spec *spec, uint64_t disk_size)
+{
+	return spec->min_free != SPEC_MIN_FREE_AUTO ? spec->min_free
+	       : disk_size / 20 < GIB               ? disk_size / 20
+						    : GIB;
+}
+
 const struct setting *spec_find(const char *key)
 {
 	scoped_free char *wanted = text_copy(key);

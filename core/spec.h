@@ -116,5 +116,8 @@ must_check int spec_set(struct spec *spec, const struct setting *setting, const 
 /* Forgets the values of a list, so that flags can replace the configuration's. */
 void spec_clear(struct spec *spec, const struct setting *setting);
 
+/* min_free, for a disk of that size. */
+uint64_t spec_floor(const struct spec *spec, uint64_t disk_size);
+
 /* Checks the settings against each other, once all are in. */
 must_check int spec_finish(struct spec *spec, struct err *e);

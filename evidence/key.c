@@ -124,6 +124,11 @@ EVP_PKEY *key_load_host(const struct spool *spool, struct err *e)
 	return key;
 }
 
+EVP_PKEY *key_load_private(const char *path, struct err *e)
+{
+	return read_key(path, HALF_PRIVATE, e);
+}
+
 EVP_PKEY *key_load_public(const char *path, struct err *e)
 {
 	return read_key(path, HALF_PUBLIC, e);

@@ -14,6 +14,7 @@
 
 /* Loads the private key, and makes the pair on first use. NULL on error. */
 EVP_PKEY *key_load_host(const struct spool *spool, struct err *e);
+EVP_PKEY *key_load_private(const char *path, struct err *e);
 EVP_PKEY *key_load_public(const char *path, struct err *e);
 char *key_public_path(const struct spool *spool);
 

@@ -70,3 +70,41 @@ void receipt_remove(const struct spool *spool, const struct item *item)
 	unlink(receipt);
 	unlink(progress);
 }
+
+struct census {
+	const struct spool *spool;
+	const struct store_settings *store;
+	struct backlog *backlog;
+};
+
+static int count_waiting(void *context, const struct item *item, struct err *e)
+{
+	const struct census *c = context;
+	struct receipt receipt;
+
+	(void)e;
+	if (receipt_read(c->spool, c->store, item, &receipt) ||
+	    item_state(c->spool, item) != ITEM_SEALED)
+		return 0;
+
+	scoped_json json_t *manifest =
+		item->area == AREA_EVIDENCE ? item_manifest(c->spool, item) : NULL;
+
+	c->backlog->count++;
+	c->backlog->bytes += item_size(c->spool, item);
+	/* An export has its run's times, and may have been made just now. */
+	c->backlog->oldest =
+		clock_sooner(c->backlog->oldest, json_get_time(manifest, "ended", clock_wall()));
+	return 0;
+}
+
+int receipt_backlog(const struct spool *spool, const struct store_settings *store,
+		    struct backlog *backlog, struct err *e)
+{
+	struct census census = { spool, store, backlog };
+
+	*backlog = (struct backlog){ .oldest = NEVER };
+	return item_each(spool, AREA_EVIDENCE, count_waiting, &census, e) < 0
+		       ? -1
+		       : item_each(spool, AREA_EXPORTS, count_waiting, &census, e);
+}

@@ -28,3 +28,13 @@ must_check int receipt_write(const struct spool *spool, const struct store_setti
 must_check int receipt_withdraw(const struct spool *spool, const struct item *item, struct err *e);
 
 void receipt_remove(const struct spool *spool, const struct item *item);
+
+/* What is sealed and has no receipt. */
+struct backlog {
+	uint64_t count;
+	uint64_t bytes;
+	int64_t oldest; /* when it was sealed; NEVER for none */
+};
+
+must_check int receipt_backlog(const struct spool *spool, const struct store_settings *store,
+			       struct backlog *backlog, struct err *e);

@@ -190,8 +190,9 @@ bool referee_has_pinhole(const struct referee *r, const struct ip *ip)
 
 const struct entry *referee_entry(struct referee *r, struct judgement j, const char *counter)
 {
-	scoped_free char *key = text_format("%d%d%d%s\n%s", j.action, j.forged, j.innocent,
-					    j.rule ? j.rule : "", j.label ? j.label : "");
+	scoped_free char *key = text_format("%d%d%d%s\n%s", j.action, j.forged + 2 * j.innocent,
+					    j.built_in + 2 * j.prying, j.rule ? j.rule : "",
+					    j.label ? j.label : "");
 	const size_t split = strcspn(key, "\n");
 	const size_t len = strlen(key);
 	bool fresh;
@@ -233,6 +234,11 @@ static void advance(struct referee *r, int64_t time)
 
 static bool is_near_a_change(const struct referee *r, int64_t time)
 {
+	const struct change *last = r->next_change ? &r->changes[r->next_change - 1] : NULL;
+
+	/* This one is noted before the kernel has it. */
+	if (last && last->kind == CHANGE_HOST && time - last->time < UNSURE)
+		return true;
 	for (size_t i = r->next_change; i < r->change_count && r->changes[i].time - time < UNSURE;
 	     i++) {
 		if (r->changes[i].kind != CHANGE_LEASE || !r->always_leased)
@@ -250,7 +256,7 @@ static const struct judgement *judge_frame(void *context, const struct captured 
 	if (r->record)
 		advance(r, frame->mark.time);
 	if (!r->record || r->trouble[0] || packet->clipped) {
-		r->unsure += frame->side == SIDE_GUEST;
+		r->unjudged += r->record && frame->side == SIDE_GUEST;
 		return &referee_observe(r, frame->side == SIDE_GUEST ? nic : NULL, packet)
 				->judgement;
 	}

@@ -17,6 +17,13 @@ struct judge referee_judge(struct referee *referee);
  */
 json_t *referee_audit(const struct referee *referee);
 
+/* How many frames so far the kernel should have counted along with one that was judged so. */
+uint64_t referee_tally(const struct judgement *judgement);
+
+/* After the last frame: whether it did, for a frame that had that tally. */
+bool referee_counted(const struct referee *referee, const struct judgement *judgement,
+		     uint64_t tally);
+
 /* The lines of [egress] that no flow would show, as { routers[], dhcp[], limits[] }. */
 json_t *referee_settings(const struct referee *referee);
 

@@ -6,11 +6,11 @@
 
 struct audit {
 	const struct referee *referee;
-	uint64_t slack;
 	bool whole; /* the capture has every frame that the counters counted */
 	json_t *disagreements;
 	json_t *limited;
 	uint64_t unseen;
+	uint64_t unexplained; /* as unseen, but for reasons that routine frames have too */
 };
 
 static bool is_one_of(const char *counter, const enum reason *reasons, size_t count)
@@ -26,27 +26,33 @@ static void compare(struct audit *a, const char *counter, uint64_t kernel)
 {
 	static const enum reason by_amount[] = { RATE_LIMIT, UPLOAD_QUOTA, FLOW_TABLE_FULL };
 	static const enum reason by_time[] = { NO_LEASE, LINK_CHATTER };
+	static const enum reason chatty[] = { ARP_FOR_OTHERS, ARP_ANNOUNCE, DHCP_PORT };
 	static const enum reason routine[] = { IPV6_OFF, ARP_ANNOUNCE, DHCP_PORT, BROADCAST_MAC,
 					       SOURCE_ROUTE };
 	const uint64_t *tally = map_find_text(&a->referee->tallies, counter);
 	const uint64_t judged = tally ? *tally : 0;
-	const bool more =
-		kernel > judged + a->slack && !is_one_of(counter, by_time, ARRAY_LEN(by_time));
+	const uint64_t slack =
+		a->referee->unsure + (is_one_of(counter, chatty, ARRAY_LEN(chatty))
+					      ? referee_dropped(a->referee, LINK_CHATTER)
+					      : 0);
+	const bool more = kernel > judged + (a->whole ? a->referee->unsure : 0) &&
+			  !is_one_of(counter, by_time, ARRAY_LEN(by_time));
 
 	if (is_one_of(counter, by_amount, ARRAY_LEN(by_amount))) {
 		if (kernel)
 			json_put(a->limited, counter, json_count(kernel));
 		return;
 	}
-	if (more && !is_one_of(counter, routine, ARRAY_LEN(routine)))
-		a->unseen += kernel - judged;
-	if (a->disagreements && ((more && a->whole) || judged > kernel + a->slack))
+	if (more)
+		*(is_one_of(counter, routine, ARRAY_LEN(routine)) ? &a->unexplained : &a->unseen) +=
+			kernel - judged;
+	if (a->disagreements && ((more && a->whole) || judged > kernel + slack))
 		json_push(a->disagreements,
 			  json_build("{so so so}", "counter", json_text(counter), "report",
 				     json_count(judged), "kernel", json_count(kernel)));
 }
 
-/* By the names that referee_entry was given. */
+/* The kernel's counts of dropped frames, by the names that referee_entry was given. */
 static json_t *kernel_counts(const struct referee *r)
 {
 	json_t *counts = json_build("{}");
@@ -85,8 +91,8 @@ json_t *referee_audit(const struct referee *r)
 		: rolled
 			? "a rollover cuts the counters and the capture at slightly different times"
 			: NULL;
-	struct audit a = { r, r->unsure + referee_dropped(r, LINK_CHATTER),
-			   completeness_of(manifest) == COMPLETE &&
+	struct audit a = { r,
+			   completeness_of(manifest) == COMPLETE && !r->unjudged &&
 				   !*json_get_text(manifest, "filter") && !r->dossier->absent,
 			   why ? NULL : json_build("[]"), json_build("{}") };
 	scoped_json json_t *counts = kernel_counts(r);
@@ -95,8 +101,30 @@ json_t *referee_audit(const struct referee *r)
 
 	json_object_foreach(counts, name, count)
 		compare(&a, name, (uint64_t)json_integer_value(count));
-	return json_build("{sb so so so so sb}", "compared", !why, "why_not", json_text(why),
+	return json_build("{sb so so so so so sb}", "compared", !why, "why_not", json_text(why),
 			  "disagreements", why ? json_build("[]") : a.disagreements,
-			  "blocked_but_not_captured", json_count(a.unseen), "over_limits",
-			  a.limited, "policy_unreadable", r->trouble[0] != '\0');
+			  "blocked_but_not_captured", json_count(a.unseen),
+			  "perhaps_routine_but_not_captured", json_count(a.unexplained),
+			  "over_limits", a.limited, "policy_unreadable", r->trouble[0] != '\0');
+}
+
+/* Every judgement is the start of its entry. */
+static const uint64_t *tally_of(const struct judgement *judgement)
+{
+	return ((const struct entry *)judgement)->tally;
+}
+
+uint64_t referee_tally(const struct judgement *judgement)
+{
+	return tally_of(judgement) ? *tally_of(judgement) : 0;
+}
+
+/* In a sealed bundle, the frames after this one must be accounted for too. */
+bool referee_counted(const struct referee *r, const struct judgement *judgement, uint64_t tally)
+{
+	const uint64_t *total = tally_of(judgement);
+	scoped_json json_t *counts = kernel_counts(r);
+	const uint64_t kernel = total ? json_get_count(counts, map_key(&r->tallies, total)) : 0;
+
+	return kernel && kernel >= tally && (r->dossier->live || kernel + r->unsure >= *total);
 }

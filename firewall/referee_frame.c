@@ -44,19 +44,10 @@ static bool is_foreign(const struct nic_spec *nic, const struct ip *ip)
 	return has_address(nic, ip->family) && !is_own(nic, ip);
 }
 
-static bool is_listed(const struct prefixes *list, const struct ip *ip)
-{
-	for (size_t i = 0; i < list->count; i++) {
-		if (prefix_contains(&list->items[i], ip))
-			return true;
-	}
-	return false;
-}
-
 static bool is_infrastructure(const struct policy *policy, const struct ip *ip)
 {
-	return is_listed(&policy->routers, ip) || is_listed(&policy->resolvers, ip) ||
-	       is_listed(&policy->dhcp_servers, ip);
+	return prefixes_contain(&policy->routers, ip) || prefixes_contain(&policy->resolvers, ip) ||
+	       prefixes_contain(&policy->dhcp_servers, ip);
 }
 
 static bool may_claim(const struct referee *r, const struct nic_spec *nic, const struct ip *ip)
@@ -114,7 +105,7 @@ static int check_discovery(const struct referee *r, const struct nic_spec *nic,
 		return ip_is_unspecified(&p->from) ? ARP_ANNOUNCE : FORGED_IP;
 	if (p->icmp_type == ICMP6_ROUTER_SOLICIT)
 		return is_for_link_group(p) ? PASSES : LINK_CHATTER;
-	if (solicits && (is_for_link_group(p) || is_listed(&r->policy.routers, &p->to)))
+	if (solicits && (is_for_link_group(p) || prefixes_contain(&r->policy.routers, &p->to)))
 		return ask_about(r, &about);
 	if (!solicits && !may_claim(r, nic, &about))
 		return FORGED_ARP;
@@ -136,7 +127,7 @@ static int check_dhcp(const struct referee *r, const struct nic_spec *nic, const
 		return DHCP_PORT;
 	if (!ip_is_unspecified(&p->from) && is_foreign(nic, &p->from))
 		return FORGED_IP;
-	return ip_equal(&p->to, &everyone) || is_listed(&r->policy.dhcp_servers, &p->to)
+	return ip_equal(&p->to, &everyone) || prefixes_contain(&r->policy.dhcp_servers, &p->to)
 		       ? PASSES
 		       : DHCP_PORT;
 }
@@ -216,9 +207,11 @@ static const struct entry *entry_of(struct referee *r, struct decision d)
 	scoped_free char *counter =
 		d.rule && !d.rule->line ? text_format("built-in %s", label) : text_copy(d.reason);
 
-	return referee_entry(
-		r, (struct judgement){ d.allow ? ACTION_ALLOWED : ACTION_BLOCKED, d.reason, label },
-		d.allow ? NULL : counter);
+	return referee_entry(r,
+			     (struct judgement){ d.allow ? ACTION_ALLOWED : ACTION_BLOCKED,
+						 d.reason, label,
+						 .built_in = !d.allow && d.rule && !d.rule->line },
+			     d.allow ? NULL : counter);
 }
 
 static struct decision decide(const struct referee *r, const struct packet *p,
@@ -236,20 +229,38 @@ static const struct entry *by_inbound_rule(struct referee *r, struct decision d)
 
 /* A flow that began before this bundle is unknown here, and only the counters can tell. */
 static const struct entry *by_policy(struct referee *r, const struct packet *p,
-				     const struct judge_flow *flow)
+				     struct judge_flow *flow)
 {
 	const struct decision served = decide(r, p, &p->to, p->from_port, true);
-	const bool continues = packet_is_tcp(p) && !packet_opens(p);
-	const enum reason misuse = continues ? NO_FLOW : INBOUND_PORT;
+	const struct decision own = decide(r, p, &p->to, p->to_port, false);
+	const bool one_port = served.allow && served.rule->has_ports &&
+			      served.rule->first_port == served.rule->last_port;
+	const bool continued = json_is_object(json_object_get(r->dossier->manifest, "previous"));
+	const enum reason misuse = packet_is_tcp(p) && !packet_opens(p) ? NO_FLOW : INBOUND_PORT;
 
+	if (flow->first)
+		flow->inbound = served.allow && !packet_opens(p) &&
+				(one_port ? !referee_dropped(r, misuse) : continued && !own.allow);
 	if (flow->inbound && served.allow && !packet_opens(p) &&
 	    (!p->is_icmp || packet_is_echo(p, true)))
 		return entry_of(r, served);
-	if (served.allow && served.rule->has_ports &&
-	    served.rule->first_port == served.rule->last_port)
-		return packet_opens(p) || referee_dropped(r, misuse) ? r->refusals[misuse]
-								     : entry_of(r, served);
-	return entry_of(r, decide(r, p, &p->to, p->to_port, false));
+	return one_port ? r->refusals[misuse] : entry_of(r, own);
+}
+
+static const struct entry *refusal(struct referee *r, const struct nic_spec *nic,
+				   const struct packet *p, enum reason reason)
+{
+	if (reason != ARP_ANNOUNCE ||
+	    !packet_is_icmp6(p, ICMP6_NEIGHBOUR_SOLICIT, ICMP6_NEIGHBOUR_SOLICIT))
+		return r->refusals[reason];
+
+	const struct ip about = packet_neighbour(p);
+
+	return referee_entry(r,
+			     (struct judgement){ ACTION_BLOCKED, reason_name(reason),
+						 .prying = is_foreign(nic, &about) &&
+							   !ip_is_link_local(&about) },
+			     reason_name(reason));
 }
 
 const struct entry *referee_from_guest(struct referee *r, const struct nic_spec *nic,
@@ -258,8 +269,10 @@ const struct entry *referee_from_guest(struct referee *r, const struct nic_spec 
 	const int outcome = check_link(r, nic, p, flow);
 	const bool steady = p->has_ports && !packet_opens(p);
 
+	flow->inbound &= !flow->first || outcome == ASK_THE_POLICY;
 	if (outcome != ASK_THE_POLICY)
-		return outcome == PASSES ? allowed_as(r, "link") : r->refusals[outcome];
+		return outcome == PASSES ? allowed_as(r, "link")
+					 : refusal(r, nic, p, (enum reason)outcome);
 	if (steady && flow->epoch == r->epoch)
 		return flow->decided;
 	flow->decided = by_policy(r, p, flow);
@@ -275,6 +288,12 @@ const struct entry *referee_to_guest(struct referee *r, const struct packet *p,
 			  packet_is_icmp6(p, ICMP6_NEIGHBOUR_SOLICIT, ICMP6_NEIGHBOUR_SOLICIT);
 	const bool link = p->kind != PACKET_IP || packet_is_icmp6(p, 130, ICMP6_NEIGHBOUR_ADVERT) ||
 			  (packet_is_udp(p) && p->from_port == 67 && p->to_port == 68);
+
+	if (flow->first && p->has_ports && !link)
+		flow->inbound =
+			decide(r, p, &p->from, p->to_port, true).allow &&
+			(flow->inbound || !decide(r, p, &p->from, p->from_port, false).allow);
+
 	const bool calls = !link && flow->inbound;
 
 	if (!link && p->has_ports && flow->epoch == r->epoch &&

@@ -36,7 +36,8 @@ struct referee {
 	struct map tallies;
 	struct map heard;
 	const struct entry *refusals[REASONS];
-	uint64_t unsure; /* frames too close to a change to tell */
+	uint64_t unsure;   /* frames too close to a change to tell */
+	uint64_t unjudged; /* frames too short to tell, or with no policy to tell by */
 	char trouble[sizeof(((struct err *)0)->text)];
 };
 

@@ -69,31 +69,25 @@ int aside_ignore(struct aside *aside, const char *entry, struct err *e)
 
 bool aside_has_name(const struct aside *aside, const char *name)
 {
+	struct ip ip;
+
 	return domains_match(&aside->names, name, NULL) ||
+	       (ip_try(name, &ip) && prefixes_contain(&aside->addresses, &ip)) ||
 	       (aside->known.count && knows(aside, text_format("name %s", name)));
 }
 
-static bool ignores_place(const struct aside *aside, const struct spot *p)
-{
-	if (p->judgement->forged || p->protocol == PROTOCOL_NUMBER_LINK)
-		return false;
-	for (size_t i = 0; i < aside->addresses.count; i++) {
-		if (prefix_contains(&aside->addresses.items[i], &p->address))
-			return true;
-	}
-	return p->resolved && domains_match(&aside->names, p->resolved, NULL);
-}
-
+/* Many names share one address, so a name decides. But any name can be made to point at the LAN. */
 bool aside_has_place(const struct aside *aside, const struct spot *p)
 {
 	const bool blocked = p->judgement->action == ACTION_BLOCKED;
+	const char *name = p->judgement->built_in ? NULL : p->resolved;
 
-	if (ignores_place(aside, p))
+	if (!p->judgement->forged && p->protocol != PROTOCOL_NUMBER_LINK &&
+	    (prefixes_contain(&aside->addresses, &p->address) ||
+	     (name && domains_match(&aside->names, name, NULL))))
 		return true;
-	/* Many names share one address, so where there is a name, that decides. */
 	return aside->known.count &&
-	       knows(aside, place_key(p, p->resolved ? p->resolved : ip_format(&p->address).text,
-				      blocked));
+	       knows(aside, place_key(p, name ? name : ip_format(&p->address).text, blocked));
 }
 
 bool aside_has_console(const struct aside *aside, const char *const texts[SIGHTING_TEXTS])

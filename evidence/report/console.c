@@ -44,7 +44,8 @@ static const char *decode_seccomp(const char *line, char **detail)
 			      name ? "" : "number ", name ? name : call);
 	if (!*call)
 		return NULL;
-	return (*code ? action == SCMP_ACT_KILL_THREAD : !strstr(line, " sig=0 ")) ? "seccomp_kill" : "seccomp_log";
+	return (*code ? action == SCMP_ACT_KILL_THREAD : !strstr(line, " sig=0 ")) ? "seccomp_kill"
+										   : "seccomp_log";
 }
 
 /* "name[pid]: segfault at" and "traps: name[pid] general protection". */

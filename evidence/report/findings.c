@@ -12,7 +12,7 @@
 void findings_init(struct findings *f, const struct aside *aside)
 {
 	*f = (struct findings){ .aside = aside,
-				.names = { sizeof(bool), NAMES_MAX, TABLE_BYTES_MAX },
+				.names = { sizeof(struct naming), NAMES_MAX, TABLE_BYTES_MAX },
 				.addresses = { sizeof(const char *), NAMES_MAX },
 				.host_events = json_build("[]"),
 				.consoles = json_build("[]") };
@@ -83,21 +83,28 @@ void findings_add_host_event(struct findings *f, json_t *event)
 					       .guest_port = -1 });
 }
 
-/* Returns our own copy, or NULL for what is no host name. */
-static const char *add_name(struct findings *f, const char *name)
+/* An address counts only if it is not the destination's own, as in CONNECT through a proxy. */
+static struct naming *add_name(struct findings *f, enum sighting_kind kind, const char *name,
+			       const struct destination *d)
 {
+	const bool routine = d && d->place->noise;
 	struct ip ip;
+	const bool is_address = ip_try(name, &ip);
 	bool fresh;
 
-	if (!*name || ip_try(name, &ip))
+	if (!*name || (is_address && d && ip_equal(&ip, &d->place->address)) ||
+	    (kind == SIGHTING_ANSWER && routine))
 		return NULL;
 
-	bool *aside = map_add_text(&f->names, name, &fresh);
+	struct naming *naming = map_add_text(&f->names, name, &fresh);
 
-	f->totals.cuts[CUT_NAMES] += !aside;
+	f->totals.cuts[CUT_NAMES] += !naming;
+	if (!naming)
+		return NULL;
 	if (fresh)
-		*aside = aside_has_name(f->aside, name);
-	return aside ? map_key(&f->names, aside) : NULL;
+		*naming = (struct naming){ aside_has_name(f->aside, name), !is_address };
+	naming->sought |= !routine;
+	return naming;
 }
 
 static void learn_address(struct findings *f, const char *const texts[SIGHTING_TEXTS],
@@ -136,25 +143,28 @@ static struct sighting *add_sighting(struct findings *f, enum sighting_kind kind
 }
 
 static bool is_aside(const struct findings *f, enum sighting_kind kind,
-		     const char *const texts[SIGHTING_TEXTS], const char *name,
+		     const char *const texts[SIGHTING_TEXTS], const struct naming *naming,
 		     const struct destination *destination)
 {
 	if (kind == SIGHTING_CONSOLE)
 		return aside_has_console(f->aside, texts);
-	return name ? *(const bool *)map_find_text(&f->names, name)
-		    : destination && destination->seen.aside;
+	return naming ? naming->aside : destination && destination->seen.aside;
 }
 
 bool findings_see(struct findings *f, enum sighting_kind kind,
 		  const char *const texts[SIGHTING_TEXTS], struct destination *destination,
 		  const struct mark *mark, int32_t guest_port)
 {
-	const char *name = kind == SIGHTING_CONSOLE ? NULL : add_name(f, texts[0]);
-	const bool aside = is_aside(f, kind, texts, name, destination);
+	const struct naming *naming =
+		kind == SIGHTING_CONSOLE ? NULL : add_name(f, kind, texts[0], destination);
+	const char *name = naming && naming->listed ? map_key(&f->names, naming) : NULL;
+	const bool aside = is_aside(f, kind, texts, naming, destination);
 	bool fresh;
 	struct sighting *s = add_sighting(f, kind, texts, destination, &fresh);
 
-	if (kind == SIGHTING_ANSWER)
+	/* A policy decides who may answer on port 53, but the guest can ask anyone on the others.
+	 */
+	if (kind == SIGHTING_ANSWER && destination && destination->place->port == 53)
 		learn_address(f, texts, name);
 	if ((kind == SIGHTING_TLS || kind == SIGHTING_HTTP) && destination && !destination->claimed)
 		destination->claimed = name;

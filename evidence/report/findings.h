@@ -73,6 +73,13 @@ struct event {
 	uint32_t order;
 };
 
+/* A host as the guest or an answer named it. The key is the name. */
+struct naming {
+	bool aside;
+	bool listed; /* it is a name, from a question, SNI, Host or CONNECT */
+	bool sought; /* and not only in routine noise; or it is an address behind a proxy */
+};
+
 struct totals {
 	uint64_t frames[2];
 	uint64_t bytes[2];
@@ -99,7 +106,7 @@ struct findings {
 	const struct aside *aside;
 	struct map destinations[2]; /* the blocked ones first */
 	struct map sightings[SIGHTING_KINDS];
-	struct map names;     /* to whether it is set aside */
+	struct map names;     /* to struct naming */
 	struct map addresses; /* to a name */
 	struct event *events;
 	size_t event_count;

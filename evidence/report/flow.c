@@ -1,11 +1,14 @@
 #include "evidence/report/flow.h"
 
+#include "core/clock.h"
 #include "core/mem.h"
 #include "evidence/report/dns.h"
 #include "evidence/report/quic.h"
 #include "evidence/report/stream.h"
 
 #define PORT_DNS 53
+#define FIRST_EPHEMERAL 32768
+#define IDLE (3 * MINUTE)
 
 struct decoder {
 	TAILQ_ENTRY(decoder) link;
@@ -86,8 +89,9 @@ static void evict_flow(struct flows *flows)
 		oldest->used = false;
 		map_renew(&flows->table, oldest);
 	}
+	flows->findings->totals.cuts[CUT_FLOWS] +=
+		!oldest->over && flows->now - oldest->last.time < IDLE;
 	close_flow(flows, oldest, true);
-	flows->findings->totals.cuts[CUT_FLOWS]++;
 }
 
 static struct flow_key key_of(const struct packet *p, uint32_t nic, enum side side)
@@ -111,6 +115,8 @@ static bool looks_like_a_reply(const struct packet *p)
 		return p->tcp_flags & TCP_FLAG_ACK;
 	if (packet_is_udp(p) && p->from_port == 67)
 		return true;
+	if (packet_is_tcp(p) && p->from_port < FIRST_EPHEMERAL && p->to_port >= FIRST_EPHEMERAL)
+		return true;
 	return p->has_ports ? p->from_port < 1024 && p->to_port >= 1024 : packet_is_echo(p, true);
 }
 
@@ -129,7 +135,10 @@ static struct flow *start_flow(struct flows *flows, const struct packet *p, uint
 	struct flow *flow = map_add(&flows->table, &key, sizeof(key), NULL);
 
 	*flow = (struct flow){ map_key(&flows->table, flow),
-			       { .inbound = *side == SIDE_NETWORK && !looks_like_a_reply(p) },
+			       { .inbound = *side == SIDE_NETWORK
+						    ? !looks_like_a_reply(p)
+						    : packet_is_tcp(p) && looks_like_a_reply(p),
+				 .first = true },
 			       p->has_ports,
 			       guessed };
 	++*(packet_is_tcp(p)   ? &totals->tcp_flows
@@ -144,6 +153,11 @@ static struct flow *look_up(const struct flows *flows, const struct packet *p, u
 	const struct flow_key key = key_of(p, nic, side);
 
 	return map_find(&flows->table, &key, sizeof(key));
+}
+
+bool flows_know(const struct flows *flows, const struct packet *packet, uint32_t nic)
+{
+	return look_up(flows, packet, nic, SIDE_NETWORK);
 }
 
 struct flow *flows_find(struct flows *flows, const struct packet *p, uint32_t nic, enum side *side)
@@ -163,6 +177,8 @@ struct flow *flows_find(struct flows *flows, const struct packet *p, uint32_t ni
 		return start_flow(flows, p, nic, side);
 	*side = found;
 	flow->used = true;
+	flow->over |= p->tcp_flags & (TCP_FLAG_FIN | TCP_FLAG_RST) ||
+		      (found == SIDE_NETWORK && p->from_port == PORT_DNS);
 	return flow;
 }
 

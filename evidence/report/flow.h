@@ -25,6 +25,7 @@ struct flow {
 	bool has_ports;
 	bool guessed; /* which side is the guest */
 	bool used;    /* since it was last up for eviction */
+	bool over;    /* as far as can be told */
 	bool passed;  /* some frame of the guest's was not blocked */
 	bool has_start[2];
 	bool done[2];
@@ -42,6 +43,7 @@ struct flows {
 	struct map table;
 	TAILQ_HEAD(, decoder) decoders;
 	size_t decoder_bytes;
+	int64_t now; /* for the caller to set */
 };
 
 void flows_init(struct flows *flows, struct findings *findings);
@@ -49,6 +51,9 @@ void flows_init(struct flows *flows, struct findings *findings);
 /* Finds or starts the flow of an IP packet, and settles *side if that is unknown. */
 struct flow *flows_find(struct flows *flows, const struct packet *packet, uint32_t nic,
 			enum side *side);
+
+/* Whether a packet that the network sent belongs to a flow. */
+bool flows_know(const struct flows *flows, const struct packet *packet, uint32_t nic);
 
 /* Not for fragments. */
 void flows_decode(struct flows *flows, struct flow *flow, const struct packet *packet,

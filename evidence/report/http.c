@@ -17,7 +17,7 @@ struct request_line {
 
 static size_t method_len(const struct buffer *line)
 {
-	return strspn(line->data, "ABCDEFGHIJKLMNOPQRSTUVWXYZ-_");
+	return strspn(line->data, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz-_");
 }
 
 /* The library would refuse a method that it does not know, or a control byte in a path. */
@@ -55,7 +55,7 @@ static void report(struct request_reader *r)
 	shown_bytes(&method, line.method);
 
 	struct cursor rest = line.target;
-	const bool connects = text_equal(method.text, "CONNECT");
+	const bool connects = strcasecmp(method.text, "CONNECT") == 0;
 	const size_t scheme = span_until(rest, ":/");
 	const bool absolute = !connects && cursor_peek(rest, scheme, 3) == 0x3a2f2f;
 

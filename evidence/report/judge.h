@@ -17,11 +17,14 @@ struct judgement {
 	bool forged;
 	bool impostor; /* by its MAC, which nothing routine explains */
 	bool innocent; /* the policy allows it, but the network was cut */
+	bool built_in; /* one of the denials that every policy has */
+	bool prying;   /* it looks like a probe of its own address, but is for another's */
 };
 
 /* What is known of the flow that a frame belongs to. */
 struct judge_flow {
-	bool inbound;        /* the network opened it */
+	bool inbound; /* the network opened it; with first, a guess that the judge may mend */
+	bool first;   /* this is its first frame in the capture */
 	bool later_fragment; /* and its ports are those of the first */
 	bool first_passed;
 	uint32_t epoch; /* these two are the judge's own memory */

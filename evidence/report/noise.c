@@ -64,7 +64,7 @@ static const char *noise_of_icmp6(const struct packet *p, const struct judgement
 
 const char *noise_of(const struct packet *p, const struct judgement *j)
 {
-	if (j->impostor || p->malformed || (p->tagged && j->action == ACTION_BLOCKED))
+	if (j->impostor || j->prying || p->malformed || (p->tagged && j->action == ACTION_BLOCKED))
 		return NULL;
 	if (p->kind == PACKET_ARP)
 		return noise_of_arp(p, j);

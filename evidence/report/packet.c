@@ -3,6 +3,8 @@
 #include <linux/if_ether.h>
 #include <pcap/dlt.h>
 
+#include "core/checksum.h"
+
 #define EXTENSIONS_MAX 16
 
 bool packet_knows_link(int link)
@@ -170,7 +172,9 @@ static void parse_transport(struct cursor *c, struct packet *p)
 		const size_t header_len = (size_t)(cursor_u8(c) >> 4) * 4;
 
 		p->tcp_flags = cursor_u8(c);
-		cursor_take(c, header_len < 20 ? SIZE_MAX : header_len - 14);
+		/* The rest of the header may be clipped without hiding anything. */
+		(p->missing ? cursor_take_some : cursor_take)(c, header_len < 20 ? SIZE_MAX
+										 : header_len - 14);
 	} else if (p->protocol == (p->from.family == IP_V4 ? IPPROTO_ICMP : IPPROTO_ICMPV6)) {
 		p->icmp_type = cursor_u8(c);
 		p->is_icmp = !c->bad;
@@ -209,4 +213,60 @@ void packet_complete(struct packet *p, uint8_t protocol, struct cursor whole)
 	p->transport = whole;
 	parse_transport(&whole, p);
 	p->malformed = whole.bad;
+}
+
+uint16_t packet_tag(const struct packet *p, bool outward)
+{
+	return p->is_icmp ? (uint16_t)cursor_peek(p->transport, 4, 2)
+	       : outward  ? p->from_port
+			  : p->to_port;
+}
+
+void packet_quoted(const struct packet *error, struct packet *quoted)
+{
+	packet_parse(&(struct captured){ .bytes = error->payload,
+					 .length = UINT32_MAX / 2,
+					 .link = DLT_RAW },
+		     quoted);
+}
+
+static void fill_in(uint8_t *field, uint64_t sum, struct cursor covered)
+{
+	field[0] = field[1] = 0;
+
+	const uint16_t value = checksum_finish(checksum_add(sum, covered.at, covered.left));
+
+	field[0] = (uint8_t)(value >> 8);
+	field[1] = (uint8_t)value;
+}
+
+void packet_repair(uint8_t *bytes, const struct captured *frame, bool icmp_too)
+{
+	struct packet p;
+
+	packet_parse(frame, &p);
+	if (p.kind != PACKET_IP || p.malformed || p.clipped)
+		return;
+	if (p.from.family == IP_V4)
+		fill_in(bytes + (p.network.at - bytes) + 10, 0,
+			cursor_of(p.network.at, (size_t)(p.transport.at - p.network.at)));
+	if (!(p.has_ports || (icmp_too && p.is_icmp)) || p.is_fragment || p.missing ||
+	    p.protocol != p.fragment_protocol || p.has_route)
+		return;
+
+	const size_t size = ip_size(p.from.family);
+	const uint64_t sum = checksum_add(
+		checksum_add(p.protocol + p.transport.left, p.from.bytes, size), p.to.bytes, size);
+	uint8_t *field = bytes + (p.transport.at - bytes) +
+			 (packet_is_tcp(&p) ? 16
+			  : p.is_icmp       ? 2
+					    : 6);
+
+	/* In UDP, 0 says that there is none. */
+	if (packet_is_udp(&p) &&
+	    (!(field[0] | field[1]) || cursor_peek(p.transport, 4, 2) != p.transport.left))
+		return;
+	fill_in(field, p.protocol == IPPROTO_ICMP ? 0 : sum, p.transport);
+	if (packet_is_udp(&p) && !(field[0] | field[1]))
+		field[0] = field[1] = 0xff;
 }

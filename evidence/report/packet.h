@@ -108,3 +108,12 @@ static inline bool packet_is_listener_report(const struct packet *p)
 
 /* The address that a neighbour solicitation or advertisement is about. */
 struct ip packet_neighbour(const struct packet *packet);
+
+/* The opener's port, or an echo's id. outward says that the opener sent this one. */
+uint16_t packet_tag(const struct packet *packet, bool outward);
+
+/* The start of the packet that an ICMP error is about. */
+void packet_quoted(const struct packet *error, struct packet *quoted);
+
+/* Recomputes the checksums of a whole packet. bytes is what frame points to. */
+void packet_repair(uint8_t *bytes, const struct captured *frame, bool icmp_too);

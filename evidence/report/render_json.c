@@ -4,32 +4,35 @@
 #include "evidence/report/render.h"
 
 /* These only occur inside strings, and must not end the script element that one is pasted into. */
-static void put_safely(const char *text, FILE *out)
+static int put_safely(const char *text, size_t len, void *out)
 {
-	while (*text) {
-		const size_t len = strcspn(text, "<>&\x7f");
-
-		(void)fwrite(text, 1, len, out);
-		text += len;
-		if (*text)
-			(void)fprintf(out, "\\u%04x", (unsigned int)*text++);
+	for (size_t i = 0; i < len; i++) {
+		if (text[i] == '<' || text[i] == '>' || text[i] == '&' || text[i] == 0x7f)
+			(void)fprintf(out, "\\u%04x", (unsigned int)text[i]);
+		else
+			(void)putc_unlocked(text[i], out);
 	}
+	return 0;
 }
 
 static void put_row(const struct report *r, const struct section *section, size_t index, FILE *out)
 {
 	scoped_json json_t *row = section->describe(r->dossier, section->rows[index]);
-	scoped_free char *line = json_line(row);
 
-	put_safely(text_trim(line), out);
+	json_dump_callback(row, put_safely, out, JSON_COMPACT | JSON_ENSURE_ASCII);
 }
 
 void render_json(const struct report *r, FILE *out)
 {
-	scoped_free char *head = json_pretty(r->head);
+	const char *before = "{";
+	const json_t *value;
+	const char *key;
 
-	head[strlen(head) - strlen("\n}\n")] = '\0';
-	put_safely(head, out);
+	json_object_foreach(r->head, key, value) {
+		(void)fprintf(out, "%s\n  \"%s\": ", before, key);
+		json_dump_callback(value, put_safely, out, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
+		before = ",";
+	}
 	for (const struct section *s = r->sections; s < r->sections + SECTIONS; s++) {
 		(void)fprintf(out, ",\n  \"%s\": [", s->key);
 		for (size_t i = 0; i < report_shown(r, s); i++) {

@@ -59,8 +59,7 @@ static void add_destination(struct draft *draft, const struct destination *d)
 	}
 	/* An ICMP error or a stray fragment needs no rule, and one without its port would be wide.
 	 */
-	if (p->protocol >= PROTOCOL_NUMBER_ARP || !d->frames[SIDE_GUEST] ||
-	    (ported && p->port <= 0))
+	if (p->protocol >= PROTOCOL_NUMBER_ARP || (ported ? p->port <= 0 : !d->frames[SIDE_GUEST]))
 		return;
 	draft->ipv6 |= p->address.family == IP_V6;
 	json_put(draft->reached, ip_format(&p->address).text, json_true());
@@ -148,6 +147,8 @@ void render_policy(const struct report *r, const json_t *settings, FILE *out)
 
 		(void)fprintf(out, "# Note: %s.\n", text);
 	}
+	if (*json_get_text(r->dossier->manifest, "filter"))
+		(void)fputs("# Note: only frames that matched a filter were recorded.\n", out);
 	(void)fprintf(out, "\n[egress]\nmode = isolated\n%s", draft.ipv6 ? "ipv6 = on\n" : "");
 	json_array_foreach(json_object_get(settings, "limits"), i, line)
 		(void)fprintf(out, "%s\n", json_string_value(line));

@@ -8,22 +8,20 @@ static void reset(struct stream *s, enum stream_mode mode)
 {
 	request_finish(&s->request, s->observer);
 	buffer_free(&s->hello.handshake);
-	buffer_free(&s->message);
 	s->hello = (struct hello_reader){ 0 };
 	s->mode = mode;
 }
 
-/* No question is as long as these first bytes would make it, so port 53 hides nothing either. */
-static enum stream_mode sniff(const struct stream *s, struct cursor bytes)
+static enum stream_mode sniff(struct cursor *bytes)
 {
-	const uint8_t first = (uint8_t)cursor_peek(bytes, 0, 1);
+	/* Servers pass over empty lines before a request, and some over an alert before a hello. */
+	while (isspace((int)cursor_peek(*bytes, 0, 1)) ||
+	       (cursor_peek(*bytes, 0, 5) & 0xffff00ffff) == 0x1503000002)
+		cursor_take_some(bytes, cursor_peek(*bytes, 0, 1) == 0x15 ? 7 : 1);
 
-	if (s->from_network)
-		return STREAM_DNS;
-	return first == 22      ? STREAM_TLS
-	       : isupper(first) ? STREAM_HTTP
-	       : s->on_dns_port ? STREAM_DNS
-				: STREAM_UNKNOWN;
+	const uint8_t first = (uint8_t)cursor_peek(*bytes, 0, 1);
+
+	return first == 22 ? STREAM_TLS : isalpha(first) ? STREAM_HTTP : STREAM_UNKNOWN;
 }
 
 static void read_dns(struct stream *s, struct cursor *bytes)
@@ -40,7 +38,7 @@ static void read_dns(struct stream *s, struct cursor *bytes)
 	if (message.bad)
 		return;
 	dns_decode(message, s->from_network, s->observer);
-	reset(s, STREAM_UNKNOWN);
+	buffer_free(&s->message);
 }
 
 static void read_tls(struct stream *s, struct cursor *bytes)
@@ -60,7 +58,7 @@ static void read_http(struct stream *s, struct cursor *bytes)
 {
 	const enum request_state state = request_read(&s->request, bytes, s->observer);
 
-	s->on_dns_port &= state != REQUEST_ENDED;
+	s->is_not_dns |= s->request.reported;
 	if (state != REQUEST_MORE)
 		reset(s, STREAM_UNKNOWN);
 	if (state == REQUEST_NOT_HTTP)
@@ -71,19 +69,19 @@ static void on_bytes(void *context, struct cursor bytes)
 {
 	struct stream *s = context;
 
-	while (bytes.left && s->mode != STREAM_DONE) {
+	struct cursor as_dns = bytes;
+
+	while (bytes.left && s->mode != STREAM_DONE && !s->from_network) {
 		if (s->mode == STREAM_UNKNOWN)
-			s->mode = sniff(s, bytes);
-		if (s->mode == STREAM_DNS)
-			read_dns(s, &bytes);
-		else if (s->mode == STREAM_TLS)
-			read_tls(s, &bytes);
-		else if (s->mode == STREAM_HTTP)
-			read_http(s, &bytes);
-		/* Servers pass over empty lines before a request. */
-		else if (!isspace(cursor_u8(&bytes)))
-			return;
+			s->mode = sniff(&bytes);
+		if (s->mode == STREAM_UNKNOWN)
+			break;
+		(s->mode == STREAM_TLS ? read_tls : read_http)(s, &bytes);
 	}
+	if (s->is_not_dns || s->mode == STREAM_DONE)
+		buffer_free(&s->message);
+	while (as_dns.left && s->on_dns_port && !s->is_not_dns && s->mode != STREAM_DONE)
+		read_dns(s, &as_dns);
 }
 
 static void lose_the_thread(struct stream *s)
@@ -91,16 +89,33 @@ static void lose_the_thread(struct stream *s)
 	if (s->mode == STREAM_DONE)
 		return;
 	s->observer->mishaps[MISHAP_HOLE]++;
+	buffer_free(&s->message);
 	reset(s, STREAM_UNKNOWN);
+}
+
+static void skip_holes(struct stream *s)
+{
+	while (s->assembly.waiting) {
+		lose_the_thread(s);
+		assembly_skip(&s->assembly, on_bytes, s);
+	}
 }
 
 void stream_add(struct stream *s, uint32_t sequence, struct cursor bytes, uint32_t missing,
 		const struct observer *observer)
 {
-	const int64_t offset = (int64_t)s->assembly.next +
-			       (int32_t)(sequence - s->start - (uint32_t)s->assembly.next);
+	int64_t offset = (int64_t)s->assembly.next +
+			 (int32_t)(sequence - s->start - s->shift - (uint32_t)s->assembly.next);
 
 	s->observer = observer;
+	/* Data before the start: that was guessed, or came from a SYN that the server ignored. */
+	if (offset < 0 && offset + (int64_t)bytes.left <= 0 && offset < -1) {
+		skip_holes(s);
+		lose_the_thread(s);
+		s->shift = sequence - s->start;
+		s->assembly.next = 0;
+		offset = 0;
+	}
 	if (offset < 0)
 		cursor_take_some(&bytes, (uint64_t)-offset);
 
@@ -132,10 +147,8 @@ bool stream_is_pending(const struct stream *s)
 void stream_finish(struct stream *s, const struct observer *observer)
 {
 	s->observer = observer;
-	while (s->assembly.waiting) {
-		lose_the_thread(s);
-		assembly_skip(&s->assembly, on_bytes, s);
-	}
+	skip_holes(s);
 	observer->mishaps[MISHAP_HOLE] += s->hello.handshake.len || s->message.len;
+	buffer_free(&s->message);
 	reset(s, STREAM_DONE);
 }

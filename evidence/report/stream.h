@@ -10,15 +10,16 @@ enum stream_mode {
 			 */
 	STREAM_HTTP,
 	STREAM_TLS,
-	STREAM_DNS,
 	STREAM_DONE, /* encrypted from here on */
 };
 
 /* Zero it, and set the first three. */
 struct stream {
-	uint32_t start; /* the sequence number of the first byte */
-	bool on_dns_port;
+	uint32_t start;    /* the sequence number of the first byte */
+	bool on_dns_port;  /* then it is read as DNS too, until it proves to be something else */
 	bool from_network; /* then it is only read as DNS */
+	bool is_not_dns;
+	uint32_t shift; /* of start, once that has proved wrong */
 	enum stream_mode mode;
 	struct assembly assembly;
 	struct request_reader request;

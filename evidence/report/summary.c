@@ -105,29 +105,46 @@ static json_t *describe_cuts(const struct report *r)
 	return cuts;
 }
 
-static json_t *some_names(struct names *names, size_t limit)
+static int compare_names(const void *a, const void *b)
 {
-	names_sort(names);
-	return json_names(
-		&(struct names){ names->items, names->count < limit ? names->count : limit });
+	return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* The two lists share their strings, which can be many. Returns how many are set aside. */
+static size_t list_names(const struct report *r, json_t *all, json_t *new, json_t *omitted)
+{
+	const struct map *map = &r->findings->names;
+	scoped_free const char **sorted = mem_zeroed(map->count, sizeof(*sorted));
+	size_t count = 0;
+	size_t listed = 0;
+	size_t aside = 0;
+
+	for (const struct naming *naming = map_first(map); naming; naming = map_next(naming))
+		sorted[count++] = map_key(map, naming);
+	qsort(sorted, count, sizeof(*sorted), compare_names);
+	for (size_t i = 0; i < count; i++) {
+		const struct naming *naming = map_find_text(map, sorted[i]);
+		scoped_json json_t *name = json_text(sorted[i]);
+
+		if (naming->listed && listed++ < r->row_limit)
+			json_push(all, json_incref(name));
+		if (naming->sought && !naming->aside && json_array_size(new) < r->row_limit)
+			json_push(new, json_incref(name));
+		aside += naming->aside;
+	}
+	if (listed > r->row_limit)
+		json_put(omitted, "names", json_count(listed - r->row_limit));
+	return aside;
 }
 
 static void add_names(struct report *r)
 {
-	const struct map *map = &r->findings->names;
-	scoped_names struct names all = { 0 };
-	scoped_names struct names new = { 0 };
-	json_t *aside = json_build("{so}", "frames", json_count(r->findings->totals.aside));
+	json_t *all = json_build("[]");
+	json_t *new = json_build("[]");
 	json_t *omitted = json_build("{}");
+	json_t *aside = json_build("{so so}", "frames", json_count(r->findings->totals.aside),
+				   "names", json_count(list_names(r, all, new, omitted)));
 
-	for (const bool *known = map_first(map); known; known = map_next(known)) {
-		names_add(&all, map_key(map, known));
-		if (!*known)
-			names_add(&new, map_key(map, known));
-	}
-	json_put(aside, "names", json_count(all.count - new.count));
-	if (all.count > r->row_limit)
-		json_put(omitted, "names", json_count(all.count - r->row_limit));
 	for (const struct section *s = r->sections; s < r->sections + SECTIONS; s++) {
 		if (s - r->sections < SECTION_ROUTINE)
 			json_put(aside, s->key, json_count(s->aside));
@@ -135,8 +152,7 @@ static void add_names(struct report *r)
 			json_put(omitted, s->key, json_count(s->count - r->row_limit));
 	}
 	json_merge(r->head, json_build("{so so so so}", "set_aside", aside, "omitted", omitted,
-				       "names", some_names(&all, r->row_limit), "new_names",
-				       some_names(&new, r->row_limit)));
+				       "names", all, "new_names", new));
 }
 
 void summary_make(struct report *r, const char *seal, json_t *counters)

@@ -67,15 +67,14 @@ static void add_failures(const struct report *report, struct reasons *r)
 {
 	const struct totals *t = &report->findings->totals;
 	const json_t *manifest = report->dossier->manifest;
-	const bool silent = !t->frames[SIDE_GUEST] && !t->console_bytes &&
-			    (manifest || !t->frames[SIDE_NETWORK]);
+	const bool silent = !t->frames[SIDE_GUEST] && !t->console_bytes;
 
 	add_if(text_equal(json_get_text(report->head, "completeness"), "failed"), r, NOT_ANALYSED,
 	       "failed", "the run failed (%s), which says nothing of the guest",
 	       json_get_text(manifest, "end_reason"));
 	add_if(silent, r, NOT_ANALYSED, "no_life", "%s",
 	       manifest ? "the guest sent no frame and printed nothing"
-			: "the capture has no frames");
+			: "the capture has no frame from the guest");
 }
 
 static void add_doubts_of_the_run(const struct report *report, struct reasons *r)

@@ -59,6 +59,20 @@ static void find_flow(struct traffic *t, struct passage *x)
 			p->kind == PACKET_ARP && p->arp_operation == 2 ? SIDE_NETWORK : SIDE_GUEST;
 }
 
+/* A kernel says "port unreachable" to an answer that comes after its program has given up. */
+static bool refuses_a_late_reply(const struct traffic *t, const struct passage *x)
+{
+	const struct packet *p = &x->packet;
+	struct packet quoted;
+
+	if (x->frame.side != SIDE_GUEST || !p->is_icmp ||
+	    p->icmp_type != (p->from.family == IP_V4 ? 3 : 1) || x->judgement->forged)
+		return false;
+	packet_quoted(p, &quoted);
+	return packet_is_udp(&quoted) && ip_equal(&quoted.from, &p->to) &&
+	       flows_know(&t->flows, &quoted, x->frame.nic);
+}
+
 static void judge(struct traffic *t, struct passage *x)
 {
 	struct judge_flow alone = { .inbound = x->frame.side == SIDE_NETWORK };
@@ -67,7 +81,9 @@ static void judge(struct traffic *t, struct passage *x)
 	judged->later_fragment = x->packet.fragment_offset;
 	judged->first_passed = x->datagram && x->datagram->first_passed;
 	x->judgement = t->judge->frame(t->judge->context, &x->frame, &x->packet, judged);
-	x->noise = noise_of(&x->packet, x->judgement);
+	judged->first = false;
+	x->noise = refuses_a_late_reply(t, x) ? "refusal of a late reply"
+					      : noise_of(&x->packet, x->judgement);
 	if (x->datagram && !x->packet.fragment_offset)
 		x->datagram->first_passed = x->judgement->action != ACTION_BLOCKED;
 }
@@ -178,6 +194,7 @@ static void on_frame(void *context, const struct captured *frame)
 	struct traffic *t = context;
 	struct passage x = { .frame = *frame };
 
+	t->flows.now = frame->mark.time;
 	packet_parse(frame, &x.packet);
 	if (x.frame.side == SIDE_UNKNOWN)
 		x.frame.side = side_by_hint(t->hint, &x.packet);

@@ -138,8 +138,8 @@ class Tapwitness:
         assert status in (None, result.returncode), f"{args}: {result.stdout}{result.stderr}"
         return result
 
-    def json(self, *args, status=0):
-        return json.loads(self(*args, "--json", status=status).stdout)
+    def json(self, *args, **options):
+        return json.loads(self(*args, "--json", **options).stdout)
 
     def spawn(self, *args, **options):
         options = {"stdout": subprocess.PIPE, "stdin": subprocess.DEVNULL, **options}

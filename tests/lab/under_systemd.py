@@ -77,8 +77,10 @@ def main():
     sh("tapwitness", "firewall", "verify", "830")
     ok("restart")
 
-    sh("systemctl", "start", "tapwitness-upload.path", "tapwitness-upload.timer",
-       "tapwitness-cleanup.timer")
+    assert "enable --now tapwitness-cleanup.timer" in attempt("tapwitness", "doctor").stdout
+    sh("systemctl", "enable", "--runtime", "--now", "tapwitness-upload.path",
+       "tapwitness-upload.timer", "tapwitness-cleanup.timer")
+    assert "tapwitness-cleanup.timer is enabled" in attempt("tapwitness", "doctor").stdout
     wire.tap.close()
     sh(HOOK, "830", "post-stop")
     bundles = sorted(STATE.glob("evidence/830/2*"))

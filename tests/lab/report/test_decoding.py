@@ -11,7 +11,7 @@ from battery import MORE, RESOLVER, WEB, WEB6
 from messages import (connection, crypto, dns, handshake, initial, openssl_hello, pcap, pcap_header,
                       pcap_record, records, sized)
 from network import GUEST_MAC, sh, wait_until
-from packets import ACK, extension, fragment6, ip, tcp, to_guest, udp
+from packets import ACK, RST, extension, fragment6, ip, tcp, to_guest, udp
 
 GET = b"GET /a HTTP/1.1\r\nHost: One.Example:8080\r\n\r\n"
 
@@ -136,6 +136,22 @@ def test_a_guest_cannot_answer_itself(report, capture):
     assert result["totals"]["dns_answers_from_guest"] == 1
 
 
+def test_tricks_that_a_server_accepts_hide_no_name(tw, report, capture):
+    syn, request = connection(WEB, 80, GET)
+    padded = sized(dns("padded.example").ljust(0x1603, b"\0"), 2)
+    frames = [syn, connection(WEB, 80, b"", start=10**6)[0], request,
+              *connection(WEB, 81, b"get / HTTP/1.1\r\nHost: lower.example\r\n\r\n"),
+              *connection(WEB, 443, b"\x15\3\3\0\2\1\x5a" + openssl_hello("alert.example")),
+              *connection(RESOLVER, 53, padded)]
+    assert report(capture(frames))["names"] == [
+        "alert.example", "lower.example", "one.example", "padded.example"]
+    assert report(capture(frames), "--guest", "192.0.2.1")["verdict"] == "not analysed"
+    by_name, by_address = (capture(connection(WEB, 3128, b"CONNECT %s:1 HTTP/1.1\r\n\r\n" % host),
+                                   host.decode()) for host in (b"a.example", b"192.0.2.6"))
+    assert report(by_address, "--baseline", by_name, "--fail-on", "new-host",
+                  status=3)["new_names"] == ["192.0.2.6"]
+
+
 def test_damaged_frames_are_counted_and_never_fatal(report, capture):
     chance = random.Random(1)
     sound = [*connection(WEB, 80, GET), *connection(WEB6, 443, openssl_hello("a.example")),
@@ -164,6 +180,9 @@ def test_floods_meet_stated_limits_and_blind_nothing(tw, folder):
     text = flood(varied(ip(WEB, tcp(443)), 1000000))
     assert "needs a look" in text and "900001 idle flows were let go" in text
     assert "have no row (the limit is 50000)" in text and "one.example" in text
+    assert "let go" not in (
+        flood(record for syn in varied(ip(WEB, tcp(443)), 110000)
+              for record in (syn, syn[:63] + bytes([RST]) + syn[64:])))
     endless = ip(WEB, tcp(443, flags=ACK, payload=b"\x16\3\1\x40\0\1\0\xff\0" + bytes(1400)))
     for frame in (endless, ip(WEB, (17, bytes(1400)), fragment=MORE | 9)):
         text = flood(varied(frame, 40000))

@@ -13,7 +13,8 @@ import world
 from battery import FORGE, NIC, POLICY, RESOLVER, WEB
 from messages import connection, dns
 from network import GUEST_MAC, OTHER_MAC, sh, wait_until
-from packets import BROADCAST, GUEST, ROUTER, arp, icmp6, ip, tcp, to_guest, udp
+from packets import (ACK, BROADCAST, GUEST, GUEST6, ROUTER, arp, discovery, icmp, icmp6, ip, tcp,
+                     to_guest, udp)
 
 SIMPLE = f"[egress]\nmode = internet\nrouter = {ROUTER}\nresolver = {RESOLVER}\n"
 
@@ -174,7 +175,8 @@ def test_a_reload_and_a_lapsed_lease_change_the_judgement(tw, wire, contain, rep
     supervisor = contain(SIMPLE)
     assert wire.passes(frame)
     with supervisor.frozen():
-        wait_until(lambda: not wire.passes(frame))
+        drops = []
+        wait_until(lambda: drops.append(not wire.passes(frame)) or sum(drops) > 20)
     wait_until(lambda: wire.passes(frame))
     (folder / "policy").write_text(SIMPLE + "deny = udp any:9 label=later\n", "utf-16")
     tw("reload", "vm")
@@ -204,6 +206,52 @@ def test_counters_that_disagree_or_see_more_are_said(tw, wire, contain, report):
     assert "DISAGREE" in tw("report", "vm").stdout
 
 
+def test_a_partial_capture_excuses_nothing(tw, tap, contain, report):
+    def run(frames, *args):
+        contain(SIMPLE, *args)
+        for frame in frames:
+            tap.write(frame)
+        tw.stop()
+
+    with_options = 6, tcp(22)[1][:12] + b"\xa0" + tcp(22)[1][13:] + bytes(20)
+    run([ip(FORGE, with_options)], "--snaplen", "64")
+    assert report("vm", "--fail-on", "blocked", status=3)["destinations"][0]["action"] == "blocked"
+    run([arp(ROUTER)] * 600 + [ip(FORGE, tcp(22))], "--filter", "arp")
+    tw("report", "vm", "--fail-on", "blocked", status=3)
+    tw("policy", "suggest", "vm", status=4)
+    run([arp(ROUTER), ip(battery.WEB6, tcp(80))], "--filter", "arp")
+    tw("report", "vm", "--fail-on", "blocked", status=4)
+
+
+def test_a_late_reply_is_routine_and_a_sweep_is_not(tw, wire, contain, report):
+    reply = to_guest(FORGE, udp(5000, 53, dns("a.example", WEB)))
+    contain(POLICY.replace(RESOLVER, FORGE))
+    wire.passes(ip(FORGE, udp(53, 5000, dns("a.example"))))
+    assert wire.passes(reply, False) and not wire.passes(ip(FORGE, icmp(3, 3, bytes(4) + reply[14:])))
+    for about in (GUEST6, "fe80::1234", "fd00:101::7"):
+        wire.passes(ip("ff02::1:ff00:7", discovery(135, about), "::", hops=255,
+                       to_mac=battery.ALL_NODES))
+    tw.stop()
+    assert [row["address"] for row in report()["destinations"] if row["action"] == "blocked"] == [
+        "fd00:101::7"]
+
+
+def test_flows_keep_their_direction_across_a_rollover(tw, wire, contain, report):
+    rules = [f"allow = tcp {battery.ADMIN}:{ports}" for ports in ("22", "8000-8010")]
+    contain(SIMPLE + "[inbound]\n" + "\n".join(rules), "--rollover", "1s")
+    assert wire.passes(ip(WEB, tcp(8443, 4000)))
+    for port in (22, 8001):
+        assert wire.passes(to_guest(battery.ADMIN, tcp(port, 5000)), False)
+    count = len(tw.bundles())
+    wait_until(lambda: len(tw.bundles()) > count and tw.status()["previous"]["sha256"])
+    assert wire.passes(to_guest(WEB, tcp(4000, 8443, ACK)), False)
+    assert all(wire.passes(ip(battery.ADMIN, tcp(5000, port, ACK))) for port in (22, 8001))
+    tw("stop", "vm")
+    assert {(row["direction"], row["port"], row["action"]) for bundle in tw.bundles()[count:]
+            for row in report(bundle.id)["destinations"]} == {
+        ("outbound", 8443, "allowed"), ("inbound", 22, "allowed"), ("inbound", 8001, "allowed")}
+
+
 def visit(wire, name, address, port=80, source_port=40000):
     wire.passes(ip(RESOLVER, udp(53, 5000, dns(name))))
     wire.passes(to_guest(RESOLVER, udp(5000, 53, dns(name, address))), from_guest=False)
@@ -226,6 +274,9 @@ def test_a_baseline_and_an_ignore_list(tw, wire, contain, report, folder):
     assert result["verdict"] == "no red flags" and result["set_aside"]["destinations"] == 3
     assert "2 names" in tw("report", "vm", "--baseline", clean.id).stdout
     assert "itself" in tw("report", "vm", "--baseline", "vm", status=2).stderr
+    run(("update.example", FORGE), ("update.example", battery.ADMIN))
+    tw("report", "vm", "--baseline", clean.id, "--fail-on", "blocked", status=3)
+    assert "set aside" in tw("export", "vm", "--baseline", clean.id).stderr
     run(("a.evil.example", WEB))
     result = report("vm", "--baseline", clean.id, "--fail-on", "new-host", status=3)
     assert result["new_names"] == [row["name"] for row in result["destinations"]] == [

@@ -82,3 +82,13 @@ def test_what_cannot_be_read_is_not_replaced(tw, proxy):
         proxy.configure(prefix=prefix)
         tw("lifecycle", "apply", status=2)
     assert {method for method, _ in proxy.seen} == {"GET"}
+
+
+def test_doctor_really_tries_the_store(tw, minio, proxy):
+    assert "no rule expires it" in tw("doctor", "--store", status=3).stdout
+    tw("lifecycle", "apply")
+    assert "wrote, read and listed" in tw("doctor", "--store").stdout and not minio.keys()
+    proxy.fault = lambda x: "lifecycle" in x.path and x.refuse(403, "AccessDenied")
+    tw("doctor", "--store", status=4)
+    proxy.fault = lambda x: x.command == "PUT" and x.answer(200)
+    assert "cannot read" in tw("doctor", "--store", status=3).stdout

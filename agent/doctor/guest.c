@@ -1,0 +1,200 @@
+#include "agent/doctor/guest.h"
+
+#include <fcntl.h>
+#include <net/if.h>
+
+#include "capture/link.h"
+#include "core/json.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "firewall/advice.h"
+#include "firewall/host.h"
+#include "firewall/rivals.h"
+
+#define PINHOLES_TRIED 200
+
+static void check_channels(struct doctor *d, const json_t *guest)
+{
+	const json_t *channel;
+	size_t i;
+
+	json_array_foreach(json_object_get(guest, "channels"), i, channel) {
+		const char *kind = json_get_text(channel, "kind");
+		const bool carries_data = text_equal(kind, "vsock") ||
+					  text_starts(kind, "shared_") ||
+					  text_equal(kind, "nic_without_tap");
+
+		doctor_say(d, carries_data ? LEVEL_PROBLEM : LEVEL_NOTE, "channels",
+			   "remove it, unless you accept a way out that is not recorded",
+			   "%s (%s) avoids the tap", kind, json_get_text(channel, "device"));
+	}
+}
+
+static void check_belief(struct doctor *d, const struct policy *policy, const char *text,
+			 bool is_router)
+{
+	struct ip ip;
+
+	if (!ip_try(text, &ip) || (ip.family == IP_V6 && !policy->ipv6))
+		return;
+	if (is_router && !prefixes_contain(&policy->routers, &ip) && policy->mode == MODE_INTERNET)
+		doctor_say(d, LEVEL_PROBLEM, "router", "set router in the policy to it",
+			   "the guest's gateway is %s, which it may not ARP for", text);
+	if (!is_router &&
+	    !policy_decide(policy, &(struct target){ PROTOCOL_UDP, ip, 53 }, false).allow &&
+	    (policy->resolvers.count || policy->mode != MODE_ISOLATED))
+		doctor_say(d, LEVEL_PROBLEM, "resolver",
+			   "make the policy and the guest name the same one",
+			   "the guest's nameserver is %s, which the policy closes%s", text,
+			   policy->resolvers.count &&
+					   prefixes_contain(&policy->routers,
+							    &policy->resolvers.items[0].base)
+				   ? "; its resolver is the router, probably by mistake"
+				   : "");
+}
+
+static bool is_switched_on(const char *setting)
+{
+	scoped_free char *path = text_format("/proc/sys/net/%s", setting);
+	scoped_free char *text = io_slurp_at(AT_FDCWD, path, 64, NULL);
+
+	return text && *text == '1';
+}
+
+static bool is_host(const struct prefixes *host, const struct ip *ip)
+{
+	for (size_t i = 0; i < host->count; i++) {
+		if (host->items[i].len == prefix_max_len(ip->family) &&
+		    ip_equal(&host->items[i].base, ip))
+			return true;
+	}
+	return false;
+}
+
+/* The hypervisor's word for it, or else the link's, if that is there. */
+static const char *bridge_of(const struct nic_spec *nic, char name[IF_NAMESIZE])
+{
+	struct links links = { 0 };
+	struct link link = { 0 };
+	struct err ignored;
+	const bool present = links_open(&links, NULL, NULL, &ignored) == 0 &&
+			     links_query(&links, 0, nic->name, &link, &ignored) > 0;
+
+	links_close(&links);
+	if (nic->bridge[0])
+		return text_equal(nic->bridge, "none") ? "" : nic->bridge;
+	return !present ? NULL : link.master ? if_indextoname((unsigned int)link.master, name) : "";
+}
+
+static struct journey journey_for(const struct rule *rule, const struct policy *policy,
+				  const struct nic_spec *nic, const char *bridge,
+				  const struct prefixes *host)
+{
+	const struct ip *ip = &rule->prefix.base;
+	const enum protocol protocol = rule->protocol != PROTOCOL_ANY ? rule->protocol
+				       : rule->first_port == 53       ? PROTOCOL_UDP
+								      : PROTOCOL_TCP;
+	struct journey j = { { protocol, *ip, rule->first_port },
+			     .tap = nic->name,
+			     .bridge = bridge,
+			     .to_host = is_host(host, ip),
+			     .to_router = bridge && !*bridge };
+
+	for (size_t i = 0; i < policy->routers.count; i++)
+		j.to_router |= is_host(host, &policy->routers.items[i].base);
+	j.routed = j.to_router ||
+		   is_switched_on(ip->family == IP_V4 ? "bridge/bridge-nf-call-iptables"
+						      : "bridge/bridge-nf-call-ip6tables");
+	for (size_t i = 0; i < nic->ips.count && !j.has_source; i++) {
+		j.source = nic->ips.items[i];
+		j.has_source = j.source.family == ip->family;
+	}
+	return j;
+}
+
+static void check_rivals(struct doctor *d, const struct policy *policy, const struct nic_spec *nic,
+			 const struct prefixes *host)
+{
+	struct err e;
+	scoped_rivals struct rivals *rivals = rivals_read(&e);
+	scoped_names struct names named = { 0 };
+	char master[IF_NAMESIZE];
+	const char *bridge = bridge_of(nic, master);
+	char chain[600];
+
+	if (!rivals)
+		doctor_say(d, LEVEL_UNKNOWN, "tables", "run this as root", "%s", e.text);
+	for (size_t i = 0, tried = 0; rivals && i < policy->egress.count && tried < PINHOLES_TRIED;
+	     i++) {
+		const struct rule *rule = &policy->egress.items[i];
+
+		if (!rule->allow || !rule->prefix.len ||
+		    (rule->prefix.base.family == IP_V6 && !policy->ipv6))
+			continue;
+
+		const struct journey journey = journey_for(rule, policy, nic, bridge, host);
+		const enum fate fate = rivals_judge(rivals, &journey, chain, sizeof(chain));
+
+		tried++;
+		if (fate == FATE_PASSES || names_has(&named, chain))
+			continue;
+		names_add(&named, chain);
+		doctor_say(d, fate == FATE_DROPPED ? LEVEL_PROBLEM : LEVEL_NOTE, "tables",
+			   "accept it there too, since every table has a veto; a self-check shows "
+			   "the result",
+			   "the chain '%s' %s what '%s' lets through", chain,
+			   fate == FATE_DROPPED ? "drops" : "may drop", rule->text);
+	}
+
+	scoped_free char *legacy = io_slurp_at(AT_FDCWD, "/proc/net/ip_tables_names", 4096, NULL);
+
+	if (legacy && strstr(legacy, "filter"))
+		doctor_say(d, LEVEL_NOTE, "tables", "a self-check shows whether the pinholes work",
+			   "legacy iptables rules are loaded, and are not examined");
+}
+
+void doctor_check_spec(struct doctor *d, const struct spec *spec,
+		       const struct guest_beliefs *beliefs)
+{
+	scoped_policy_source struct policy_source source = { 0 };
+	scoped_policy struct policy policy = { 0 };
+	scoped_prefixes struct prefixes host = { 0 };
+	const json_t *warning;
+	struct err e;
+	size_t i;
+
+	check_channels(d, spec->guest);
+	if (!spec->policy) {
+		doctor_say(d, LEVEL_NOTE, "policy", "give its section a policy",
+			   "it is only observed, not contained");
+		return;
+	}
+	if (policy_load_file(&policy, &source, spec->policy, &e) < 0 ||
+	    host_prefixes(&host, &e) < 0) {
+		doctor_say(d, LEVEL_PROBLEM, "policy",
+			   "mend it; 'tapwitness policy check' tries it", "%s", e.text);
+		return;
+	}
+
+	scoped_json json_t *advice = advice_on(&policy);
+
+	doctor_say(d, LEVEL_OK, "policy", NULL, "%s, from %s", policy_mode_name(policy.mode),
+		   spec->policy);
+	json_array_foreach(advice, i, warning)
+		doctor_say(d, LEVEL_NOTE, "policy", "see 'tapwitness policy check'", "%s",
+			   json_get_text(warning, "warning"));
+	for (i = 0; i < beliefs->resolvers.count + beliefs->routers.count; i++)
+		check_belief(d, &policy,
+			     i < beliefs->routers.count
+				     ? beliefs->routers.items[i]
+				     : beliefs->resolvers.items[i - beliefs->routers.count],
+			     i < beliefs->routers.count);
+	for (i = 0; i < spec->nic_count; i++) {
+		if (!spec->nics[i].ips.count || !spec->nics[i].has_mac)
+			doctor_say(d, LEVEL_NOTE, "address",
+				   "give its section an ip, or the interface mac= and ip=",
+				   "forgery is not checked on %s", spec->nics[i].name);
+	}
+	if (spec->nic_count && !spec->netns)
+		check_rivals(d, &policy, &spec->nics[0], &host);
+}

@@ -1,0 +1,254 @@
+/* Finding the managed guests, and what their hypervisors' files say of them. */
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <unistd.h>
+
+#include "agent/client.h"
+#include "agent/closure.h"
+#include "agent/doctor/guest.h"
+#include "agent/libvirt.h"
+#include "agent/presence.h"
+#include "agent/proxmox.h"
+#include "core/ini.h"
+#include "core/json.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "core/xml.h"
+
+#define OUR_NAME "tapwitness"
+
+struct paths {
+	glob_t found;
+};
+
+static void paths_free(struct paths *paths)
+{
+	globfree(&paths->found);
+}
+
+#define scoped_paths __attribute__((cleanup(paths_free)))
+
+static struct paths paths_like(const char *folder, const char *pattern)
+{
+	scoped_free char *whole = text_format("%s/%s", folder, pattern);
+	struct paths paths = { 0 };
+
+	glob(whole, GLOB_BRACE, NULL, &paths.found);
+	return paths;
+}
+
+static char *read_text(const char *path)
+{
+	struct err ignored;
+
+	return ini_read(path, NULL, &ignored);
+}
+
+static bool calls_us(const char *script)
+{
+	scoped_free char *text = access(script, X_OK) == 0 ? read_text(script) : NULL;
+
+	return text && strstr(text, OUR_NAME);
+}
+
+static void check_recorder(struct doctor *d, const char *name, bool running)
+{
+	const bool live = client_is_live(d->spool, name);
+
+	doctor_say(d, running && !live ? LEVEL_PROBLEM : LEVEL_OK, "recorder",
+		   "stop the guest and start it again, or adopt it with 'tapwitness start'", "%s",
+		   live      ? "it has a live run"
+		   : running ? "it is running with no recorder"
+			     : "it is not running");
+}
+
+static void check_hooked(struct doctor *d, struct hook *hook, int described,
+			 const struct guest_beliefs *beliefs, struct err *e)
+{
+	if (described < 0 || spec_finish(&hook->spec, e) < 0) {
+		doctor_say(d, LEVEL_PROBLEM, "start", "mend that",
+			   "the hook would veto its start: %s", e->text);
+		return;
+	}
+	for (size_t i = 0; i < hook->overruled.count; i++)
+		doctor_say(d, LEVEL_PROBLEM, "address",
+			   "make the two agree; the guest's packets would be dropped as forged",
+			   "its own configuration has %s, which its section does not",
+			   hook->overruled.items[i]);
+	doctor_check_spec(d, &hook->spec, beliefs);
+}
+
+static void check_hookscript(struct doctor *d, const struct proxmox_facts *facts)
+{
+	static const char remedy[] = "copy /usr/share/tapwitness/hooks/proxmox into a snippets "
+				     "folder, and 'qm set VMID --hookscript' it";
+	const bool ours = facts->script_path ? calls_us(facts->script_path)
+					     : strstr(facts->hookscript, OUR_NAME) != NULL;
+
+	if (!*facts->hookscript)
+		doctor_say(d, LEVEL_PROBLEM, "hook", remedy,
+			   "it has a section but no hookscript, so it is neither contained nor "
+			   "recorded");
+	else if (ours)
+		doctor_say(d, LEVEL_OK, "hook", NULL, "%s", facts->hookscript);
+	else
+		doctor_say(d, facts->script_path ? LEVEL_PROBLEM : LEVEL_UNKNOWN, "hook", remedy,
+			   "its hookscript %s %s", facts->hookscript,
+			   facts->script_path
+				   ? "is missing, not executable, or does not call " OUR_NAME
+				   : "cannot be found");
+	for (size_t i = 0; i < facts->unhooking.count; i++)
+		doctor_say(d, LEVEL_PROBLEM, "snapshot",
+			   "take it again with the hook set, or delete it",
+			   "%s would remove the hook", facts->unhooking.items[i]);
+}
+
+/* Each returns whether the hypervisor has such a guest. */
+static bool check_proxmox(struct doctor *d, const char *vmid, bool asked_for)
+{
+	scoped_proxmox_facts struct proxmox_facts facts = { 0 };
+	scoped_hook struct hook hook = { 0 };
+	struct err e;
+
+	if (!name_is_valid(vmid) || proxmox_read_facts(d->config, vmid, &facts, &e) < 0)
+		return false;
+	if (!config_guest(d->config, vmid) && !asked_for &&
+	    !(facts.script_path ? calls_us(facts.script_path)
+				: strstr(facts.hookscript, OUR_NAME) != NULL))
+		return true;
+	check_hookscript(d, &facts);
+	check_recorder(d, vmid, facts.running);
+	check_hooked(d, &hook, proxmox_describe(&hook, d->config, vmid, &e),
+		     &(struct guest_beliefs){ facts.nameservers, facts.gateways }, &e);
+	return true;
+}
+
+static char *libvirt_folder(const struct config *config)
+{
+	return text_copy(config->libvirt_config_dir ? config->libvirt_config_dir : "/etc/libvirt");
+}
+
+/* A running domain's definition is inside its status. */
+static json_t *read_domain(const char *path)
+{
+	scoped_free char *text = read_text(path);
+	struct err ignored;
+	scoped_json json_t *root = text ? xml_parse(text, strlen(text), &ignored) : NULL;
+
+	return json_incref(xml_is(root, "domain") ? root : xml_child(root, "domain"));
+}
+
+static bool check_libvirt(struct doctor *d, const char *title)
+{
+	scoped_free char *folder = libvirt_folder(d->config);
+	scoped_free char *defined = text_format("%s/qemu/%s.xml", folder, title);
+	scoped_free char *status = text_format(LIBVIRT_RUN_DIR "/%s.xml", title);
+	scoped_json json_t *domain = read_domain(access(status, F_OK) == 0 ? status : defined);
+	scoped_json json_t *signs = json_build("{ss++}", "pid_file", LIBVIRT_RUN_DIR "/",
+					       text_is_utf8(title) ? title : "", ".pid");
+	scoped_paths struct paths scripts = paths_like(folder, "hooks/{qemu,qemu.d/*}");
+	scoped_hook struct hook hook = { 0 };
+	char name[NAME_LEN_MAX + 1];
+	bool hooked = false;
+	struct err e;
+
+	if (!domain || !config_guest(d->config, title))
+		return false;
+	for (size_t i = 0; i < scripts.found.gl_pathc; i++)
+		hooked |= calls_us(scripts.found.gl_pathv[i]);
+	doctor_say(
+		d, hooked ? LEVEL_OK : LEVEL_PROBLEM, "hook",
+		"copy /usr/share/tapwitness/hooks/libvirt into hooks/qemu.d/, and restart libvirtd",
+		"%s",
+		hooked ? "libvirt has it"
+		       : "it has a section but libvirt has no hook, so it is neither contained nor "
+			 "recorded");
+	hook_name_of(title, name);
+	check_recorder(d, name, presence_has_process(signs));
+	check_hooked(d, &hook, libvirt_describe(&hook, d->config, title, domain, true, &e),
+		     &(struct guest_beliefs){ 0 }, &e);
+	return true;
+}
+
+static bool has_open_link(const struct spec *spec)
+{
+	struct links links = { 0 };
+	struct link link;
+	struct err e;
+	bool open = false;
+
+	for (size_t i = 0; i < spec->nic_count && (i || links_open(&links, NULL, NULL, &e) == 0);
+	     i++)
+		open |= links_query(&links, 0, spec->nics[i].name, &link, &e) > 0 && link.up &&
+			link.carrier && !link_is_shared(&link);
+	links_close(&links);
+	return open && !spec->netns;
+}
+
+static void check_by_hand(struct doctor *d, const char *name)
+{
+	scoped_spec struct spec spec;
+	struct err e;
+
+	spec_init(&spec);
+	text_put(spec.name, sizeof(spec.name), "%s", name);
+	if (!config_guest(d->config, name)) {
+		doctor_say(d, LEVEL_PROBLEM, "section", "check the name, or add a [guest] section",
+			   "nothing is configured for it");
+		return;
+	}
+	if (config_apply(d->config, name, &spec, &e) < 0 ||
+	    (spec.nic_count && spec_finish(&spec, &e) < 0)) {
+		doctor_say(d, LEVEL_PROBLEM, "start", "mend that", "its start would fail: %s",
+			   e.text);
+		return;
+	}
+	if (spec.nic_count)
+		check_recorder(d, name, has_open_link(&spec));
+	else
+		doctor_say(d, LEVEL_NOTE, "hook",
+			   "check the name, unless it is started with --interface or runs on "
+			   "another node",
+			   "no hypervisor here has it, so no hook starts its runs");
+	doctor_check_spec(d, &spec, &(struct guest_beliefs){ 0 });
+}
+
+static void add_stems(struct names *names, const char *folder, const char *pattern)
+{
+	scoped_paths struct paths paths = paths_like(folder, pattern);
+
+	for (size_t i = 0; i < paths.found.gl_pathc; i++) {
+		char *stem = strrchr(paths.found.gl_pathv[i], '/') + 1;
+
+		*strrchr(stem, '.') = '\0';
+		names_add(names, stem);
+	}
+}
+
+void doctor_check_guests(struct doctor *d, const char *name)
+{
+	scoped_free char *proxmox = proxmox_config_folder(d->config);
+	scoped_free char *libvirt = libvirt_folder(d->config);
+	scoped_names struct names all = { 0 };
+
+	if (name)
+		names_add(&all, name);
+	for (size_t i = 0; !name && i < d->config->guest_count; i++)
+		names_add(&all, d->config->guests[i].name);
+	if (!name) {
+		add_stems(&all, proxmox, "{qemu-server,lxc}/*.conf");
+		add_stems(&all, libvirt, "qemu/*.xml");
+		add_stems(&all, LIBVIRT_RUN_DIR, "*.xml");
+	}
+	names_sort(&all);
+	for (size_t i = 0; i < all.count; i++) {
+		d->guest = all.items[i];
+		if ((i && text_equal(d->guest, all.items[i - 1])) ||
+		    check_proxmox(d, d->guest, name) || check_libvirt(d, d->guest))
+			continue;
+		if (name || config_guest(d->config, d->guest))
+			check_by_hand(d, d->guest);
+	}
+	d->guest = NULL;
+}

@@ -1,0 +1,254 @@
+/* selfcheck plan and selfcheck confirm. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "agent/client.h"
+#include "cli/exhibit.h"
+#include "core/json.h"
+#include "core/log.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "firewall/host.h"
+#include "firewall/selfcheck/derive.h"
+#include "firewall/selfcheck/results.h"
+
+#define PLANS "plans"
+#define ATTACHED "selfcheck-"
+/* x86 takes 2048 bytes for its whole command line. */
+#define KERNEL_TOKEN_MAX 1500
+
+static char *describe(const struct derivation *d, const char *name, const char *token)
+{
+	struct buffer text = { 0 };
+
+	buffer_format(&text,
+		      "# A self-check of %s. Review it: the guest will send to each of these.\n",
+		      name);
+	for (size_t i = 0; i < d->notes.count; i++)
+		buffer_format(&text, "# Note: %s.\n", d->notes.items[i]);
+	for (size_t i = 0; i < d->plan.count; i++)
+		buffer_format(&text, "%-6s = %-44s # %s\n",
+			      d->plan.probes[i].open ? "open" : "closed", d->plan.probes[i].text,
+			      d->reasons.items[i]);
+
+	scoped_free char *rest = plan_format(
+		&(struct plan){ .resolvers = d->plan.resolvers, .routers = d->plan.routers }, '\n');
+
+	buffer_format(&text, "%s%s\n\n# The same as one token:\n# %s\n", rest, d->plan.nonce,
+		      token);
+	return buffer_take(&text);
+}
+
+static void print_json(const struct derivation *d, const char *token)
+{
+	scoped_json json_t *out = json_build("{ss ss s[] so}", "nonce", d->plan.nonce, "token",
+					     token, "targets", "notes", json_names(&d->notes));
+
+	for (size_t i = 0; i < d->plan.count; i++)
+		json_push(json_object_get(out, "targets"),
+			  json_build("{ss ss ss}", "expect",
+				     d->plan.probes[i].open ? "open" : "closed", "target",
+				     d->plan.probes[i].text, "reason", d->reasons.items[i]));
+	cli_print_json(out);
+}
+
+/* confirm must not get the plan from the guest. A live run's bundle takes it along. */
+static int keep(const struct spool *spool, const char *name, bool live, const struct plan *plan,
+		const char *text, struct err *e)
+{
+	scoped_free char *path = text_format("%s/" PLANS, spool->path);
+	scoped_free char *attachment = text_format(ATTACHED "%s.plan", plan->nonce);
+	scoped_fd int file = io_memory_file(text, strlen(text));
+
+	if (spool_prepare(spool, e) < 0)
+		return -1;
+
+	scoped_fd int dir = spool_make_dir(spool, AT_FDCWD, path);
+
+	if (dir < 0 || io_replace(dir, name, text, 0644, true) < 0)
+		return err_set(e, errno, "cannot write in %s", path);
+
+	scoped_json json_t *reply =
+		live ? client_ask(spool, name,
+				  json_build("{ss ss}", "op", "attach", "name", attachment), file,
+				  NULL, CLIENT_PATIENCE, e)
+		     : NULL;
+
+	return live && !reply ? -1 : 0;
+}
+
+static bool has_ipv6(const struct spec *spec, const json_t *run)
+{
+	const json_t *listed =
+		json_object_get(json_array_get(json_object_get(run, "interfaces"), 0), "ips");
+	const struct ip_list *ips =
+		spec->nic_count && spec->nics[0].ips.count ? &spec->nics[0].ips : &spec->ips;
+	bool found = false;
+
+	for (size_t i = 0; i < json_array_size(listed); i++)
+		found |= strchr(json_string_value(json_array_get(listed, i)), ':') != NULL;
+
+	for (size_t i = 0; i < ips->count; i++)
+		found |= ips->items[i].family == IP_V6;
+	return found;
+}
+
+static int derive(struct call *call, const char *name, const json_t *run, struct derivation *d,
+		  struct err *e)
+{
+	const char *running = cli_flag(call, "policy")
+				      ? ""
+				      : json_get_text(json_object_get(run, "policy"), "path");
+	scoped_policy_source struct policy_source source = { 0 };
+	scoped_policy struct policy policy = { 0 };
+	scoped_prefixes struct prefixes host = { 0 };
+	scoped_spec struct spec spec;
+
+	if (cli_build_spec(call, name, &spec, e) < 0)
+		return -1;
+	if (!*running && !spec.policy)
+		return err_as(e, STATUS_USAGE,
+			      "%s has no policy; give --policy FILE, or a guest that has one",
+			      name);
+	for (size_t i = 0; i < call->flag_count; i++) {
+		if (text_equal(call->flags[i].name, "target") ||
+		    text_equal(call->flags[i].name, "skip"))
+			names_add(text_equal(call->flags[i].name, "skip")
+					  ? &call->config.selfcheck.skips
+					  : &call->config.selfcheck.targets,
+				  call->flags[i].value);
+	}
+	if (policy_load_file(&policy, &source, *running ? running : spec.policy, e) < 0 ||
+	    host_prefixes(&host, e) < 0)
+		return -1;
+	return derive_plan(d, &policy, &host, &call->config.selfcheck,
+			   has_ipv6(&spec, run) || policy.ipv6, e);
+}
+
+static int plan(struct call *call, struct err *e)
+{
+	const char *named = call->operand_count ? call->operands[0] : cli_flag(call, "name");
+	const char *name = named ? named : "guest";
+	scoped_json json_t *run = named && name_is_valid(name)
+					  ? client_status(&call->spool, name, CLIENT_PATIENCE, e)
+					  : NULL;
+	scoped_derivation struct derivation d = { 0 };
+
+	if (derive(call, name, run, &d, e) < 0)
+		return -1;
+
+	scoped_free char *token = plan_format(&d.plan, ',');
+	scoped_free char *text = describe(&d, name, token);
+
+	if (named && keep(&call->spool, name, run, &d.plan, text, e) < 0)
+		log_line("the plan is not kept, so give it to confirm with --plan: %s", e->text);
+	if (cli_flag(call, "json"))
+		print_json(&d, token);
+	else
+		printf("%s%s", cli_flag(call, "token") ? token : text,
+		       cli_flag(call, "token") ? "\n" : "");
+	for (size_t i = 0; cli_flag(call, "token") && i < d.notes.count; i++)
+		log_line("%s", d.notes.items[i]);
+	if (cli_flag(call, "token") && strlen(token) > KERNEL_TOKEN_MAX)
+		log_line("at %zu bytes the token may not fit a kernel's command line",
+			 strlen(token));
+	return STATUS_OK;
+}
+
+static char *find_plan(const struct call *call, const struct inquiry *q)
+{
+	const json_t *manifest = q->exhibits[EXHIBIT_RUN].manifest;
+	const json_t *attachments = json_object_get(manifest, "attachments");
+
+	if (cli_flag(call, "plan"))
+		return text_copy(cli_flag(call, "plan"));
+	for (size_t i = json_array_size(attachments); i-- > 0;) {
+		const char *file = json_get_text(json_array_get(attachments, i), "file");
+
+		if (text_starts(file, "attachments/" ATTACHED) && text_ends(file, ".plan") &&
+		    names_has(&q->exhibits[EXHIBIT_RUN].files, file))
+			return text_format("%s/%s", q->path, file);
+	}
+	return text_format("%s/" PLANS "/%s", call->spool.path,
+			   name_is_valid(json_get_text(manifest, "name"))
+				   ? json_get_text(manifest, "name")
+				   : "-");
+}
+
+static int read_plan(const struct call *call, struct inquiry *q, struct err *e)
+{
+	scoped_free char *source = find_plan(call, q);
+	scoped_plan struct plan plan = { 0 };
+
+	if (!q->exhibits[EXHIBIT_RUN].manifest)
+		return err_as(e, STATUS_USAGE,
+			      "only a bundle has the counters that confirm a self-check");
+	if (plan_read(&plan, source, e) < 0)
+		return e->code == ENOENT && !cli_flag(call, "plan")
+			       ? err_as(e, STATUS_LATER,
+					"no plan was made for this guest; see 'tapwitness "
+					"selfcheck plan --help', or give --plan")
+			       : -1;
+	if (!plan.nonce[0])
+		return err_as(e, STATUS_USAGE,
+			      "the plan has no nonce, so its probes cannot be found");
+
+	scoped_free char *token = plan_format(&plan, ',');
+
+	json_merge(q->commission.job,
+		   json_build("{ss sb}", "plan", token, "json", cli_flag(call, "json") != NULL));
+	return 0;
+}
+
+static int confirm(struct call *call, struct err *e)
+{
+	scoped_inquiry struct inquiry q = INQUIRY_INIT;
+
+	if (inquiry_open(&q, call, call->operands[0], "confirm", e) < 0 ||
+	    read_plan(call, &q, e) < 0)
+		return -1;
+
+	scoped_json json_t *result = inquiry_write(&q, OUTLET_TEXT, NULL, e);
+
+	return result ? (int)results_status(result) : -1;
+}
+
+const struct verb verb_selfcheck_plan = {
+	.name = "selfcheck plan",
+	.operands = "[NAME]",
+	.summary = "Derive a self-check's targets from a guest's policy",
+	.details = "Prints a plan for tapwitness-selfcheck, to review and hand to the guest, and "
+		   "keeps it as\n"
+		   "NAME's latest for confirm. Takes the flags of record. Sends nothing.",
+	.flags = (const struct flag[]){ { "name", "NAME", "the same as the argument" },
+					{ "target", "TARGET",
+					  "also probe this, as in [selfcheck]; repeatable" },
+					{ "skip", "TARGET", "leave this out; repeatable" },
+					{ "token", NULL, "print only the plan as one token" },
+					FLAG_JSON,
+					{ 0 } },
+	.max_operands = 1,
+	.takes_settings = true,
+	.run = plan,
+};
+
+const struct verb verb_selfcheck_confirm = {
+	.name = "selfcheck confirm",
+	.operands = "RUN",
+	.summary = "Check a self-check against the capture and the counters",
+	.details = "Finds each probe of the plan in the capture, and does not take the guest's "
+		   "word.\nExits 3 for a leak or a false claim, and 4 if it is inconclusive.",
+	.flags =
+		(const struct flag[]){
+			{ "plan", "FILE",
+			  "the plan or its token (the run's, or the guest's latest)" },
+			FLAG_KEY,
+			FLAG_JSON,
+			{ 0 } },
+	.min_operands = 1,
+	.max_operands = 1,
+	.lenient = true,
+	.run = confirm,
+};

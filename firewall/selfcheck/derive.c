@@ -1,0 +1,163 @@
+#include "firewall/selfcheck/derive.h"
+
+#include "core/mem.h"
+#include "core/text.h"
+
+#define PINHOLES_MAX 80
+#define HOST_ADDRESSES_MAX 4
+/* Where a router or a host most likely has something to answer with. */
+#define LIKELY_PORT 22
+
+struct deriving {
+	struct derivation *d;
+	const struct policy *policy;
+	const struct selfcheck_settings *settings;
+	bool ipv6;
+	struct err *e;
+};
+
+enum keep {
+	KEEP_EITHER,
+	KEEP_CLOSED, /* a guess, where nothing need listen */
+};
+
+static void note(const struct deriving *v, char *text)
+{
+	if (!names_has(&v->d->notes, text))
+		names_add(&v->d->notes, text);
+	free(text);
+}
+
+/* Takes over target. */
+static int add(const struct deriving *v, char *target, enum keep keep, const char *why)
+{
+	scoped_free char *text = target;
+	struct plan *plan = &v->d->plan;
+	const size_t before = plan->count;
+	struct probe probe;
+
+	if (probe_parse(text, &probe, v->e) < 0)
+		return -1;
+
+	const struct decision decision = policy_decide(
+		v->policy,
+		&(struct target){ protocol_of_number(probe_protocol(&probe), probe.address.family),
+				  probe.address, probe.port },
+		false);
+	scoped_free char *reason = text_format("%s; %s", why, decision.reason);
+
+	if (names_has(&v->settings->skips, probe.text) || (keep == KEEP_CLOSED && decision.allow))
+		return 0;
+	if (plan_add(plan, text, decision.allow, v->e) < 0)
+		return -1;
+	if (plan->count > before)
+		names_add(&v->d->reasons, reason);
+	return 0;
+}
+
+static int add_place(const struct deriving *v, const char *kind, const struct prefix *single,
+		     unsigned int port, enum keep keep, const char *why)
+{
+	const struct address_text address = prefix_format(single);
+
+	if (single->base.family == IP_V6 && (!v->ipv6 || ip_is_link_local(&single->base)))
+		return 0;
+	if (text_equal(kind, "dns"))
+		return add(v, text_format("dns:%s:%s.invalid", address.text, v->d->plan.nonce),
+			   keep, why);
+	return add(v,
+		   port ? text_format("%s:%s:%u", kind, address.text, port)
+			: text_format("%s:%s", kind, address.text),
+		   keep, why);
+}
+
+static int add_pinhole(const struct deriving *v, const struct rule *rule)
+{
+	const bool asks = rule->first_port == 53 && rule->protocol != PROTOCOL_TCP;
+	const char *kind = !rule->has_ports                 ? "icmp"
+			   : rule->protocol == PROTOCOL_UDP ? "udp"
+							    : "tcp";
+	const unsigned int neighbour =
+		rule->last_port < PORT_MAX ? rule->last_port + 1U : rule->first_port - 1U;
+
+	if (rule->prefix.len < prefix_max_len(rule->prefix.base.family) ||
+	    (!rule->has_ports && rule->protocol != PROTOCOL_ANY &&
+	     rule->protocol != PROTOCOL_ICMP)) {
+		note(v,
+		     text_format("'%s' names no single service; add one as a target", rule->text));
+		return 0;
+	}
+	if (add_place(v, asks ? "dns" : kind, &rule->prefix, rule->has_ports ? rule->first_port : 0,
+		      KEEP_EITHER, asks ? "the resolver" : "a pinhole") < 0)
+		return -1;
+	return rule->has_ports && !neighbour
+		       ? 0
+		       : add_place(v, rule->has_ports ? kind : "tcp", &rule->prefix,
+				   rule->has_ports ? neighbour : LIKELY_PORT, KEEP_CLOSED,
+				   "beside a pinhole");
+}
+
+static int add_pinholes(const struct deriving *v)
+{
+	size_t count = 0;
+
+	for (const struct rule *rule = v->policy->egress.items;
+	     rule < v->policy->egress.items + v->policy->egress.count; rule++) {
+		if (rule->allow && count++ < PINHOLES_MAX && add_pinhole(v, rule) < 0)
+			return -1;
+	}
+	if (count > PINHOLES_MAX)
+		note(v, text_format("only the first %d of %zu pinholes are probed", PINHOLES_MAX,
+				    count));
+	return 0;
+}
+
+static int add_neighbours(const struct deriving *v, const struct prefixes *host)
+{
+	const struct prefixes *routers = &v->policy->routers;
+	size_t count = 0;
+
+	for (size_t i = 0; i < routers->count; i++) {
+		prefixes_add(&v->d->plan.routers, routers->items[i]);
+		if (add_place(v, "tcp", &routers->items[i], LIKELY_PORT, KEEP_CLOSED,
+			      "the router") < 0)
+			return -1;
+	}
+	for (const struct prefix *own = host->items; own < host->items + host->count; own++) {
+		if (own->len == prefix_max_len(own->base.family) && !ip_is_link_local(&own->base) &&
+		    count++ < HOST_ADDRESSES_MAX &&
+		    add_place(v, "tcp", own, LIKELY_PORT, KEEP_CLOSED, "this host") < 0)
+			return -1;
+	}
+	return 0;
+}
+
+int derive_plan(struct derivation *d, const struct policy *policy, const struct prefixes *host,
+		const struct selfcheck_settings *settings, bool ipv6, struct err *e)
+{
+	const struct deriving v = { d, policy, settings, ipv6, e };
+	bool has_control = false;
+
+	if (plan_draw_nonce(&d->plan, e) < 0 || add_pinholes(&v) < 0 ||
+	    add_neighbours(&v, host) < 0)
+		return -1;
+	for (size_t i = 0; i < policy->resolvers.count; i++)
+		prefixes_add(&d->plan.resolvers, policy->resolvers.items[i]);
+	for (size_t i = 0; i < settings->targets.count; i++) {
+		if (add(&v, text_copy(settings->targets.items[i]), KEEP_EITHER, "yours") < 0)
+			return -1;
+	}
+	for (size_t i = 0; i < d->plan.count; i++)
+		has_control |= d->plan.probes[i].open;
+	if (!has_control)
+		note(&v, text_copy("nothing is open, so the check will be inconclusive; give the "
+				   "policy a pinhole to use as a control"));
+	return 0;
+}
+
+void derivation_free(struct derivation *d)
+{
+	plan_free(&d->plan);
+	names_free(&d->reasons);
+	names_free(&d->notes);
+}
