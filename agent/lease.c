@@ -28,6 +28,14 @@ static const char *find_refusal(const struct inputs *inputs, int64_t expiry)
 	return refusing == DISCARD_CAP ? "cap_reached" : "disk";
 }
 
+/* A lease about to run out gets whatever is left to give. Otherwise it would lapse and then be
+ * granted again, on the last sign of life of a recorder that has stopped. */
+static bool is_due(const struct lease *lease, int64_t expiry, int64_t now)
+{
+	return expiry - lease->expires >= RENEWAL_STEP ||
+	       (expiry > lease->expires && lease->expires - now < RENEWAL_STEP);
+}
+
 static void note_change(struct lease *lease, const struct inputs *inputs, const struct lease *next)
 {
 	json_t *taps = json_build("[]");
@@ -66,7 +74,7 @@ int lease_keep(struct lease *lease, const struct enforcer *enforcer, const struc
 		next.count != lease->count ||
 		memcmp(next.links, lease->links, next.count * sizeof(*next.links)) != 0;
 
-	if (!changed && (!next.count || next.expires - lease->expires < RENEWAL_STEP))
+	if (!changed && (!next.count || !is_due(lease, next.expires, now)))
 		return 0;
 	if (enforcer_lease(enforcer, next.links, next.count,
 			   next.count ? (uint64_t)((next.expires - now) / MILLISECOND) : 0, e) < 0)

@@ -74,6 +74,20 @@ def test_a_frozen_process_closes_the_tap(tw, wire, contain, role):
     assert len(bundle.events("lease_granted")) == 2
 
 
+@pytest.mark.once
+@pytest.mark.parametrize("delay", [0.3, 0.55])
+def test_a_recorder_frozen_between_renewals_cuts_the_network_once(tw, wire, contain, delay):
+    contain(POLICY)
+    recorder = tw.recorder()
+    assert wire.passes(ALLOWED)
+    time.sleep(delay)
+    with recorder.frozen():
+        time.sleep(PROMISED)
+        assert len(tw.bundles()[0].events("lease_granted")) == 1
+    wait_until(lambda: wire.passes(ALLOWED))
+    assert tw.stop().manifest["policy"]["network_cuts"] == 1
+
+
 def test_a_killed_recorder_closes_the_tap_until_the_next_one_runs(tw, wire, contain):
     contain(POLICY)
     tw.recorder().kill()
