@@ -58,8 +58,17 @@ void *map_find(const struct map *map, const void *key, size_t len)
 
 void map_free(struct map *map)
 {
-	while (map->head)
-		map_remove(map, map->head->value);
+	struct map_entry *entry = map->head;
+
+	HASH_CLEAR(hh, map->head);
+	while (entry) {
+		struct map_entry *next = entry->hh.next;
+
+		free(entry);
+		entry = next;
+	}
+	map->count = 0;
+	map->bytes = 0;
 }
 /* NOLINTEND(readability-function-size, clang-analyzer-*) */
 
