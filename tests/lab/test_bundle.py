@@ -119,7 +119,7 @@ def test_a_bundle_passed_off_as_another_run_fails(tw, sealed):
 
 def test_a_stripped_signature_is_not_made_again(tw, sealed):
     (sealed.path / "SHA256SUMS.sig").unlink()
-    tw("cleanup")
+    assert f"kept {sealed.id}: it has no signature" in tw("cleanup", status=3).stdout
     assert "SHA256SUMS.sig: removed" in tw("verify", "vm", status=3).stdout
 
 

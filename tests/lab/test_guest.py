@@ -53,7 +53,8 @@ def test_the_demo(build, checkout, folder):
     out = sh(checkout / "scripts/demo", folder)
     assert "completeness  complete" in out and "the guest's own word: pass" in out
     assert re.search(r"blocked .* 192\.168\.1\.20 +80 ", out.split("What the guest did")[1])
-    bundle = product.Bundle(out.split("The bundle is ")[1].split()[0], folder / "demo/keys/host.pub")
+    path = out.split("The bundle is ")[1].split()[0]
+    bundle = product.Bundle(path, folder / "demo/keys/host.pub")
     opened = bundle.check().fields("ip.dst", where="tcp.flags == 2")
     answered = bundle.fields("ip.src", where="tcp.flags == 0x12")
     assert {row[0] for row in opened} == {"192.168.1.10", "203.0.113.80", "192.168.1.20"}

@@ -145,14 +145,14 @@ def test_install_follows_prefix_and_destdir(prefix, folder):
     files = files_in(prefix.resolve())
     assert len(files) == len(files_in(folder / "stage"))
     assert (folder / "stage/etc/tapwitness").is_dir()
-    programs = {"sbin/tapwitness", "share/tapwitness/hooks/proxmox",
+    programs = {"sbin/tapwitness", "bin/tapwitness-selfcheck", "share/tapwitness/hooks/proxmox",
                 "share/tapwitness/hooks/libvirt"}
     assert {*programs, "lib/sysusers.d/tapwitness.conf", "lib/tmpfiles.d/tapwitness.conf",
             "share/man/man8/tapwitness.8", "share/man/man5/tapwitness.conf.5"} <= set(files)
     for name, path in files.items():
         assert path.stat().st_mode & 0o777 == (0o755 if name in programs else 0o644), name
         assert path.parent.stat().st_mode & 0o777 == 0o755, name
-        if name != "sbin/tapwitness":
+        if not name.startswith(("sbin/", "bin/")):
             assert not re.search(r"/usr/\w+/tapwitness|/stage/", path.read_text()), name
 
 
@@ -223,7 +223,7 @@ def test_the_completion_completes(prefix, tw, folder):
     assert sorted(complete("")) == sorted({verb.split()[0] for verb in verbs})
     for verb in verbs:
         assert complete(*verb.split(), "--") == flags_of(tw, verb)
-    assert complete("--state", "stop", "policy", "") == ["check", "explain"]
+    assert complete("--state", "stop", "policy", "") == ["check", "explain", "suggest"]
     assert complete("--state", "=", "stop", "veri") == ["verify"]
     assert complete("--st") == ["--state"]
     assert complete("--state", "sta") == ["stage"]
