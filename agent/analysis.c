@@ -6,7 +6,9 @@
 #include "evidence/layout.h"
 #include "evidence/report/aside.h"
 #include "evidence/report/console.h"
+#include "evidence/report/gateway_log.h"
 #include "evidence/report/merge.h"
+#include "evidence/report/narrow.h"
 #include "evidence/report/render.h"
 #include "evidence/report/summary.h"
 #include "evidence/report/traffic.h"
@@ -44,6 +46,8 @@ static int study_dossier(struct study *s, const struct dossier *d, const json_t 
 	s->referee = referee_open(d, e);
 	if (!s->referee || (d->manifest && dossier_each_line(d, BUNDLE_EVENTS, on_host_event,
 							     &s->findings, e) < 0))
+		return -1;
+	if (gateway_log_read(d, &s->findings, e) < 0)
 		return -1;
 
 	const struct judge judge = referee_judge(s->referee);
@@ -135,6 +139,7 @@ static json_t *result_of(const struct report *r)
 {
 	const struct section *destinations = &r->sections[SECTION_DESTINATIONS];
 	size_t new_hosts = json_array_size(json_object_get(r->head, "new_names"));
+	const uint64_t *cuts = r->findings->totals.cuts;
 	json_t *codes = json_build("{}");
 	const json_t *reason;
 	size_t i;
@@ -147,16 +152,18 @@ static json_t *result_of(const struct report *r)
 	}
 	json_array_foreach(json_object_get(r->head, "reasons"), i, reason)
 		json_put(codes, json_get_text(reason, "code"), json_true());
-	return json_build("{sO sO ss so so sO*}", "totals", json_object_get(r->head, "totals"),
+	return json_build("{sO sO ss so so so so}", "totals", json_object_get(r->head, "totals"),
 			  "counters", json_object_get(r->head, "counters"), "verdict",
 			  json_get_text(r->head, "verdict"), "codes", codes, "new_hosts",
-			  json_count(new_hosts), "left_out", json_object_get(r->head, "left_out"));
+			  json_count(new_hosts), "timeline_cut", json_count(cuts[CUT_TIMELINE]),
+			  "gateway_damage", json_count(cuts[CUT_GATEWAY_LINES]));
 }
 
 static json_t *render(const struct analysis *a, struct study *s, struct err *e)
 {
 	const char *task = json_get_text(a->job, "task");
 	const bool all = json_is_true(json_object_get(a->job, "all"));
+	const char *class = json_get_text(a->job, "class");
 	const bool exports = text_equal(task, "export");
 	scoped_json json_t *settings = referee_settings(s->referee);
 	FILE *out = a->outlets[OUTLET_TEXT];
@@ -165,6 +172,12 @@ static json_t *render(const struct analysis *a, struct study *s, struct err *e)
 	report_init(&r, &a->dossiers[EXHIBIT_RUN], &s->findings,
 		    exports || (text_equal(task, "html") && !all) ? PAGE_ROWS_MAX : SIZE_MAX);
 	summary_make(&r, *a->seal ? a->seal : NULL, referee_audit(s->referee));
+
+	/* Before the report is narrowed, since --fail-on is about the whole run. */
+	scoped_json json_t *result = result_of(&r);
+
+	if (*class)
+		narrow_to_class(&r, class);
 	if (text_equal(task, "text"))
 		render_text(&r, all, out);
 	else if (text_equal(task, "json"))
@@ -176,12 +189,11 @@ static json_t *render(const struct analysis *a, struct study *s, struct err *e)
 	else if (text_equal(task, "policy"))
 		render_policy(&r, settings, out);
 
-	json_t *result = exports && write_export(a, &r, e) < 0 ? NULL : result_of(&r);
+	const bool failed = exports && write_export(a, &r, e) < 0;
 
-	if (result)
-		json_put(result, "timeline_cut", json_count(s->findings.totals.cuts[CUT_TIMELINE]));
+	json_merge(result, json_build("{sO*}", "left_out", json_object_get(r.head, "left_out")));
 	report_free(&r);
-	return result;
+	return failed ? NULL : json_incref(result);
 }
 
 static json_t *write_pcap(const struct analysis *a, struct err *e)

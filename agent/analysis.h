@@ -1,7 +1,7 @@
 /*
  * The analyst's tasks, which join the report with the firewall's referee. A job's "task" is one of
- * text, json, html, jsonl, policy, export, pcap and confirm. It may have all, guest, ignore[] and
- * max_unpacked, and to confirm, plan and json.
+ * text, json, html, jsonl, policy, export, pcap and confirm. It may have all, class, guest,
+ * ignore[] and max_unpacked, and to confirm, plan and json.
  */
 #pragma once
 

@@ -5,6 +5,7 @@
 #include "core/log.h"
 #include "core/mem.h"
 #include "core/text.h"
+#include "evidence/report/gateway_log.h"
 
 enum condition {
 	ON_BLOCKED,
@@ -67,6 +68,8 @@ static const char *doubt_of(enum condition condition, const struct exhibit *run,
 	    (json_is_true(json_object_get(counters, "policy_unreadable")) ||
 	     json_get_count(counters, "perhaps_routine_but_not_captured")))
 		return "not all that was dropped could be judged";
+	if (condition == ON_BLOCKED && json_get_count(result, "gateway_damage"))
+		return "the gateway's log is damaged";
 	if (condition == ON_NEW_HOST &&
 	    (has_gaps(result) || *json_get_text(run->manifest, "filter")))
 		return "not all frames were seen";
@@ -96,6 +99,22 @@ static bool is_page(const char *path)
 	return text_ends(path, ".html") || text_ends(path, ".htm");
 }
 
+static int ask_for_class(struct inquiry *inquiry, const char *class, struct err *e)
+{
+	const struct exhibit *run = &inquiry->exhibits[EXHIBIT_RUN];
+
+	if (!class)
+		return 0;
+	if (!text_equal(class, "read") && !text_equal(class, "write"))
+		return err_as(e, STATUS_USAGE, "--class takes read or write, not '%.40s'", class);
+	if (!gateway_log_exists(&(struct dossier){ run->manifest, .files = run->files }))
+		return err_as(
+			e, STATUS_USAGE,
+			"--class needs a gateway log, which only a run with mode = controlled has");
+	json_put(inquiry->commission.job, "class", json_text(class));
+	return 0;
+}
+
 static int report(struct call *call, struct err *e)
 {
 	const char *task = cli_flag(call, "html")    ? "html"
@@ -114,7 +133,8 @@ static int report(struct call *call, struct err *e)
 		return err_as(e, STATUS_USAGE,
 			      "unexpected argument '%s'; name an output file with --output", page);
 	if (read_conditions(call, wanted, e) < 0 ||
-	    inquiry_open(&inquiry, call, call->operands[page_first], task, e) < 0)
+	    inquiry_open(&inquiry, call, call->operands[page_first], task, e) < 0 ||
+	    ask_for_class(&inquiry, cli_flag(call, "class"), e) < 0)
 		return -1;
 
 	scoped_json json_t *result =
@@ -122,6 +142,8 @@ static int report(struct call *call, struct err *e)
 
 	if (!result)
 		return -1;
+	if (cli_flag(call, "jsonl") && cli_flag(call, "class"))
+		log_line("only the gateway's lines of class %s are shown", cli_flag(call, "class"));
 	if (cli_flag(call, "jsonl") &&
 	    (json_get_count(result, "timeline_cut") || has_reason(result, "cut")))
 		log_line("the timeline is not whole; the report says what was cut");
@@ -164,6 +186,8 @@ const struct verb verb_report = {
 					{ "html", NULL, "write one self-contained page" },
 					{ "output", "FILE", "write there, not to standard output" },
 					{ "all", NULL, "show every row and column" },
+					{ "class", "read|write",
+					  "show only what names of that class saw" },
 					{ "fail-on", "LIST", "any of blocked,new-host,gaps" },
 					FLAG_BASELINE,
 					FLAG_IGNORE,

@@ -342,6 +342,8 @@ static json_t *addresses_of(const struct prefixes *list)
 	return addresses;
 }
 
+#define DEFAULT_LISTEN "198.18.0.1"
+
 json_t *referee_settings(const struct referee *r)
 {
 	const struct policy *p = &r->policy;
@@ -353,8 +355,10 @@ json_t *referee_settings(const struct referee *r)
 	if (p->upload_quota)
 		json_push(limits,
 			  json_sprintf("upload_quota = %llu", (unsigned long long)p->upload_quota));
-	return json_build("{so so so}", "routers", addresses_of(&p->routers), "dhcp",
-			  addresses_of(&p->dhcp_servers), "limits", limits);
+	return json_build("{ss so so so}", "listen",
+			  p->egress.count ? ip_format(&p->gateway).text : DEFAULT_LISTEN, "routers",
+			  addresses_of(&p->routers), "dhcp", addresses_of(&p->dhcp_servers),
+			  "limits", limits);
 }
 
 void referee_close(struct referee **referee)

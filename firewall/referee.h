@@ -24,7 +24,7 @@ uint64_t referee_tally(const struct judgement *judgement);
 bool referee_counted(const struct referee *referee, const struct judgement *judgement,
 		     uint64_t tally);
 
-/* The lines of [egress] that no flow would show, as { routers[], dhcp[], limits[] }. */
+/* The lines of a policy that no flow would show, as { listen, routers[], dhcp[], limits[] }. */
 json_t *referee_settings(const struct referee *referee);
 
 void referee_close(struct referee **referee);

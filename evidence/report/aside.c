@@ -2,6 +2,7 @@
 
 #include "core/mem.h"
 #include "core/text.h"
+#include "evidence/report/passage.h"
 
 static char *place_key(const struct spot *p, const char *host, bool blocked)
 {
@@ -12,6 +13,13 @@ static char *place_key(const struct spot *p, const char *host, bool blocked)
 static char *console_key(const char *const texts[SIGHTING_TEXTS])
 {
 	return text_format("console %s %s", texts[0], texts[1]);
+}
+
+static char *passage_key(const struct passage *p)
+{
+	return text_format("gateway %s %s %s %s", p->texts[PASSAGE_DECISION],
+			   p->texts[PASSAGE_REASON], p->texts[PASSAGE_REMOVED],
+			   p->texts[PASSAGE_NAME]);
 }
 
 /* These two free the key. */
@@ -52,6 +60,11 @@ void aside_learn(struct aside *aside, const struct findings *baseline)
 	for (const struct sighting *s = map_first(&baseline->sightings[SIGHTING_CONSOLE]); s;
 	     s = map_next(s))
 		learn(aside, console_key(s->texts));
+	for (size_t i = 0; i < PASSAGE_RANKS; i++) {
+		for (const struct passage *p = map_first(&baseline->passages[i]); p;
+		     p = map_next(p))
+			learn(aside, passage_key(p));
+	}
 }
 
 int aside_ignore(struct aside *aside, const char *entry, struct err *e)
@@ -88,6 +101,40 @@ bool aside_has_place(const struct aside *aside, const struct spot *p)
 		return true;
 	return aside->known.count &&
 	       knows(aside, place_key(p, name ? name : ip_format(&p->address).text, blocked));
+}
+
+static bool ignores_all(const struct aside *aside, const char *addresses)
+{
+	scoped_free char *list = text_copy(addresses);
+	struct ip ip;
+
+	for (char *rest = list; rest;) {
+		if (!ip_try(strsep(&rest, ","), &ip) || !prefixes_contain(&aside->addresses, &ip))
+			return false;
+	}
+	return true;
+}
+
+/*
+ * By name. But that a baseline used a name does not explain a cap that was met or a false SNI, and
+ * no name explains an address in a denied range.
+ */
+bool aside_has_passage(const struct aside *aside, const struct passage *p)
+{
+	const char *name = p->texts[PASSAGE_NAME];
+
+	if (!*name)
+		return false;
+	if (aside->known.count && knows(aside, passage_key(p)))
+		return true;
+	if (*p->texts[PASSAGE_REMOVED])
+		return ignores_all(aside, p->texts[PASSAGE_REMOVED]);
+	if (passage_is(p, PASSAGE_REASON, "denied_address"))
+		return ignores_all(aside, p->texts[PASSAGE_ADDRESS]);
+	if (passage_is(p, PASSAGE_DECISION, "refused") && !passage_is_routine(p) &&
+	    !passage_is(p, PASSAGE_REASON, "not_listed"))
+		return domains_match(&aside->names, name, NULL) || ignores_all(aside, name);
+	return aside_has_name(aside, name);
 }
 
 bool aside_has_console(const struct aside *aside, const char *const texts[SIGHTING_TEXTS])

@@ -22,6 +22,7 @@ must_check int aside_ignore(struct aside *aside, const char *entry, struct err *
 
 bool aside_has_name(const struct aside *aside, const char *name);
 bool aside_has_place(const struct aside *aside, const struct spot *place);
+bool aside_has_passage(const struct aside *aside, const struct passage *passage);
 bool aside_has_console(const struct aside *aside, const char *const texts[SIGHTING_TEXTS]);
 
 void aside_free(struct aside *aside);

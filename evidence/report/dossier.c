@@ -5,13 +5,12 @@
 #include <stdio.h>
 
 #include "core/json.h"
-#include "core/text.h"
 #include "evidence/report/unpack.h"
 
 #define LINE_LEN_MAX (1024 * 1024)
 
-int dossier_each_line(const struct dossier *dossier, const char *file, dossier_visitor *visit,
-		      void *context, struct err *e)
+int dossier_each_whole_line(const struct dossier *dossier, const char *file, dossier_visitor *visit,
+			    void *context, bool *torn, struct err *e)
 {
 	static char line[LINE_LEN_MAX];
 	scoped_unpack struct unpack *in = unpack_open(dossier, file, UNPACK_NEVER, e);
@@ -24,9 +23,20 @@ int dossier_each_line(const struct dossier *dossier, const char *file, dossier_v
 
 		if (json_is_object(object))
 			visit(context, object);
-		else if (others < INT_MAX && (text_ends(line, "\n") || !dossier->live))
+		else if (feof(unpack_stream(in)))
+			*torn = !dossier->live;
+		else if (others < INT_MAX - 1)
 			others++;
 	}
 	return unpack_trouble(in) ? err_set(e, 0, "cannot read %s: %s", file, unpack_trouble(in))
 				  : others;
+}
+
+int dossier_each_line(const struct dossier *dossier, const char *file, dossier_visitor *visit,
+		      void *context, struct err *e)
+{
+	bool torn = false;
+	const int others = dossier_each_whole_line(dossier, file, visit, context, &torn, e);
+
+	return others < 0 ? -1 : others + torn;
 }

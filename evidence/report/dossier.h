@@ -20,3 +20,8 @@ struct dossier {
 typedef void dossier_visitor(void *context, json_t *line);
 must_check int dossier_each_line(const struct dossier *dossier, const char *file,
 				 dossier_visitor *visit, void *context, struct err *e);
+
+/* The same, but an unfinished last line is not counted. In a sealed bundle it sets torn. */
+must_check int dossier_each_whole_line(const struct dossier *dossier, const char *file,
+				       dossier_visitor *visit, void *context, bool *torn,
+				       struct err *e);

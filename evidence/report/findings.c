@@ -5,6 +5,7 @@
 #include "core/mem.h"
 #include "core/text.h"
 #include "evidence/report/aside.h"
+#include "evidence/report/passage.h"
 
 /* So that a flood of frames cannot push the console and the host off the timeline. */
 #define EVENTS_RESERVED 10000
@@ -14,6 +15,8 @@ void findings_init(struct findings *f, const struct aside *aside)
 	*f = (struct findings){ .aside = aside,
 				.names = { sizeof(struct naming), NAMES_MAX, TABLE_BYTES_MAX },
 				.addresses = { sizeof(const char *), NAMES_MAX },
+				.passage_rules = { 1, PASSAGES_MAX, TABLE_BYTES_MAX },
+				.passage_details = { 1, EVENTS_MAX, TABLE_BYTES_MAX },
 				.host_events = json_build("[]"),
 				.consoles = json_build("[]") };
 	for (size_t i = 0; i < ARRAY_LEN(f->destinations); i++)
@@ -21,6 +24,9 @@ void findings_init(struct findings *f, const struct aside *aside)
 	for (size_t i = 0; i < SIGHTING_KINDS; i++)
 		f->sightings[i] =
 			(struct map){ sizeof(struct sighting), SIGHTINGS_MAX, TABLE_BYTES_MAX };
+	for (size_t i = 0; i < PASSAGE_RANKS; i++)
+		f->passages[i] =
+			(struct map){ sizeof(struct passage), PASSAGES_MAX, TABLE_BYTES_MAX };
 }
 
 void findings_free(struct findings *f)
@@ -29,6 +35,10 @@ void findings_free(struct findings *f)
 		map_free(&f->destinations[i]);
 	for (size_t i = 0; i < SIGHTING_KINDS; i++)
 		map_free(&f->sightings[i]);
+	for (size_t i = 0; i < PASSAGE_RANKS; i++)
+		map_free(&f->passages[i]);
+	map_free(&f->passage_rules);
+	map_free(&f->passage_details);
 	map_free(&f->names);
 	map_free(&f->addresses);
 	free(f->events);
@@ -61,7 +71,8 @@ struct destination *findings_destination(struct findings *f, const struct spot *
 
 uint32_t findings_add_event(struct findings *f, const struct event *event)
 {
-	if (f->event_count >= EVENTS_MAX + (event->mark.frame ? 0 : EVENTS_RESERVED)) {
+	if (f->event_count >=
+	    EVENTS_MAX + (event->mark.frame || event->passage ? 0 : EVENTS_RESERVED)) {
 		f->totals.cuts[CUT_TIMELINE]++;
 		return 0;
 	}
@@ -85,9 +96,8 @@ void findings_add_host_event(struct findings *f, json_t *event)
 
 /* An address counts only if it is not the destination's own, as in CONNECT through a proxy. */
 static struct naming *add_name(struct findings *f, enum sighting_kind kind, const char *name,
-			       const struct destination *d)
+			       const struct destination *d, bool routine)
 {
-	const bool routine = d && d->place->noise;
 	struct ip ip;
 	const bool is_address = ip_try(name, &ip);
 	bool fresh;
@@ -105,6 +115,11 @@ static struct naming *add_name(struct findings *f, enum sighting_kind kind, cons
 		*naming = (struct naming){ aside_has_name(f->aside, name), !is_address };
 	naming->sought |= !routine;
 	return naming;
+}
+
+void findings_name(struct findings *f, const char *name, bool routine)
+{
+	add_name(f, SIGHTING_QUESTION, name, NULL, routine);
 }
 
 static void learn_address(struct findings *f, const char *const texts[SIGHTING_TEXTS],
@@ -155,8 +170,9 @@ bool findings_see(struct findings *f, enum sighting_kind kind,
 		  const char *const texts[SIGHTING_TEXTS], struct destination *destination,
 		  const struct mark *mark, int32_t guest_port)
 {
+	const bool routine = destination && destination->place->noise;
 	const struct naming *naming =
-		kind == SIGHTING_CONSOLE ? NULL : add_name(f, kind, texts[0], destination);
+		kind == SIGHTING_CONSOLE ? NULL : add_name(f, kind, texts[0], destination, routine);
 	const char *name = naming && naming->listed ? map_key(&f->names, naming) : NULL;
 	const bool aside = is_aside(f, kind, texts, naming, destination);
 	bool fresh;

@@ -8,6 +8,7 @@
 
 #define DESTINATIONS_MAX 50000 /* of the blocked ones, and again of the others */
 #define SIGHTINGS_MAX 50000    /* of each kind */
+#define PASSAGES_MAX 50000     /* of each rank */
 #define NAMES_MAX 100000
 #define TABLE_BYTES_MAX ((size_t)12 * 1024 * 1024)
 #define EVENTS_MAX 250000
@@ -26,7 +27,19 @@ enum cut {
 	CUT_NAMES,
 	CUT_REASSEMBLY,
 	CUT_TIMELINE,
+	CUT_PASSAGES,
+	CUT_OPEN_PASSAGES,
+	CUT_GATEWAY_LINES,
 	CUTS,
+};
+
+/* The gateway's rows, in the order shown. Each has a table, so none can crowd out another. */
+enum passage_rank {
+	PASSAGES_REFUSED,
+	PASSAGES_ROUTINE,
+	PASSAGES_WRITE,
+	PASSAGES_OTHER,
+	PASSAGE_RANKS,
 };
 
 struct seen {
@@ -62,12 +75,14 @@ struct sighting {
 	const char *texts[SIGHTING_TEXTS];
 };
 
-/* A line of the timeline: a flow, a sighting, or one of the host's events. */
+/* A line of the timeline: a flow, a sighting, a use of the gateway, or one of the host's events. */
 struct event {
 	struct mark mark;
 	const struct destination *destination;
 	const struct sighting *sighting;
 	const json_t *host;
+	const struct passage *passage;
+	const char *detail; /* with a passage */
 	uint64_t bytes[2];
 	int32_t guest_port; /* -1 for none */
 	uint32_t order;
@@ -95,6 +110,11 @@ struct totals {
 	uint64_t blocked;
 	uint64_t forged;
 	uint64_t answered_though_blocked;
+	/* Uses of the gateway that are neither routine nor set aside. */
+	uint64_t gateway_refused;
+	uint64_t gateway_audited;
+	uint64_t gateway_trimmed; /* answers that had addresses removed */
+	bool gateway_torn;        /* its log ends in the middle of a line */
 	uint64_t console_bytes;
 	uint64_t seccomp_kills;
 	uint64_t panics;
@@ -106,6 +126,9 @@ struct findings {
 	const struct aside *aside;
 	struct map destinations[2]; /* the blocked ones first */
 	struct map sightings[SIGHTING_KINDS];
+	struct map passages[PASSAGE_RANKS];
+	struct map passage_rules; /* these two only keep texts */
+	struct map passage_details;
 	struct map names;     /* to struct naming */
 	struct map addresses; /* to a name */
 	struct event *events;
@@ -131,6 +154,9 @@ struct destination *findings_destination(struct findings *findings, const struct
 bool findings_see(struct findings *findings, enum sighting_kind kind,
 		  const char *const texts[SIGHTING_TEXTS], struct destination *destination,
 		  const struct mark *mark, int32_t guest_port);
+
+/* A name that the gateway was asked for. */
+void findings_name(struct findings *findings, const char *name, bool routine);
 
 /* Returns its number from 1 on, or 0 if the timeline is full. */
 uint32_t findings_add_event(struct findings *findings, const struct event *event);

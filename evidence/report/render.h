@@ -15,6 +15,12 @@ void render_page(const struct report *report, FILE *out);
 /* The narrowest policy for what was allowed. settings is what referee_settings gives. */
 void render_policy(const struct report *report, const json_t *settings, FILE *out);
 
+/* Its [gateway] section. */
+void render_lists(const struct report *report, const char *listen, FILE *out);
+
+/* Lines of a policy, sorted, from an object of each line to its comment. Releases the object. */
+void render_lines(const char *heading, json_t *lines, FILE *out);
+
 /* The lines of the summary that the terminal and the page share, as [label, text] pairs. */
 json_t *render_facts(const struct report *report);
 

@@ -114,6 +114,7 @@ json_t *render_facts(const struct report *r)
 	add_count(&text, t->mishaps[MISHAP_HOLE], "holes in streams");
 	add_count(&text, t->mishaps[MISHAP_GUEST_ANSWER], "DNS answers that the guest sent itself");
 	add_count(&text, t->cuts[CUT_TIMELINE], "events past the timeline's limit");
+	add_count(&text, t->gateway_torn, "unfinished line at the end of gateway.jsonl");
 	add(facts, "passed over", &text);
 	json_object_foreach(json_object_get(r->head, "set_aside"), key, value)
 		add_count(&text, (uint64_t)json_integer_value(value), key);
@@ -121,5 +122,11 @@ json_t *render_facts(const struct report *r)
 	for (size_t i = 0; (value = json_array_get(json_object_get(r->head, "left_out"), i)); i++)
 		buffer_format(&text, "%s%s", i ? "; " : "", json_string_value(value));
 	add(facts, "left out", &text);
+	if (r->class)
+		buffer_format(
+			&text,
+			"only the gateway's rows of class %s (%zu); the verdict is the whole run's",
+			r->class, r->sections[SECTION_GATEWAY].count);
+	add(facts, "shown", &text);
 	return facts;
 }

@@ -134,6 +134,7 @@ static void put_chart(const struct chart *chart, FILE *out)
 static void put_row(const json_t *row, const struct column *columns, FILE *out)
 {
 	PUT("<tr%s>", text_equal(json_get_text(row, "action"), "blocked") ||
+				      text_equal(json_get_text(row, "decision"), "refused") ||
 				      json_is_true(json_object_get(row, "forged"))
 			      ? " class=\"blocked\""
 			      : "");
@@ -176,6 +177,7 @@ static void put_section(const struct report *r, const struct section *s, FILE *o
 void render_page(const struct report *r, FILE *out)
 {
 	scoped_free char *title = render_title(r);
+	const json_t *consoles = r->class ? NULL : r->findings->consoles;
 	const json_t *console;
 	size_t i;
 
@@ -189,12 +191,13 @@ void render_page(const struct report *r, FILE *out)
 	put_element("title", title, out);
 	PUT("<style>%s</style></head><body>\n", page_style);
 	put_summary(r, title, out);
-	put_chart(&r->findings->chart, out);
+	if (!r->class)
+		put_chart(&r->findings->chart, out);
 	PUT("<input type=\"search\" placeholder=\"Filter all tables\" aria-label=\"Filter all "
 	    "tables\">\n");
 	for (i = 0; i < SECTIONS; i++)
 		put_section(r, &r->sections[i], out);
-	json_array_foreach(r->findings->consoles, i, console) {
+	json_array_foreach(consoles, i, console) {
 		PUT("<details open><summary>Console %" PRIu64
 		    ", as the guest wrote it <small>the last %s of %s</small></summary><pre>\n",
 		    json_get_count(console, "console"),

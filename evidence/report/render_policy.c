@@ -3,6 +3,7 @@
 #include "core/mem.h"
 #include "core/prefix.h"
 #include "core/text.h"
+#include "evidence/report/gateway_log.h"
 #include "evidence/report/render.h"
 #include "evidence/report/rows.h"
 
@@ -12,7 +13,8 @@ struct draft {
 	json_t *egress;
 	json_t *inbound;
 	json_t *blocked;
-	json_t *reached; /* addresses */
+	json_t *reached;    /* addresses */
+	const char *listen; /* the gateway's address, or NULL if the run had none */
 	bool ipv6;
 };
 
@@ -43,6 +45,13 @@ static char *rule_for(const struct spot *p)
 	return text_format("%s %s:%d", protocol.text, prefix_format(&single).text, p->port);
 }
 
+static bool is_gateway(const struct draft *draft, const struct spot *p)
+{
+	return draft->listen && !p->inbound &&
+	       text_equal(ip_format(&p->address).text, draft->listen) &&
+	       (p->port == 53 || (p->protocol == IPPROTO_TCP && p->port == 3128));
+}
+
 static void add_destination(struct draft *draft, const struct destination *d)
 {
 	const struct spot *p = d->place;
@@ -63,6 +72,8 @@ static void add_destination(struct draft *draft, const struct destination *d)
 		return;
 	draft->ipv6 |= p->address.family == IP_V6;
 	json_put(draft->reached, ip_format(&p->address).text, json_true());
+	if (ported && is_gateway(draft, p))
+		return;
 	if (ported && p->port == 53 && !p->inbound)
 		add_line(draft->settings, "resolver", ip_format(&p->address).text, NULL);
 	else
@@ -108,7 +119,7 @@ static void add_link_settings(struct draft *draft, const struct section *routine
 	}
 }
 
-static void put_lines(const char *heading, json_t *lines, FILE *out)
+void render_lines(const char *heading, json_t *lines, FILE *out)
 {
 	scoped_names struct names sorted = { 0 };
 	const json_t *comment;
@@ -132,8 +143,14 @@ void render_policy(const struct report *r, const json_t *settings, FILE *out)
 	const struct section *destinations = &r->sections[SECTION_DESTINATIONS];
 	scoped_free char *title = render_title(r);
 	scoped_json json_t *reached = json_build("{}");
-	struct draft draft = { json_build("{}"), json_build("{}"), json_build("{}"),
-			       json_build("{}"), reached };
+	struct draft draft = {
+		json_build("{}"),
+		json_build("{}"),
+		json_build("{}"),
+		json_build("{}"),
+		reached,
+		gateway_log_exists(r->dossier) ? json_get_text(settings, "listen") : NULL
+	};
 	const json_t *line;
 	size_t i;
 
@@ -149,11 +166,14 @@ void render_policy(const struct report *r, const json_t *settings, FILE *out)
 	}
 	if (*json_get_text(r->dossier->manifest, "filter"))
 		(void)fputs("# Note: only frames that matched a filter were recorded.\n", out);
-	(void)fprintf(out, "\n[egress]\nmode = isolated\n%s", draft.ipv6 ? "ipv6 = on\n" : "");
+	(void)fprintf(out, "\n[egress]\nmode = %s\n%s", draft.listen ? "controlled" : "isolated",
+		      draft.ipv6 ? "ipv6 = on\n" : "");
 	json_array_foreach(json_object_get(settings, "limits"), i, line)
 		(void)fprintf(out, "%s\n", json_string_value(line));
-	put_lines("", draft.settings, out);
-	put_lines("", draft.egress, out);
-	put_lines("\n# Attempts that were blocked:\n", draft.blocked, out);
-	put_lines("\n[inbound]\n", draft.inbound, out);
+	render_lines("", draft.settings, out);
+	render_lines("", draft.egress, out);
+	render_lines("\n# Attempts that were blocked:\n", draft.blocked, out);
+	render_lines("\n[inbound]\n", draft.inbound, out);
+	if (draft.listen)
+		render_lists(r, draft.listen, out);
 }

@@ -8,6 +8,7 @@
 #define COLUMNS_MAX 16
 #define CELL_WIDTH_MAX 44
 #define DESTINATIONS_SHOWN 8
+#define GATEWAY_SHOWN 12
 #define OTHERS_SHOWN 3
 #define NAMES_WIDTH 400
 
@@ -132,6 +133,7 @@ void render_text(const struct report *r, bool all, FILE *out)
 	for (i = 0; i < (all ? SECTIONS : SECTION_ROUTINE); i++)
 		put_section(r, &r->sections[i],
 			    i == SECTION_DESTINATIONS ? DESTINATIONS_SHOWN
+			    : i == SECTION_GATEWAY    ? GATEWAY_SHOWN
 			    : i == SECTION_ANSWERS    ? 0
 						      : OTHERS_SHOWN,
 			    all, out);

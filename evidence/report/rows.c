@@ -3,6 +3,7 @@
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
+#include "evidence/report/passage.h"
 
 #define HOST_DETAIL_MAX 400
 
@@ -122,6 +123,40 @@ json_t *row_of_sighting(const struct dossier *dossier, const void *sighting)
 	return row;
 }
 
+static json_t *bytes_or_nulls(const uint64_t bytes[2], bool known)
+{
+	return json_build("{so so}", "bytes_from_guest",
+			  known ? json_count(bytes[SIDE_GUEST]) : json_null(), "bytes_to_guest",
+			  known ? json_count(bytes[SIDE_NETWORK]) : json_null());
+}
+
+json_t *row_of_passage(const struct dossier *dossier, const void *passage)
+{
+	static const char *const keys[PASSAGE_TEXTS] = { "kind",    "name",     "method", "type",
+							 "class",   "decision", "reason", "address",
+							 "removed", "rule" };
+	const struct passage *p = passage;
+	json_t *row = json_build("{}");
+
+	(void)dossier;
+	for (size_t i = 0; i < PASSAGE_TEXTS; i++)
+		json_put(row, keys[i], text_or_null(p->texts[i]));
+	json_merge(row, json_build("{so so sb}", "port", port_or_null(p->port), "count",
+				   json_count(p->seen.count), "unclosed", p->unclosed));
+	json_merge(row, bytes_or_nulls(p->bytes, passage_has_bytes(p)));
+	json_merge(row, when(&p->seen));
+	return row;
+}
+
+static json_t *where_it_led(const struct passage *p)
+{
+	return json_build("{sn so so ss so}", "protocol", "address",
+			  text_or_null(p->texts[PASSAGE_ADDRESS]), "port", port_or_null(p->port),
+			  "action",
+			  passage_is(p, PASSAGE_DECISION, "refused") ? "blocked" : "allowed",
+			  "rule", text_or_null(p->texts[PASSAGE_RULE]));
+}
+
 static json_t *what(const char *source, const char *event, const char *name, const char *detail)
 {
 	return json_build("{ss so so so}", "source", source, "event", json_text(event), "name",
@@ -157,21 +192,21 @@ json_t *row_of_event(const struct dossier *dossier, const void *event)
 {
 	const struct event *v = event;
 	const struct destination *d = v->destination;
+	const struct passage *p = v->passage;
 	const bool flow = d && !v->sighting;
 	json_t *row = json_build("{so so so}", "time", json_time(v->mark.time), "guest",
 				 text_or_null(json_get_text(dossier->manifest, "name")), "run",
 				 text_or_null(json_get_text(dossier->manifest, "run")));
 
-	json_merge(row, flow          ? what("network", d->place->inbound ? "inbound_flow" : "flow",
-					     d->place->resolved, NULL)
-			: v->sighting ? what_was_seen(v->sighting)
-				      : what_the_host_did(v->host));
-	json_merge(row, where(d));
-	json_merge(row, json_build("{so so so}", "guest_port", port_or_null(v->guest_port),
-				   "bytes_from_guest",
-				   flow ? json_count(v->bytes[SIDE_GUEST]) : json_null(),
-				   "bytes_to_guest",
-				   flow ? json_count(v->bytes[SIDE_NETWORK]) : json_null()));
+	json_merge(row,
+		   flow ? what("network", d->place->inbound ? "inbound_flow" : "flow",
+			       d->place->resolved, NULL)
+		   : p  ? what("gateway", p->texts[PASSAGE_KIND], p->texts[PASSAGE_NAME], v->detail)
+		   : v->sighting ? what_was_seen(v->sighting)
+				 : what_the_host_did(v->host));
+	json_merge(row, p ? where_it_led(p) : where(d));
+	json_put(row, "guest_port", port_or_null(v->guest_port));
+	json_merge(row, bytes_or_nulls(v->bytes, flow || (p && passage_has_bytes(p))));
 	json_merge(row, frame_of(dossier, &v->mark));
 	return row;
 }

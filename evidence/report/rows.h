@@ -5,6 +5,7 @@
 
 json_t *row_of_destination(const struct dossier *dossier, const void *destination);
 json_t *row_of_sighting(const struct dossier *dossier, const void *sighting);
+json_t *row_of_passage(const struct dossier *dossier, const void *passage);
 json_t *row_of_event(const struct dossier *dossier, const void *event);
 
 struct protocol_text {

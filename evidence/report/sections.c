@@ -6,6 +6,7 @@
 #include "core/mem.h"
 #include "core/text.h"
 #include "core/units.h"
+#include "evidence/report/passage.h"
 #include "evidence/report/rows.h"
 
 #define FIRST                                                                                      \
@@ -30,6 +31,23 @@
 		"action", "Action", CELL_TEXT, true                                                \
 	}
 
+static const struct column gateway_columns[] = { { "decision", "Decision", CELL_TEXT, true },
+						 { "reason", "Reason", CELL_TEXT, true },
+						 NAME,
+						 { "class", "Class", CELL_TEXT, true },
+						 { "kind", "Kind", CELL_TEXT, true },
+						 { "method", "Method", CELL_TEXT, true },
+						 { "type", "Type" },
+						 { "port", "Port", CELL_NUMBER, true },
+						 { "address", "Address" },
+						 { "removed", "Removed" },
+						 COUNT,
+						 { "bytes_from_guest", "Sent", CELL_BYTES, true },
+						 { "bytes_to_guest", "Received", CELL_BYTES, true },
+						 FIRST,
+						 { "last_seen", "Last seen", CELL_TIME },
+						 { "rule", "Rule" },
+						 { 0 } };
 static const struct column destination_columns[] = {
 	{ "action", "Action", CELL_TEXT, true },
 	NAME,
@@ -102,6 +120,7 @@ static const struct column timeline_columns[] = { { "time", "Time", CELL_TIME, t
 						  { 0 } };
 
 static const struct section layouts[SECTIONS] = {
+	[SECTION_GATEWAY] = { "gateway", "Gateway", gateway_columns, row_of_passage },
 	[SECTION_DESTINATIONS] = { "destinations", "Destinations", destination_columns,
 				   row_of_destination },
 	[SECTION_QUESTIONS] = { "dns_questions", "DNS questions", question_columns,
@@ -168,6 +187,10 @@ void report_init(struct report *r, const struct dossier *dossier, struct finding
 			add_row(d->place->noise ? &r->sections[SECTION_ROUTINE] : destinations, d,
 				d->seen.aside);
 	}
+	for (size_t rank = 0; rank < PASSAGE_RANKS; rank++) {
+		for (const struct passage *p = map_first(&f->passages[rank]); p; p = map_next(p))
+			add_row(&r->sections[SECTION_GATEWAY], p, p->seen.aside);
+	}
 	for (size_t kind = 0; kind < SIGHTING_KINDS; kind++) {
 		for (const struct sighting *s = map_first(&f->sightings[kind]); s; s = map_next(s))
 			add_row(&r->sections[SECTION_QUESTIONS + kind], s, s->seen.aside);
@@ -204,6 +227,8 @@ char *report_cell(const json_t *row, const struct column *column)
 	if (json_is_integer(json_object_get(row, column->key)))
 		return column->cell == CELL_BYTES ? text_copy(units_format_size(number).text)
 						  : text_format("%" PRIu64, number);
+	if (column->cell == CELL_BYTES && json_is_true(json_object_get(row, "unclosed")))
+		return text_copy("unknown");
 	if (column->cell == CELL_TIME && strchr(text, 'T'))
 		return text_format("%.12s", strchr(text, 'T') + 1);
 

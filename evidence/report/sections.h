@@ -18,6 +18,7 @@ struct column {
 };
 
 enum section_id {
+	SECTION_GATEWAY,
 	SECTION_DESTINATIONS,
 	SECTION_QUESTIONS,
 	SECTION_ANSWERS,
@@ -43,8 +44,9 @@ struct report {
 	const struct dossier *dossier;
 	const struct findings *findings;
 	struct section sections[SECTIONS];
-	size_t row_limit; /* for each section */
-	json_t *head;     /* everything but the sections; see summary.h */
+	size_t row_limit;  /* for each section */
+	const char *class; /* the only one that is shown, or NULL */
+	json_t *head;      /* everything but the sections; see summary.h */
 };
 
 /* Borrows both. Sorts the findings' events. */

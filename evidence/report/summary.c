@@ -49,6 +49,10 @@ static json_t *describe_totals(const struct totals *t)
 		{ "messages_undecoded", t->mishaps[MISHAP_UNDECODED] },
 		{ "stream_holes", t->mishaps[MISHAP_HOLE] },
 		{ "dns_answers_from_guest", t->mishaps[MISHAP_GUEST_ANSWER] },
+		{ "gateway_refused", t->gateway_refused },
+		{ "gateway_audited", t->gateway_audited },
+		{ "gateway_answers_trimmed", t->gateway_trimmed },
+		{ "gateway_lines_unfinished", t->gateway_torn },
 		{ "console_bytes", t->console_bytes },
 	};
 	json_t *totals = json_build("{}");
@@ -83,6 +87,12 @@ static json_t *describe_cuts(const struct report *r)
 		[CUT_REASSEMBLY] = { "reassembly", "unfinished messages or datagrams were given "
 						   "up, as too long or too many" },
 		[CUT_TIMELINE] = { "timeline", "events are not on the timeline", EVENTS_MAX },
+		[CUT_PASSAGES] = { "gateway", "uses of the gateway have no row, or no rule in it",
+				   PASSAGES_MAX },
+		[CUT_OPEN_PASSAGES] = { "gateway", "requests were listed as unclosed, and may be "
+						   "listed again, as too many were open" },
+		[CUT_GATEWAY_LINES] = { "gateway_log",
+					"of the lines in gateway.jsonl could not be read" },
 	};
 	const struct findings *f = r->findings;
 	json_t *cuts = json_build("[]");

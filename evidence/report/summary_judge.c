@@ -55,6 +55,9 @@ static void add_suspicions(const struct report *report, struct reasons *r)
 	add_if(unseen, r, SUSPICIOUS, "blocked",
 	       "the kernel blocked %" PRIu64 " frame%s that the capture does not show", unseen,
 	       plural(unseen));
+	add_if(t->gateway_refused, r, SUSPICIOUS, "blocked",
+	       "the gateway refused %" PRIu64 " request%s", t->gateway_refused,
+	       plural(t->gateway_refused));
 	add_if(t->forged, r, SUSPICIOUS, "forged",
 	       "the guest sent %" PRIu64 " frame%s from an address that is not its own", t->forged,
 	       plural(t->forged));
@@ -103,6 +106,16 @@ static void add_doubts_of_the_run(const struct report *report, struct reasons *r
 	       "the console claims a kernel panic");
 }
 
+static void add_doubts_of_the_gateway(const struct totals *t, struct reasons *r)
+{
+	add_if(t->gateway_audited, r, NEEDS_A_LOOK, "audited",
+	       "the gateway let through %" PRIu64 " request%s that its lists would refuse",
+	       t->gateway_audited, plural(t->gateway_audited));
+	add_if(t->gateway_trimmed, r, NEEDS_A_LOOK, "removed",
+	       "the gateway removed addresses in denied ranges from %" PRIu64 " DNS answer%s",
+	       t->gateway_trimmed, plural(t->gateway_trimmed));
+}
+
 static void add_doubts_of_the_report(const struct report *report, struct reasons *r)
 {
 	json_t *counters = json_object_get(report->head, "counters");
@@ -138,6 +151,7 @@ void summary_judge(struct report *report)
 	add_suspicions(report, &r);
 	add_failures(report, &r);
 	add_doubts_of_the_run(report, &r);
+	add_doubts_of_the_gateway(&report->findings->totals, &r);
 	add_doubts_of_the_report(report, &r);
 	json_merge(report->head, json_build("{ss so ss}", "verdict", level_names[r.worst],
 					    "reasons", r.list, "caution",
