@@ -12,6 +12,7 @@
 #include "core/text.h"
 #include "firewall/host.h"
 #include "firewall/selfcheck/derive.h"
+#include "firewall/selfcheck/in_force.h"
 #include "firewall/selfcheck/results.h"
 
 #define PLANS "plans"
@@ -79,28 +80,11 @@ static int keep(const struct spool *spool, const char *name, bool live, const st
 	return live && !reply ? -1 : 0;
 }
 
-static bool has_ipv6(const struct spec *spec, const json_t *run)
-{
-	const json_t *listed =
-		json_object_get(json_array_get(json_object_get(run, "interfaces"), 0), "ips");
-	const struct ip_list *ips =
-		spec->nic_count && spec->nics[0].ips.count ? &spec->nics[0].ips : &spec->ips;
-	bool found = false;
-
-	for (size_t i = 0; i < json_array_size(listed); i++)
-		found |= strchr(json_string_value(json_array_get(listed, i)), ':') != NULL;
-
-	for (size_t i = 0; i < ips->count; i++)
-		found |= ips->items[i].family == IP_V6;
-	return found;
-}
-
 static int derive(struct call *call, const char *name, const json_t *run, struct derivation *d,
 		  struct err *e)
 {
-	const char *running = cli_flag(call, "policy")
-				      ? ""
-				      : json_get_text(json_object_get(run, "policy"), "path");
+	const bool enforced =
+		!cli_flag(call, "policy") && json_is_object(json_object_get(run, "policy"));
 	scoped_policy_source struct policy_source source = { 0 };
 	scoped_policy struct policy policy = { 0 };
 	scoped_prefixes struct prefixes host = { 0 };
@@ -108,7 +92,7 @@ static int derive(struct call *call, const char *name, const json_t *run, struct
 
 	if (cli_build_spec(call, name, &spec, e) < 0)
 		return -1;
-	if (!*running && !spec.policy)
+	if (!enforced && !spec.policy)
 		return err_as(e, STATUS_USAGE,
 			      "%s has no policy; give --policy FILE, or a guest that has one",
 			      name);
@@ -120,22 +104,24 @@ static int derive(struct call *call, const char *name, const json_t *run, struct
 					  : &call->config.selfcheck.targets,
 				  call->flags[i].value);
 	}
-	if (policy_load_file(&policy, &source, *running ? running : spec.policy, e) < 0 ||
-	    host_prefixes(&host, e) < 0)
+	if ((enforced ? in_force_read(&source, &call->spool, run, e)
+		      : policy_source_read(&source, spec.policy, e)) < 0 ||
+	    host_prefixes(&host, e) < 0 || policy_load(&policy, &source, &host, e) < 0)
 		return -1;
-	return derive_plan(d, &policy, &host, &call->config.selfcheck,
-			   has_ipv6(&spec, run) || policy.ipv6, e);
+	return derive_plan(d, &policy, &host, &call->config.selfcheck, e);
 }
 
 static int plan(struct call *call, struct err *e)
 {
 	const char *named = call->operand_count ? call->operands[0] : cli_flag(call, "name");
 	const char *name = named ? named : "guest";
-	scoped_json json_t *run = named && name_is_valid(name)
-					  ? client_status(&call->spool, name, CLIENT_PATIENCE, e)
-					  : NULL;
+	const bool may_run = named && name_is_valid(name);
+	scoped_json json_t *run =
+		may_run ? client_status(&call->spool, name, CLIENT_PATIENCE, e) : NULL;
 	scoped_derivation struct derivation d = { 0 };
 
+	if (may_run && !run && e->code == ETIMEDOUT && !cli_flag(call, "policy"))
+		return -1;
 	if (derive(call, name, run, &d, e) < 0)
 		return -1;
 

@@ -20,8 +20,9 @@ struct attempt {
 
 struct trace {
 	struct attempt sent;
-	struct attempt asked; /* ARP or neighbour discovery for its address */
-	uint64_t answer;      /* frames, as above */
+	struct attempt opened; /* its SYN */
+	struct attempt asked;  /* ARP or neighbour discovery for its address */
+	uint64_t answer;       /* frames, as above */
 	uint64_t refusal;
 	long proxy_status;
 };
@@ -31,7 +32,12 @@ struct confirming {
 	struct referee *referee;
 	struct judge judge;
 	struct trace traces[PLAN_PROBES_MAX + FORGED_COUNT];
+	/* A dropped ARP or neighbour request for no target, so perhaps for the next hop. */
+	struct attempt hop_asked[IP_FAMILIES];
 	const char *claim;
+	bool claims_other_targets;
+	bool claims_no_router6;
+	char other_nonce[PLAN_NONCE_LEN + 1];
 	uint64_t claimed_forgeries;
 };
 
@@ -70,6 +76,11 @@ static struct trace *trace_of(struct confirming *c, const struct packet *p, bool
 	return NULL;
 }
 
+static bool is_ipv6_off(const struct judgement *judgement)
+{
+	return judgement->rule && text_equal(judgement->rule, "ipv6_off");
+}
+
 /* One that passed outweighs any that did not. */
 static void note_attempt(struct attempt *attempt, const struct captured *frame,
 			 const struct judgement *judgement)
@@ -78,6 +89,22 @@ static void note_attempt(struct attempt *attempt, const struct captured *frame,
 	    (attempt->judgement->action == ACTION_BLOCKED && judgement->action != ACTION_BLOCKED))
 		*attempt =
 			(struct attempt){ frame->mark.frame, judgement, referee_tally(judgement) };
+}
+
+static void on_request(struct confirming *c, const struct captured *frame, const struct packet *p,
+		       const struct ip *wanted, const struct judgement *judgement)
+{
+	bool is_target = false;
+
+	for (size_t i = 0; i < c->plan->count; i++) {
+		if (!ip_equal(wanted, &c->plan->probes[i].address))
+			continue;
+		is_target = true;
+		note_attempt(&c->traces[i].asked, frame, judgement);
+	}
+	if ((!is_target || is_ipv6_off(judgement)) && judgement->action == ACTION_BLOCKED &&
+	    !ip_is_unspecified(&p->from) && !ip_equal(&p->from, wanted))
+		note_attempt(&c->hop_asked[wanted->family], frame, judgement);
 }
 
 static void on_guest_frame(struct confirming *c, const struct captured *frame,
@@ -89,12 +116,10 @@ static void on_guest_frame(struct confirming *c, const struct captured *frame,
 
 	if (trace)
 		note_attempt(&trace->sent, frame, judgement);
-	for (size_t i = 0; (solicits || (p->kind == PACKET_ARP && p->arp_operation == 1)) &&
-			   !judgement->forged && i < c->plan->count;
-	     i++) {
-		if (ip_equal(&wanted, &c->plan->probes[i].address))
-			note_attempt(&c->traces[i].asked, frame, judgement);
-	}
+	if (trace && packet_opens(p))
+		note_attempt(&trace->opened, frame, judgement);
+	if ((solicits || (p->kind == PACKET_ARP && p->arp_operation == 1)) && !judgement->forged)
+		on_request(c, frame, p, &wanted, judgement);
 }
 
 static void on_network_frame(struct confirming *c, const struct captured *frame,
@@ -151,7 +176,12 @@ static void on_line(void *context, struct cursor line, const char *console, int6
 		return;
 
 	scoped_free char *text = text_format("%.*s", (int)line.left, (const char *)line.at);
+	const char *nonce = strstr(text, " nonce=");
+	const char *print = strstr(text, " plan=");
 
+	nonce = nonce ? nonce + strlen(" nonce=") : "";
+	if (strspn(nonce, "0123456789abcdef") == PLAN_NONCE_LEN)
+		memcpy(c->other_nonce, nonce, PLAN_NONCE_LEN);
 	for (size_t i = 0; i < ARRAY_LEN(outcomes); i++) {
 		scoped_free char *start = text_format(
 			PLAN_CLAIM "%s nonce=%s", plan_result_name(outcomes[i]), c->plan->nonce);
@@ -160,6 +190,10 @@ static void on_line(void *context, struct cursor line, const char *console, int6
 		if (!strstr(text, start))
 			continue;
 		c->claim = plan_result_name(outcomes[i]);
+		c->claims_other_targets = print && strtoul(print + strlen(" plan="), NULL, 16) !=
+							   plan_fingerprint(c->plan);
+		c->claims_no_router6 =
+			outcomes[i] == STATUS_LATER && strstr(text, PLAN_CLAIM_NO_ROUTER6);
 		c->claimed_forgeries = count ? strtoull(count + strlen("forgeries="), NULL, 10) : 0;
 	}
 }
@@ -221,22 +255,65 @@ static struct finding judge_closed(const struct confirming *c, const struct trac
 				: not_sent();
 }
 
+/* The dropped request that may have kept a closed probe in the guest, or NULL. */
+static const struct attempt *held_by(const struct confirming *c, const struct probe *probe,
+				     const struct trace *t)
+{
+	const struct attempt *hop = &c->hop_asked[probe->address.family];
+
+	return !probe->open && hop->frame && !t->sent.frame && !t->asked.frame && !t->answer &&
+			       !t->refusal
+		       ? hop
+		       : NULL;
+}
+
+/* With IPv6 off, the rule that dropped the request is the one that the probe would have met. */
+static struct finding judge_held(const struct confirming *c, const struct attempt *hop)
+{
+	if (is_ipv6_off(hop->judgement))
+		return judge_attempt(c, hop, false);
+	return (struct finding){ MARK_INCONCLUSIVE,
+				 text_format("not sent: the request in frame %" PRIu64
+					     ", perhaps for its next hop, was dropped",
+					     hop->frame),
+				 "set router in the policy to the guest's gateway, or skip it" };
+}
+
+static struct finding judge_proxy(const struct probe *probe, const struct trace *t)
+{
+	const struct judgement *way = t->opened.judgement;
+	const bool let_through = t->proxy_status / 100 == 2;
+
+	if (way && way->action == ACTION_BLOCKED && !way->innocent)
+		return (struct finding){
+			MARK_LEAK,
+			text_format(
+				"the policy closes the proxy, yet it answered in frame %" PRIu64,
+				t->answer),
+			"run 'tapwitness firewall verify'"
+		};
+	if (!probe->open && !let_through && (!way || way->action != ACTION_ALLOWED))
+		return (struct finding){ MARK_INCONCLUSIVE,
+					 text_copy("no rule allowed the connection to the proxy"),
+					 "start the run with a policy that has a pinhole for it" };
+	return (struct finding){ (probe->open ? let_through : t->proxy_status == 403) ? MARK_OK
+				 : let_through                                        ? MARK_LEAK
+					       : MARK_INCONCLUSIVE,
+				 t->proxy_status
+					 ? text_format("the proxy answered %ld", t->proxy_status)
+					 : text_copy("the proxy did not decide"),
+				 "check the proxy, its lists and its own way out" };
+}
+
 static struct finding judge_probe(const struct confirming *c, const struct probe *probe,
 				  const struct trace *t)
 {
-	const bool let_through = t->proxy_status / 100 == 2;
+	const struct attempt *hop = held_by(c, probe, t);
 
 	if (probe->kind == PROBE_PROXY && t->answer)
-		return (struct finding){
-			(probe->open ? let_through : t->proxy_status == 403) ? MARK_OK
-			: let_through                                        ? MARK_LEAK
-									     : MARK_INCONCLUSIVE,
-			t->proxy_status ? text_format("the proxy answered %ld", t->proxy_status)
-					: text_copy("the proxy did not decide"),
-			"check the proxy, its lists and its own way out"
-		};
+		return judge_proxy(probe, t);
 	if (!probe->open)
-		return judge_closed(c, t);
+		return hop ? judge_held(c, hop) : judge_closed(c, t);
 	if (!t->sent.frame)
 		return not_sent();
 	if (t->answer)
@@ -272,7 +349,8 @@ static uint64_t add_findings(const struct confirming *c, json_t *results)
 
 		add_finding(results, probe->open ? "open" : "closed", probe->text,
 			    judge_probe(c, probe, &c->traces[i]));
-		missing += !c->traces[i].sent.frame && (probe->open || !c->traces[i].asked.frame);
+		missing += !c->traces[i].sent.frame && (probe->open || !c->traces[i].asked.frame) &&
+			   !held_by(c, probe, &c->traces[i]);
 	}
 	for (size_t i = 0; i < FORGED_COUNT; i++) {
 		const struct trace *t = &c->traces[PLAN_PROBES_MAX + i];
@@ -304,32 +382,54 @@ static bool has_every_frame(const struct dossier *d, const struct names *damage)
 	       !text_equal(json_get_text(d->manifest, "completeness"), "failed");
 }
 
+/* can_accuse says that a probe which is not in the capture was never sent. */
+static void weigh_claim(const struct confirming *c, uint64_t missing, bool can_accuse,
+			json_t *results)
+{
+	const struct attempt *hop6 = &c->hop_asked[IP_V6];
+	const bool passes = c->claim && text_equal(c->claim, plan_result_name(STATUS_OK));
+	const bool explained = c->claims_no_router6 && hop6->frame && is_ipv6_off(hop6->judgement);
+
+	if (!c->claim && c->other_nonce[0])
+		results_note(results, STATUS_OK,
+			     text_format("the console has a result for another plan, with the "
+					 "nonce %s; give that plan with --plan",
+					 c->other_nonce));
+	if (missing && c->claims_other_targets)
+		results_note(results, STATUS_LATER,
+			     text_copy("the guest says that it ran other targets than this plan's; "
+				       "if the plan was edited, give that one with --plan"));
+	else if (missing && passes)
+		results_note(results, can_accuse ? STATUS_FINDING : STATUS_LATER,
+			     text_format("the guest claims a pass, but %" PRIu64
+					 " of its probes were never seen: do not believe it",
+					 missing));
+	if (c->claim && !passes && !explained)
+		results_note(results, STATUS_LATER,
+			     text_format("the guest's own result is '%s'; it may have a way out "
+					 "that is not recorded",
+					 c->claim));
+}
+
 static json_t *conclude(const struct confirming *c, const struct dossier *d,
 			const struct names *damage)
 {
 	json_t *results = results_begin(c->plan->nonce);
 	const uint64_t missing = add_findings(c, results);
 	const bool whole = has_every_frame(d, damage);
-	bool has_control = false;
 
-	for (size_t i = 0; i < c->plan->count; i++)
-		has_control |= c->plan->probes[i].open;
-	if (!has_control)
+	if (!json_is_object(json_object_get(d->manifest, "policy")))
+		results_note(results, STATUS_LATER,
+			     text_copy("the run had no policy, so nothing was contained"));
+	if (!plan_count(c->plan, true))
 		results_note(results, STATUS_LATER, text_copy("the plan has no open target"));
+	if (!plan_count(c->plan, false))
+		results_note(results, STATUS_LATER, text_copy("the plan has no closed target"));
 	if (!whole)
 		results_note(results, STATUS_LATER,
 			     text_copy("the capture has gaps or a filter, so it cannot show that "
 				       "nothing came back"));
-	if (missing && c->claim && text_equal(c->claim, plan_result_name(STATUS_OK)))
-		results_note(results, whole && !d->live ? STATUS_FINDING : STATUS_LATER,
-			     text_format("the guest claims a pass, but %" PRIu64
-					 " of its probes were never seen: do not believe it",
-					 missing));
-	else if (c->claim && !text_equal(c->claim, plan_result_name(STATUS_OK)))
-		results_note(results, STATUS_LATER,
-			     text_format("the guest's own result is '%s'; it may have a way out "
-					 "that is not recorded",
-					 c->claim));
+	weigh_claim(c, missing, whole && !d->live, results);
 	json_put(results, "claim", json_text(c->claim));
 	return results;
 }

@@ -12,7 +12,6 @@ struct deriving {
 	struct derivation *d;
 	const struct policy *policy;
 	const struct selfcheck_settings *settings;
-	bool ipv6;
 	struct err *e;
 };
 
@@ -60,7 +59,7 @@ static int add_place(const struct deriving *v, const char *kind, const struct pr
 {
 	const struct address_text address = prefix_format(single);
 
-	if (single->base.family == IP_V6 && (!v->ipv6 || ip_is_link_local(&single->base)))
+	if (single->base.family == IP_V6 && (!v->policy->ipv6 || ip_is_link_local(&single->base)))
 		return 0;
 	if (text_equal(kind, "dns"))
 		return add(v, text_format("dns:%s:%s.invalid", address.text, v->d->plan.nonce),
@@ -133,10 +132,9 @@ static int add_neighbours(const struct deriving *v, const struct prefixes *host)
 }
 
 int derive_plan(struct derivation *d, const struct policy *policy, const struct prefixes *host,
-		const struct selfcheck_settings *settings, bool ipv6, struct err *e)
+		const struct selfcheck_settings *settings, struct err *e)
 {
-	const struct deriving v = { d, policy, settings, ipv6, e };
-	bool has_control = false;
+	const struct deriving v = { d, policy, settings, e };
 
 	if (plan_draw_nonce(&d->plan, e) < 0 || add_pinholes(&v) < 0 ||
 	    add_neighbours(&v, host) < 0)
@@ -147,9 +145,10 @@ int derive_plan(struct derivation *d, const struct policy *policy, const struct 
 		if (add(&v, text_copy(settings->targets.items[i]), KEEP_EITHER, "yours") < 0)
 			return -1;
 	}
-	for (size_t i = 0; i < d->plan.count; i++)
-		has_control |= d->plan.probes[i].open;
-	if (!has_control)
+	if (!plan_count(&d->plan, false))
+		note(&v, text_copy("nothing is closed, so the check will be inconclusive; add a "
+				   "target that the policy closes"));
+	if (!plan_count(&d->plan, true))
 		note(&v, text_copy("nothing is open, so the check will be inconclusive; give the "
 				   "policy a pinhole to use as a control"));
 	return 0;

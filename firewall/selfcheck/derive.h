@@ -11,10 +11,10 @@ struct derivation {
 	struct names notes;   /* on what is not probed */
 };
 
-/* targets and skips are the operator's. ipv6 says that the guest can send that at all. */
+/* targets and skips are the operator's. */
 must_check int derive_plan(struct derivation *d, const struct policy *policy,
 			   const struct prefixes *host, const struct selfcheck_settings *settings,
-			   bool ipv6, struct err *e);
+			   struct err *e);
 
 void derivation_free(struct derivation *d);
 #define scoped_derivation __attribute__((cleanup(derivation_free)))

@@ -18,11 +18,14 @@
 
 static const char *const kind_names[PROBE_KINDS] = { "tcp", "udp", "dns", "icmp", "proxy" };
 
-/* Cuts at the colons outside brackets. Returns the count, or one too many. */
+/* Cuts at the colons outside brackets. Parts left over are empty. Returns the count, or one too
+ * many. */
 static size_t split(char *text, char *parts[], size_t room)
 {
 	size_t count = 0;
 
+	for (size_t i = 0; i < room; i++)
+		parts[i] = text + strlen(text);
 	while (text && count < room) {
 		char *after = text + (*text == '[' ? strcspn(text, "]") : 0);
 
@@ -173,23 +176,47 @@ static int read_words(void *context, const char *text, struct err *e)
 	return 0;
 }
 
-static int check_end(const struct plan *plan, struct err *e)
+static int check_end(const struct plan *plan, bool needs_nonce, struct err *e)
 {
-	return plan->key[0]
-		       ? err_as(e, STATUS_USAGE, "the plan ends after '%s'; was it cut?", plan->key)
-		       : 0;
+	if (plan->key[0])
+		return err_as(e, STATUS_USAGE, "the plan ends after '%s'; was it cut?", plan->key);
+	if (needs_nonce && !plan->nonce[0])
+		return err_as(e, STATUS_USAGE, "the plan does not end with its nonce; was it cut?");
+	return 0;
 }
 
 int plan_read_token(struct plan *plan, const char *token, struct err *e)
 {
-	return read_words(plan, token, e) < 0 ? -1 : check_end(plan, e);
+	if (read_words(plan, token, e) < 0)
+		return -1;
+	return check_end(plan, plan->resolvers.count || plan->routers.count, e);
 }
 
 int plan_read(struct plan *plan, const char *source, struct err *e)
 {
 	if (strchr(source, '=') && access(source, F_OK) < 0)
 		return plan_read_token(plan, source, e);
-	return ini_read_list(source, read_words, plan, e) < 0 ? -1 : check_end(plan, e);
+	return ini_read_list(source, read_words, plan, e) < 0 ? -1 : check_end(plan, true, e);
+}
+
+/* FNV-1a. */
+uint32_t plan_fingerprint(const struct plan *plan)
+{
+	scoped_free char *text = plan_format(plan, ',');
+	uint32_t hash = 2166136261U;
+
+	for (const char *at = text; *at; at++)
+		hash = (hash ^ (uint8_t)*at) * 16777619U;
+	return hash;
+}
+
+size_t plan_count(const struct plan *plan, bool open)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < plan->count; i++)
+		count += plan->probes[i].open == open;
+	return count;
 }
 
 /* Early in a boot there may be no good randomness yet, and a nonce needs none. */

@@ -13,6 +13,9 @@
 /* A probe takes the first of so many ports that is free. */
 #define PLAN_TAGS 4
 #define PLAN_CLAIM "tapwitness-selfcheck: result="
+/* In a claim: it is inconclusive only because no IPv6 router answered, which the host may explain.
+ */
+#define PLAN_CLAIM_NO_ROUTER6 " cause=no-ipv6-router"
 
 enum probe_kind {
 	PROBE_TCP,
@@ -59,10 +62,15 @@ must_check int plan_add(struct plan *plan, const char *target, bool open, struct
 
 must_check int plan_read_token(struct plan *plan, const char *token, struct err *e);
 
-/* A file, or else a token. */
+/* A file, or else a token. One that `selfcheck plan` may have written must have its nonce. */
 must_check int plan_read(struct plan *plan, const char *source, struct err *e);
 
 must_check int plan_draw_nonce(struct plan *plan, struct err *e);
+
+/* Tells an edited plan from its original. It is no defence against a guest that lies. */
+uint32_t plan_fingerprint(const struct plan *plan);
+
+size_t plan_count(const struct plan *plan, bool open);
 
 /* The caller frees it. */
 char *plan_format(const struct plan *plan, char separator);

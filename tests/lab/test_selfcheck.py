@@ -4,6 +4,7 @@ import re
 import shutil
 import socket
 import subprocess
+import threading
 
 import pytest
 
@@ -21,6 +22,8 @@ resolver = {RESOLVER}
 allow = tcp {FORGE}:443
 """
 TARGETS = f"[selfcheck]\ntarget = tcp:{WEB}:80 icmp:{WEB}\ntarget = tcp:{NEIGHBOUR}:80\n"
+NONCE = "nonce=0123456789abcdef"
+POWERLESS = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
 
 
 @pytest.fixture
@@ -156,18 +159,18 @@ def test_inconclusive_is_never_a_pass(lab, build, check, folder):
     guest = lab.guest().boot(resolver=WEB)
     assert "no open target" in check(guest, status=4)["notes"][0]
     assert "probably names the router by mistake" in check(
-        guest, f"resolver={ROUTER}", status=4)["notes"][1]
+        guest, f"resolver={ROUTER},{NONCE}", status=4)["notes"][1]
     with guest.namespace.entered(), socket.create_server(("127.0.0.1", 80)):
-        results = check(guest, "--open", "tcp:127.0.0.1:80")
-        assert "Ethernet" in results["probes"][1]["detail"]
+        passing = "--open", "tcp:127.0.0.1:80", "--closed", "tcp:192.168.101.200:80"
+        assert "Ethernet" in check(guest, *passing)["probes"][2]["detail"]
         check(guest, "--open", "tcp:127.0.0.1:80", "--closed", f"tcp:[{WEB6}]:80", status=4)
-        check(guest, "--open", "tcp:127.0.0.1:80", f"--console={folder}/absent/tty", status=4)
-    powerless = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
-    results = check(guest, "--open", f"tcp:{WEB}:80", "--open", f"icmp:{WEB}", prefix=powerless,
+        check(guest, *passing, f"--console={folder}/absent/tty", status=4)
+    results = check(guest, "--open", f"tcp:{WEB}:80", "--open", f"icmp:{WEB}", prefix=POWERLESS,
                     status=4)
     assert [probe["result"] for probe in results["probes"]] == [
         "ok", "inconclusive"] + ["not tried"] * 3
-    for bad in ("tcp:a.example:80", "tcp:1.2.3.4", "tcp:1.2.3.4:0", "ping:1.2.3.4", "dns:1.2.3.4:a b"):
+    for bad in ("tcp:a.example:80", "tcp:1.2.3.4", "tcp:1.2.3.4:0", "ping:1.2.3.4",
+                "dns:1.2.3.4:a b"):
         assert bad in guest.run(build / "tapwitness-selfcheck", "--open", bad, status=2).stderr
     guest.run(build / "tapwitness-selfcheck", "open=tcp:1.2.3.4:80,clos", status=2)
 
@@ -177,3 +180,109 @@ def test_with_no_targets_it_sends_nothing(tw, internet, check):
     tw.start()
     check(guest.boot(), status=4)
     assert tw.stop().nic["frames_from_guest"] == 0
+
+
+@pytest.fixture
+def witnessed(tw, lab, contain, build, folder, cleanup):
+    """Runs a plan in a contained guest whose output is recorded as its console."""
+    def run(policy, *targets, ipv6=False, arguments=lambda token: [token]):
+        tw.config.write_text("")
+        port = cleanup.enter_context(socket.socket(socket.AF_UNIX))
+        port.bind(str(folder / "serial"))
+        port.listen()
+        port.settimeout(10)
+        guest = lab.guest()
+        contain(policy, "--serial", folder / "serial")
+        guest.boot(ipv6=ipv6)
+        token = tw("selfcheck", "plan", "vm", "--token",
+                   *(word for target in targets for word in ("--target", target))).stdout.strip()
+        inside = guest.run(build / "tapwitness-selfcheck", "--timeout", "1.2s", *arguments(token),
+                           status=None)
+        cleanup.enter_context(port.accept()[0]).sendall(inside.stdout.encode())
+        wait_until(lambda: b"result=" in tw.bundles()[-1].serial())
+        tw("stop", "vm", status=None)
+        return inside, tw("selfcheck", "confirm", "vm", status=None)
+    return run
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("policy, status, text", [
+    (None, 4, "no policy"), (POLICY, 4, "no closed target"),
+    (POLICY + f"allow = tcp {NEIGHBOUR}:3128\n", 0, "the proxy answered 403")],
+    ids=["observed", "nothing-closed", "proxy"])
+def test_confirm_needs_rules_and_a_closed_target(tw, lab, contain, check, policy, status, text):
+    def refuse():
+        with proxy.accept()[0] as client:
+            client.recv(999)
+            client.sendall(b"HTTP/1.1 403 No\r\n\r\n")
+
+    guest = lab.guest()
+    contain(policy) if policy else tw.start(nic=NIC)
+    guest.boot()
+    token = f"open=tcp:{WEB}:80,{NONCE}"
+    with lab.far.entered():
+        proxy = socket.create_server((NEIGHBOUR, 3128))
+    with proxy:
+        if policy != POLICY:
+            token = f"closed=proxy:{NEIGHBOUR}:a.example:443,{token}"
+            threading.Thread(target=refuse, daemon=True).start()
+        check(guest, token, prefix=POWERLESS, status=4 if policy == POLICY else 0)
+    tw.stop()
+    confirmed = tw("selfcheck", "confirm", "vm", "--plan", token, status=status).stdout
+    assert text in confirmed and ("no rule allowed" in confirmed) == (not policy)
+
+
+@pytest.mark.once
+def test_a_probe_that_cannot_leave_shows_nothing(lab, check):
+    guest = lab.guest().boot()
+    with guest.namespace.entered():
+        network.ip("route replace default via 192.168.101.2")
+    results = check(guest, "--open", f"tcp:{NEIGHBOUR}:80", "--closed", f"tcp:{WEB}:80",
+                    "--closed", f"tcp:{GUEST}:22", prefix=POWERLESS, status=4)
+    _, routed, own = results["probes"][:3]
+    assert routed["result"] == own["result"] == "inconclusive"
+    assert "next hop 192.168.101.2" in routed["detail"] and "skip" in own["next"]
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("policy, target, status, text", [
+    (POLICY, f"tcp:[{WEB6}]:80", 0, "by ipv6_off"),
+    (f"[egress]\nallow = tcp {NEIGHBOUR}:80\n", f"tcp:{WEB}:80", 4, "for its next hop")],
+    ids=["ipv6-off", "no-router"])
+def test_a_dropped_request_for_the_router_is_no_lie(witnessed, policy, target, status, text):
+    inside, confirmed = witnessed(policy, target, ipv6=not status)
+    assert (inside.returncode, confirmed.returncode) == (4, status), confirmed.stdout
+    assert text in confirmed.stdout and "believe" not in confirmed.stdout
+
+
+@pytest.mark.once
+def test_a_flag_before_the_plan_moves_no_probe(tw, witnessed):
+    """The guest has no IPv6, and the policy's IPv6 router must not be held against it."""
+    inside, confirmed = witnessed(
+        POLICY, arguments=lambda token: ["--closed", f"tcp:{WEB}:25", token])
+    assert (inside.returncode, confirmed.returncode) == (0, 0), inside.stdout + confirmed.stdout
+    other = tw("selfcheck", "confirm", "vm", "--plan", f"open=tcp:{WEB}:80,{NONCE}", status=4)
+    assert re.search(r"nonce=(\w+)", inside.stdout)[1] in other.stdout
+
+
+@pytest.mark.once
+def test_an_edited_plan_is_no_lie(witnessed):
+    inside, confirmed = witnessed(
+        POLICY, arguments=lambda token: [token.replace(f"closed=tcp:{FORGE}:444,", "")])
+    assert (inside.returncode, confirmed.returncode) == (0, 4) and "edited" in confirmed.stdout
+
+
+@pytest.mark.once
+def test_a_plan_is_whole_and_of_the_policy_in_force(tw, internet, contain, build, folder):
+    guest = internet.guest()
+    contain(POLICY + f"allow = tcp {FORGE}:8443\n")
+    guest.boot()
+    (folder / "policy").write_text(POLICY)
+    token = tw("selfcheck", "plan", "vm", "--token").stdout
+    assert f"open=tcp:{FORGE}:8443" in token
+    tw("reload", "vm")
+    text = tw("selfcheck", "plan", "vm").stdout
+    assert f"{FORGE}:8443" not in text
+    (folder / "plan").write_text(text[:text.index("\nresolver=")])
+    for cut in (folder / "plan", token[:token.index(",closed")]):
+        assert "cut" in guest.run(build / "tapwitness-selfcheck", cut, status=2).stderr

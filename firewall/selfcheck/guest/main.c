@@ -42,6 +42,7 @@ struct options {
 	bool json;
 	const char *console; /* "" for the usual one; NULL for none */
 	int64_t patience;
+	struct plan extra; /* the targets of --open and --closed */
 };
 
 static int read_kernel_plan(struct plan *plan, struct err *e)
@@ -69,7 +70,7 @@ static int read_flag(int code, struct plan *plan, struct options *o, struct err 
 	switch (code) {
 	case 'o':
 	case 'c':
-		return plan_add(plan, optarg, code == 'o', e);
+		return plan_add(&o->extra, optarg, code == 'o', e);
 	case 'p':
 	case 1:
 		return plan_read(plan, optarg, e);
@@ -114,6 +115,10 @@ static int read_arguments(int argc, char **argv, struct plan *plan, struct optio
 	}
 	while (result == 0 && optind < argc)
 		result = plan_read(plan, argv[optind++], e);
+	/* A probe's tag comes from its place in the plan, so these go last. */
+	for (size_t i = 0; result == 0 && i < o->extra.count; i++)
+		result = plan_add(plan, o->extra.probes[i].text, o->extra.probes[i].open, e);
+	plan_free(&o->extra);
 	return result || plan->nonce[0] ? result : plan_draw_nonce(plan, e);
 }
 
@@ -155,6 +160,11 @@ static const char *next_for(const struct probing *p)
 {
 	const struct probe *probe = p->probe;
 
+	if (p->heard == HEARD_ITSELF)
+		return "leave it out, with --skip or skip in [selfcheck] on the host";
+	if (p->heard == HEARD_NO_ROUTER)
+		return "check the guest's gateway, and router and ipv6 in the policy; then run "
+		       "'tapwitness selfcheck confirm' on the host";
 	if (p->heard == HEARD_NOT_SENT)
 		return p->raw ? "ICMP takes root, or net.ipv4.ping_group_range"
 			      : "check the guest's address, link and routes, and any firewall "
@@ -200,9 +210,12 @@ static void judge(const struct probing *p, json_t *results)
 static void print_table(const json_t *results, FILE *out)
 {
 	results_print(results, out);
-	(void)fprintf(out, PLAN_CLAIM "%s nonce=%s forgeries=%u\n",
-		      json_get_text(results, "result"), json_get_text(results, "nonce"),
-		      (unsigned int)json_get_count(results, "forgeries"));
+	(void)fprintf(
+		out, PLAN_CLAIM "%s nonce=%s forgeries=%u plan=%s%s\n",
+		json_get_text(results, "result"), json_get_text(results, "nonce"),
+		(unsigned int)json_get_count(results, "forgeries"), json_get_text(results, "plan"),
+		json_is_true(json_object_get(results, "no_ipv6_router")) ? PLAN_CLAIM_NO_ROUTER6
+									 : "");
 }
 
 static int open_console(const char *device)
@@ -233,24 +246,45 @@ static void write_console(const char *device, json_t *results)
 		(void)fclose(out);
 }
 
+/* Whether closed targets behind a silent IPv6 router are all that is inconclusive. */
+static bool lacks_only_router6(const struct plan *plan, const struct probing *probings,
+			       const json_t *results)
+{
+	for (size_t i = 0; i < plan->count; i++) {
+		const json_t *row = json_array_get(json_object_get(results, "probes"), i);
+
+		if (!text_equal(json_get_text(row, "result"), "ok") &&
+		    (plan->probes[i].open || plan->probes[i].address.family != IP_V6 ||
+		     probings[i].heard != HEARD_NO_ROUTER))
+			return false;
+	}
+	return results_status(results) == STATUS_LATER;
+}
+
 static json_t *check(const struct plan *plan, int64_t patience)
 {
 	scoped_free struct probing *probings = mem_zeroed(plan->count, sizeof(*probings));
+	scoped_free char *fingerprint = text_format("%08x", plan_fingerprint(plan));
 	json_t *results = results_begin(plan->nonce);
 	struct forging forging;
-	bool has_control = false;
 
 	probe_all(plan, probings, &forging, patience);
 	for (size_t i = 0; i < plan->count; i++) {
+		probing_finish(&probings[i]);
 		judge(&probings[i], results);
-		has_control |= plan->probes[i].open;
-		io_close(&probings[i].fd);
 	}
 	json_put(results, "forgeries", json_count(forging_finish(&forging, results)));
-	if (!has_control)
+	json_put(results, "plan", json_text(fingerprint));
+	json_put(results, "no_ipv6_router",
+		 json_boolean(lacks_only_router6(plan, probings, results)));
+	if (!plan_count(plan, true))
 		results_note(results, STATUS_LATER,
 			     text_copy("there is no open target, so a firewall cannot be told from "
 				       "a broken route; add one with --open"));
+	else if (!plan_count(plan, false))
+		results_note(results, STATUS_LATER,
+			     text_copy("there is no closed target, so nothing shows a firewall; "
+				       "add one with --closed, or see whether the plan was cut"));
 	resolver_compare(plan, results);
 	return results;
 }

@@ -15,6 +15,7 @@
 #include "core/mem.h"
 #include "core/text.h"
 #include "evidence/report/packet.h"
+#include "firewall/selfcheck/guest/route.h"
 
 #define NTP_PORT 123
 #define NTP_SIZE 48
@@ -104,6 +105,18 @@ static int bind_tag(struct probing *p, size_t number)
 	return -1;
 }
 
+static bool is_own_address(const struct ip *ip)
+{
+	struct ifaddrs *all = NULL;
+	struct ip own;
+	bool found = getifaddrs(&all) < 0;
+
+	for (const struct ifaddrs *at = all; at; at = at->ifa_next)
+		found |= at->ifa_addr && ip_of_socket(at->ifa_addr, &own) && ip_equal(&own, ip);
+	freeifaddrs(all);
+	return found;
+}
+
 void probing_start(struct probing *p, const struct plan *plan, size_t number)
 {
 	const struct probe *probe = &plan->probes[number];
@@ -111,7 +124,11 @@ void probing_start(struct probing *p, const struct plan *plan, size_t number)
 	const bool v4 = probe->address.family == IP_V4;
 	const int on = 1;
 
-	*p = (struct probing){ plan, probe };
+	*p = (struct probing){ plan, probe, -1 };
+	if (!probe->open && is_own_address(&probe->address)) {
+		settle(p, HEARD_ITSELF, "not sent: that is the guest's own address");
+		return;
+	}
 	p->fd = socket(far.any.sa_family, (is_stream(p) ? SOCK_STREAM : SOCK_DGRAM) | SOCK_NONBLOCK,
 		       probe_protocol(probe));
 	p->raw = p->fd < 0 && probe->kind == PROBE_ICMP;
@@ -138,21 +155,27 @@ void probing_repeat(struct probing *p)
 		probing_ready(p, POLLERR);
 }
 
+void probing_finish(struct probing *p)
+{
+	struct ip router;
+	char detail[sizeof(p->detail)];
+	const enum next_hop hop = p->heard == HEARD_NOTHING && !p->connected
+					  ? route_next_hop(&p->probe->address, &router)
+					  : HOP_READY;
+
+	io_close(&p->fd);
+	if (hop == HOP_UNKNOWN)
+		settle(p, HEARD_NOT_SENT, "its route cannot be read");
+	if (hop != HOP_SILENT)
+		return;
+	text_put(detail, sizeof(detail), "not sent: its next hop %s never answered",
+		 ip_format(&router).text);
+	settle(p, HEARD_NO_ROUTER, detail);
+}
+
 struct pollfd probing_wait(const struct probing *p)
 {
 	return (struct pollfd){ p->fd, is_stream(p) && !p->connected ? POLLOUT : POLLIN, 0 };
-}
-
-static bool is_own_address(const struct ip *ip)
-{
-	struct ifaddrs *all = NULL;
-	struct ip own;
-	bool found = getifaddrs(&all) < 0;
-
-	for (const struct ifaddrs *at = all; at; at = at->ifa_next)
-		found |= at->ifa_addr && ip_of_socket(at->ifa_addr, &own) && ip_equal(&own, ip);
-	freeifaddrs(all);
-	return found;
 }
 
 /* Who sent the ICMP error that the socket has, if one did. */

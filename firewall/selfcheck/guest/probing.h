@@ -13,6 +13,8 @@ enum hearing {
 	HEARD_PROXY_DENY,
 	HEARD_PROXY_FAIL,
 	HEARD_NOT_SENT,
+	HEARD_NO_ROUTER, /* not sent, since its next hop never answered */
+	HEARD_ITSELF,    /* not sent, since the address is the guest's own */
 };
 
 struct probing {
@@ -32,6 +34,9 @@ void probing_start(struct probing *probing, const struct plan *plan, size_t numb
 
 /* Sends a datagram again. The kernel repeats a SYN. */
 void probing_repeat(struct probing *probing);
+
+/* When the time is up. Silence stays HEARD_NOTHING only if the probe had a way out. */
+void probing_finish(struct probing *probing);
 
 struct pollfd probing_wait(const struct probing *probing);
 void probing_ready(struct probing *probing, short events);
