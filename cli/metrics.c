@@ -72,6 +72,29 @@ static uint64_t count_in_state(const json_t *runs, const char *state)
 	return count;
 }
 
+static int print_backlog(const struct call *call, struct err *e)
+{
+	struct backlog backlog = { 0 };
+	int result = STATUS_OK;
+
+	if (call->config_error)
+		result = err_as(e, STATUS_USAGE,
+				"the backlog cannot be told until the configuration is mended");
+	else if (call->config.store.endpoint)
+		result = receipt_backlog(&call->spool, &call->config.store, &backlog, e);
+	print_gauge("backlog_known", "Whether the backlog could be told.", result >= 0);
+	if (result < 0)
+		return -1;
+	print_gauge("backlog_bundles", "Sealed bundles and exports that wait for the store.",
+		    backlog.count);
+	print_gauge("backlog_bytes", "Their size.", backlog.bytes);
+	print_gauge("backlog_oldest_seconds", "How long ago the oldest of them was sealed.",
+		    backlog.count && backlog.oldest < clock_wall()
+			    ? (uint64_t)((clock_wall() - backlog.oldest) / SECOND)
+			    : 0);
+	return STATUS_OK;
+}
+
 int metrics_print(const struct call *call, const json_t *runs, struct err *e)
 {
 	static const struct {
@@ -88,17 +111,9 @@ int metrics_print(const struct call *call, const json_t *runs, struct err *e)
 	};
 	const uint64_t dead = count_in_state(runs, "dead");
 	const uint64_t silent = count_in_state(runs, "not_responding");
-	struct backlog backlog = { 0 };
 	const json_t *run;
 	size_t k;
 
-	if (call->config_error ||
-	    (call->config.store.endpoint &&
-	     receipt_backlog(&call->spool, &call->config.store, &backlog, e) < 0))
-		return call->config_error ? err_as(e, STATUS_USAGE,
-						   "the backlog cannot be told until the "
-						   "configuration is mended")
-					  : -1;
 	print_gauge("runs_live", "Runs that are recording.", json_array_size(runs) - dead - silent);
 	print_gauge("runs_dead", "Runs that died and are not sealed.", dead);
 	print_gauge("runs_not_responding", "Runs whose supervisor does not answer.", silent);
@@ -110,12 +125,5 @@ int metrics_print(const struct call *call, const json_t *runs, struct err *e)
 				       json_get_text(run, "name"), per_run[i].of(run));
 		}
 	}
-	print_gauge("backlog_bundles", "Sealed bundles and exports that wait for the store.",
-		    backlog.count);
-	print_gauge("backlog_bytes", "Their size.", backlog.bytes);
-	print_gauge("backlog_oldest_seconds", "How long ago the oldest of them was sealed.",
-		    backlog.count && backlog.oldest < clock_wall()
-			    ? (uint64_t)((clock_wall() - backlog.oldest) / SECOND)
-			    : 0);
-	return STATUS_OK;
+	return print_backlog(call, e);
 }

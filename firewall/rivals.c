@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <libmnl/libmnl.h>
 #include <libnftnl/chain.h>
+#include <libnftnl/table.h>
 #include <linux/netfilter.h>
 #include <linux/netfilter/nf_tables.h>
 
@@ -29,8 +30,32 @@ struct rival_chain {
 
 struct rivals {
 	int nft;
-	struct map chains; /* by "FAMILY TABLE CHAIN" */
+	struct map chains;    /* by "FAMILY TABLE CHAIN" */
+	struct names dormant; /* tables, by "FAMILY-NUMBER TABLE" */
 };
+
+static void on_table(const struct nlmsghdr *message, void *context)
+{
+	struct rivals *r = context;
+	struct nftnl_table *table = mem_must(nftnl_table_alloc());
+
+	if (nftnl_table_nlmsg_parse(message, table) == 0 &&
+	    nftnl_table_get_u32(table, NFTNL_TABLE_FLAGS) & NFT_TABLE_F_DORMANT) {
+		scoped_free char *key =
+			text_format("%u %s", nftnl_table_get_u32(table, NFTNL_TABLE_FAMILY),
+				    nftnl_table_get_str(table, NFTNL_TABLE_NAME));
+
+		names_add(&r->dormant, key);
+	}
+	nftnl_table_free(table);
+}
+
+static bool is_rival(const struct rivals *r, uint32_t family, const char *table)
+{
+	scoped_free char *key = text_format("%u %s", family, table);
+
+	return !text_starts(table, OURS) && !names_has(&r->dormant, key);
+}
 
 static struct rival_chain *chain_named(struct rivals *r, uint32_t family, const char *table,
 				       const char *chain)
@@ -40,7 +65,7 @@ static struct rival_chain *chain_named(struct rivals *r, uint32_t family, const 
 			   : family == NFPROTO_IPV6   ? "ip6"
 			   : family == NFPROTO_BRIDGE ? "bridge"
 						      : NULL;
-	scoped_free char *key = name && table && chain && !text_starts(table, OURS)
+	scoped_free char *key = name && table && chain && is_rival(r, family, table)
 					? text_format("%s %s %s", name, table, chain)
 					: NULL;
 
@@ -104,7 +129,8 @@ struct rivals *rivals_read(struct err *e)
 
 	*r = (struct rivals){ netlink_open(NETLINK_NETFILTER, 0), { sizeof(struct rival_chain) } };
 	for (size_t i = 0; r && i < ARRAY_LEN(families); i++) {
-		if (r->nft >= 0 && dump(r, NFT_MSG_GETCHAIN, families[i], on_chain) >= 0 &&
+		if (r->nft >= 0 && dump(r, NFT_MSG_GETTABLE, families[i], on_table) >= 0 &&
+		    dump(r, NFT_MSG_GETCHAIN, families[i], on_chain) >= 0 &&
 		    dump(r, NFT_MSG_GETRULE, families[i], on_rule) >= 0)
 			continue;
 		err_set(e, errno, "cannot read the host's other tables");
@@ -113,7 +139,7 @@ struct rivals *rivals_read(struct err *e)
 	return r;
 }
 
-/* A rule that may or may not match is passed by, and leaves doubt if it would not have dropped. */
+/* A rule that may or may not match is passed by, and casts doubt on the opposite outcome. */
 static enum fate walk(struct rivals *r, const struct rival_chain *base,
 		      const struct journey *journey)
 {
@@ -122,6 +148,7 @@ static enum fate walk(struct rivals *r, const struct rival_chain *base,
 		size_t next;
 	} stack[DEPTH_MAX + 1] = { { base, 0 } };
 	enum fate if_dropped = FATE_DROPPED;
+	enum fate if_passed = FATE_PASSES;
 
 	for (int depth = 0; depth >= 0;) {
 		if (stack[depth].next == stack[depth].chain->count) {
@@ -137,10 +164,14 @@ static enum fate walk(struct rivals *r, const struct rival_chain *base,
 		if (step.matches == TRUTH_MAYBE && step.verdict != NF_DROP &&
 		    step.verdict != NFT_CONTINUE && (!to || to->count))
 			if_dropped = FATE_UNSURE;
+		if (step.matches == TRUTH_MAYBE &&
+		    (step.verdict == NF_DROP || step.verdict == NFT_RETURN ||
+		     step.verdict == NFT_GOTO || step.by_map || (to && to->count)))
+			if_passed = FATE_UNSURE;
 		if (step.matches != TRUTH_YES)
 			continue;
 		if (step.verdict >= 0)
-			return step.verdict == NF_DROP ? if_dropped : FATE_PASSES;
+			return step.verdict == NF_DROP ? if_dropped : if_passed;
 		if (step.verdict == NFT_RETURN || step.verdict == NFT_GOTO)
 			stack[depth].next = stack[depth].chain->count;
 		if (to && depth < DEPTH_MAX) {
@@ -148,7 +179,7 @@ static enum fate walk(struct rivals *r, const struct rival_chain *base,
 			stack[depth].next = 0;
 		}
 	}
-	return base->drops ? if_dropped : FATE_PASSES;
+	return base->drops ? if_dropped : if_passed;
 }
 
 static bool is_on_the_way(const struct rival_chain *chain, const struct journey *j, bool *surely)
@@ -195,6 +226,7 @@ void rivals_free(struct rivals **rivals)
 		free(chain->rules);
 	}
 	map_free(&r->chains);
+	names_free(&r->dormant);
 	io_close(&r->nft);
 	free(r);
 	*rivals = NULL;

@@ -193,10 +193,12 @@ static void look_up(struct machine *m, const struct nftnl_expr *expr)
 		known &&
 		is_member(m, set, nftnl_set_get_u32(set, NFTNL_SET_FLAGS) & NFT_SET_INTERVAL);
 
-	/* A verdict map may well accept it. */
+	/* A verdict map may as well accept it as drop it. */
 	require(m, known && !(is_map && member), member != inverted);
-	if (is_map && nftnl_expr_get_u32(expr, NFTNL_EXPR_LOOKUP_DREG) == NFT_REG_VERDICT)
+	if (is_map && nftnl_expr_get_u32(expr, NFTNL_EXPR_LOOKUP_DREG) == NFT_REG_VERDICT) {
 		m->step.verdict = NF_ACCEPT;
+		m->step.by_map = true;
+	}
 	m->known &= !is_map;
 	nftnl_set_free(set);
 }

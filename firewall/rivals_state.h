@@ -16,6 +16,7 @@ struct rival_step {
 	enum truth matches;
 	int verdict; /* NF_ or NFT_; NFT_CONTINUE for none */
 	const char *chain;
+	bool by_map; /* a verdict map decides, so the verdict may be any */
 };
 
 /* nft is for reading the sets that the rule looks at. */

@@ -1,8 +1,11 @@
 #include "agent/doctor/guest.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <net/if.h>
 
+#include "agent/claim.h"
+#include "agent/client.h"
 #include "capture/link.h"
 #include "core/json.h"
 #include "core/mem.h"
@@ -10,8 +13,10 @@
 #include "firewall/advice.h"
 #include "firewall/host.h"
 #include "firewall/rivals.h"
+#include "firewall/selfcheck/in_force.h"
 
 #define PINHOLES_TRIED 200
+#define ANSWER_PATIENCE (3 * SECOND)
 
 static void check_channels(struct doctor *d, const json_t *guest)
 {
@@ -153,12 +158,48 @@ static void check_rivals(struct doctor *d, const struct policy *policy, const st
 			   "legacy iptables rules are loaded, and are not examined");
 }
 
+/* NULL if there is no live run, or it does not answer. */
+static json_t *ask_run(struct doctor *d, const char *name)
+{
+	struct err e;
+
+	if (!name_is_valid(name) || !claim_is_live(d->spool, name))
+		return NULL;
+
+	json_t *run = client_status(d->spool, name, ANSWER_PATIENCE, &e);
+
+	if (!run && e.code != ESRCH)
+		doctor_say(d, e.code == ETIMEDOUT ? LEVEL_PROBLEM : LEVEL_UNKNOWN, "supervisor",
+			   "see 'tapwitness status' as root, and whether its process is stopped",
+			   "%s", e.text);
+	return run;
+}
+
+static void check_in_force(struct doctor *d, const json_t *run, const struct policy_source *wanted)
+{
+	const json_t *record = json_object_get(run, "policy");
+	scoped_policy_source struct policy_source source = { 0 };
+	struct err e;
+
+	if (!json_is_object(record))
+		doctor_say(d, LEVEL_PROBLEM, "enforced", "stop the run and start it again",
+			   "its section has a policy, but its live run only observes");
+	else if (in_force_read(&source, d->spool, run, &e) < 0)
+		doctor_say(d, LEVEL_UNKNOWN, "enforced", "run this as root", "%s", e.text);
+	else if (source.len != wanted->len || memcmp(source.text, wanted->text, source.len) != 0)
+		doctor_say(d, LEVEL_PROBLEM, "enforced",
+			   "load the section's with 'tapwitness reload NAME --policy FILE'",
+			   "its live run enforces what it read from %s, which is not what %s holds",
+			   json_get_text(record, "path"), wanted->path);
+}
+
 void doctor_check_spec(struct doctor *d, const struct spec *spec,
 		       const struct guest_beliefs *beliefs)
 {
 	scoped_policy_source struct policy_source source = { 0 };
 	scoped_policy struct policy policy = { 0 };
 	scoped_prefixes struct prefixes host = { 0 };
+	scoped_json json_t *run = ask_run(d, spec->name);
 	const json_t *warning;
 	struct err e;
 	size_t i;
@@ -180,6 +221,8 @@ void doctor_check_spec(struct doctor *d, const struct spec *spec,
 
 	doctor_say(d, LEVEL_OK, "policy", NULL, "%s, from %s", policy_mode_name(policy.mode),
 		   spec->policy);
+	if (run)
+		check_in_force(d, run, &source);
 	json_array_foreach(advice, i, warning)
 		doctor_say(d, LEVEL_NOTE, "policy", "see 'tapwitness policy check'", "%s",
 			   json_get_text(warning, "warning"));

@@ -7,6 +7,7 @@
 #include "agent/client.h"
 #include "agent/closure.h"
 #include "agent/doctor/guest.h"
+#include "agent/doctor/script.h"
 #include "agent/libvirt.h"
 #include "agent/presence.h"
 #include "agent/proxmox.h"
@@ -15,8 +16,6 @@
 #include "core/mem.h"
 #include "core/text.h"
 #include "core/xml.h"
-
-#define OUR_NAME "tapwitness"
 
 struct paths {
 	glob_t found;
@@ -38,18 +37,10 @@ static struct paths paths_like(const char *folder, const char *pattern)
 	return paths;
 }
 
-static char *read_text(const char *path)
+static void say_unreadable(struct doctor *d, const struct err *e)
 {
-	struct err ignored;
-
-	return ini_read(path, NULL, &ignored);
-}
-
-static bool calls_us(const char *script)
-{
-	scoped_free char *text = access(script, X_OK) == 0 ? read_text(script) : NULL;
-
-	return text && strstr(text, OUR_NAME);
+	doctor_say(d, LEVEL_UNKNOWN, "definition", "mend the file, or run this as root", "%s",
+		   e->text);
 }
 
 static void check_recorder(struct doctor *d, const char *name, bool running)
@@ -83,21 +74,17 @@ static void check_hookscript(struct doctor *d, const struct proxmox_facts *facts
 {
 	static const char remedy[] = "copy /usr/share/tapwitness/hooks/proxmox into a snippets "
 				     "folder, and 'qm set VMID --hookscript' it";
-	const bool ours = facts->script_path ? calls_us(facts->script_path)
-					     : strstr(facts->hookscript, OUR_NAME) != NULL;
+	const struct script_verdict verdict =
+		facts->script_path ? script_examine(facts->script_path)
+				   : (struct script_verdict){ LEVEL_UNKNOWN, "cannot be found" };
 
 	if (!*facts->hookscript)
 		doctor_say(d, LEVEL_PROBLEM, "hook", remedy,
 			   "it has a section but no hookscript, so it is neither contained nor "
 			   "recorded");
-	else if (ours)
-		doctor_say(d, LEVEL_OK, "hook", NULL, "%s", facts->hookscript);
 	else
-		doctor_say(d, facts->script_path ? LEVEL_PROBLEM : LEVEL_UNKNOWN, "hook", remedy,
-			   "its hookscript %s %s", facts->hookscript,
-			   facts->script_path
-				   ? "is missing, not executable, or does not call " OUR_NAME
-				   : "cannot be found");
+		doctor_say(d, verdict.level, "hook", remedy, "its hookscript %s %s",
+			   facts->hookscript, verdict.why);
 	for (size_t i = 0; i < facts->unhooking.count; i++)
 		doctor_say(d, LEVEL_PROBLEM, "snapshot",
 			   "take it again with the hook set, or delete it",
@@ -111,10 +98,17 @@ static bool check_proxmox(struct doctor *d, const char *vmid, bool asked_for)
 	scoped_hook struct hook hook = { 0 };
 	struct err e;
 
-	if (!name_is_valid(vmid) || proxmox_read_facts(d->config, vmid, &facts, &e) < 0)
+	if (!name_is_valid(vmid))
 		return false;
+	if (proxmox_read_facts(d->config, vmid, &facts, &e) < 0) {
+		const bool absent = !e.code || e.code == ENOENT;
+
+		if (!absent)
+			say_unreadable(d, &e);
+		return !absent;
+	}
 	if (!config_guest(d->config, vmid) && !asked_for &&
-	    !(facts.script_path ? calls_us(facts.script_path)
+	    !(facts.script_path ? script_mentions_us(facts.script_path)
 				: strstr(facts.hookscript, OUR_NAME) != NULL))
 		return true;
 	check_hookscript(d, &facts);
@@ -130,13 +124,39 @@ static char *libvirt_folder(const struct config *config)
 }
 
 /* A running domain's definition is inside its status. */
-static json_t *read_domain(const char *path)
+static json_t *read_domain(const char *path, struct err *e)
 {
-	scoped_free char *text = read_text(path);
-	struct err ignored;
-	scoped_json json_t *root = text ? xml_parse(text, strlen(text), &ignored) : NULL;
+	scoped_free char *text = ini_read(path, NULL, e);
+	scoped_json json_t *root = text ? xml_parse(text, strlen(text), e) : NULL;
+	json_t *domain = json_incref(xml_is(root, "domain") ? root : xml_child(root, "domain"));
 
-	return json_incref(xml_is(root, "domain") ? root : xml_child(root, "domain"));
+	if (text && !domain)
+		err_set(e, 0, "%s is not a domain's XML", path);
+	return domain;
+}
+
+static void check_libvirt_hook(struct doctor *d, const char *folder)
+{
+	static const char remedy[] =
+		"copy /usr/share/tapwitness/hooks/libvirt into hooks/qemu.d/, and restart libvirtd";
+	scoped_paths struct paths scripts = paths_like(folder, "hooks/{qemu,qemu.d/*}");
+	bool hooked = false;
+
+	for (size_t i = 0; i < scripts.found.gl_pathc; i++) {
+		const char *path = scripts.found.gl_pathv[i];
+
+		if (access(path, X_OK) < 0 || !script_mentions_us(path))
+			continue;
+
+		const struct script_verdict verdict = script_examine(path);
+
+		doctor_say(d, verdict.level, "hook", remedy, "%s %s", path, verdict.why);
+		hooked = true;
+	}
+	if (!hooked)
+		doctor_say(d, LEVEL_PROBLEM, "hook", remedy,
+			   "it has a section but libvirt has no hook, so it is neither contained "
+			   "nor recorded");
 }
 
 static bool check_libvirt(struct doctor *d, const char *title)
@@ -144,26 +164,20 @@ static bool check_libvirt(struct doctor *d, const char *title)
 	scoped_free char *folder = libvirt_folder(d->config);
 	scoped_free char *defined = text_format("%s/qemu/%s.xml", folder, title);
 	scoped_free char *status = text_format(LIBVIRT_RUN_DIR "/%s.xml", title);
-	scoped_json json_t *domain = read_domain(access(status, F_OK) == 0 ? status : defined);
+	struct err e;
+	scoped_json json_t *domain = read_domain(access(status, F_OK) == 0 ? status : defined, &e);
 	scoped_json json_t *signs = json_build("{ss++}", "pid_file", LIBVIRT_RUN_DIR "/",
 					       text_is_utf8(title) ? title : "", ".pid");
-	scoped_paths struct paths scripts = paths_like(folder, "hooks/{qemu,qemu.d/*}");
 	scoped_hook struct hook hook = { 0 };
 	char name[NAME_LEN_MAX + 1];
-	bool hooked = false;
-	struct err e;
 
-	if (!domain || !config_guest(d->config, title))
+	if (!config_guest(d->config, title) || (!domain && e.code == ENOENT))
 		return false;
-	for (size_t i = 0; i < scripts.found.gl_pathc; i++)
-		hooked |= calls_us(scripts.found.gl_pathv[i]);
-	doctor_say(
-		d, hooked ? LEVEL_OK : LEVEL_PROBLEM, "hook",
-		"copy /usr/share/tapwitness/hooks/libvirt into hooks/qemu.d/, and restart libvirtd",
-		"%s",
-		hooked ? "libvirt has it"
-		       : "it has a section but libvirt has no hook, so it is neither contained nor "
-			 "recorded");
+	if (!domain) {
+		say_unreadable(d, &e);
+		return true;
+	}
+	check_libvirt_hook(d, folder);
 	hook_name_of(title, name);
 	check_recorder(d, name, presence_has_process(signs));
 	check_hooked(d, &hook, libvirt_describe(&hook, d->config, title, domain, true, &e),

@@ -1,6 +1,6 @@
 """doctor, and status --prometheus."""
 import os
-import shutil
+import signal
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -23,6 +23,15 @@ def findings(tw, *args, level="problem", status=None, **options):
     return {row["check"]: row["text"] for row in result["findings"] if row["level"] == level}
 
 
+@pytest.fixture
+def install_hook(checkout, build):
+    def install(kind, path, old="", new=""):
+        text = (checkout / "units/hooks" / kind).read_text().replace(old, new)
+        path.write_text(text.replace("/usr/sbin/", f"{build}/"))
+        path.chmod(0o755)
+    return install
+
+
 def test_the_host(tw, small_disk, tap):
     assert {"kernel", "capabilities"} <= findings(tw, level="ok", status=0).keys()
     assert not os.listdir(tw.state) and not sh("nft", "list", "ruleset")
@@ -39,17 +48,22 @@ def test_the_host(tw, small_disk, tap):
     assert "min_fre" in findings(tw, status=3)["config"]
 
 
-def test_a_proxmox_guest(tw, folder, checkout):
+def test_a_proxmox_guest(tw, folder, install_hook):
     def problems(text=VM, section="policy = policy"):
         node.configure(text, section)
         return findings(tw)
 
     node = proxmox.Node(tw)
     (folder / "policy").write_text(POLICY)
-    (node.root / "storage.cfg").write_text(f"dir: other\n\tpath /no\n\ndir: local\n\tpath {folder}\n")
+    (node.root / "storage.cfg").write_text(
+        f"dir: other\n\tpath /no\n\ndir: local\n\tpath {folder}\n")
     assert "missing" in problems()["hook"]
     (folder / "snippets").mkdir()
-    shutil.copy(checkout / "units/hooks/proxmox", folder / "snippets/tapwitness")
+    install_hook("proxmox", folder / "snippets/tapwitness", "exec", "#exec")
+    assert "commented out" in problems()["hook"]
+    install_hook("proxmox", folder / "snippets/tapwitness", "/usr/sbin/", "/no/such/")
+    assert "not installed" in problems()["hook"]
+    install_hook("proxmox", folder / "snippets/tapwitness")
     assert not problems(VM + f"[good]\n{HOOK}[special:cloudinit]\nname: x\n[PENDING]\ncores: 2\n")
     assert "no hookscript" in problems(VM.replace(HOOK, ""))["hook"]
     assert not problems(VM.replace(HOOK, ""), None)
@@ -68,7 +82,7 @@ def test_a_proxmox_guest(tw, folder, checkout):
     assert not problems()
 
 
-def test_a_libvirt_guest_and_one_by_hand(tw, folder, checkout, tap):
+def test_a_libvirt_guest_and_one_by_hand(tw, folder, install_hook, tap):
     (folder / "libvirt/qemu").mkdir(parents=True)
     (folder / "libvirt/hooks/qemu.d").mkdir(parents=True)
     for name in ("runner-1", "unmanaged"):
@@ -77,7 +91,7 @@ def test_a_libvirt_guest_and_one_by_hand(tw, folder, checkout, tap):
     tw.config.write_text(f"[libvirt]\nconfig_dir = libvirt\n[guest runner-*]\n[guest vm]\n"
                          f"interface = {NIC}\n")
     assert findings(tw, "runner-1").keys() == {"hook", "channels"}
-    shutil.copy(checkout / "units/hooks/libvirt", folder / "libvirt/hooks/qemu.d")
+    install_hook("libvirt", folder / "libvirt/hooks/qemu.d/tapwitness")
     assert findings(tw).keys() == {"channels", "recorder"}
     assert "unmanaged" not in tw("doctor", status=3).stdout
     tw.start()
@@ -93,6 +107,9 @@ def test_a_libvirt_guest_and_one_by_hand(tw, folder, checkout, tap):
     ("bridge", "accept", "tcp dport 444-500 drop; iifname other drop", None),
     ("bridge", "drop", f"ip saddr {GUEST} ip daddr {FORGE} tcp dport 443 accept", None),
     ("bridge", "drop", "oifname wire0 accept", "note"),
+    ("bridge", "accept", "oifname other drop", "note"),
+    ("bridge", "accept", f"ip daddr . tcp dport {{ {FORGE} . 444 }} drop", "note"),
+    ("bridge", "accept", "tcp dport vmap { 443 : accept, 444 : drop }", "note"),
     ("inet", "drop", "ct state established,related accept", None),
 ])
 @pytest.mark.once
@@ -123,3 +140,50 @@ def test_metrics(tw, tap, contain):
     assert {"runs_live": 1, "frames_total": 3, "frames_lost_total": 0, "packets_blocked_total": 2,
             "backlog_bundles": 1}.items() <= values.items()
     assert values["backlog_oldest_seconds"] >= 7200 and "1 bundles" in findings(tw)["backlog"]
+    tw.config.write_text("[record]\nmin_fre = 1\n")
+    text = tw("status", "--prometheus", status=2).stdout
+    tw.config.write_text("")
+    assert "_runs_live 1" in text and "_backlog_known 0" in text and "backlog_bytes" not in text
+
+
+@pytest.mark.once
+def test_a_dormant_table_drops_nothing(tw, wire, folder):
+    (folder / "policy").write_text(f"[egress]\nallow = tcp {FORGE}:443\n")
+    tw.config.write_text(f"[guest vm]\npolicy = policy\ninterface = {NIC}\n")
+    tw.start()
+    sh("nft", "table bridge theirs { flags dormant; chain way { "
+       "type filter hook forward priority 0; policy drop; }; }")
+    assert wire.passes(ip(FORGE, tcp(443))) and "theirs" not in tw("doctor").stdout
+
+
+@pytest.mark.once
+def test_the_live_run_is_compared_with_its_section(tw, tap, folder):
+    section = f"[guest vm]\npolicy = policy\ninterface = {NIC}\n"
+    tw.start(nic=NIC)
+    (folder / "policy").write_text(POLICY)
+    tw.config.write_text(section)
+    assert "only observes" in findings(tw, status=3)["enforced"]
+    tw.stop()
+    tw.start()
+    findings(tw, status=0)
+    (folder / "policy").write_text(f"[egress]\nallow = tcp {FORGE}:443\n")
+    assert "enforced" in findings(tw, status=3)
+    tw("reload", "vm")
+    findings(tw, status=0)
+    pid = tw.status()["pid"]
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        assert "supervisor" in findings(tw, status=3)
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+@pytest.mark.once
+def test_a_definition_that_cannot_be_read_is_unknown(tw, folder):
+    (folder / "pve/qemu-server/830.conf").mkdir(parents=True)
+    (folder / "libvirt/qemu").mkdir(parents=True)
+    (folder / "libvirt/qemu/vm.xml").write_text("<domain><devices>")
+    tw.config.write_text("[proxmox]\nconfig_dir = pve\n[libvirt]\nconfig_dir = libvirt\n"
+                         "[guest 830]\n[guest vm]\n")
+    for name, file in (("830", "830.conf"), ("vm", "vm.xml")):
+        assert file in findings(tw, name, level="unknown", status=4)["definition"]

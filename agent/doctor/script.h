@@ -1,0 +1,16 @@
+/* Whether a hook script would call this program. It is read, and never run. */
+#pragma once
+
+#include "agent/doctor/doctor.h"
+
+#define OUR_NAME "tapwitness"
+
+struct script_verdict {
+	enum level level;
+	const char *why; /* follows the script's name in a sentence */
+};
+
+/* True even if the call is broken, or only in a comment. */
+bool script_mentions_us(const char *path);
+
+struct script_verdict script_examine(const char *path);
