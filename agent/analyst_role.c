@@ -93,6 +93,7 @@ static int confine(struct err *e)
 
 	/* These read files when they are first used. A policy may be UTF-16. */
 	tzset();
+	/* NOLINTNEXTLINE(bugprone-unused-return-value): kept open, so its module stays loaded */
 	iconv_open("UTF-8", "UTF-16");
 	if (prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) < 0)
 		return err_set(e, errno, "cannot tie the decoder to its parent");

@@ -234,6 +234,9 @@ static void advance(struct referee *r, int64_t time)
 
 static bool is_near_a_change(const struct referee *r, int64_t time)
 {
+	if (!r->changes)
+		return false;
+
 	const struct change *last = r->next_change ? &r->changes[r->next_change - 1] : NULL;
 
 	/* This one is noted before the kernel has it. */

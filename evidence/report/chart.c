@@ -19,8 +19,10 @@ static void widen(struct chart *chart)
 
 struct bucket *chart_at(struct chart *chart, int64_t time)
 {
-	if (!chart->width)
-		*chart = (struct chart){ time, SECOND / 128 };
+	if (!chart->width) {
+		chart->start = time;
+		chart->width = SECOND / 128;
+	}
 
 	const int64_t since = time > chart->start ? time - chart->start : 0;
 

@@ -62,7 +62,7 @@ struct destination *findings_destination(struct findings *f, const struct spot *
 	struct destination *d = map_add(map, place, sizeof(*place), &fresh);
 
 	f->totals.cuts[CUT_DESTINATIONS] += !d;
-	if (fresh)
+	if (d && fresh)
 		*d = (struct destination){ { *mark, mark->time, 0,
 					     !place->noise && aside_has_place(f->aside, place) },
 					   map_key(map, d) };

@@ -11,7 +11,7 @@
 #define EMBED(name, file)                                                                          \
 	__asm__(".pushsection .rodata\n" #name ": .incbin \"evidence/report/" file                 \
 		"\"\n.byte 0\n.popsection");                                                       \
-	extern const char name[] __attribute__((visibility("hidden")))
+	extern const char(name)[] __attribute__((visibility("hidden")))
 
 EMBED(page_style, "page.css");
 EMBED(page_script, "page.js");

@@ -14,8 +14,8 @@ struct series {
 	size_t next;
 	struct unpack *in;
 	bool swapped; /* written by a host of the other byte order */
-	uint8_t *block;
 	bool has_frame;
+	uint8_t *block;
 	struct captured frame; /* valid until the next advance */
 };
 

@@ -205,7 +205,8 @@ def test_the_decoder_has_no_privileges(tw, capture):
     children = pathlib.Path(f"/proc/{child.pid}/task/{child.pid}/children")
     decoder = tw.process(int(wait_until(children.read_text)))
     wait_until(lambda: decoder.status()["Name"] == "tapwitness-read"
-               and decoder.status()["NoNewPrivs"] == "1" and int(decoder.status()["Seccomp_filters"])
+               and decoder.status()["NoNewPrivs"] == "1"
+               and int(decoder.status()["Seccomp_filters"])
                > int(tw.process(child.pid).status()["Seccomp_filters"]))
     status = decoder.status()
     assert "0" not in status["Uid"].split() and int(status["CapBnd"], 16) == 0

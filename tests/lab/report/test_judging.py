@@ -227,7 +227,8 @@ def test_a_late_reply_is_routine_and_a_sweep_is_not(tw, wire, contain, report):
     reply = to_guest(FORGE, udp(5000, 53, dns("a.example", WEB)))
     contain(POLICY.replace(RESOLVER, FORGE))
     wire.passes(ip(FORGE, udp(53, 5000, dns("a.example"))))
-    assert wire.passes(reply, False) and not wire.passes(ip(FORGE, icmp(3, 3, bytes(4) + reply[14:])))
+    assert wire.passes(reply, False)
+    assert not wire.passes(ip(FORGE, icmp(3, 3, bytes(4) + reply[14:])))
     for about in (GUEST6, "fe80::1234", "fd00:101::7"):
         wire.passes(ip("ff02::1:ff00:7", discovery(135, about), "::", hops=255,
                        to_mac=battery.ALL_NODES))
