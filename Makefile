@@ -7,12 +7,12 @@ CFLAGS ?= -O2 -g
 PYTHON ?= /usr/bin/python3
 JOBS := $(shell nproc)
 
-MODULES := core evidence evidence/report capture firewall firewall/selfcheck upload retention agent \
-	agent/doctor
+MODULES := core evidence evidence/report capture firewall firewall/gateway firewall/selfcheck \
+	upload retention agent agent/doctor
 # Loaded when they are needed, so only their headers count here.
 LOADED_LIBRARIES := libcurl
 LIBRARIES := libnl-route-3.0 libpcap libmnl libnftnl libzstd libcrypto jansson inih libseccomp libcap-ng expat \
-	libxxhash zlib
+	libxxhash zlib libcares
 
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes \
 	-Wold-style-definition -Wformat=2 -Wcast-qual -Wwrite-strings -Wvla -Wundef \
@@ -26,7 +26,7 @@ OWN_CPPFLAGS = -I. -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 \
 	$(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(LIBRARIES) $(LOADED_LIBRARIES)))
 OWN_CFLAGS = -std=c11 -pthread -ffunction-sections -fdata-sections $(WARNINGS) $(if $(SANITIZE),$(SANITIZERS),$(HARDENING))
 OWN_LDFLAGS := -Wl,--gc-sections,--as-needed,-z,relro,-z,now
-OWN_LDLIBS = $(shell $(PKG_CONFIG) --libs $(LIBRARIES)) -lhttp_parser
+OWN_LDLIBS = $(shell $(PKG_CONFIG) --libs $(LIBRARIES)) -lhttp_parser -lresolv
 
 LIBRARY_SOURCES := $(wildcard $(MODULES:%=%/*.c))
 GUEST_SOURCES := $(wildcard firewall/selfcheck/guest/*.c)

@@ -6,6 +6,7 @@
 #include <seccomp.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "core/mem.h"
@@ -102,12 +103,23 @@ int confine_drop_privileges(struct err *e)
 	return 0;
 }
 
+static int allow_family(scmp_filter_ctx filter, scmp_datum_t family)
+{
+	const struct scmp_arg_cmp is_family = { .arg = 0, .op = SCMP_CMP_EQ, .datum_a = family };
+
+	return seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 1, &is_family);
+}
+
 static int allow(scmp_filter_ctx filter, const int *calls, size_t count)
 {
 	int result = 0;
 
-	for (size_t i = 0; i < count && result == 0; i++)
-		result = seccomp_rule_add(filter, SCMP_ACT_ALLOW, calls[i], 0);
+	for (size_t i = 0; i < count && result == 0; i++) {
+		if (calls[i] != CONFINE_INTERNET_SOCKETS)
+			result = seccomp_rule_add(filter, SCMP_ACT_ALLOW, calls[i], 0);
+		else if ((result = allow_family(filter, AF_INET)) == 0)
+			result = allow_family(filter, AF_INET6);
+	}
 	return result;
 }
 

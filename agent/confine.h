@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include <limits.h>
 #include <stddef.h>
 
 #include "core/err.h"
@@ -17,6 +18,9 @@ must_check int confine_check_capabilities(bool contained, struct err *e);
  * it before starting threads.
  */
 must_check int confine_drop_privileges(struct err *e);
+
+/* Among calls: socket(), for IPv4 and IPv6 alone. */
+#define CONFINE_INTERNET_SOCKETS INT_MAX
 
 /*
  * Stage two: allow all threads only the given system calls (SCMP_SYS numbers), and those for

@@ -172,11 +172,25 @@ static int follow_host(struct containment *c, struct err *e)
 		host = old.host;
 		policy = old.policy;
 		c->outdated = true;
-		bundle_event(c->inputs->bundle, "host_prefixes_changed",
-			     json_build("{so}", "host_prefixes",
-					policy_record_prefixes(&c->current.host)));
+		keeper_brief(&c->keeper, &c->current.source, &c->current.host);
+		bundle_event(
+			c->inputs->bundle, "host_prefixes_changed",
+			json_build("{so}", "host_prefixes", prefixes_to_json(&c->current.host)));
 	}
 	c->host_changed = false;
+	return 0;
+}
+
+static int start_gateway(struct containment *c, struct err *e)
+{
+	const struct loaded_policy *now = &c->current;
+
+	if (now->policy.mode != MODE_CONTROLLED)
+		return 0;
+	if (keeper_start(&c->keeper, &now->policy, &now->source, &now->host, c->spec, c->claim,
+			 c->inputs->bundle, e) < 0)
+		return -1;
+	memcpy(c->enforcer.guest.gateway_ports, c->keeper.ports, sizeof(c->keeper.ports));
 	return 0;
 }
 
@@ -188,7 +202,7 @@ static int install(struct containment *c, const struct spool *spool, struct err 
 
 	/* Listen first and look second, so that no address can slip between the two. */
 	if (enforcer_open(&c->enforcer, e) < 0 || (c->host_events = host_watch_open(e)) < 0 ||
-	    follow_host(c, e) < 0)
+	    follow_host(c, e) < 0 || start_gateway(c, e) < 0)
 		return -1;
 	c->outdated = false;
 	c->enforcer.guest.table = closure_table_name(spool, c->spec->name);
@@ -372,6 +386,7 @@ int containment_advance(struct containment *c, bool ending, struct err *e)
 	const char *veto = ending ? LEASE_VETO_ENDING : NULL;
 
 	stop_renamed_links(c);
+	keeper_advance(&c->keeper);
 	c->outdated |= links_changed;
 	if ((c->removed && restore_rules(c, e) < 0) ||
 	    (clock_steady() - c->inspected_at >= SECOND && inspect_links(c, e) < 0))
@@ -397,7 +412,9 @@ int containment_reload(struct containment *c, struct policy_source *source, stru
 	if (!c->spec)
 		return err_as(e, STATUS_USAGE, "this run only observes; start it with --policy");
 	/* On record first: a policy that the bundle cannot show must not come into force. */
-	if (load(c, &next, e) < 0 || policy_record_add(c, &next, e) < 0)
+	if (load(c, &next, e) < 0 ||
+	    keeper_check_reload(&c->keeper, &c->current.policy, &next.policy, e) < 0 ||
+	    policy_record_add(c, &next, e) < 0)
 		return -1;
 	keep_lease_meanwhile(c);
 	if (enforcer_swap(&c->enforcer, &next.policy, e) < 0) {
@@ -409,6 +426,7 @@ int containment_reload(struct containment *c, struct policy_source *source, stru
 
 	c->current = next;
 	next = old;
+	keeper_brief(&c->keeper, &c->current.source, &c->current.host);
 	after_swap(c);
 	return 0;
 }
@@ -426,6 +444,7 @@ void containment_end(struct containment *c, bool guest_gone)
 	list_taps(c, &taps);
 	if (lease_keep(&c->lease, &c->enforcer, c->inputs, LEASE_VETO_ENDING, &e) < 0)
 		log_error(&e);
+	keeper_stop(&c->keeper);
 	policy_record_read_counters(c);
 	c->enforcer.installed = false;
 	/* A guest that may still be running could get another NIC, which the tables keep closed. */
@@ -450,6 +469,7 @@ void containment_close(struct containment *c)
 {
 	if (!c->spec)
 		return;
+	keeper_close(&c->keeper);
 	enforcer_close(&c->enforcer);
 	unload(&c->current);
 	prefixes_free(&c->outside);

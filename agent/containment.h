@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/installed.h"
+#include "agent/keeper.h"
 #include "agent/lease.h"
 
 /* A policy together with what it was made from. */
@@ -19,6 +20,7 @@ struct containment {
 	struct prefixes outside; /* the host's, if the taps are in another namespace */
 	struct enforcer enforcer;
 	struct lease lease;
+	struct keeper keeper;
 	json_t *history; /* of the policies in the open bundle */
 	int host_events;
 	int rule_events;

@@ -13,15 +13,6 @@
 /* What one rule's counter takes in the manifest, with room to spare. */
 #define MANIFEST_BYTES_PER_RULE 400
 
-json_t *policy_record_prefixes(const struct prefixes *prefixes)
-{
-	json_t *list = json_build("[]");
-
-	for (size_t i = 0; i < prefixes->count; i++)
-		json_push(list, json_text(prefix_format(&prefixes->items[i]).text));
-	return list;
-}
-
 static char *numbered(const char *stem, size_t number, const char *suffix)
 {
 	return number ? text_format("%s.%zu.%s", stem, number, suffix)
@@ -34,12 +25,21 @@ static void remove_file(struct bundle *bundle, const char *path)
 	json_object_del(bundle->files, path);
 }
 
+/* What read_file and write_file held, which the policy's own text does not show. */
+static int add_lists(struct bundle *bundle, const char *file, const json_t *lists, struct err *e)
+{
+	scoped_free char *text = json_pretty(lists);
+
+	return json_object_size(lists) ? bundle_add_file(bundle, file, text, strlen(text), e) : 0;
+}
+
 int policy_record_add(struct containment *c, const struct loaded_policy *loaded, struct err *e)
 {
 	struct bundle *bundle = c->inputs->bundle;
 	const size_t number = json_array_size(c->history);
 	scoped_free char *policy_file = numbered("policy", number, "conf");
 	scoped_free char *ruleset_file = numbered("ruleset", number, "nft");
+	scoped_free char *lists_file = numbered("lists", number, "json");
 	scoped_ruleset struct ruleset ruleset = { 0 };
 
 	if (number >= POLICIES_MAX)
@@ -53,7 +53,9 @@ int policy_record_add(struct containment *c, const struct loaded_policy *loaded,
 	if (seal_reserve(bundle, counters * MANIFEST_BYTES_PER_RULE, e) < 0 ||
 	    bundle_add_file(bundle, policy_file, loaded->source.text, loaded->source.len, e) < 0)
 		return -1;
-	if (bundle_add_file(bundle, ruleset_file, rules, strlen(rules), e) < 0) {
+	if (bundle_add_file(bundle, ruleset_file, rules, strlen(rules), e) < 0 ||
+	    add_lists(bundle, lists_file, loaded->source.lists, e) < 0) {
+		remove_file(bundle, ruleset_file);
 		remove_file(bundle, policy_file);
 		return -1;
 	}
@@ -61,7 +63,7 @@ int policy_record_add(struct containment *c, const struct loaded_policy *loaded,
 					 "file", policy_file, "ruleset", ruleset_file, "mode",
 					 policy_mode_name(loaded->policy.mode), "resolved",
 					 loaded->source.resolved, "host_prefixes",
-					 policy_record_prefixes(&loaded->host)));
+					 prefixes_to_json(&loaded->host)));
 	bundle_event(bundle, number ? "policy_reloaded" : "policy_in_force",
 		     json_build("{ss}", "file", policy_file));
 	return 0;
@@ -77,21 +79,14 @@ void policy_record_withdraw(struct containment *c, const struct err *why)
 {
 	const size_t last = json_array_size(c->history) - 1;
 	const json_t *entry = json_array_get(c->history, last);
+	scoped_free char *lists_file = numbered("lists", last, "json");
 
 	remove_file(c->inputs->bundle, json_get_text(entry, "file"));
 	remove_file(c->inputs->bundle, json_get_text(entry, "ruleset"));
+	remove_file(c->inputs->bundle, lists_file);
 	json_array_remove(c->history, last);
 	bundle_event(c->inputs->bundle, "reload_undone",
 		     json_build("{so}", "reason", json_text(why->text)));
-}
-
-static bool has_address(const struct nic_spec *nic, enum ip_family family)
-{
-	for (size_t i = 0; i < nic->ips.count; i++) {
-		if (nic->ips.items[i].family == family)
-			return true;
-	}
-	return false;
 }
 
 static void add_unchecked(struct names *lines, const struct nic_spec *nic, const char *what,
@@ -107,16 +102,14 @@ static void list_unchecked(const struct containment *c, struct names *lines)
 {
 	const bool ipv6 = c->current.policy.ipv6;
 
-	if (c->current.policy.gateway_line)
-		names_add(lines, "[gateway] settings other than listen are not enforced");
 	for (uint32_t i = 0; i < c->inputs->nic_count; i++) {
 		const struct nic_spec *nic = &c->inputs->nics[i].spec;
 
 		if (!nic->has_mac)
 			add_unchecked(lines, nic, "MAC", "mac=");
-		if (!has_address(nic, IP_V4))
+		if (!nic_spec_has_address(nic, IP_V4))
 			add_unchecked(lines, nic, "IP", nic->ips.count ? "IPv4 ip=" : "ip=");
-		if (ipv6 && !has_address(nic, IP_V6))
+		if (ipv6 && !nic_spec_has_address(nic, IP_V6))
 			add_unchecked(lines, nic, "IPv6", "IPv6 ip=");
 	}
 }

@@ -20,5 +20,3 @@ void policy_record_describe(struct containment *containment);
 
 /* Starts the record of a bundle that a rollover has just opened. */
 void policy_record_roll(struct containment *containment);
-
-json_t *policy_record_prefixes(const struct prefixes *prefixes);

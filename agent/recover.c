@@ -18,7 +18,7 @@
 #include "evidence/layout.h"
 #include "evidence/seal.h"
 
-static int trim_timing(const struct bundle *bundle, const char *path, struct err *e)
+static int trim_lines(const struct bundle *bundle, const char *path, struct err *e)
 {
 	scoped_fd int fd = bundle_open_file(bundle, path, 0);
 
@@ -32,9 +32,11 @@ static int mend_file(struct bundle *bundle, const char *path, struct err *e)
 {
 	struct file_summary summary;
 
+	if (text_equal(path, BUNDLE_GATEWAY_LOG))
+		return trim_lines(bundle, path, e);
 	if (text_starts(path, "serial/")) {
 		json_object_del(bundle->files, path);
-		return text_ends(path, ".timing") ? trim_timing(bundle, path, e) : 0;
+		return text_ends(path, ".timing") ? trim_lines(bundle, path, e) : 0;
 	}
 	if (!text_starts(path, "network/") || !text_ends(path, BUNDLE_SEGMENT_SUFFIX) ||
 	    json_object_get(bundle->files, path))

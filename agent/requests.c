@@ -160,6 +160,7 @@ static int reload(struct run *run, struct request *request, struct err *e)
 		.text = memcpy(mem_zeroed(len - head, 1), text, len - head),
 		.len = len - head,
 		.resolved = json_loadb(data, head, 0, NULL),
+		.lists = json_build("{}"),
 	};
 
 	if (!json_is_object(source.resolved))

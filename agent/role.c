@@ -8,6 +8,7 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "agent/analyst_role.h"
@@ -18,6 +19,7 @@
 #include "core/mem.h"
 #include "core/message.h"
 #include "core/text.h"
+#include "firewall/gateway/gateway.h"
 
 __attribute__((noreturn)) static void become(char *const argv[], const int *fds, size_t count,
 					     int messages)
@@ -107,6 +109,14 @@ int role_salvage(int segment, const char *guest, struct file_summary *summary, s
 	return answered && digest_is_hex(summary->digest.hex) ? 0 : -1;
 }
 
+/* A stopped process must wake to see that its supervisor is gone, and let go of the bundle. */
+static int wake_when_orphaned(struct err *e)
+{
+	return prctl(PR_SET_PDEATHSIG, SIGCONT, 0, 0, 0) < 0
+		       ? err_set(e, errno, "cannot tie a helper to its supervisor")
+		       : 0;
+}
+
 static int run_recorder(struct err *e)
 {
 	static const int calls[] = {
@@ -125,10 +135,8 @@ static int run_recorder(struct err *e)
 		SCMP_SYS(epoll_pwait),
 	};
 
-	/* A stopped recorder must wake to see that its supervisor is gone, and let go of the
-	 * bundle. */
-	if (prctl(PR_SET_PDEATHSIG, SIGCONT, 0, 0, 0) < 0)
-		return err_set(e, errno, "cannot tie the recorder to its supervisor");
+	if (wake_when_orphaned(e) < 0)
+		return -1;
 	struct recorder *recorder =
 		recorder_open(ROLE_FIRST_FD, ROLE_FIRST_FD + 1, ROLE_FIRST_FD + 2, e);
 
@@ -151,6 +159,25 @@ static int run_salvage(struct err *e)
 	return 0;
 }
 
+static int run_gateway(struct err *e)
+{
+	static const int calls[] = {
+		SCMP_SYS(read),        SCMP_SYS(writev),         SCMP_SYS(sendto),
+		SCMP_SYS(recvfrom),    SCMP_SYS(sendmsg),        SCMP_SYS(recvmsg),
+		SCMP_SYS(accept4),     SCMP_SYS(connect),        SCMP_SYS(shutdown),
+		SCMP_SYS(setsockopt),  SCMP_SYS(getsockname),    SCMP_SYS(fcntl),
+		SCMP_SYS(getrandom),   SCMP_SYS(epoll_ctl),      SCMP_SYS(epoll_wait),
+		SCMP_SYS(epoll_pwait), CONFINE_INTERNET_SOCKETS,
+	};
+
+	if (wake_when_orphaned(e) < 0)
+		return -1;
+	struct gateway *gateway = gateway_open(ROLE_FIRST_FD, e);
+
+	return !gateway || confine_filter(calls, ARRAY_LEN(calls), e) < 0 ? -1
+									  : gateway_run(gateway, e);
+}
+
 static const struct {
 	const char *verb;
 	const char *name; /* in a process list */
@@ -159,6 +186,7 @@ static const struct {
 	{ ROLE_RECORDER, "tapwitness-rec", run_recorder },
 	{ ROLE_SALVAGE, "tapwitness-mend", run_salvage },
 	{ ROLE_ANALYST, "tapwitness-read", analyst_role_run },
+	{ ROLE_GATEWAY, "tapwitness-gate", run_gateway },
 };
 
 void role_dispatch(const char *verb)
@@ -182,6 +210,8 @@ void role_dispatch(const char *verb)
 	prctl(PR_SET_NAME, roles[role].name, 0, 0, 0);
 	/* OpenSSL reads its configuration on first use, which must come before the filter. */
 	digest_of("", 0);
+	/* So does the C library with the time zone. */
+	tzset();
 	const bool failed = confine_drop_privileges(&e) < 0 || roles[role].run(&e) < 0;
 
 	_exit(failed ? (int)log_error(&e) : STATUS_OK);

@@ -13,8 +13,9 @@
 #define ROLE_RECORDER "__recorder"
 #define ROLE_SALVAGE "__salvage"
 #define ROLE_ANALYST "__report"
+#define ROLE_GATEWAY "__gateway"
 #define ROLE_FIRST_FD 3
-#define ROLE_FDS_MAX 4
+#define ROLE_FDS_MAX 8
 
 struct role {
 	pid_t pid;    /* 0 if it is not running */

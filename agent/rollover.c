@@ -77,6 +77,7 @@ static void roll(struct run *run)
 	bundle_event(&run->bundle, "continued", json_build("{ss}", "previous", previous.id.text));
 	inputs_carry(&run->inputs);
 	policy_record_roll(&run->containment);
+	keeper_roll(&run->containment.keeper, &previous);
 	seal_previous(run, &previous);
 	if (run_save(run, &e) < 0)
 		log_error(&e);

@@ -78,7 +78,7 @@ static void reap_children(struct run *run)
 	for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
 		if (pid == run->recording.recorder.pid)
 			recording_reaped(&run->recording, status);
-		else
+		else if (!keeper_reaped(&run->containment.keeper, pid, status))
 			command_reaped(&run->command, pid, status);
 	}
 	if (run->command.exited)

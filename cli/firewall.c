@@ -35,7 +35,8 @@ static int render(struct call *call, struct err *e)
 	scoped_policy_source struct policy_source source = { 0 };
 	scoped_policy struct policy policy = { 0 };
 	scoped_ruleset struct ruleset ruleset = { 0 };
-	struct guest guest = { .hooks_by_name = kernel_hooks_by_name() };
+	struct guest guest = { .hooks_by_name = kernel_hooks_by_name(),
+			       .gateway_ports = { 1, 2, 3 } /* stand-ins for a run's own */ };
 
 	if (cli_build_spec(call, guest_name(call) ? guest_name(call) : "guest", &spec, e) < 0)
 		return -1;

@@ -7,6 +7,8 @@
 #include "core/clock.h"
 #include "core/io.h"
 
+#define DUPLEX (EPOLLIN | EPOLLOUT | EPOLLET)
+
 int loop_open(struct loop *loop, struct err *e)
 {
 	loop->epoll = epoll_create1(EPOLL_CLOEXEC);
@@ -35,6 +37,32 @@ int loop_add(const struct loop *loop, int fd, struct watch *watch, struct err *e
 int loop_add_edge(const struct loop *loop, int fd, struct watch *watch, struct err *e)
 {
 	return add(loop, fd, EPOLLIN | EPOLLET, watch, e);
+}
+
+static bool control(const struct loop *loop, int change, int fd, uint32_t events,
+		    struct watch *watch)
+{
+	return epoll_ctl(loop->epoll, change, fd,
+			 &(struct epoll_event){ .events = events, .data.ptr = watch }) == 0;
+}
+
+bool loop_add_duplex(const struct loop *loop, int fd, struct watch *watch)
+{
+	return control(loop, EPOLL_CTL_ADD, fd, DUPLEX, watch);
+}
+
+void loop_call_again(const struct loop *loop, int fd, struct watch *watch)
+{
+	control(loop, EPOLL_CTL_MOD, fd, DUPLEX, watch);
+}
+
+void loop_want(const struct loop *loop, int fd, struct watch *watch, bool reads, bool writes)
+{
+	const uint32_t events = (reads ? EPOLLIN : 0U) | (writes ? EPOLLOUT : 0U);
+
+	control(loop, EPOLL_CTL_DEL, fd, 0, NULL);
+	if (events)
+		control(loop, EPOLL_CTL_ADD, fd, events, watch);
 }
 
 void loop_drop(const struct loop *loop, int *fd)

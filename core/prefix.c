@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
 #include "core/units.h"
@@ -127,6 +128,30 @@ bool prefixes_equal(const struct prefixes *a, const struct prefixes *b)
 			return false;
 	}
 	return a->count == b->count;
+}
+
+json_t *prefixes_to_json(const struct prefixes *list)
+{
+	json_t *array = json_build("[]");
+
+	for (size_t i = 0; i < list->count; i++)
+		json_push(array, json_text(prefix_format(&list->items[i]).text));
+	return array;
+}
+
+int prefixes_from_json(struct prefixes *list, const json_t *array, struct err *e)
+{
+	const json_t *text;
+	struct prefix prefix;
+	size_t i;
+
+	json_array_foreach(array, i, text) {
+		if (prefix_parse(json_is_string(text) ? json_string_value(text) : "", &prefix, e) <
+		    0)
+			return -1;
+		prefixes_add(list, prefix);
+	}
+	return 0;
 }
 
 void prefixes_free(struct prefixes *list)

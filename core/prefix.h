@@ -1,6 +1,8 @@
 /* Address prefixes. Errors have STATUS_USAGE. */
 #pragma once
 
+#include <jansson.h>
+
 #include "core/address.h"
 
 struct prefix {
@@ -41,5 +43,8 @@ void prefixes_add(struct prefixes *list, struct prefix prefix);
 /* Sorts, and drops repeats. */
 void prefixes_sort(struct prefixes *list);
 bool prefixes_equal(const struct prefixes *a, const struct prefixes *b);
+json_t *prefixes_to_json(const struct prefixes *list);
+/* Adds those of such an array. */
+must_check int prefixes_from_json(struct prefixes *list, const json_t *array, struct err *e);
 void prefixes_free(struct prefixes *list);
 #define scoped_prefixes __attribute__((cleanup(prefixes_free)))

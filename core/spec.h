@@ -121,3 +121,12 @@ uint64_t spec_floor(const struct spec *spec, uint64_t disk_size);
 
 /* Checks the settings against each other, once all are in. */
 must_check int spec_finish(struct spec *spec, struct err *e);
+
+static inline bool nic_spec_has_address(const struct nic_spec *nic, enum ip_family family)
+{
+	for (size_t i = 0; i < nic->ips.count; i++) {
+		if (nic->ips.items[i].family == family)
+			return true;
+	}
+	return false;
+}

@@ -10,6 +10,7 @@
 #define BUNDLE_FORMAT 1
 #define BUNDLE_MANIFEST "manifest.json"
 #define BUNDLE_EVENTS "events.jsonl"
+#define BUNDLE_GATEWAY_LOG "gateway.jsonl"
 #define BUNDLE_SUMS "SHA256SUMS"
 #define BUNDLE_SIGNATURE "SHA256SUMS.sig"
 #define BUNDLE_SEGMENT_SUFFIX ".pcapng.zst"

@@ -107,6 +107,27 @@ static void advise_on_rules(const struct policy *policy, bool inbound, json_t *w
 	}
 }
 
+static void advise_on_gateway(const struct policy *policy, json_t *warnings)
+{
+	const struct gateway_settings *s = &policy->gateway_settings;
+
+	if (policy->mode != MODE_CONTROLLED) {
+		if (s->line)
+			warn(warnings, s->line,
+			     text_copy("[gateway] has no effect unless mode = controlled"));
+		return;
+	}
+	if (!s->names.entries.count && !s->audit)
+		warn(warnings, 0,
+		     text_copy("read and write list no name, so the proxy refuses all"));
+	if (s->audit)
+		warn(warnings, 0, text_copy("audit = on lets the guest reach every public name"));
+	if (s->dns_all || policy->resolvers.count)
+		warn(warnings, 0,
+		     text_format("%s lets any name carry data out through DNS",
+				 s->dns_all ? "dns = all" : "a resolver beside the gateway"));
+}
+
 json_t *advice_on(const struct policy *policy)
 {
 	json_t *warnings = json_build("[]");
@@ -116,10 +137,7 @@ json_t *advice_on(const struct policy *policy)
 	if (!policy->routers.count && policy->mode == MODE_INTERNET)
 		warn(warnings, 0,
 		     text_copy("there is no router, so the guest cannot ARP for its way out"));
-	if (policy->gateway_line)
-		warn(warnings, policy->gateway_line,
-		     text_copy("this version has no gateway of its own, so [gateway] settings "
-			       "other than listen are not enforced"));
+	advise_on_gateway(policy, warnings);
 	advise_on_rules(policy, false, warnings);
 	advise_on_rules(policy, true, warnings);
 	return warnings;

@@ -391,6 +391,8 @@ int compile_guest(struct ruleset *ruleset, const struct policy *policy, const st
 	table->quota = policy->upload_quota;
 	table_set(table, symbol(LEASE_SET), SET_LEASE, key_of(META_IIF, FIELD_NONE, FIELD_NONE));
 	declare_counters(table, policy);
+	stacks[policy->gateway.family].gateway_ports =
+		policy->mode == MODE_CONTROLLED ? guest->gateway_ports : NULL;
 	compile_flows(&stacks[IP_V4]);
 	if (policy->ipv6)
 		compile_flows(&stacks[IP_V6]);

@@ -1,6 +1,7 @@
 /* From a policy and a guest's NICs to nftables tables. Nothing here touches the kernel. */
 #pragma once
 
+#include "firewall/gateway/contract.h"
 #include "firewall/policy.h"
 #include "firewall/table.h"
 
@@ -25,7 +26,8 @@ struct guest {
 	/* Links that start with one of these are the guest's too, and closed unless among nics. */
 	char reserved[RESERVED_MAX][INTERFACE_NAME_SIZE];
 	size_t reserved_count;
-	unsigned int edition; /* see struct table */
+	unsigned int edition;                    /* see struct table */
+	uint16_t gateway_ports[GATEWAY_SOCKETS]; /* where its gateway really listens */
 };
 
 void guest_reserve(struct guest *guest, const char *prefix);

@@ -128,6 +128,26 @@ static void add_limits(const struct stack *s, struct chain *chain)
 		RULE(chain, visit(limits));
 }
 
+/*
+ * The gateway's usual ports become this run's own on the way out, last of all, and the usual ones
+ * again on the way in, first of all. No other rule and no capture sees the run's.
+ */
+static void add_steering(const struct stack *s, struct chain *chain, bool inbound)
+{
+	const struct prefix gateway = prefix_single(&s->policy->gateway);
+	const enum field port = inbound ? SOURCE_PORT : TARGET_PORT;
+
+	for (size_t i = 0; i < GATEWAY_SOCKETS && s->gateway_ports; i++) {
+		const uint8_t protocol = i == SOCKET_DNS_UDP ? IPPROTO_UDP : IPPROTO_TCP;
+		const uint16_t usual = i == SOCKET_PROXY ? GATEWAY_PROXY_PORT : GATEWAY_DNS_PORT;
+		const uint16_t own = s->gateway_ports[i];
+
+		RULE(chain, is_within(inbound ? s->source : s->target, &gateway),
+		     is(META_PROTOCOL, protocol), is(port, inbound ? own : usual),
+		     set_port(protocol, port, inbound ? usual : own));
+	}
+}
+
 /* A later fragment has no ports, so it passes only after its first fragment did. */
 static void add_passing(const struct stack *s, const struct way *way, const struct set *partners,
 			uint64_t seconds)
@@ -141,6 +161,8 @@ static void add_passing(const struct stack *s, const struct way *way, const stru
 	if (partners)
 		RULE(way->pass,
 		     remember(key_of(s->raw_target, FIELD_NONE, FIELD_NONE), partners, seconds));
+	if (!way->inbound)
+		add_steering(s, way->pass, false);
 	RULE(way->pass, ACCEPT);
 }
 
@@ -214,6 +236,7 @@ static void compile_inbound(struct stack *s, const struct way *in, const struct 
 	const struct symbol name = symbol("in%c", s->digit);
 	const struct prefixes *resolvers = &s->policy->resolvers;
 
+	add_steering(s, in->judge, true);
 	add_answers(s, in, out);
 	add_icmp_errors(s, in, contacted);
 	classify(s->table, in->judge,

@@ -61,6 +61,7 @@ enum {
 struct stack {
 	struct table *table;
 	const struct policy *policy;
+	const uint16_t *gateway_ports;
 	enum ip_family family;
 	char digit; /* ends its chains' and sets' names */
 	enum field source, target, raw_source, raw_target;

@@ -146,8 +146,29 @@ static void add_verdict(struct nftnl_rule *rule, const struct term *term)
 		insist(nftnl_expr_set_str(x, NFTNL_EXPR_IMM_CHAIN, term->name.text));
 }
 
+/* By this flag the kernel finds the checksum itself, and leaves an absent or offloaded one alone.
+ */
+static void add_port_change(struct nftnl_rule *rule, const struct term *term)
+{
+	const struct field_info *info = &fields[term->key.parts[0].field];
+	struct nftnl_expr *x = add_expression(rule, "immediate");
+
+	nftnl_expr_set_u32(x, NFTNL_EXPR_IMM_DREG, NFT_REG32_00);
+	insist(nftnl_expr_set(x, NFTNL_EXPR_IMM_DATA, term->low.bytes, info->len));
+	x = add_expression(rule, "payload");
+	nftnl_expr_set_u32(x, NFTNL_EXPR_PAYLOAD_BASE, NFT_PAYLOAD_TRANSPORT_HEADER);
+	nftnl_expr_set_u32(x, NFTNL_EXPR_PAYLOAD_OFFSET, info->offset);
+	nftnl_expr_set_u32(x, NFTNL_EXPR_PAYLOAD_LEN, info->len);
+	nftnl_expr_set_u32(x, NFTNL_EXPR_PAYLOAD_SREG, NFT_REG32_00);
+	nftnl_expr_set_u32(x, NFTNL_EXPR_PAYLOAD_FLAGS, NFT_PAYLOAD_L4CSUM_PSEUDOHDR);
+}
+
 static void add_term(struct nftnl_rule *rule, const struct term *term)
 {
+	if (term->kind == TERM_SET_PORT) {
+		add_port_change(rule, term);
+		return;
+	}
 	for (size_t i = 0; i < key_parts(&term->key); i++)
 		load(rule, &term->key.parts[i],
 		     NFT_REG32_00 + (uint32_t)key_offset(&term->key, i) / 4);

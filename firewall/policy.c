@@ -24,6 +24,7 @@ struct loader {
 	json_t *resolved;
 	json_t *lines_seen; /* of the keys that take one value */
 	bool replayed;
+	struct list_source lists;
 };
 
 typedef int key_reader(struct loader *l, const struct ini_entry *entry, struct err *e);
@@ -210,9 +211,7 @@ static int read_listen(struct loader *l, const struct ini_entry *entry, struct e
 
 static int read_gateway_setting(struct loader *l, const struct ini_entry *entry, struct err *e)
 {
-	(void)e;
-	l->policy->gateway_line = entry->line;
-	return 0;
+	return gateway_settings_read(&l->policy->gateway_settings, entry, &l->lists, e);
 }
 
 static const struct {
@@ -233,10 +232,7 @@ static const struct {
 	{ "inbound", "allow", read_rule, true },
 	{ "inbound", "deny", read_rule, true },
 	{ "gateway", "listen", read_listen, false },
-	{ "gateway", "upstream", read_gateway_setting, true },
-	{ "gateway", "read", read_gateway_setting, true },
-	{ "gateway", "write", read_gateway_setting, true },
-	{ "gateway", "upload_cap", read_gateway_setting, false },
+	{ "gateway", NULL, read_gateway_setting, false }, /* any other key */
 };
 
 static int on_entry(void *context, const struct ini_entry *entry, struct err *e)
@@ -248,12 +244,13 @@ static int on_entry(void *context, const struct ini_entry *entry, struct err *e)
 			continue;
 		if (!entry->key)
 			return 0;
-		if (!text_equal(keys[i].key, entry->key))
+		if (keys[i].key && !text_equal(keys[i].key, entry->key))
 			continue;
 		if (!*entry->value)
 			return err_set(e, 0, "%s has no value; give one, or remove the line",
 				       entry->key);
-		if (!keys[i].repeats && json_object_get(l->lines_seen, entry->key))
+		if (!(keys[i].key ? keys[i].repeats : gateway_key_repeats(entry->key)) &&
+		    json_object_get(l->lines_seen, entry->key))
 			return err_set(e, 0, "%s is already set on line %u; keep one", entry->key,
 				       (unsigned int)json_get_count(l->lines_seen, entry->key));
 		json_put(l->lines_seen, entry->key, json_count(entry->line));
@@ -271,9 +268,14 @@ int policy_load(struct policy *policy, const struct policy_source *source,
 		const struct prefixes *host, struct err *e)
 {
 	scoped_json json_t *lines_seen = json_build("{}");
-	struct loader loader = { policy, source->resolved, lines_seen, source->replayed };
+	struct loader loader = { policy,
+				 source->resolved,
+				 lines_seen,
+				 source->replayed,
+				 { source->path, source->lists, source->replayed } };
 
 	*policy = (struct policy){ .gateway = { IP_V4, { 198, 18, 0, 1 } } };
+	gateway_settings_init(&policy->gateway_settings);
 	if (ini_visit(source->path, source->text, source->len, on_entry, &loader, e) < 0)
 		return -1;
 	prefixes_sort(&policy->routers);
@@ -301,12 +303,15 @@ void policy_free(struct policy *policy)
 	free(policy->egress.items);
 	free(policy->inbound.items);
 	names_free(&policy->strings);
+	gateway_settings_free(&policy->gateway_settings);
 	*policy = (struct policy){ 0 };
 }
 
 int policy_source_read(struct policy_source *source, const char *path, struct err *e)
 {
-	*source = (struct policy_source){ .path = text_copy(path), .resolved = json_build("{}") };
+	*source = (struct policy_source){ .path = text_copy(path),
+					  .resolved = json_build("{}"),
+					  .lists = json_build("{}") };
 	source->text = ini_read(path, &source->len, e);
 	return source->text ? 0 : -1;
 }
@@ -316,5 +321,6 @@ void policy_source_free(struct policy_source *source)
 	free(source->path);
 	free(source->text);
 	json_decref(source->resolved);
+	json_decref(source->lists);
 	*source = (struct policy_source){ 0 };
 }

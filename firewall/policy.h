@@ -4,6 +4,7 @@
 #include <jansson.h>
 
 #include "core/io.h"
+#include "firewall/gateway/settings.h"
 #include "firewall/rule.h"
 
 #define POLICY_RULES_MAX 50000
@@ -22,6 +23,7 @@ struct policy_source {
 	json_t *resolved; /* host name -> addresses. Loading looks up, and adds, those that are
 			     missing. */
 	bool replayed;    /* from a bundle: what resolved lacks is an error, and is not looked up */
+	json_t *lists;    /* see struct list_source */
 };
 
 struct policy {
@@ -31,8 +33,8 @@ struct policy {
 	struct prefixes resolvers;
 	struct prefixes dhcp_servers;
 	struct ip gateway;
-	unsigned int gateway_line; /* of a [gateway] setting that needs a built-in gateway, or 0 */
-	uint64_t rate;             /* a second; 0 for no limit */
+	struct gateway_settings gateway_settings;
+	uint64_t rate; /* a second; 0 for no limit */
 	bool rate_in_packets;
 	uint64_t upload_quota; /* bytes; 0 for no limit */
 	struct rules egress;

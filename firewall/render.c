@@ -1,5 +1,6 @@
 /* A ruleset as nft text. */
 #include <inttypes.h>
+#include <netinet/in.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -125,6 +126,11 @@ static void put_term(FILE *out, const struct term *term)
 		break;
 	case TERM_OVER_QUOTA:
 		PUT("quota name \"" QUOTA_NAME "\"");
+		break;
+	case TERM_SET_PORT:
+		PUT("%s %s set %d", term->amount == IPPROTO_TCP ? "tcp" : "udp",
+		    term->key.parts[0].field == SOURCE_PORT ? "sport" : "dport",
+		    term->low.bytes[0] << 8 | term->low.bytes[1]);
 		break;
 	case TERM_ACCEPT:
 	case TERM_DROP:

@@ -62,6 +62,7 @@ enum term_kind {
 	TERM_DROP,
 	TERM_JUMP,
 	TERM_GOTO,
+	TERM_SET_PORT, /* key's one part, in a packet of the protocol amount, becomes low */
 };
 
 /* A rule is a row of terms, and stops at the first that fails. A field that a short frame lacks

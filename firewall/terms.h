@@ -94,5 +94,14 @@ static inline struct term go_to(const struct chain *chain)
 	return (struct term){ .kind = TERM_GOTO, .name = chain->name };
 }
 
+static inline struct term set_port(uint8_t protocol, enum field field, uint16_t port)
+{
+	struct term term = is(field, port);
+
+	term.kind = TERM_SET_PORT;
+	term.amount = protocol;
+	return term;
+}
+
 #define ACCEPT ((struct term){ .kind = TERM_ACCEPT })
 #define DROP ((struct term){ .kind = TERM_DROP })

@@ -7,9 +7,9 @@
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
+#include "evidence/layout.h"
 #include "evidence/report/passage.h"
 
-#define LOG_FILE "gateway.jsonl"
 #define TEXT_MAX 1024 /* a DNS name fits, even with every byte escaped */
 #define OPEN_MAX 4096
 #define ADDRESSES_MAX 64
@@ -205,7 +205,7 @@ static void on_line(void *context, json_t *line)
 
 bool gateway_log_exists(const struct dossier *dossier)
 {
-	return dossier->manifest && names_has(&dossier->files, LOG_FILE);
+	return dossier->manifest && names_has(&dossier->files, BUNDLE_GATEWAY_LOG);
 }
 
 int gateway_log_read(const struct dossier *dossier, struct findings *f, struct err *e)
@@ -215,7 +215,7 @@ int gateway_log_read(const struct dossier *dossier, struct findings *f, struct e
 	if (!gateway_log_exists(dossier))
 		return 0;
 
-	const int damaged = dossier_each_whole_line(dossier, LOG_FILE, on_line, &reading,
+	const int damaged = dossier_each_whole_line(dossier, BUNDLE_GATEWAY_LOG, on_line, &reading,
 						    &f->totals.gateway_torn, e);
 
 	while (reading.open.count)

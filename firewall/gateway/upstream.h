@@ -1,0 +1,22 @@
+/* The upstream resolver, through c-ares. It is asked for a name as it stands: no search list. */
+#pragma once
+
+#include "core/io.h"
+#include "core/loop.h"
+
+struct upstream;
+
+/* reply is NULL if none came. It may be called before upstream_ask returns. */
+typedef void upstream_answered(void *context, const uint8_t *reply, size_t len);
+
+/* With no servers it reads the host's resolv.conf. NULL on error. */
+struct upstream *upstream_open(const struct loop *loop, const struct names *servers, struct err *e);
+void upstream_ask(struct upstream *upstream, const char *name, uint16_t type,
+		  upstream_answered *answered, void *context);
+
+/* Asks again, or gives up, where that is due. Call it a few times a second. */
+void upstream_tick(struct upstream *upstream);
+bool upstream_is_busy(const struct upstream *upstream);
+
+/* Gives up on every question. */
+void upstream_cancel(struct upstream *upstream);
