@@ -45,7 +45,7 @@ def control_group(cleanup):
 
 @pytest.mark.once
 def test_under_a_real_systemd(build, checkout, folder, control_group, cleanup):
-    sh("make", "-C", checkout, "install", f"BUILD={os.path.relpath(build, checkout)}",
+    sh("make", "-C", checkout, "--assume-old=all", "install", f"BUILD={build}",
        f"DESTDIR={folder}/root", "PREFIX=/usr/local", env={"PATH": os.environ["PATH"]})
     for name in ("units", "out"):
         (folder / name).mkdir()
