@@ -64,6 +64,8 @@ int policy_record_add(struct containment *c, const struct loaded_policy *loaded,
 					 policy_mode_name(loaded->policy.mode), "resolved",
 					 loaded->source.resolved, "host_prefixes",
 					 prefixes_to_json(&loaded->host)));
+	if (json_object_size(loaded->source.lists))
+		json_put(json_array_get(c->history, number), "lists", json_text(lists_file));
 	bundle_event(bundle, number ? "policy_reloaded" : "policy_in_force",
 		     json_build("{ss}", "file", policy_file));
 	return 0;

@@ -132,7 +132,7 @@ static int spawn(struct recording *r, struct err *e)
 
 	if (files < 0 || role_spawn(&r->recorder, ROLE_RECORDER, r->inputs->spec->name,
 				    (const int[]){ r->board_fd, orders, files, r->writer_lock },
-				    ROLE_FDS_MAX, e) < 0)
+				    ARRAY_LEN(fds), e) < 0)
 		return -1;
 	r->nics_sent = r->ports_sent = r->silent_ticks = 0;
 	recording_update(r);

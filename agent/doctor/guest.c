@@ -6,6 +6,7 @@
 
 #include "agent/claim.h"
 #include "agent/client.h"
+#include "agent/keeper.h"
 #include "capture/link.h"
 #include "core/json.h"
 #include "core/mem.h"
@@ -223,6 +224,9 @@ void doctor_check_spec(struct doctor *d, const struct spec *spec,
 		   spec->policy);
 	if (run)
 		check_in_force(d, run, &source);
+	if (policy.mode == MODE_CONTROLLED && keeper_check(&policy, spec, &e) < 0)
+		doctor_say(d, LEVEL_PROBLEM, "gateway", "until then the guest cannot start", "%s",
+			   e.text);
 	json_array_foreach(advice, i, warning)
 		doctor_say(d, LEVEL_NOTE, "policy", "see 'tapwitness policy check'", "%s",
 			   json_get_text(warning, "warning"));
