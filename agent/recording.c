@@ -14,6 +14,7 @@
 #include "core/clock.h"
 #include "core/json.h"
 #include "core/log.h"
+#include "core/mem.h"
 #include "core/message.h"
 #include "core/text.h"
 
@@ -130,8 +131,9 @@ static int spawn(struct recording *r, struct err *e)
 	scoped_fd int orders = open_channel(r, &r->orders, &r->orders_watch, e);
 	scoped_fd int files = orders < 0 ? -1 : open_channel(r, &r->files, &r->files_watch, e);
 
-	if (files < 0 || role_spawn(&r->recorder, ROLE_RECORDER, r->inputs->spec->name,
-				    (const int[]){ r->board_fd, orders, files, r->writer_lock },
+	const int fds[] = { r->board_fd, orders, files, r->writer_lock };
+
+	if (files < 0 || role_spawn(&r->recorder, ROLE_RECORDER, r->inputs->spec->name, fds,
 				    ARRAY_LEN(fds), e) < 0)
 		return -1;
 	r->nics_sent = r->ports_sent = r->silent_ticks = 0;
