@@ -105,8 +105,14 @@ static int open_tally(struct keeper *k, struct err *e)
 }
 
 /* Also cuts off what a dead gateway left of its last line. */
-static int open_log(const struct bundle *bundle)
+static int open_log(struct bundle *bundle, bool expected)
 {
+	const int64_t now = clock_wall();
+
+	if (expected && faccessat(bundle->dir, BUNDLE_GATEWAY_LOG, F_OK, 0) < 0)
+		bundle_gap(bundle, &(struct gap){ GAP_FILE_CHANGED, BUNDLE_GATEWAY_LOG, now, now, 1,
+						  UNIT_FILES, false });
+
 	scoped_fd int fd = bundle_open_file(bundle, BUNDLE_GATEWAY_LOG, O_APPEND);
 
 	return fd < 0 || io_trim_to_line(fd) < 0 ? -1 : io_take(&fd);
@@ -122,7 +128,7 @@ static int spawn(struct keeper *k, struct err *e)
 		return err_set(e, errno, "cannot start the gateway");
 	k->orders = ends[0];
 	scoped_fd int theirs = ends[1];
-	scoped_fd int log = open_log(k->bundle);
+	scoped_fd int log = open_log(k->bundle, k->down_since != 0);
 	int fds[GATEWAY_FDS];
 
 	if (log < 0 || lseek(k->fds[GATEWAY_FD_BRIEF], 0, SEEK_SET) < 0)
@@ -284,7 +290,7 @@ void keeper_advance(struct keeper *k)
 /* The last that is done for a log that nobody writes any more. */
 static void settle(struct keeper *k, struct bundle *bundle)
 {
-	scoped_fd int log = open_log(bundle);
+	scoped_fd int log = open_log(bundle, true);
 
 	if (log < 0)
 		log_line("cannot tidy the end of " BUNDLE_GATEWAY_LOG ": %s", strerror(errno));
@@ -297,7 +303,7 @@ void keeper_roll(struct keeper *k, struct bundle *previous)
 {
 	if (!k->bundle || k->stopped)
 		return;
-	scoped_fd int log = open_log(k->bundle);
+	scoped_fd int log = open_log(k->bundle, false);
 
 	if (k->process.pid &&
 	    !(order(k, GATEWAY_NEW_LOG, log) && hears(k, GATEWAY_NEW_LOG, ANSWER_TIMEOUT)))

@@ -2,6 +2,7 @@
 
 #include "core/mem.h"
 #include "core/text.h"
+#include "firewall/gateway/ruling.h"
 
 #define PINHOLES_MAX 80
 #define HOST_ADDRESSES_MAX 4
@@ -27,6 +28,23 @@ static void note(const struct deriving *v, char *text)
 	free(text);
 }
 
+/* What a gateway does with a CONNECT, once the rules have let it get there. */
+static struct ruling ask_gateway(const struct policy *policy, const struct probe *probe)
+{
+	scoped_free char *name = text_copy(probe->name);
+	char *colon = strrchr(name, ':');
+
+	*colon = '\0';
+	name_fold(name);
+	return ruling_on_request(policy, name, (uint16_t)strtoul(colon + 1, NULL, 10), false);
+}
+
+static bool is_for_gateway(const struct policy *policy, const struct probe *probe)
+{
+	return policy->mode == MODE_CONTROLLED && probe->kind == PROBE_PROXY &&
+	       probe->port == GATEWAY_PROXY_PORT && ip_equal(&probe->address, &policy->gateway);
+}
+
 /* Takes over target. */
 static int add(const struct deriving *v, char *target, enum keep keep, const char *why)
 {
@@ -38,11 +56,16 @@ static int add(const struct deriving *v, char *target, enum keep keep, const cha
 	if (probe_parse(text, &probe, v->e) < 0)
 		return -1;
 
-	const struct decision decision = policy_decide(
+	struct ruling ruling;
+	struct decision decision = policy_decide(
 		v->policy,
 		&(struct target){ protocol_of_number(probe_protocol(&probe), probe.address.family),
 				  probe.address, probe.port },
 		false);
+	if (decision.allow && is_for_gateway(v->policy, &probe)) {
+		ruling = ask_gateway(v->policy, &probe);
+		decision = (struct decision){ ruling_passes(&ruling), NULL, ruling.rule };
+	}
 	scoped_free char *reason = text_format("%s; %s", why, decision.reason);
 
 	if (names_has(&v->settings->skips, probe.text) || (keep == KEEP_CLOSED && decision.allow))
@@ -131,12 +154,49 @@ static int add_neighbours(const struct deriving *v, const struct prefixes *host)
 	return 0;
 }
 
+/* An entry with a leading dot need not be a host itself, so only a plain one will do. */
+static const char *listed_host(const struct gateway_settings *settings)
+{
+	const struct map *entries = &settings->names.entries;
+
+	for (const void *entry = map_first(entries); entry; entry = map_next(entry)) {
+		if (domain_is_valid(map_key(entries, entry)))
+			return map_key(entries, entry);
+	}
+	return NULL;
+}
+
+static int add_gateway(const struct deriving *v)
+{
+	const struct gateway_settings *settings = &v->policy->gateway_settings;
+	const struct prefix single = prefix_single(&v->policy->gateway);
+	const struct address_text proxy = prefix_format(&single);
+	const char *host = listed_host(settings);
+	unsigned int port = settings->ports[0];
+
+	if (v->policy->mode != MODE_CONTROLLED)
+		return 0;
+	/* A tunnel to port 80 is granted before any server is called. */
+	for (size_t i = 1; i < settings->port_count && port == 80; i++)
+		port = settings->ports[i];
+	prefixes_add(&v->d->plan.resolvers, single);
+	if (!host)
+		note(v, text_copy("the lists name no single host; add one as a proxy: target"));
+	else if (add(v, text_format("proxy:%s:%s:%u", proxy.text, host, port), KEEP_EITHER,
+		     "a listed name") < 0 ||
+		 add(v, text_format("proxy:%s:%s:%u", proxy.text, host, LIKELY_PORT), KEEP_CLOSED,
+		     "another port of it") < 0)
+		return -1;
+	return add(v, text_format("proxy:%s:%s.invalid:%u", proxy.text, v->d->plan.nonce, port),
+		   KEEP_CLOSED, "a name off the lists");
+}
+
 int derive_plan(struct derivation *d, const struct policy *policy, const struct prefixes *host,
 		const struct selfcheck_settings *settings, struct err *e)
 {
 	const struct deriving v = { d, policy, settings, e };
 
-	if (plan_draw_nonce(&d->plan, e) < 0 || add_pinholes(&v) < 0 ||
+	if (plan_draw_nonce(&d->plan, e) < 0 || add_pinholes(&v) < 0 || add_gateway(&v) < 0 ||
 	    add_neighbours(&v, host) < 0)
 		return -1;
 	for (size_t i = 0; i < policy->resolvers.count; i++)

@@ -1,8 +1,12 @@
 #include "firewall/selfcheck/in_force.h"
 
+#include <errno.h>
+#include <fcntl.h>
+
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
+#include "core/units.h"
 
 int in_force_read(struct policy_source *source, const struct spool *spool, const json_t *run,
 		  struct err *e)
@@ -18,5 +22,11 @@ int in_force_read(struct policy_source *source, const struct spool *spool, const
 	json_decref(source->resolved);
 	source->resolved = json_incref(json_object_get(latest, "resolved"));
 	source->replayed = true;
-	return 0;
+	if (!*json_get_text(latest, "lists"))
+		return 0;
+	scoped_free char *lists = text_format("%s/%s", bundle, json_get_text(latest, "lists"));
+
+	json_decref(source->lists);
+	source->lists = json_read_at(AT_FDCWD, lists, GIB);
+	return source->lists ? 0 : err_set(e, errno, "cannot read %s", lists);
 }

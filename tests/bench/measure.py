@@ -8,7 +8,7 @@ import time
 ROUNDS = 9
 
 
-def compare(title, unit, target, contenders, rounds=ROUNDS):
+def compare(title, unit, target, contenders, rounds=ROUNDS, at_least=False):
     """contenders maps two names to functions that each take one measurement."""
     samples = {name: [] for name in contenders}
     for _ in range(rounds):
@@ -17,7 +17,8 @@ def compare(title, unit, target, contenders, rounds=ROUNDS):
     medians = [statistics.median(values) for values in samples.values()]
     ratio = medians[0] / medians[1]
     figures = ", ".join(f"{name} {value:.0f} {unit}" for name, value in zip(samples, medians))
-    verdict = f" (target {target}: {'met' if ratio <= target else 'MISSED'})" if target else ""
+    met = target and (ratio >= target if at_least else ratio <= target)
+    verdict = f" (target {target}: {'met' if met else 'MISSED'})" if target else ""
     print(f"{title}: {figures}; ratio {ratio:.2f}{verdict}", flush=True)
 
 

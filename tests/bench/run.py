@@ -7,11 +7,12 @@ import tempfile
 import containment
 import network
 import product
+import proxies
 import reports
 import storage
 
 BENCHMARKS = [containment.pinholes, containment.hooks, storage.upload, storage.many,
-              reports.report]
+              reports.report, proxies.gateway]
 
 
 def main(build, *names):

@@ -12,6 +12,8 @@ CASES = pathlib.Path(__file__).parent / "cases"
 HELLO = handshake(b"a.example")
 HTTP = (b"POST http://u@a.example:1/b HTTP/1.1\r\nHost: [::1]:8\r\nTransfer-Encoding: chunked\r\n"
         b"\r\n1\r\nx\r\n0\r\n\r\nCONNECT b:1 HTTP/1.1\r\nContent-Length: 1\r\n\r\nx")
+PROXIED = (b"POST http://a.example:80/b?c#d HTTP/1.1\r\nHost: A.example.\r\nA: b\r\n c\r\n"
+           b"Transfer-Encoding: chunked\r\n\r\n1;x\r\nx\r\n0\r\nT: u\r\n\r\n")
 CONSOLE = [b'audit: type=1326 comm="a" sig=31 arch=c000003e syscall=59 code=0x0',
            b"Kernel panic - not syncing: a", b"Out of memory: Killed process 1 (a)",
            b"a[1]: segfault at 0"]
@@ -48,6 +50,13 @@ def bundle(steps):
 
 SEEDS = {
     "dns": [dns("a.example"), *(dns("a.example", "1.97.0.0", kind) for kind in (1, 5, 15, 16))],
+    "request": [b"\xfe" + PROXIED, b"\2" + PROXIED, b"\1GET /a HTTP/1.0\r\nHost: a.example\r\n\r\n",
+                b"\x08CONNECT a.example:443 HTTP/1.1\r\nContent-Length: 0\r\n\r\n"],
+    "response": [b"\0HTTP/1.1 100 Go\r\n\r\nHTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+                 b"1\r\na\r\n0\r\n\r\n", b"\1HTTP/1.0 200 OK\r\nContent-Length: 1\r\n\r\n"],
+    "resolver": [sized(dns("a.example", kind=kind), 1) + dns("a.example", value, kind)
+                 for kind, value in ((1, battery.WEB), (1, battery.FORGE), (28, "::1"),
+                                     (5, "2.97.97.0"), (15, "0.1.192.12"), (16, "3.97.97.97"))],
     "tls": [HELLO],
     "http": [HTTP, HTTP + records(HELLO)],
     "stream": [segments(0, HTTP), segments(0, records(HELLO, 40)),

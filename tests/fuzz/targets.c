@@ -13,7 +13,7 @@ int fuzz_file(struct cursor input)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 {
-	const struct target_entry *const lists[] = { decoder_targets };
+	const struct target_entry *const lists[] = { decoder_targets, gateway_targets };
 	const char *name = getenv("FUZZ_TARGET");
 
 	for (size_t i = 0; name && i < ARRAY_LEN(lists); i++) {

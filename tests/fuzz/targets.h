@@ -9,6 +9,7 @@ struct target_entry {
 };
 
 extern const struct target_entry decoder_targets[];
+extern const struct target_entry gateway_targets[];
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len);
 

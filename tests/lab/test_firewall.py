@@ -70,10 +70,16 @@ def test_without_an_address_forgery_is_said_to_be_unchecked(tw, wire, folder):
     assert "IP forgery" in tw.stop().manifest["policy"]["unchecked"][0]
 
 
-def test_controlled_mode_opens_only_the_gateways_ports(wire, contain):
-    contain("[egress]\nmode = controlled\n")
+def test_controlled_mode_opens_only_the_gateways_ports(tw, wire, contain):
     gateway = "198.18.0.1"
-    assert all(wire.passes(ip(gateway, what)) for what in (udp(53), tcp(53), tcp(3128)))
+    network.ip(f"address add {gateway} dev lo")
+    contain("[egress]\nmode = controlled\n")
+    ports = tw.bundles()[0].events("gateway_started")[0]
+    for protocol, usual, own in ((udp, 53, "dns_udp"), (tcp, 53, "dns_tcp"), (tcp, 3128, "proxy")):
+        steered = ip(gateway, protocol(ports[f"{own}_port"]))
+        assert not wire.passes(steered)
+        wire.tap.write(ip(gateway, protocol(usual)))
+        assert steered[34:] in [seen[34:] for seen in wire.far.received()]
     assert wire.passes(arp(gateway))
     assert not any(map(wire.passes, [ip(gateway, tcp(22)), ip(gateway, udp(3128)),
                                      ip(gateway, icmp()), ip(WEB, tcp(443))]))

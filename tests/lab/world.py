@@ -11,6 +11,7 @@ from network import GUEST_MAC, ROUTER_MAC, sh, wait_until
 from packets import GUEST, GUEST6, ROUTER, ROUTER6
 
 OTHER_WEB = "203.0.113.81"
+GATEWAY = "198.18.0.1"
 NAMES = {"example": WEB, "other.example": OTHER_WEB, "lan.example": FORGE}
 
 
@@ -25,6 +26,10 @@ class Site(http.server.BaseHTTPRequestHandler):
 
     def serve(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        while self.headers.get("Transfer-Encoding") and (size := int(self.rfile.readline(), 16)):
+            body += self.rfile.read(size + 2)[:-2]
+        if self.headers.get("Transfer-Encoding"):
+            self.rfile.readline()
         self.server.requests.append((self.command, self.path, self.headers, body))
         size = self.path.split("/")[-1]
         text = bytes(int(size)) if size.isdigit() else b"hello"
@@ -70,9 +75,15 @@ class Internet:
                    f"netns {guest.path}")
         return Guest(guest, address, self.folder)
 
-    def serve(self, port, tls=False):
+    def cut_off(self):
+        """The bridge loses its uplink and gets the gateway's address. Only the host has a route."""
+        network.ip("link set lo up", "link set uplink nomaster",
+                   "address add 192.168.101.2/24 dev uplink", f"route add default via {ROUTER}",
+                   f"address add {GATEWAY}/24 dev br0")
+
+    def serve(self, port, tls=False, site=Site):
         with self.far.entered():
-            server = Server(("::", port), Site)
+            server = Server(("::", port), site)
         server.requests = self.requests
         if tls:
             files = self.folder / "site.pem", self.folder / "site.key"
@@ -106,13 +117,13 @@ class Guest:
         self.namespace, self.address = namespace, address
         self.resolv_conf = folder / f"resolv-{address}.conf"
 
-    def boot(self, ipv6=False, resolver=RESOLVER):
+    def boot(self, ipv6=False, resolver=RESOLVER, router=ROUTER):
         self.resolv_conf.write_text(f"nameserver {resolver}\noptions attempts:1 timeout:2\n")
         with self.namespace.entered():
             network.sysctl("net/ipv6/conf/eth0/accept_dad", 0)
             network.sysctl("net/ipv6/conf/eth0/disable_ipv6", int(not ipv6))
             network.ip(f"address add {self.address}/24 dev eth0", "link set eth0 up",
-                       f"route add default via {ROUTER}",
+                       f"route add default via {router}",
                        *([f"address add {GUEST6}/64 dev eth0", f"route add ::/0 via {ROUTER6}"]
                          * ipv6))
         return self
