@@ -79,7 +79,7 @@ def test_controlled_mode_opens_only_the_gateways_ports(tw, wire, contain):
         steered = ip(gateway, protocol(ports[f"{own}_port"]))
         assert not wire.passes(steered)
         wire.tap.write(ip(gateway, protocol(usual)))
-        assert steered[34:] in [seen[34:] for seen in wire.far.received()]
+        assert steered[26:38] in [seen[26:38] for seen in wire.far.received()]
     assert wire.passes(arp(gateway))
     assert not any(map(wire.passes, [ip(gateway, tcp(22)), ip(gateway, udp(3128)),
                                      ip(gateway, icmp()), ip(WEB, tcp(443))]))

@@ -32,7 +32,8 @@ def test_a_real_guest_whose_checksums_are_its_own(tw, lab, contain, guest_image,
     contain(policy(), "--serial", folder / "serial", nic=f"tap0,mac={GUEST_MAC},ip=198.18.0.10")
     assert sh("nft", "list", "ruleset").count("port set") == 6
     sh("nft", "-c", "-f", "-", input=tw("firewall", "render", "--policy", folder / "policy").stdout)
-    sh(*qemu.command(guest_image, folder, job, plug='ip link set "$1" master br0'))
+    sh(*(word.replace("tap,id=n", "tap,vnet_hdr=off,id=n")
+         for word in qemu.command(guest_image, folder, job, plug='ip link set "$1" master br0')))
     tw("stop", "vm")
     said = tw.bundles()[0].serial().decode()
     assert f"Address: {WEB}" in said and "\n200000" in said and "403 Forbidden" in said
