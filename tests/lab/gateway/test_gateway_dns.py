@@ -18,11 +18,13 @@ def test_only_listed_names_go_upstream(tw, lab):
     assert guest.dig("+short", "read.example", "MX") == "1 mx.read.example.\n"
     assert "Truncated" in (long := guest.dig("long.read.example", "TXT")) and "x" * 200 in long
     assert "ANSWER: 0" in guest.dig("read.example", "HTTPS")
-    assert "ANSWER: 0" in guest.dig("lan.example") and guest.dig("+short", "self.read.example") == ""
+    assert "ANSWER: 0" in guest.dig("lan.example")
+    assert guest.dig("+short", "self.read.example") == ""
     assert guest.dig("+short", "mixed.read.example") == f"{WEB}\n"
     assert guest.dig("+short", "loop.read.example", "AAAA") == ""
     bundle = tw.stop()
-    assert "secret" not in lab.upstream_log.read_text() and "www.read" in lab.upstream_log.read_text()
+    assert "secret" not in lab.upstream_log.read_text()
+    assert "www.read" in lab.upstream_log.read_text()
     first, second = lines(bundle)[:2]
     assert first | {"time": 0, "bytes_from_guest": 0} == {
         "time": 0, "event": "dns", "transport": "udp", "name": "www.read.example", "type": "A",

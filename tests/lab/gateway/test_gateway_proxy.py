@@ -124,7 +124,8 @@ def test_every_request_on_a_connection_is_judged(tw, lab):
     assert statuses(guest.talk(request() + request("GET http://read.example?a#b") + chunked
                                + with_body + request())) == [200, 200, 200, 403]
     assert [(path, body) for _, path, _, body in lab.requests] == [
-        ("/", b""), ("/?a", b""), ("/b", b"abc")] and "Proxy-Authorization" not in lab.requests[2][2]
+        ("/", b""), ("/?a", b""), ("/b", b"abc")]
+    assert "Proxy-Authorization" not in lab.requests[2][2]
     inside = request("CONNECT read.example:80") + request("GET /d")
     for last in (request("POST /", "Content-Length: 0"), request("GET /", host="other.example")):
         assert statuses(guest.talk(inside + last)) == [200, 200, 403]
