@@ -79,6 +79,8 @@ $(BUILD)/unit/%: $(BUILD)/tests/unit/%.o $(BUILD)/libtapwitness.a
 	@mkdir -p $(@D)
 	$(LINK) -lcmocka
 
+# The fuzz targets answer for the store.
+$(BUILD)/replay $(BUILD)/fuzzer: OWN_LDFLAGS += -Wl,--wrap=http_exchange
 $(BUILD)/replay: $(FUZZ_SOURCES:%.c=$(BUILD)/%.o) $(BUILD)/tests/fuzz/replay.o $(BUILD)/libtapwitness.a
 	$(LINK)
 

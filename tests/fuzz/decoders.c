@@ -122,13 +122,16 @@ static int open_part(const struct dossier *dossier, const char *file)
 
 static void analyse(struct dossier dossier)
 {
-	static const char *const tasks[] = { "export", "text", "policy" };
+	static const char *const tasks[] = { "export", "text", "policy", "confirm" };
+	static const char plan[] = "open=tcp:203.0.113.80:80,closed=udp:203.0.113.80:4444,"
+				   "open=dns:198.18.0.1:a.example,closed=icmp:[2001:db8::80],"
+				   "closed=proxy:198.18.0.1:b.example:80,nonce=0123456789abcdef";
 	FILE *text = fopencookie(mishaps, "w", (cookie_io_functions_t){ .write = insist_plain });
 	FILE *bytes = fopencookie(NULL, "w", (cookie_io_functions_t){ 0 });
 	struct err e;
 
 	for (size_t i = 0; i < ARRAY_LEN(tasks); i++) {
-		scoped_json json_t *job = json_build("{ss}", "task", tasks[i]);
+		scoped_json json_t *job = json_build("{ss ss}", "task", tasks[i], "plan", plan);
 
 		json_decref(analysis_run(
 			&(struct analysis){
@@ -151,8 +154,10 @@ static void fuzz_capture(struct cursor input)
 /* The manifest and then these files, each after its length. */
 static void fuzz_bundle(struct cursor input)
 {
-	static const char *const files[] = { "events.jsonl", "network/nic.0000.pcapng.zst",
-					     "policy.conf", "serial/0.log", "serial/0.timing" };
+	static const char *const files[] = { "events.jsonl",    "network/nic.0000.pcapng.zst",
+					     "policy.conf",     "serial/0.log",
+					     "serial/0.timing", "gateway.jsonl",
+					     "lists.json" };
 	const struct cursor text = cursor_sized(&input, 2);
 	scoped_json json_t *manifest =
 		text.left ? json_loadb((const char *)text.at, text.left, 0, NULL) : NULL;

@@ -7,12 +7,6 @@
 #include "firewall/gateway/ruling.h"
 #include "tests/fuzz/targets.h"
 
-static void insist(bool holds)
-{
-	if (!holds)
-		abort();
-}
-
 static const struct policy *policy(void)
 {
 	static char text[] = "[egress]\nmode = controlled\n[gateway]\nread = .example\n";

@@ -5,6 +5,8 @@ import pathlib
 import struct
 
 import battery
+import documents
+import proxmox
 from messages import connection, crypto, dns, handshake, initial, pcap, records, sized
 from packets import GUEST, GUEST_MAC, ip, to_guest, udp
 
@@ -48,7 +50,37 @@ def bundle(steps):
         b"0 1.000000000\n9 2.000000000\n"])
 
 
+def segment(steps):
+    """A zstd frame that never ends, of raw blocks that mostly end inside a record."""
+    header = struct.pack("<IIIHHqI", 0x0a0d0d0a, 28, 0x1a2b3c4d, 1, 0, -1, 28)
+    records = b"".join(block(*step) for step in steps)
+    parts = [header, *(records[at:at + 150] for at in range(0, len(records), 150))]
+    blocks = [(len(part) << 3).to_bytes(3, "little") + part for part in parts]
+    return b"\x28\xb5\x2f\xfd\0\x58" + b"".join(blocks)
+
+
+def controlled_bundle():
+    """The sample of format 1, with its segment under the name that the target gives it."""
+    files = ["manifest.json", "events.jsonl", "network/*", "policy.conf", "serial/0.log",
+             "serial/0.timing", "gateway.jsonl", "lists.json"]
+    parts = [documents.kept(f"state/evidence/*/*/{file}")[0] for file in files]
+    manifest = json.loads(parts[0])
+    manifest["interfaces"][0]["series"] = "nic"
+    return b"".join(sized(part, 2) for part in [json.dumps(manifest).encode(), *parts[1:]])
+
+
 SEEDS = {
+    "config": documents.CONFIGS,
+    "policy": [battery.POLICY.encode(), *documents.POLICIES],
+    "plan": documents.PLANS,
+    "proxmox": [b"\0" + proxmox.VM.encode(), b"\1" + proxmox.CONTAINER.encode(),
+                b"\0" + documents.MICROVM, b"\0" + documents.STORAGES],
+    "libvirt": [documents.DOMAIN, documents.DOMAIN + b"\n"],
+    "state": documents.STATES,
+    "salvage": [segment(STEPS[:4]), segment(STEPS[:4])[:-9], *documents.SEGMENTS],
+    "credentials": [documents.CREDENTIALS],
+    "listing": documents.LISTINGS,
+    "lifecycle": [documents.LIFECYCLE, documents.LIFECYCLE + b"\n"],
     "dns": [dns("a.example"), *(dns("a.example", "1.97.0.0", kind) for kind in (1, 5, 15, 16))],
     "request": [b"\xfe" + PROXIED, b"\2" + PROXIED, b"\1GET /a HTTP/1.0\r\nHost: a.example\r\n\r\n",
                 b"\x08CONNECT a.example:443 HTTP/1.1\r\nContent-Length: 0\r\n\r\n"],
@@ -68,7 +100,7 @@ SEEDS = {
                for case in battery.CASES],
     "capture": [pcap(TALK), gzip.compress(pcap(TALK)), pcap(frame for _, frame in STEPS[:30])],
     "bundle": [bundle(STEPS[at:at + 12]) for at in range(0, len(STEPS), 12)]
-    + [bundle((frame[6:12] == TALK[0][6:12], frame) for frame in TALK)],
+    + [bundle((frame[6:12] == TALK[0][6:12], frame) for frame in TALK), controlled_bundle()],
 }
 
 

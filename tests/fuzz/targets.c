@@ -1,6 +1,10 @@
 #include "tests/fuzz/targets.h"
 
-#include <stdlib.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "core/io.h"
 #include "core/mem.h"
@@ -11,9 +15,55 @@ int fuzz_file(struct cursor input)
 	return io_memory_file(input.at, input.left);
 }
 
+char *fuzz_text(struct cursor input)
+{
+	char *text = mem_zeroed(input.left + 1, 1);
+
+	cursor_copy(&input, text, input.left);
+	return text;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)
+{
+	(void)status, (void)kind, (void)walk;
+	return remove(path);
+}
+
+static void remove_folder(void)
+{
+	nftw(fuzz_folder(), remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+}
+
+const char *fuzz_folder(void)
+{
+	static char folder[] = "/dev/shm/tapwitness-fuzz-XXXXXX";
+	static bool made;
+
+	if (!made)
+		insist(mkdtemp(folder) && atexit(remove_folder) == 0);
+	made = true;
+	return folder;
+}
+
+char *fuzz_put(const char *name, struct cursor input)
+{
+	char *path = text_format("%s/%s", fuzz_folder(), name);
+
+	for (char *slash = path + strlen(fuzz_folder()); (slash = strchr(slash + 1, '/'));) {
+		*slash = '\0';
+		(void)mkdir(path, 0700);
+		*slash = '/';
+	}
+	scoped_fd int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+
+	insist(fd >= 0 && io_write(fd, input.at, input.left) == 0);
+	return path;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 {
-	const struct target_entry *const lists[] = { decoder_targets, gateway_targets };
+	const struct target_entry *const lists[] = { decoder_targets, gateway_targets,
+						     settings_targets, storage_targets };
 	const char *name = getenv("FUZZ_TARGET");
 
 	for (size_t i = 0; name && i < ARRAY_LEN(lists); i++) {

@@ -1,6 +1,8 @@
 /* The fuzz targets, which one program holds. $FUZZ_TARGET picks one. */
 #pragma once
 
+#include <stdlib.h>
+
 #include "core/cursor.h"
 
 struct target_entry {
@@ -10,8 +12,25 @@ struct target_entry {
 
 extern const struct target_entry decoder_targets[];
 extern const struct target_entry gateway_targets[];
+extern const struct target_entry settings_targets[];
+extern const struct target_entry storage_targets[];
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len);
 
 /* A file that holds the input. */
 int fuzz_file(struct cursor input);
+
+/* A terminated copy. The caller frees it. */
+char *fuzz_text(struct cursor input);
+
+/* A scratch folder, which goes when the program exits. */
+const char *fuzz_folder(void);
+
+/* Writes a file below that folder, and returns its path, which the caller frees. */
+char *fuzz_put(const char *name, struct cursor input);
+
+static inline void insist(bool holds)
+{
+	if (!holds)
+		abort();
+}

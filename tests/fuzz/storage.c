@@ -1,0 +1,196 @@
+/* What is read back from the state folder, and what a store answers. */
+#include <stdio.h>
+
+#include "capture/salvage.h"
+#include "core/clock.h"
+#include "core/json.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "evidence/hold.h"
+#include "evidence/progress.h"
+#include "evidence/verify.h"
+#include "retention/lifecycle.h"
+#include "retention/standing.h"
+#include "tests/fuzz/targets.h"
+#include "upload/listing.h"
+
+#define RUN "20010101T000000Z-00000000"
+
+static struct store_settings settings;
+static struct retention retention;
+
+static void configure(void)
+{
+	if (settings.endpoint)
+		return;
+	storage_defaults(&settings, &retention);
+	settings.endpoint = text_copy("http://127.0.0.1");
+	settings.bucket = text_copy("bucket");
+	settings.timeout = 0; /* no pause before a retry */
+}
+
+static void verify(const struct spool *spool, const struct item *item, enum verify_depth depth)
+{
+	scoped_bundle_ref struct bundle_ref ref = item_ref(spool, item);
+	scoped_verdict struct verdict verdict = { 0 };
+	struct err e;
+
+	if (verify_bundle(&ref, NULL, depth, &verdict, &e) == 0 &&
+	    verdict_require_intact(&verdict, &e) == 0)
+		insist(verdict.manifest);
+}
+
+/* A manifest, a checksum list, a receipt, a hold and an upload's progress, between NULs. "@" is the
+ * manifest's hash. */
+static void fuzz_state(struct cursor input)
+{
+	static const char *const files[] = {
+		"evidence/vm/" RUN "/manifest.json", "evidence/vm/" RUN "/SHA256SUMS",
+		"receipts/vm/" RUN ".json",          "holds/vm/" RUN ".json",
+		"receipts/vm/" RUN ".progress",      "evidence/vm/" RUN "/SHA256SUMS.sig"
+	};
+	const struct item item = { AREA_EVIDENCE, "vm", { RUN } };
+	scoped_free char *folder = text_copy(fuzz_folder());
+	const struct spool spool = { folder, SPOOL_NO_GROUP };
+	struct digest hash = { "@" };
+	struct standing standing;
+
+	for (size_t i = 0; i < ARRAY_LEN(files); i++) {
+		scoped_free char *part = fuzz_text(input);
+		scoped_free char *text = text_replace(part, "@", hash.hex);
+
+		free(fuzz_put(files[i], cursor_of(text, strlen(text))));
+		cursor_take_some(&input, strlen(part) + 1);
+		if (i == 0)
+			hash = digest_of(text, strlen(text));
+	}
+	configure();
+	verify(&spool, &item, VERIFY_CONTENTS);
+	verify(&spool, &item, VERIFY_NAMES);
+	scoped_json json_t *manifest = item_manifest(&spool, &item);
+
+	json_decref(progress_dropped(&spool, &item));
+	json_decref(hold_read(&spool, &item));
+	standing_read(&spool, &settings, &retention, &item, manifest, &standing);
+	insist(standing.held && standing.goes == NEVER);
+	scoped_free char *hold = item_note_path(&spool, SPOOL_HOLDS, &item, "json");
+
+	insist(remove(hold) == 0);
+	standing_read(&spool, &settings, &retention, &item, manifest, &standing);
+	insist(standing.stored || standing.goes == NEVER);
+	json_decref(json_time(standing.goes));
+	json_decref(json_time(standing.receipt.expires));
+}
+
+/* Mending what was mended must lose no frame. */
+static void fuzz_salvage(struct cursor input)
+{
+	scoped_fd int fd = fuzz_file(input);
+	struct file_summary first = { 0 };
+	struct file_summary second = { 0 };
+
+	insist(salvage_segment(fd, &first) == 0 && salvage_segment(fd, &second) == 0);
+	insist(memcmp(first.frames, second.frames, sizeof(first.frames)) == 0);
+}
+
+static void fuzz_credentials(struct cursor input)
+{
+	static char profile[] = "default";
+	scoped_free char *path = fuzz_put("credentials", input);
+	const struct store_settings named = { .credentials_file = path, .profile = profile };
+	struct credentials credentials;
+	struct err e;
+
+	/* These two go into headers. */
+	if (credentials_load(&credentials, &named, &e) == 0)
+		insist(!strpbrk(credentials.id, "\r\n") &&
+		       !(credentials.token && strpbrk(credentials.token, "\r\n")));
+	credentials_free(&credentials);
+}
+
+static struct cursor replies;
+
+/* The linker puts this in place of http_exchange, so nothing is ever sent. */
+enum http_outcome next_reply(struct http *http, const struct exchange *exchange,
+			     struct reply *reply, struct err *e) __asm__("__wrap_http_exchange");
+
+/* Each reply is a status in two bytes, a Date header up to a NUL, and a body up to a NUL. */
+enum http_outcome next_reply(struct http *http, const struct exchange *exchange,
+			     struct reply *reply, struct err *e)
+{
+	(void)http, (void)exchange;
+	if (!replies.left) {
+		err_set(e, 0, "there are no more replies");
+		return HTTP_OUR_FAULT;
+	}
+	*reply = (struct reply){ .status = cursor_be16(&replies) % 1000 };
+	scoped_free char *date = fuzz_text(replies);
+
+	cursor_take_some(&replies, strlen(date) + 1);
+	scoped_free char *body = fuzz_text(replies);
+
+	cursor_take_some(&replies, strlen(body) + 1);
+	reply->headers = json_build("{so}", "date", json_text(date));
+	buffer_text(&reply->text, body);
+	return HTTP_ANSWERED;
+}
+
+static int check_listed(void *context, const struct listed *entry, struct err *e)
+{
+	struct item item;
+
+	(void)context, (void)e;
+	insist(text_starts(entry->key, "evidence/"));
+	if (item_parse(entry->rest, AREA_EVIDENCE, &item))
+		insist(name_is_valid(item.name) && spool_is_id(item.run.text));
+	json_decref(json_time(entry->time));
+	return 0;
+}
+
+/* The first byte picks the listing. No error may show the secret, or a control character. */
+static void fuzz_listing(struct cursor input)
+{
+	static char id[] = "KEYID";
+	static char secret[] = "SECRETKEY";
+	const enum listing_kind kind = cursor_u8(&input) % (LIST_UPLOADS + 1);
+	struct store store = { .settings = &settings,
+			       .credentials = { id, secret },
+			       .patience = { .lock = PTHREAD_MUTEX_INITIALIZER, .limit = HOUR } };
+	struct err e;
+
+	configure();
+	replies = input;
+	if (listing_each(&store, kind, "evidence/", check_listed, NULL, &e) < 0)
+		insist(!strstr(e.text, secret) && !strpbrk(e.text, "\r\n\t\x1b\x9b"));
+}
+
+/* Merged rules must be readable, and merging them again must be possible. */
+static void fuzz_lifecycle(struct cursor input)
+{
+	scoped_free char *text = fuzz_text(input);
+	scoped_free char *merged = NULL;
+	scoped_free char *again = NULL;
+	struct lifecycle plan = { 0 };
+	struct err e;
+	scoped_json json_t *rules = lifecycle_parse(text, &e);
+
+	if (!rules)
+		return;
+	configure();
+	lifecycle_derive(&plan, &settings, &retention);
+	plan.versioned = input.left % 2;
+	json_decref(lifecycle_check(&plan, rules));
+	insist(lifecycle_lifetime(rules, "evidence/") >= 0);
+	if (lifecycle_refuse_shorter(&plan, text, &e) == 0 &&
+	    lifecycle_merge(&plan, text, &merged, &e) == 0 && merged)
+		insist(lifecycle_merge(&plan, merged, &again, &e) == 0);
+}
+
+const struct target_entry storage_targets[] = {
+	{ "state", fuzz_state },
+	{ "salvage", fuzz_salvage },
+	{ "credentials", fuzz_credentials },
+	{ "listing", fuzz_listing },
+	{ "lifecycle", fuzz_lifecycle },
+	{ 0 },
+};
