@@ -44,7 +44,7 @@ Q := $(if $(V),,@)
 say = $(if $(V),@:,@echo '  $(1) $(2)')
 LINK = $(Q)$(CC) $(OWN_CFLAGS) $(CFLAGS) $(OWN_LDFLAGS) $(LDFLAGS) -o $@ $^ $(OWN_LDLIBS) $(LDLIBS)
 
-.PHONY: all units libraries test-programs test bench fuzz demo lint format typecheck tidy clean
+.PHONY: all units libraries test-programs test stress bench fuzz demo lint format typecheck tidy clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -104,6 +104,14 @@ test-programs:
 # TESTS picks some, as in: make test TESTS='-k serial'
 test: test-programs
 	@TAPWITNESS_BUILD=$(abspath $(BUILD)) $(PYTHON) -B -m pytest tests $(TESTS)
+
+# `make test` has the same scenarios, short and without growth.py. STRESS_SEED varies them.
+stress:
+	@scripts/install-deps build test stress
+	@scripts/install-stores $(BUILD)/stores
+	@$(MAKE) --no-print-directory -j$(JOBS) all
+	@STRESS=full TAPWITNESS_BUILD=$(abspath $(BUILD)) $(PYTHON) -B -m pytest -n 0 -s -vv \
+		tests/stress/test_*.py tests/stress/growth.py $(TESTS)
 
 $(BUILD)/bench/%: $(BUILD)/tests/bench/%.o
 	@mkdir -p $(@D)

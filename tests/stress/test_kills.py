@@ -1,0 +1,145 @@
+"""SIGKILL at random moments, under a guest that never stops sending forbidden frames."""
+import collections
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import time
+
+import pytest
+
+import load
+import stores
+from battery import NIC, POLICY
+from network import sh, wait_until
+
+pytestmark = pytest.mark.once
+PHASES = ["arming", "recording", "sealing", "uploading", "salvaging", "expiring"]
+
+
+class Ordeal:
+    """Each phase's method makes one attempt, and returns whether the kill found its victim."""
+
+    def __init__(self, tw, guest, chance):
+        self.tw, self.guest, self.chance = tw, guest, chance
+        self.spans = collections.defaultdict(lambda: 0.05)
+        self.sealed = {}
+        self.mark = 0
+
+    def strike(self, phase, child):
+        """The span shrinks after a miss and grows after a hit, to cover the work on any machine."""
+        time.sleep(self.chance.uniform(0, self.spans[phase]))
+        child.kill()
+        child.communicate()
+        hit = child.returncode == -signal.SIGKILL
+        # Cleanup exits 3 while bundles that are not stored keep it over its budget.
+        assert hit or child.returncode in (0, 3 * (phase in ("salvaging", "expiring"))), phase
+        self.spans[phase] *= 1.15 if hit else 0.6
+        return hit
+
+    def record(self):
+        run = self.tw.record(nic=NIC)
+        mark = self.guest.mark()
+        wait_until(lambda: self.guest.mark() > mark + 10, "the network to open")
+        return run
+
+    def arming(self):
+        run = self.tw.spawn("record", "--name", "vm", "--interface", NIC, stderr=subprocess.DEVNULL)
+        time.sleep(self.chance.uniform(0, 0.06))
+        run.kill()
+        run.communicate()
+        return True
+
+    def recording(self):
+        run = self.record()
+        supervisor, recorder = self.tw.supervisor(), self.tw.recorder()
+        victims = self.chance.choice([[supervisor], [recorder], [recorder, supervisor]])
+        time.sleep(self.chance.uniform(0, 0.6))
+        with supervisor.frozen():
+            for victim in victims:
+                victim.kill()
+        if supervisor not in victims:
+            wait_until(lambda: self.tw.status()["recorder_restarts"])
+            run.terminate()
+        run.communicate()
+        return True
+
+    def sealing(self):
+        run = self.record()
+        run.terminate()
+        return self.strike("sealing", run)
+
+    def sealed_run(self):
+        run = self.record()
+        run.terminate()
+        self.tw.finish(run)
+        self.audit()
+
+    def uploading(self):
+        self.sealed_run()
+        return self.strike("uploading", self.tw.spawn("upload", stderr=subprocess.DEVNULL))
+
+    def salvaging(self):
+        run = self.record()
+        run.kill()
+        run.communicate()
+        return self.strike("salvaging", self.tw.spawn("cleanup", stderr=subprocess.DEVNULL))
+
+    def expiring(self):
+        self.sealed_run()
+        self.tw("upload")
+        return self.strike("expiring", self.tw.spawn("cleanup", stderr=subprocess.DEVNULL))
+
+    def audit(self):
+        """A bundle is judged before it is stored, and may not change after that."""
+        def salvaged():
+            self.tw("cleanup", status=None)
+            return not os.listdir(self.tw.state / "run")
+
+        if os.listdir(self.tw.state / "run"):
+            wait_until(salvaged, "the salvage")
+        start, self.mark = self.mark, self.guest.mark()
+        unrecorded, admitted = set(self.guest.passed[start:self.mark]), False
+        for bundle in self.tw.bundles():
+            if bundle.id not in self.sealed:
+                unrecorded -= set(load.truthful(self.tw, bundle))
+                admitted |= bool(bundle.manifest["gaps"])
+                self.sealed[bundle.id] = bundle.contents()
+            assert bundle.contents() == self.sealed[bundle.id]
+        assert admitted or not unrecorded
+
+
+def test_kills_leave_truthful_bundles_and_open_nothing(tw, wire, folder, build, cleanup, chance):
+    server = cleanup.enter_context(contextlib.closing(stores.Server("minio", build)))
+    (folder / "policy").write_text(POLICY)
+    # Every stored bundle is over the budget, and so due at once.
+    bucket = stores.Bucket(server).configure(
+        tw, "[retention]\nbudget = 1KiB\n"
+            "[record]\npolicy = policy\nring_size = 4MiB\nsegment_size = 64KiB\n")
+    tw.start(nic=NIC)
+    tw.stop()
+    plan = [PHASES[number % len(PHASES)] for number in range(load.size(6, 200))]
+    chance.shuffle(plan)
+    with load.Guest(wire, padding=600) as guest:
+        ordeal = Ordeal(tw, guest, chance)
+        ordeal.audit()
+        for phase in plan:
+            hit = False
+            while not hit:
+                hit = getattr(ordeal, phase)()
+                ordeal.audit()
+    tw("upload")
+    tw("cleanup")
+    wire.tap.close()
+    tw("cleanup")
+    assert not list(tw.state.glob("evidence/*/*")) and sh("nft", "list", "ruleset") == ""
+    assert {key: bucket.get(key) for key in bucket.keys()} == {
+        f"evidence/{run}/{file}": data
+        for run, files in ordeal.sealed.items() for file, data in files.items()}
+    deletions = map(json.loads, (tw.state / "deletions.jsonl").read_text().splitlines())
+    assert {"/".join(entry["what"].split("/")[-2:]) for entry in deletions} >= set(ordeal.sealed)
+    ends = collections.Counter(json.loads(files["manifest.json"])["end_reason"]
+                               for files in ordeal.sealed.values())
+    print(f"{len(plan)} kills; bundles by their end: {dict(ends)}; "
+          f"{guest.sent // 2} forbidden frames sent, {len(guest.passed)} allowed ones passed")
