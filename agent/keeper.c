@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -19,8 +20,9 @@
 #include "firewall/gateway/brief.h"
 #include "firewall/host.h"
 
-#define START_TIMEOUT (20 * SECOND)
-#define ANSWER_TIMEOUT SECOND
+#define ANSWER_TIMEOUT (5 * SECOND)
+/* Loading long lists takes time of its own. */
+#define TIME_PER_BRIEF_BYTE (2 * SECOND / (int64_t)MIB)
 #define RESTART_INTERVAL SECOND
 
 static void list_guests(const struct spec *spec, enum ip_family family, struct prefixes *guests)
@@ -122,7 +124,6 @@ static int spawn(struct keeper *k, struct err *e)
 {
 	int ends[2];
 
-	k->restart_at = clock_steady() + RESTART_INTERVAL;
 	io_close(&k->orders);
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0)
 		return err_set(e, errno, "cannot start the gateway");
@@ -140,9 +141,11 @@ static int spawn(struct keeper *k, struct err *e)
 }
 
 /* Waits for a message, or with 0 for the end of them. */
-static bool hears(const struct keeper *k, char awaited, int64_t timeout)
+static bool hears(const struct keeper *k, char awaited)
 {
-	const int64_t deadline = clock_steady() + timeout;
+	struct stat brief;
+	const int64_t size = fstat(k->fds[GATEWAY_FD_BRIEF], &brief) < 0 ? 0 : brief.st_size;
+	const int64_t deadline = clock_steady() + ANSWER_TIMEOUT + size * TIME_PER_BRIEF_BYTE;
 	struct pollfd orders = { k->orders, POLLIN, 0 };
 
 	while (clock_steady() < deadline && poll(&orders, 1, clock_poll_timeout(deadline)) > 0) {
@@ -165,6 +168,16 @@ static int put_down(const struct keeper *k, bool by_force)
 	return status;
 }
 
+static int launch(struct keeper *k, struct err *e)
+{
+	if (spawn(k, e) < 0)
+		return -1;
+	if (hears(k, GATEWAY_READY))
+		return 0;
+	role_ended(&k->process, put_down(k, true), e);
+	return err_wrap(e, "the gateway did not start");
+}
+
 int keeper_start(struct keeper *k, const struct policy *policy, const struct policy_source *source,
 		 const struct prefixes *host, const struct spec *spec, const struct claim *claim,
 		 struct bundle *bundle, struct err *e)
@@ -183,12 +196,8 @@ int keeper_start(struct keeper *k, const struct policy *policy, const struct pol
 	}
 	list_guests(spec, policy->gateway.family, &k->guests);
 	keeper_brief(k, source, host);
-	if (spawn(k, e) < 0)
+	if (launch(k, e) < 0)
 		return -1;
-	if (!hears(k, GATEWAY_READY, START_TIMEOUT)) {
-		role_ended(&k->process, put_down(k, true), e);
-		return err_wrap(e, "the gateway did not start");
-	}
 	bundle_event(bundle, "gateway_started",
 		     json_build("{ss si si si}", "listen", ip_format(&policy->gateway).text,
 				"dns_udp_port", k->ports[SOCKET_DNS_UDP], "dns_tcp_port",
@@ -235,7 +244,7 @@ static void note_death(struct keeper *k, struct bundle *bundle, int wait_status)
 
 static bool order(const struct keeper *k, char message, int fd)
 {
-	return fd >= 0 && message_send(k->orders, &message, 1, fd) == 0;
+	return fd >= 0 && message_send(k->orders, &message, 1, fd) == 0 && hears(k, message);
 }
 
 void keeper_brief(struct keeper *k, const struct policy_source *source, const struct prefixes *host)
@@ -278,8 +287,11 @@ void keeper_advance(struct keeper *k)
 	count_unlogged(k, k->bundle);
 	if (k->process.pid || clock_steady() < k->restart_at)
 		return;
+	const int result = launch(k, &e);
+
+	k->restart_at = clock_steady() + RESTART_INTERVAL;
 	note_down(k, k->bundle);
-	if (spawn(k, &e) < 0) {
+	if (result < 0) {
 		log_error(&e);
 		return;
 	}
@@ -305,8 +317,7 @@ void keeper_roll(struct keeper *k, struct bundle *previous)
 		return;
 	scoped_fd int log = open_log(k->bundle, false);
 
-	if (k->process.pid &&
-	    !(order(k, GATEWAY_NEW_LOG, log) && hears(k, GATEWAY_NEW_LOG, ANSWER_TIMEOUT)))
+	if (k->process.pid && !order(k, GATEWAY_NEW_LOG, log))
 		note_death(k, previous, put_down(k, true));
 	settle(k, previous);
 }
@@ -319,8 +330,7 @@ void keeper_stop(struct keeper *k)
 		return;
 	k->stopped = true;
 	if (k->process.pid) {
-		const bool heard =
-			shutdown(k->orders, SHUT_WR) == 0 && hears(k, 0, 2 * ANSWER_TIMEOUT);
+		const bool heard = shutdown(k->orders, SHUT_WR) == 0 && hears(k, 0);
 		const int status = put_down(k, !heard);
 
 		if (status)

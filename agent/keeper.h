@@ -41,7 +41,7 @@ must_check int keeper_start(struct keeper *keeper, const struct policy *policy,
 must_check int keeper_check_reload(const struct keeper *keeper, const struct policy *old,
 				   const struct policy *new, struct err *e);
 
-/* A gateway that cannot be told is killed, so that it never goes by an older policy. */
+/* Returns once the gateway goes by this policy, or has been killed for not saying so. */
 void keeper_brief(struct keeper *keeper, const struct policy_source *source,
 		  const struct prefixes *host);
 

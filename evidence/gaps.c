@@ -41,10 +41,11 @@ static const struct {
 				  "the file was replaced or cut before it was read" },
 	[GAP_RULES_REMOVED] = { "rules_removed",
 				"the guest was not contained until its rules were back" },
-	[GAP_GATEWAY_DOWN] = { "gateway_down", "the gateway died; nothing passed, and its open "
-					       "connections have no last line" },
-	[GAP_GATEWAY_LOG] = { "gateway_log",
-			      "the gateway's log was full or failed, so the gateway refused all" },
+	[GAP_GATEWAY_DOWN] = { "gateway_down",
+			       "the gateway died; nothing passed while it was down, and its open "
+			       "connections have no last line" },
+	[GAP_GATEWAY_LOG] = { "gateway_log", "the gateway's log was full or failed, so it refused "
+					     "all that was new" },
 	[GAP_EVENTS_LOST] = { "events_lost", "lines of events.jsonl could not be written" },
 	[GAP_FILE_CHANGED] = { "file_changed", "the file was changed or removed before the seal" },
 };

@@ -11,6 +11,15 @@ static const struct passage *passage_of(enum section_id id, const void *row)
 					: NULL;
 }
 
+/* What only an audit let through could write too. */
+static bool belongs(const struct passage *p, const char *class)
+{
+	return passage_is(p, PASSAGE_CLASS, class) ||
+	       (text_equal(class, "write") &&
+		(passage_is(p, PASSAGE_DECISION, "audited") ||
+		 (passage_is(p, PASSAGE_DECISION, "failed") && passage_is(p, PASSAGE_CLASS, ""))));
+}
+
 static void narrow_section(struct report *r, enum section_id id)
 {
 	struct section *s = &r->sections[id];
@@ -20,7 +29,7 @@ static void narrow_section(struct report *r, enum section_id id)
 	for (size_t i = 0; i < s->count; i++) {
 		const struct passage *p = passage_of(id, s->rows[i]);
 
-		if (p && passage_is(p, PASSAGE_CLASS, r->class))
+		if (p && belongs(p, r->class))
 			s->rows[kept++] = s->rows[i];
 	}
 	s->count = kept;
@@ -38,7 +47,7 @@ static void narrow_names(struct report *r)
 
 	for (size_t rank = 0; rank < PASSAGE_RANKS; rank++) {
 		for (const struct passage *p = map_first(&f->passages[rank]); p; p = map_next(p)) {
-			if (passage_is(p, PASSAGE_CLASS, r->class))
+			if (belongs(p, r->class))
 				names_add(&sorted, p->texts[PASSAGE_NAME]);
 		}
 	}

@@ -70,7 +70,13 @@ bool deal_open(struct client *c);
 /* Writes the last line. */
 void deal_close(struct client *c);
 
-/* Ends the deal by its ruling, and the connection with it, in words if the guest can read them. */
+/* The same for a deal that is cut off, which has failed unless it was an open tunnel. */
+void deal_drop(struct client *c, const char *reason, const char *why);
+
+/*
+ * Ends the deal by its ruling, and the connection with it: in words if the guest can read them, or
+ * else by a reset, since an orderly end would pass for the end of the response.
+ */
 void deal_abort(struct client *c);
 
 /* The cap that the deal's outgoing bytes count against. */
@@ -80,7 +86,7 @@ enum cap deal_cap(const struct client *c);
 void client_enter(struct client *c, enum phase phase);
 
 /* A whole response of the proxy's own. */
-void refusal_write(struct buffer *out, const struct ruling *ruling);
+void refusal_write(struct buffer *out, unsigned int status, const struct ruling *ruling);
 
 /* dial.c */
 

@@ -25,7 +25,7 @@ enum gateway_fd {
 /* Each is one byte. The end of the orders ends the gateway. */
 enum gateway_message {
 	GATEWAY_READY = 'R',
-	GATEWAY_NEW_BRIEF = 'B', /* with a descriptor */
+	GATEWAY_NEW_BRIEF = 'B', /* with a descriptor; sent back once it is in force */
 	GATEWAY_NEW_LOG = 'L',   /* with a descriptor; sent back once the old log is closed */
 };
 
@@ -35,4 +35,6 @@ struct tally {
 	uint64_t names;
 	uint64_t last_id;
 	_Atomic uint64_t unlogged; /* lines that the log could not take */
+	char admitted[GATEWAY_DNS_NAMES_MAX]
+		     [DOMAIN_LEN_MAX + 1]; /* only what is used takes memory */
 };

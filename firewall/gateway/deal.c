@@ -60,6 +60,7 @@ bool deal_open(struct client *c)
 		deal_abort(c);
 		return false;
 	}
+	line_set_abrupt(&c->guest, true);
 	return true;
 }
 
@@ -79,18 +80,25 @@ void deal_close(struct client *c)
 	c->deal.id = 0;
 }
 
-static unsigned int status_for(const struct ruling *ruling)
+void deal_drop(struct client *c, const char *reason, const char *why)
 {
-	if (ruling->kind == RULED_REFUSED)
+	if (c->deal.id && !(c->request.tunnel && c->deal.opened))
+		ruling_set(&c->deal.ruling, RULED_FAILED, reason, "%s", why);
+	deal_close(c);
+}
+
+static unsigned int status_for(const struct client *c)
+{
+	if (c->deal.ruling.kind == RULED_REFUSED)
 		return HTTP_STATUS_FORBIDDEN;
-	return text_equal(ruling->reason, "idle") ? HTTP_STATUS_REQUEST_TIMEOUT
-						  : HTTP_STATUS_BAD_GATEWAY;
+	if (!text_equal(c->deal.ruling.reason, "idle"))
+		return HTTP_STATUS_BAD_GATEWAY;
+	return c->request.whole ? HTTP_STATUS_GATEWAY_TIMEOUT : HTTP_STATUS_REQUEST_TIMEOUT;
 }
 
 /* The rule is also a header, since clients show no body when a CONNECT fails. */
-void refusal_write(struct buffer *out, const struct ruling *ruling)
+void refusal_write(struct buffer *out, unsigned int status, const struct ruling *ruling)
 {
-	const unsigned int status = status_for(ruling);
 	scoped_free char *rule = text_escape(ruling->rule);
 	scoped_free char *body = text_format("tapwitness: %s: %s\n", ruling->reason, rule);
 
@@ -104,10 +112,10 @@ void refusal_write(struct buffer *out, const struct ruling *ruling)
 void deal_abort(struct client *c)
 {
 	if (!c->deal.answered) {
-		refusal_write(&c->guest.out, &c->deal.ruling);
-		c->deal.status = status_for(&c->deal.ruling);
+		c->deal.status = status_for(c);
+		refusal_write(&c->guest.out, c->deal.status, &c->deal.ruling);
 	}
 	deal_close(c);
 	line_close(&c->server);
-	client_enter(c, PHASE_CLOSING);
+	client_enter(c, c->deal.answered ? PHASE_DONE : PHASE_CLOSING);
 }

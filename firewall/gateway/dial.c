@@ -88,6 +88,10 @@ void dial_start(struct client *c)
 	} else if (clock_steady() < known->fresh_until) {
 		c->candidates = known->addresses;
 		dial_next(c, 0);
+	} else if (!gate_takes_question(gate)) {
+		ruling_set(&c->deal.ruling, RULED_REFUSED, "dns_rate",
+			   "more questions than dns_rate allows");
+		deal_abort(c);
 	} else {
 		c->candidates = (struct addresses){ .ttl = REMEMBERED_SECONDS_MAX };
 		c->lookups = gate->policy.ipv6 ? 2 : 1;
@@ -102,9 +106,10 @@ static void remember(const struct client *c)
 {
 	struct known_name *known = map_find_text(&c->gate->names, c->request.to.name);
 
-	if (known && c->candidates.count)
-		*known = (struct known_name){ c->candidates,
-					      clock_steady() + c->candidates.ttl * SECOND };
+	const int64_t seconds = c->candidates.count && c->candidates.ttl ? c->candidates.ttl : 1;
+
+	if (known)
+		*known = (struct known_name){ c->candidates, clock_steady() + seconds * SECOND };
 }
 
 /* Calling again tells how the first call went. */

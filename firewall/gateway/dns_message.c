@@ -16,12 +16,12 @@
 
 static const struct record_type {
 	uint16_t number;
-	const char *name;
 	int name_at; /* where a name, which may be compressed, starts and fills the rest */
+	const char *name;
 } served_types[] = {
-	{ ns_t_a, "A", NO_NAME },   { ns_t_aaaa, "AAAA", NO_NAME }, { ns_t_txt, "TXT", NO_NAME },
-	{ ns_t_cname, "CNAME", 0 }, { ns_t_ns, "NS", 0 },           { ns_t_ptr, "PTR", 0 },
-	{ ns_t_mx, "MX", 2 },       { ns_t_srv, "SRV", 6 },
+	{ ns_t_a, NO_NAME, "A" },   { ns_t_aaaa, NO_NAME, "AAAA" }, { ns_t_txt, NO_NAME, "TXT" },
+	{ ns_t_cname, 0, "CNAME" }, { ns_t_ns, 0, "NS" },           { ns_t_ptr, 0, "PTR" },
+	{ ns_t_mx, 2, "MX" },       { ns_t_srv, 6, "SRV" },
 };
 
 static const struct record_type *find_type(unsigned int number)

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 
 #include "core/clock.h"
+#include "core/json.h"
+#include "core/text.h"
 #include "core/units.h"
 
 #define QUESTION_BURST (2 * SECOND)
@@ -47,6 +49,13 @@ struct known_name *gate_admit_name(struct gate *gate, const char *name, struct r
 			   most);
 		return NULL;
 	}
+	if (!logbook_write(&gate->log, "lookup", json_build("{so}", "name", logbook_text(name)),
+			   ruling, false)) {
+		logbook_refuse(ruling);
+		return NULL;
+	}
+	text_put(gate->tally->admitted[gate->tally->names], sizeof(*gate->tally->admitted), "%s",
+		 name);
 	gate->tally->names++;
 	return map_add_text(&gate->names, name, NULL);
 }

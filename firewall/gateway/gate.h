@@ -32,7 +32,7 @@ int gate_accept(const struct gate *gate, int listener);
 /* Whether dns_rate allows one more question now. */
 bool gate_takes_question(struct gate *gate);
 
-/* Counts a name that is to go upstream. NULL, and a refusal, if dns_names is used up. */
+/* Counts and logs a name before it first goes upstream. NULL, and a refusal, if it may not. */
 struct known_name *gate_admit_name(struct gate *gate, const char *name, struct ruling *ruling);
 
 uint64_t gate_left(const struct gate *gate, enum cap cap);

@@ -56,6 +56,7 @@ static void on_order(void *context)
 		g->failed = true;
 	} else {
 		proxy_review(g->proxy);
+		g->failed = tell(g, GATEWAY_NEW_BRIEF, &g->failure) < 0;
 	}
 }
 
@@ -79,6 +80,8 @@ static int set_up(struct gateway *g, int first_fd, struct err *e)
 	if (gate->tally == MAP_FAILED)
 		return err_set(e, errno, "cannot map the tally");
 	gate->names.value_size = sizeof(struct known_name);
+	for (size_t i = 0; i < gate->tally->names; i++)
+		map_add_text(&gate->names, gate->tally->admitted[i], NULL);
 	gate->log = (struct logbook){ .fd = -1, .tally = gate->tally };
 	logbook_switch(&gate->log, first_fd + GATEWAY_FD_LOG);
 	g->orders = first_fd + GATEWAY_FD_ORDERS;

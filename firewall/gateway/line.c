@@ -74,8 +74,19 @@ size_t line_flush(struct line *line, uint64_t most)
 	return (size_t)sent;
 }
 
+void line_set_abrupt(struct line *line, bool abrupt)
+{
+	const struct linger linger = { abrupt, 0 };
+
+	if (abrupt != line->abrupt &&
+	    setsockopt(line->fd, SOL_SOCKET, SO_LINGER, &linger, sizeof(linger)) < 0)
+		note_error(line);
+	line->abrupt = abrupt;
+}
+
 void line_shut(struct line *line)
 {
+	line_set_abrupt(line, false);
 	if (!line->shut && shutdown(line->fd, SHUT_WR) < 0)
 		note_error(line);
 	line->shut = true;

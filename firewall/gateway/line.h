@@ -14,6 +14,7 @@ struct line {
 	bool broken; /* nothing more can be sent */
 	bool shut;   /* we have said that nothing more will be */
 	int error;   /* why it broke */
+	bool abrupt;
 	struct buffer out;
 	size_t sent; /* of out */
 };
@@ -30,6 +31,9 @@ size_t line_read(struct line *line, void *data, size_t size);
 /* Sends up to most bytes of out, and returns how many. */
 size_t line_flush(struct line *line, uint64_t most);
 void line_shut(struct line *line);
+
+/* Whether closing it, or this process's death, resets the connection. line_shut undoes it. */
+void line_set_abrupt(struct line *line, bool abrupt);
 
 static inline size_t line_unsent(const struct line *line)
 {

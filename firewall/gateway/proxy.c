@@ -23,7 +23,7 @@ static void dismiss(struct client *c)
 {
 	struct proxy *proxy = c->proxy;
 
-	deal_close(c);
+	deal_drop(c, "guest", "the guest hung up");
 	line_close(&c->server);
 	/* The last answer from the upstream calls again. */
 	if (c->lookups)
@@ -60,7 +60,7 @@ static void turn_away(struct gate *gate, int fd)
 
 	ruling_set(&ruling, RULED_REFUSED, "connections", "connections = %" PRIu64,
 		   gate->policy.gateway_settings.connections);
-	refusal_write(&words, &ruling);
+	refusal_write(&words, HTTP_STATUS_FORBIDDEN, &ruling);
 	/* As well as can be done without keeping the connection. */
 	(void)recv(fd, request, sizeof(request), 0);
 	(void)send(fd, words.data, words.len, MSG_NOSIGNAL);
@@ -144,18 +144,26 @@ static void review(struct client *c)
 	const char *denial =
 		c->has_address ? ruling_against_address(policy, &c->address, to->port) : NULL;
 
-	c->deal.ruling = ruling_on_request(policy, to->name, to->port, c->request.writes);
+	const struct ruling now = ruling_on_request(policy, to->name, to->port, c->request.writes);
+
+	/* It stays in the log under the class that it began with. */
 	if (denial)
 		ruling_set(&c->deal.ruling, RULED_REFUSED, "denied_address", "%s", denial);
-	if (ruling_passes(&c->deal.ruling))
+	else if (!ruling_passes(&now))
+		ruling_set(&c->deal.ruling, now.kind, now.reason, "%s", now.rule);
+	else if (now.class != c->deal.ruling.class)
+		ruling_set(&c->deal.ruling, RULED_FAILED, "ended",
+			   "a reload changed the name's class");
+	else
 		return;
 	deal_abort(c);
-	loop_call_again(&c->gate->loop, c->guest.fd, &c->guest.watch);
+	on_client(c);
 }
 
 void proxy_review(struct proxy *proxy)
 {
-	for (struct client *c = proxy->clients; c; c = c->next) {
+	for (struct client *c = proxy->clients, *next; c; c = next) {
+		next = c->next;
 		if (c->deal.id)
 			review(c);
 	}
@@ -164,5 +172,5 @@ void proxy_review(struct proxy *proxy)
 void proxy_finish(struct proxy *proxy)
 {
 	for (struct client *c = proxy->clients; c; c = c->next)
-		deal_close(c);
+		deal_drop(c, "ended", "the run ended");
 }

@@ -45,6 +45,7 @@ static bool refuse_for_cap(struct client *c, enum cap cap)
 static void await_request(struct client *c)
 {
 	deal_close(c);
+	line_set_abrupt(&c->guest, false);
 	request_free(&c->request);
 	request_init(&c->request, c->pinned.port ? &c->pinned : NULL);
 	client_enter(c, PHASE_HEAD);
@@ -68,8 +69,6 @@ static void accept_tunnel(struct client *c)
 /* A tunnel to port 80 would be a way round the rules for plain HTTP, so its requests are judged. */
 static void pin(struct client *c)
 {
-	if (!deal_open(c))
-		return;
 	accept_tunnel(c);
 	c->pinned = c->request.to;
 	await_request(c);
@@ -96,8 +95,7 @@ static bool step_head(struct client *c)
 		deal_abort(c);
 	else if (line_unsent(&c->server) > gate_left(c->gate, deal_cap(c)))
 		refuse_for_cap(c, deal_cap(c));
-	else if (r->tunnel && r->to.port == HTTP_PORT)
-		pin(c);
+
 	else
 		dial_start(c);
 	return true;
@@ -107,9 +105,13 @@ static bool step_dial(struct client *c)
 {
 	const enum phase before = c->phase;
 
-	if (!dial_advance(c))
+	/* Only reading shows a reset. */
+	peek(c);
+	if (c->guest.broken || !dial_advance(c))
 		return c->phase != before;
-	if (c->request.tunnel) {
+	if (c->request.tunnel && c->request.to.port == HTTP_PORT) {
+		pin(c);
+	} else if (c->request.tunnel) {
 		accept_tunnel(c);
 		client_enter(c, c->request.to.port == TLS_PORT ? PHASE_HELLO : PHASE_TUNNEL);
 	} else {
@@ -127,6 +129,11 @@ static bool send_on(struct client *c)
 
 	if (!left && line_unsent(&c->server))
 		return refuse_for_cap(c, cap);
+	if (c->gate->log.broken) {
+		logbook_refuse(&c->deal.ruling);
+		deal_abort(c);
+		return true;
+	}
 	const size_t sent = line_flush(&c->server, left);
 
 	c->gate->tally->used[cap] += sent;
@@ -169,7 +176,9 @@ static bool step_request(struct client *c)
 		deal_abort(c);
 		return true;
 	}
-	if (!r->whole && c->guest.ended)
+	if (r->whole)
+		peek(c);
+	else if (c->guest.ended)
 		return give_up(c, "guest", "the guest hung up before the end of its request");
 	return send_on(c) || read;
 }
@@ -181,11 +190,12 @@ static bool step_response(struct client *c)
 
 	if (c->phase != PHASE_EXCHANGE || (!len && !c->server.ended))
 		return c->phase != PHASE_EXCHANGE;
-	const size_t taken = response_read(r, chunk, len);
+	const bool reset = !len && c->server.broken;
+	const size_t taken = reset ? 0 : response_read(r, chunk, len);
 
 	pass_to_guest(c, len ? taken : 0);
 	c->deal.status = r->status;
-	if (r->malformed) {
+	if (r->malformed || reset) {
 		/* A kept connection may close at any moment; told nothing, a client tries again. */
 		c->deal.answered |= c->reused && !len;
 		return give_up(c, "upstream",
@@ -251,6 +261,8 @@ static bool step_tunnel(struct client *c)
 	if (c->phase != PHASE_TUNNEL)
 		return true;
 	pass_to_guest(c, len);
+	if (c->server.ended && c->server.broken && !c->guest.shut && !c->guest.ended)
+		return give_up(c, "upstream", "the server reset the connection");
 	if (c->guest.ended && !line_unsent(&c->server))
 		line_shut(&c->server);
 	if (c->server.ended && !line_unsent(&c->guest))

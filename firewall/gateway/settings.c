@@ -186,7 +186,7 @@ static int read_dns_rate(const struct reading *r, const char *value, struct err 
 
 static int read_dns_names(const struct reading *r, const char *value, struct err *e)
 {
-	return units_number(value, 1, 100000, &r->settings->dns_names, e);
+	return units_number(value, 1, GATEWAY_DNS_NAMES_MAX, &r->settings->dns_names, e);
 }
 
 /* Each takes two of the 4,096 descriptors that a process may have anywhere. */

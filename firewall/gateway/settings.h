@@ -11,6 +11,7 @@
 #define GATEWAY_PROXY_PORT 3128
 #define GATEWAY_PORTS_MAX 64
 #define GATEWAY_NAMES_MAX 500000
+#define GATEWAY_DNS_NAMES_MAX 100000
 #define CAP_OFF UINT64_MAX
 
 /* The stricter class has the lower number, so that it wins a tie. */

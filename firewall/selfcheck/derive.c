@@ -172,13 +172,11 @@ static int add_gateway(const struct deriving *v)
 	const struct prefix single = prefix_single(&v->policy->gateway);
 	const struct address_text proxy = prefix_format(&single);
 	const char *host = listed_host(settings);
-	unsigned int port = settings->ports[0];
+	const unsigned int port = settings->ports[settings->port_count - 1];
 
 	if (v->policy->mode != MODE_CONTROLLED)
 		return 0;
-	/* A tunnel to port 80 is granted before any server is called. */
-	for (size_t i = 1; i < settings->port_count && port == 80; i++)
-		port = settings->ports[i];
+
 	prefixes_add(&v->d->plan.resolvers, single);
 	if (!host)
 		note(v, text_copy("the lists name no single host; add one as a proxy: target"));

@@ -19,7 +19,7 @@ def policy(settings="", egress="", lists=LISTS):
 def lines(bundle, event=None):
     text = (bundle.path / "gateway.jsonl").read_text("ascii")
     return [line for line in map(json.loads, text.split("\n")[:-1])
-            if event in (None, line["event"])]
+            if line["event"] == event or not event and line["event"] != "lookup"]
 
 
 def refusals(bundle):
@@ -28,6 +28,14 @@ def refusals(bundle):
 
 def read_all(connection):
     return b"".join(iter(lambda: connection.recv(1 << 16), b""))
+
+
+def is_reset(connection):
+    try:
+        read_all(connection)
+    except ConnectionResetError:
+        return True
+    return False
 
 
 class Client(Guest):

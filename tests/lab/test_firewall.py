@@ -199,9 +199,9 @@ def test_arp_is_too_slow_to_be_a_way_out(tw, wire, contain):
 def test_a_connection_that_the_server_resets_is_soon_forgotten(wire, contain):
     contain(POLICY)
     assert wire.passes(ip(WEB, tcp(443, flags=ACK)))
-    assert "expires 11h" in sh("nft", "list", "ruleset")
+    assert re.search("expires 1[12]h", sh("nft", "list", "ruleset"))
     assert wire.passes(to_guest(WEB, tcp(40000, 443, RST)), False)
-    assert "expires 11h" not in sh("nft", "list", "ruleset")
+    assert not re.search("expires 1[12]h", sh("nft", "list", "ruleset"))
 
 
 def test_a_tap_whose_frames_tc_diverts_is_refused_or_set_down(tw, wire, contain, folder):

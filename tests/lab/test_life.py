@@ -251,10 +251,11 @@ def test_a_hole_near_a_rollover_shows_in_its_own_bundle_and_the_exit_status(tw, 
     with tw.recorder().frozen():
         time.sleep(1.5)  # The cut is ordered, which shows nowhere.
         tap.send(range(3000), size=1000)
-    wait_until(lambda: len(tw.bundles()) >= 3)
+        earlier = len(tw.bundles()) - 1
+    wait_until(lambda: len(tw.bundles()) >= earlier + 3)
     result = tw("stop", "vm", status=3)
     assert "earlier bundle" in result.stderr and tw.bundle(result.stdout).check()
-    assert [bundle.causes() for bundle in tw.bundles()[:2]] == [{"ring_overflow"}] * 2
+    assert [bundle.causes() for bundle in tw.bundles()[earlier:][:2]] == [{"ring_overflow"}] * 2
 
 
 def test_an_orphaned_recorder_needs_no_new_segment(tw, tap):

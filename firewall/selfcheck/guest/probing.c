@@ -54,7 +54,7 @@ static void build_question(const struct probing *p, struct buffer *out)
 
 static void build_echo(const struct probing *p, struct buffer *out)
 {
-	add_number(out, (p->probe->address.family == IP_V4 ? ICMP4_ECHO : ICMP6_ECHO) << 8);
+	add_number(out, p->probe->address.family == IP_V4 ? ICMP4_ECHO << 8 : ICMP6_ECHO << 8);
 	add_number(out, 0);
 	add_number(out, p->tag);
 	add_number(out, 1);

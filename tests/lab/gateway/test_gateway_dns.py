@@ -25,6 +25,7 @@ def test_only_listed_names_go_upstream(tw, lab):
     bundle = tw.stop()
     assert "secret" not in lab.upstream_log.read_text()
     assert "www.read" in lab.upstream_log.read_text()
+    assert lines(bundle, "lookup")[0]["name"] == "www.read.example"
     first, second = lines(bundle)[:2]
     assert first | {"time": 0, "bytes_from_guest": 0} == {
         "time": 0, "event": "dns", "transport": "udp", "name": "www.read.example", "type": "A",

@@ -6,7 +6,7 @@ import pytest
 import network
 import qemu
 from battery import FORGE, WEB
-from controlled import PROXY, lines, policy, read_all, refusals
+from controlled import PROXY, is_reset, lines, policy, read_all, refusals
 from messages import dns
 from network import GUEST_MAC, sh, wait_until
 from world import GATEWAY
@@ -70,14 +70,14 @@ def test_guests_share_the_address_and_nothing_else(tw, lab):
 
 
 def test_it_is_confined_and_its_death_is_on_record(tw, lab):
-    guest = lab.start()
+    guest = lab.start(policy("dns_names = 1"))
     gateway = lab.gateway()
     status = gateway.status()
     assert (status["Seccomp"], status["NoNewPrivs"], int(status["CapBnd"], 16)) == ("2", "1", 0)
     assert "0" not in status["Uid"].split()
     tunnel = guest.tunnel("read.example:443")
     gateway.kill()
-    assert read_all(tunnel) == b"" and guest.fetch("http://read.example/") == "hello"
+    assert is_reset(tunnel) and guest.fetch("http://read.example/") == "hello"
     gateway = lab.gateway()
     bundle = tw.stop("gaps")
     assert bundle.causes() == {"gateway_down"} and gateway.ended()
@@ -98,21 +98,32 @@ def test_it_ends_with_a_killed_supervisor(tw, lab):
 def test_a_reload_changes_the_lists_and_cuts_what_they_drop(tw, lab, folder):
     (folder / "names.txt").write_bytes(b"\xef\xbb\xbf# from Squid\r\n.Read.Example.\r\n\r\n")
     guest = lab.start(policy(lists="read_file = names.txt\nwrite = other.example\n"))
-    kept, cut = guest.tunnel("other.example:443"), guest.tunnel("read.example:443")
+    guest.tunnel("other.example:443")
+    cut = guest.tunnel("read.example:443")
     (folder / "names.txt").write_text("lan.example\n")
     text = policy(egress=f"allow = tcp {FORGE}:80", lists="read_file = names.txt\n"
                   "write = other.example\n")
     lab.reload(text)
-    assert read_all(cut) == b"" and guest.fetch("http://lan.example/") == "hello"
+    assert is_reset(cut) and guest.fetch("http://lan.example/") == "hello"
     assert "listen and upstream" in lab.reload(text + "listen = 198.18.0.2", status=2).stderr
     lab.reload("[egress]\nmode = isolated\n")
     assert "cannot change to" in lab.reload(text, status=2).stderr
     bundle = tw.stop()
-    assert refusals(bundle) == ["not_listed", "mode"] and kept
+    assert refusals(bundle) == ["not_listed", "mode"]
+    assert lines(bundle, "close")[-1]["class"] == "write"
     assert [json.loads((bundle.path / name).read_text()) for name in ("lists.json", "lists.1.json")
             ] == [{"names.txt": [".Read.Example."]}, {"names.txt": ["lan.example"]}]
     (folder / "names.txt").unlink()
     assert not tw.json("report", "vm")["counters"].get("policy_unreadable")
+
+
+@pytest.mark.once
+def test_a_gateway_that_hangs_does_not_outlive_its_policy(tw, lab):
+    tunnel = lab.start().tunnel("other.example:443")
+    with lab.gateway().frozen():
+        lab.reload(policy(lists="read = read.example\n"))
+    tunnel.send(b"x")
+    assert is_reset(tunnel) and "gateway_down" in tw.stop("gaps").causes()
 
 
 def test_an_address_that_the_host_gains_is_denied(tw, lab):

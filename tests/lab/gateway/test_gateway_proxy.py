@@ -1,12 +1,13 @@
-import contextlib
 import functools
 import http.server
 import re
+import socket
+import struct
 
 import pytest
 
 from battery import FORGE, WEB
-from controlled import PROXY, lines, policy, read_all, refusals
+from controlled import PROXY, is_reset, lines, policy, read_all, refusals
 from messages import handshake, openssl_hello, records
 from network import sh, wait_until
 from world import OTHER_WEB
@@ -19,12 +20,6 @@ def request(line="GET http://read.example/", *headers, host="read.example", body
 
 def statuses(reply):
     return [int(status) for status in re.findall(rb"HTTP/1\.1 (\d+)", reply)]
-
-
-def until_reset(connection):
-    with contextlib.suppress(ConnectionResetError):
-        return read_all(connection)
-    return b""
 
 
 def test_curl_gets_what_is_listed(tw, lab):
@@ -126,6 +121,7 @@ def test_every_request_on_a_connection_is_judged(tw, lab):
     assert [(path, body) for _, path, _, body in lab.requests] == [
         ("/", b""), ("/?a", b""), ("/b", b"abc")]
     assert "Proxy-Authorization" not in lab.requests[2][2]
+    assert statuses(guest.talk(request("CONNECT lan.example:80", host=""))) == [403]
     inside = request("CONNECT read.example:80") + request("GET /d")
     for last in (request("POST /", "Content-Length: 0"), request("GET /", host="other.example")):
         assert statuses(guest.talk(inside + last)) == [200, 200, 403]
@@ -140,7 +136,7 @@ def test_a_tunnel_to_443_must_name_its_host(tw, lab):
     for data in wrong:
         tunnel = guest.tunnel("read.example:443")
         tunnel.sendall(data)
-        assert until_reset(tunnel) == b""
+        assert is_reset(tunnel)
     tunnel = guest.tunnel("read.example:443")
     for byte in records(hello[5:], 100):
         tunnel.send(bytes([byte]))
@@ -167,6 +163,44 @@ def test_a_cap_holds_inside_a_tunnel_and_outlives_the_process(tw, lab, folder, c
     assert line["reason"] == cap and max(line["bytes_from_guest"], line["bytes_to_guest"]) == 100000
 
 
+def test_what_is_cut_off_never_looks_whole(tw, lab):
+    guest = lab.start(policy("ports = 81\ndownload_cap = 1000\nconnections = 1"))
+    with lab.internet.far.entered(), socket.create_server(("", 81)) as listener:
+        def exchange(first, then=b""):
+            client = guest.connect(first + then)
+            server = lab.cleanup.enter_context(listener.accept()[0])
+            assert server.recv(1000)
+            return client, server
+
+        def reset(connection):
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            connection.close()
+        get = request("GET http://read.example:81/", host="read.example:81")
+        client, server = exchange(get)
+        reset(client)
+        assert read_all(server) == b""
+        for opening in (b"", request("CONNECT read.example:81", host="")):
+            client, server = exchange(opening, get)
+            server.sendall(b"HTTP/1.0 200 OK\r\n\r\npart")
+            wait_until(lambda: client.recv(1000).endswith(b"part"))
+            reset(server)
+            assert is_reset(client)
+        client, server = exchange(get)
+        server.sendall(b"HTTP/1.0 200 OK\r\n\r\n" + bytes(5000))
+        assert is_reset(client)
+    assert [(line["decision"], line["reason"]) for line in lines(tw.stop(), "close")] == [
+        ("failed", "guest"), *[("failed", "upstream")] * 2, ("refused", "download_cap")]
+
+
+def test_the_proxys_lookups_count_against_the_rate(tw, lab):
+    guest = lab.start(policy("dns_rate = 1"))
+    replies = [guest.talk(request(f"GET http://{n}.read.example/", host=f"{n}.read.example"))
+               for n in range(40)]
+    passed = sum(b"hello" in reply for reply in replies)
+    assert refusals(tw.stop()) == ["dns_rate"] * (40 - passed) and 2 <= passed < 40
+    assert lab.upstream_log.read_text().count("query[A]") == passed
+
+
 def test_slow_clients_lose_their_places(tw, lab):
     guest = lab.start(policy("connections = 3"))
     slow = [guest.connect(), guest.connect(b"GET http://read.example/ HT"),
@@ -179,7 +213,7 @@ def test_slow_clients_lose_their_places(tw, lab):
     dripping = guest.connect(b"GET http://read.example/")
     wait_until(lambda: dripping.send(b"a") and [
         line for line in lines(tw.bundles()[0], "close") if line["reason"] == "idle"][1:])
-    assert b" 408 " in dripping.recv(1000) and read_all(silent) == read_all(tunnel) == b""
+    assert b" 408 " in dripping.recv(1000) and read_all(silent) == b"" and is_reset(tunnel)
     assert [line["reason"] for line in lines(tw.stop(), "unlogged")] == ["connections"]
 
 
@@ -190,3 +224,5 @@ def test_audit_lets_public_names_through_and_says_so(tw, lab):
     assert "denied_address" in guest.fetch("http://x.lan.example/")
     assert sorted((line["decision"], line["reason"]) for line in lines(tw.stop(), "open")) == [
         ("audited", "method"), ("audited", "not_listed")]
+    assert {"new.example", "read.example"} <= set(
+        tw.json("report", "vm", "--class", "write")["names"])
