@@ -239,6 +239,9 @@ static int on_entry(void *context, const struct ini_entry *entry, struct err *e)
 {
 	struct loader *l = context;
 
+	/* Keys, and the names of list files, become keys in JSON. */
+	if (entry->key && !(text_is_utf8(entry->key) && text_is_utf8(entry->value)))
+		return err_set(e, 0, "this line is not UTF-8; save the file as UTF-8");
 	for (size_t i = 0; i < ARRAY_LEN(keys); i++) {
 		if (!text_equal(keys[i].section, entry->section) || *entry->argument)
 			continue;
