@@ -81,6 +81,7 @@ struct chunk *queue_take(struct queue *queue, int64_t deadline)
 
 	if (chunk) {
 		queue->first = chunk->next;
+		chunk->urgent = queue->in_use >= PACKET_CHUNKS_MAX / 2;
 		if (chunk->kind != CHUNK_ORDER)
 			queue->waiting[chunk->kind][chunk->index]--;
 	}

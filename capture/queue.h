@@ -26,6 +26,7 @@ struct chunk {
 	enum chunk_kind kind;
 	enum order_type order;
 	uint32_t index;
+	bool urgent; /* when it was taken, the queue was half full */
 	size_t len;
 	uint8_t *data;
 };

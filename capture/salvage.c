@@ -11,8 +11,8 @@
 
 enum {
 	FRAME_HEADER_SIZE = 6, /* magic, descriptor and window: all that a streamed frame has */
-	BLOCK_HEADER_SIZE = 3,
-	BLOCK_MAX = 128 * 1024,
+	BLOCK_HEADER_SIZE = SEGMENT_BLOCK_HEADER_SIZE,
+	BLOCK_MAX = SEGMENT_BLOCK_MAX,
 	BLOCK_LAST = 1,
 	BLOCK_TYPE_RLE = 1,
 	WINDOW_LOG_MAX = 23,
@@ -96,9 +96,9 @@ static int write_raw_blocks(int fd, const uint8_t *data, size_t len, uint64_t *e
 {
 	for (size_t done = 0; done < len;) {
 		const size_t size = len - done < BLOCK_MAX ? len - done : BLOCK_MAX;
-		const uint8_t header[BLOCK_HEADER_SIZE] = { (uint8_t)(size << 3),
-							    (uint8_t)(size >> 5),
-							    (uint8_t)(size >> 13) };
+		uint8_t header[BLOCK_HEADER_SIZE];
+
+		segment_raw_header(header, size);
 
 		if (io_write_at(fd, header, sizeof(header), *end) < 0 ||
 		    io_write_at(fd, data + done, size, *end + sizeof(header)) < 0)

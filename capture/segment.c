@@ -7,22 +7,60 @@
 #include "core/clock.h"
 #include "core/mem.h"
 
-#define COMPRESSION_LEVEL 1
+#define COMPRESSION_LEVEL (-1)
+/* After so much that shrank by less than a tenth, as encrypted traffic does, it is not tried. */
+#define FUTILE_BYTES_MAX ((uint64_t)2 * 1024 * 1024)
 
 /* A raw zstd block of no bytes that is marked as the last. */
 const uint8_t segment_end[SEGMENT_END_SIZE] = { 1, 0, 0 };
+
+void segment_raw_header(uint8_t header[SEGMENT_BLOCK_HEADER_SIZE], size_t size)
+{
+	for (size_t i = 0; i < SEGMENT_BLOCK_HEADER_SIZE; i++)
+		header[i] = (uint8_t)(size << 3 >> 8 * i);
+}
+
+static void store(ZSTD_outBuffer *out, const uint8_t *data, size_t len)
+{
+	for (size_t done = 0, size; done < len; done += size) {
+		uint8_t *block = (uint8_t *)out->dst + out->pos;
+
+		size = len - done < SEGMENT_BLOCK_MAX ? len - done : SEGMENT_BLOCK_MAX;
+		segment_raw_header(block, size);
+		memcpy(block + SEGMENT_BLOCK_HEADER_SIZE, data + done, size);
+		out->pos += SEGMENT_BLOCK_HEADER_SIZE + size;
+	}
+}
+
+static bool pack(struct segment *segment, ZSTD_outBuffer *out, const uint8_t *data, size_t len)
+{
+	ZSTD_inBuffer in = { data, len, 0 };
+
+	if (segment->raw) {
+		store(out, data, len);
+		return true;
+	}
+	if (ZSTD_compressStream2(segment->zstd, out, &in, ZSTD_e_flush) != 0 || in.pos != len)
+		return false;
+	segment->futile_bytes = out->pos > len - len / 10 ? segment->futile_bytes + len : 0;
+	segment->raw = segment->futile_bytes >= FUTILE_BYTES_MAX;
+	return true;
+}
+
+void segment_hurry(struct segment *segment)
+{
+	segment->raw = true;
+}
 
 static int write_compressed(struct segment *segment, const uint8_t *data, size_t len)
 {
 	/* Only the writer thread comes here. */
 	static uint8_t packed[ZSTD_COMPRESSBOUND(SEGMENT_APPEND_MAX) + 1024];
-	ZSTD_inBuffer in = { data, len, 0 };
 	ZSTD_outBuffer out = { packed, sizeof(packed), 0 };
 
 	errno = EIO;
-	segment->broken = segment->broken ||
-			  ZSTD_compressStream2(segment->zstd, &out, &in, ZSTD_e_flush) != 0 ||
-			  in.pos != len || sink_append(&segment->sink, packed, out.pos) < 0;
+	segment->broken = segment->broken || !pack(segment, &out, data, len) ||
+			  sink_append(&segment->sink, packed, out.pos) < 0;
 	return segment->broken ? -1 : 0;
 }
 

@@ -15,6 +15,12 @@
 #define SEGMENT_END_SIZE 3
 extern const uint8_t segment_end[SEGMENT_END_SIZE];
 
+#define SEGMENT_BLOCK_MAX ((size_t)128 * 1024)
+#define SEGMENT_BLOCK_HEADER_SIZE 3
+
+/* Writes the header of a zstd block that holds size bytes as they are. */
+void segment_raw_header(uint8_t header[SEGMENT_BLOCK_HEADER_SIZE], size_t size);
+
 /* The most that one segment_append takes. */
 #define SEGMENT_APPEND_MAX ((size_t)512 * 1024)
 
@@ -23,6 +29,12 @@ struct segment {
 	ZSTD_CCtx *zstd; /* kept from one segment to the next */
 	struct board_nic *nic;
 	bool broken;
+	/*
+	 * The rest is stored as it is, which costs nearly nothing. There is no way back, since the
+	 * compressor has not seen those bytes and would point into them.
+	 */
+	bool raw;
+	uint64_t futile_bytes; /* in a row, that compression did little for */
 	uint64_t plain_bytes;
 	uint64_t frames[DIRECTIONS];
 	int64_t opened_steady;
@@ -39,4 +51,6 @@ must_check int segment_open(struct segment *segment, int fd, struct board_nic *n
 			    const struct limits *limits);
 must_check int segment_append(struct segment *segment, const uint8_t *blocks, size_t len,
 			      const uint64_t frames[DIRECTIONS]);
+/* Stops compressing until the next segment: keeping a frame matters more than its size. */
+void segment_hurry(struct segment *segment);
 must_check int segment_close(struct segment *segment, struct file_summary *summary);

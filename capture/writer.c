@@ -135,8 +135,12 @@ static size_t blocks_within(const uint8_t *data, size_t len, uint64_t room,
 }
 
 /* Writes as much as the open segment takes, and returns how much: 0 if it must be discarded. */
-static size_t write_some_packets(struct writer *w, uint32_t index, const uint8_t *data, size_t len)
+static size_t write_some_packets(struct writer *w, const struct chunk *chunk, size_t from,
+				 size_t to)
 {
+	const uint32_t index = chunk->index;
+	const uint8_t *data = chunk->data + from;
+	const size_t len = to - from;
 	const struct limits *limits = &w->board->limits;
 	struct segment *segment = &w->segments[index];
 	uint64_t frames[DIRECTIONS];
@@ -157,6 +161,8 @@ static size_t write_some_packets(struct writer *w, uint32_t index, const uint8_t
 		part = blocks_within(data, len, PCAPNG_FRAME_MAX + PCAPNG_PACKET_OVERHEAD, frames);
 	if (!has_room(w, segment->sink.fd, part))
 		return 0;
+	if (chunk->urgent)
+		segment_hurry(segment);
 	if (segment_append(segment, data, part, frames) < 0) {
 		note_failure(w);
 		close_segment(w, index);
@@ -188,7 +194,7 @@ static void write_packets(struct writer *w, const struct chunk *chunk)
 	size_t done = 0;
 
 	for (size_t part = 1; done < allowed && part; done += part)
-		part = write_some_packets(w, chunk->index, chunk->data + done, allowed - done);
+		part = write_some_packets(w, chunk, done, allowed);
 	discard_packets(w, chunk, done, allowed, w->trouble);
 	discard_packets(w, chunk, allowed, chunk->len, DISCARD_CAP);
 	w->packets_capped |= allowed < chunk->len;

@@ -14,7 +14,13 @@ def compare(title, unit, target, contenders, rounds=ROUNDS, at_least=False):
     for _ in range(rounds):
         for name, measure in contenders.items():
             samples[name].append(measure())
-    medians = [statistics.median(values) for values in samples.values()]
+    show(title, unit, target, {name: statistics.median(values) for name, values in samples.items()},
+         at_least)
+
+
+def show(title, unit, target, samples, at_least=False):
+    """The ratio is that of the first two figures."""
+    medians = list(samples.values())
     ratio = medians[0] / medians[1]
     figures = ", ".join(f"{name} {value:.0f} {unit}" for name, value in zip(samples, medians))
     met = target and (ratio >= target if at_least else ratio <= target)

@@ -1,6 +1,7 @@
 """The gateway against Squid. Both guests are contained and recorded alike, and both proxies log."""
 import contextlib
 import re
+import shutil
 import subprocess
 
 import controlled
@@ -37,26 +38,31 @@ def serve(cleanup, *argv):
     cleanup.callback(process.terminate)
 
 
+def web(tw, cleanup):
+    """The lab's internet with nginx in it. Returns that, and the folder that it serves."""
+    internet = world.Internet(
+        tw.folder, lambda: cleanup.enter_context(contextlib.closing(network.Namespace())), cleanup)
+    site = tw.folder / "site"
+    site.mkdir()
+    (site / "nginx.conf").write_text(NGINX.format(site))
+    with internet.far.entered():
+        serve(cleanup, "nginx", "-e", "stderr", "-c", site / "nginx.conf")
+        wait_until(lambda: ":8080" in sh("ss", "-ltn"))
+    return internet, site
+
+
 def gateway(tw):
     with contextlib.ExitStack() as cleanup:
-        internet = world.Internet(
-            tw.folder, lambda: cleanup.enter_context(contextlib.closing(network.Namespace())),
-            cleanup)
+        internet, site = web(tw, cleanup)
         internet.cut_off()
         internet.resolve("--local-ttl=60")
-        site = tw.folder / "site"
-        site.mkdir()
-        for folder in (tw.folder, site):
-            folder.chmod(0o777)
+        tw.folder.chmod(0o755)
+        shutil.chown(site, "proxy")
         (site / "small").write_bytes(bytes(100))
         with open(site / "big", "wb") as big:
             big.truncate(BIG)
-        (site / "nginx.conf").write_text(NGINX.format(site))
         (site / "squid.conf").write_text(SQUID.format(gateway=GATEWAY, resolver=RESOLVER,
                                                       folder=site))
-        with internet.far.entered():
-            serve(cleanup, "nginx", "-c", site / "nginx.conf")
-            wait_until(lambda: ":8080" in sh("ss", "-ltn"))
         serve(cleanup, "squid", "-N", "-f", site / "squid.conf")
         wait_until(lambda: ":3129" in sh("ss", "-ltn"))
 
@@ -68,8 +74,8 @@ def gateway(tw):
         guest.boot(resolver=GATEWAY, router=GATEWAY)
 
         def download(port, *args):
-            size, seconds = guest.curl("-f", "-x", f"{GATEWAY}:{port}", *args, "-o", "/dev/null", "-w",
-                                       "%{size_download} %{time_total}",
+            size, seconds = guest.curl("-f", "-x", f"{GATEWAY}:{port}", *args, "-o", "/dev/null",
+                                       "-w", "%{size_download} %{time_total}",
                                        "http://read.example:8080/big").split()
             assert int(size) == BIG
             return BIG / float(seconds) / (1 << 20)

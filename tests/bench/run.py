@@ -4,6 +4,7 @@ import pathlib
 import sys
 import tempfile
 
+import capture
 import containment
 import network
 import product
@@ -11,8 +12,8 @@ import proxies
 import reports
 import storage
 
-BENCHMARKS = [containment.pinholes, containment.hooks, storage.upload, storage.many,
-              reports.report, proxies.gateway]
+BENCHMARKS = [capture.floods, capture.edges, capture.stream, capture.idle, containment.pinholes,
+              containment.hooks, storage.upload, storage.many, reports.report, proxies.gateway]
 
 
 def main(build, *names):

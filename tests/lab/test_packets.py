@@ -341,3 +341,12 @@ def test_sealing_rereads_nothing(tw, tap):
     wait_until(lambda: (tw.bundles()[0].path / "SHA256SUMS.sig").exists())
     assert bytes_read() - before < 100000 < tw.bundles()[0].segments()[0].stat().st_size
     tw.stop()
+
+
+def test_what_does_not_shrink_is_stored_until_the_next_segment(tw, tap):
+    tw.start("--segment-size", "6MiB")
+    tap.send(range(2500), size=1400, noise=True)
+    tap.send(range(2500, 8000), size=1400)
+    bundle = tw.stop()
+    first, second = (path.stat().st_size for path in bundle.segments())
+    assert bundle.numbers() == list(range(8000)) and first > 6000000 and second < 500000
