@@ -21,21 +21,28 @@ PHASES = ["arming", "recording", "sealing", "uploading", "salvaging", "expiring"
 class Ordeal:
     """Each phase's method makes one attempt, and returns whether the kill found its victim."""
 
-    def __init__(self, tw, guest, chance):
-        self.tw, self.guest, self.chance = tw, guest, chance
-        self.spans = collections.defaultdict(lambda: 0.05)
+    def __init__(self, tw, guest, bucket, chance):
+        self.tw, self.guest, self.bucket, self.chance = tw, guest, bucket, chance
+        self.spans = {False: dict.fromkeys(PHASES, 0.05), True: dict.fromkeys(PHASES, 0.005)}
+        self.torn = collections.Counter()
         self.sealed = {}
         self.mark = 0
 
-    def strike(self, phase, child):
-        """The span shrinks after a miss and grows after a hit, to cover the work on any machine."""
-        time.sleep(self.chance.uniform(0, self.spans[phase]))
+    def strike(self, phase, child, begun=None):
+        """The span shrinks after a miss and grows after a hit, to cover the work on any machine.
+
+        A short verb spends most of its life starting, so half of the kills wait until `begun`.
+        """
+        aimed = begun is not None and self.chance.random() < 0.5
+        while aimed and not begun() and child.poll() is None:
+            time.sleep(0.0001)
+        time.sleep(self.chance.uniform(0, self.spans[aimed][phase]))
         child.kill()
         child.communicate()
         hit = child.returncode == -signal.SIGKILL
         # Cleanup exits 3 while bundles that are not stored keep it over its budget.
         assert hit or child.returncode in (0, 3 * (phase in ("salvaging", "expiring"))), phase
-        self.spans[phase] *= 1.15 if hit else 0.6
+        self.spans[aimed][phase] *= 1.15 if hit else 0.6
         return hit
 
     def record(self):
@@ -73,12 +80,19 @@ class Ordeal:
     def sealed_run(self):
         run = self.record()
         run.terminate()
-        self.tw.finish(run)
+        bundle = self.tw.finish(run)
         self.audit()
+        return bundle
 
     def uploading(self):
-        self.sealed_run()
-        return self.strike("uploading", self.tw.spawn("upload", stderr=subprocess.DEVNULL))
+        bundle = self.sealed_run()
+        stored = f"evidence/{bundle.id}/"
+        hit = self.strike("uploading", self.tw.spawn("upload", stderr=subprocess.DEVNULL),
+                          lambda: self.bucket.keys(stored))
+        keys = self.bucket.keys(stored)
+        assert f"{stored}SHA256SUMS" not in keys or self.bucket.has(bundle)
+        self.torn["uploads"] += bool(keys) and f"{stored}SHA256SUMS" not in keys
+        return hit
 
     def salvaging(self):
         run = self.record()
@@ -87,9 +101,14 @@ class Ordeal:
         return self.strike("salvaging", self.tw.spawn("cleanup", stderr=subprocess.DEVNULL))
 
     def expiring(self):
+        def deleting():
+            return any(self.tw.state.glob("evidence/vm/.deleting-*"))
+
         self.sealed_run()
         self.tw("upload")
-        return self.strike("expiring", self.tw.spawn("cleanup", stderr=subprocess.DEVNULL))
+        hit = self.strike("expiring", self.tw.spawn("cleanup", stderr=subprocess.DEVNULL), deleting)
+        self.torn["deletions"] += deleting()
+        return hit
 
     def audit(self):
         """A bundle is judged before it is stored, and may not change after that."""
@@ -122,7 +141,7 @@ def test_kills_leave_truthful_bundles_and_open_nothing(tw, wire, folder, build, 
     plan = [PHASES[number % len(PHASES)] for number in range(load.size(6, 200))]
     chance.shuffle(plan)
     with load.Guest(wire, padding=600) as guest:
-        ordeal = Ordeal(tw, guest, chance)
+        ordeal = Ordeal(tw, guest, bucket, chance)
         ordeal.audit()
         for phase in plan:
             hit = False
@@ -141,5 +160,5 @@ def test_kills_leave_truthful_bundles_and_open_nothing(tw, wire, folder, build, 
     assert {"/".join(entry["what"].split("/")[-2:]) for entry in deletions} >= set(ordeal.sealed)
     ends = collections.Counter(json.loads(files["manifest.json"])["end_reason"]
                                for files in ordeal.sealed.values())
-    print(f"{len(plan)} kills; bundles by their end: {dict(ends)}; "
+    print(f"{len(plan)} kills; bundles' ends: {dict(ends)}; cut short: {dict(ordeal.torn)}; "
           f"{guest.sent // 2} forbidden frames sent, {len(guest.passed)} allowed ones passed")
