@@ -11,6 +11,7 @@
 #include "core/clock.h"
 
 #define BLOCKS_PER_TURN 8
+#define PREFETCH_DISTANCE 2048
 #define BLOCK_INDEX_MASK ((UINT64_C(1) << POSITION_BLOCK_BITS) - 1)
 
 /* So a block's records never need more room than the block itself. */
@@ -106,6 +107,9 @@ static void copy_block(const struct ring_reader *reader, const struct tpacket_hd
 	uint64_t truncated = 0;
 
 	for (uint32_t i = 0; i < block->num_pkts; i++) {
+		/* Each slot says where the next is, so the processor cannot look ahead by itself.
+		 */
+		__builtin_prefetch(at + PREFETCH_DISTANCE);
 		const struct tpacket3_hdr *slot = (const void *)at;
 		const struct frame frame = frame_of(slot, spec, vantage);
 

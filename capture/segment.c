@@ -7,7 +7,7 @@
 #include "core/clock.h"
 #include "core/mem.h"
 
-#define COMPRESSION_LEVEL (-1)
+#define COMPRESSION_LEVEL (-3)
 /* After so much that shrank by less than a tenth, as encrypted traffic does, it is not tried. */
 #define FUTILE_BYTES_MAX ((uint64_t)2 * 1024 * 1024)
 
