@@ -61,6 +61,9 @@ static bool has_room(struct writer *w, int fd, uint64_t len)
 
 	if (clock_steady() < w->retry_at)
 		return false;
+	/* Room for one small write is no end of the trouble: the network would open for nothing. */
+	if (w->trouble == DISCARD_DISK_FULL || w->trouble == DISCARD_LOW_SPACE)
+		len = len > CHUNK_SIZE ? len : CHUNK_SIZE;
 	w->trouble = DISCARD_NONE;
 	if (fstatfs(fd, &fs) < 0 || fs.f_blocks == 0)
 		return true; /* It does not say; the write will. */

@@ -53,8 +53,8 @@ def test_a_flood_of_packets_and_console_into_a_small_disk(tw, wire, small_disk, 
     assert shutil.disk_usage(small_disk).free >= floor - 65536
     bundle = tw.stop("gaps")
     unrecorded = set(guest.passed) - set(accounts(tw, guest))
-    print(f"{len(unrecorded)} of those lost reached the network; "
-          f"it was cut {bundle.manifest['policy']['network_cuts']} times")
+    print(f"{len(unrecorded)} of those lost reached the network")
+    assert bundle.manifest["policy"]["network_cuts"] == 1
     [serial] = bundle.manifest["serial"]
     assert serial["bytes"] == len(bundle.serial())
     assert serial["bytes"] + serial["bytes_discarded"] == pieces * MIB
