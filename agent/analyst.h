@@ -20,7 +20,6 @@ struct exhibit {
 };
 
 void exhibit_free(struct exhibit *exhibit);
-#define scoped_exhibit __attribute__((cleanup(exhibit_free)))
 
 enum outlet {
 	OUTLET_TEXT, /* for this and the next two, only printable ASCII and line feeds get through

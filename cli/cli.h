@@ -84,9 +84,6 @@ const char *cli_flag(const struct call *call, const char *name);
 must_check int cli_build_spec(const struct call *call, const char *name, struct spec *spec,
 			      struct err *e);
 
-/* Prints what advice_on gave, on stderr. */
-void cli_print_advice(const char *path, const json_t *warnings);
-
 void cli_print_json(const json_t *value);
 
 /* Prints text that came from a file, escaped, and padded to at least width. */

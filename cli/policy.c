@@ -13,7 +13,8 @@
 /* Advice takes time by the square of the rules, which a reload should not wait for. */
 #define ADVISED_RULES_MAX 2000
 
-void cli_print_advice(const char *path, const json_t *warnings)
+/* Prints what advice_on gave, on stderr. */
+static void print_advice(const char *path, const json_t *warnings)
 {
 	const json_t *entry;
 	size_t i;
@@ -57,7 +58,7 @@ static int check(struct call *call, struct err *e)
 		cli_print_json(result);
 		return STATUS_OK;
 	}
-	cli_print_advice(path, json_object_get(result, "warnings"));
+	print_advice(path, json_object_get(result, "warnings"));
 	cli_print_field(path, 0);
 	printf(": valid; mode %s, egress rules: %zu, inbound rules: %zu\n",
 	       policy_mode_name(policy.mode), count_lines(&policy.egress),
@@ -142,7 +143,7 @@ static int reload(struct call *call, struct err *e)
 	scoped_json json_t *warnings =
 		policy.egress.count <= ADVISED_RULES_MAX ? advice_on(&policy) : NULL;
 
-	cli_print_advice(path, warnings);
+	print_advice(path, warnings);
 	if (!cli_flag(call, "dry-run") && client_reload(&call->spool, name, &source, e) < 0)
 		return -1;
 	printf("%s %s: ", cli_flag(call, "dry-run") ? "would reload" : "reloaded", name);

@@ -11,7 +11,12 @@
 #define TYPE_SVCB 64
 #define TYPE_HTTPS 65
 
-struct dns_word dns_type_name(uint16_t type)
+struct dns_word {
+	char text[16];
+};
+
+/* "AAAA", or "TYPE999". */
+static struct dns_word dns_type_name(uint16_t type)
 {
 	static const char *const names[] = {
 		[ns_t_a] = "A",           [ns_t_ns] = "NS",       [ns_t_cname] = "CNAME",

@@ -5,10 +5,3 @@
 
 /* Answers count only from_network. */
 void dns_decode(struct cursor message, bool from_network, const struct observer *observer);
-
-struct dns_word {
-	char text[16];
-};
-
-/* "AAAA", or "TYPE999". */
-struct dns_word dns_type_name(uint16_t type);
