@@ -22,6 +22,5 @@ struct analysis {
 	FILE *outlets[OUTLETS];
 };
 
-/* Returns { verdict, codes{}, new_hosts, totals, counters, left_out[] } or a part of it, or NULL.
- */
+/* Returns { verdict, codes{}, new_hosts, totals, counters, left_out[] } or part of it, or NULL. */
 json_t *analysis_run(const struct analysis *analysis, struct err *e);

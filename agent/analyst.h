@@ -22,8 +22,7 @@ struct exhibit {
 void exhibit_free(struct exhibit *exhibit);
 
 enum outlet {
-	OUTLET_TEXT, /* for this and the next two, only printable ASCII and line feeds get through
-		      */
+	OUTLET_TEXT, /* this and the next two pass only printable ASCII and line feeds */
 	OUTLET_PAGE,
 	OUTLET_CONSOLE,
 	OUTLET_PCAP,

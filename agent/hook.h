@@ -44,8 +44,7 @@ bool hook_may_be_secret(const char *text);
 /* text must be without secrets. */
 void hook_set_definition(struct hook *hook, const char *file, const char *text);
 
-/* Arms the run. A live one of that name is kept if it is this very start's, and else sealed first.
- */
+/* Arms the run. A live one of that name is kept if it is this start's, or else sealed first. */
 must_check int hook_arm(struct hook *hook, const struct spool *spool, struct err *e);
 
 /* The guest has stopped: seals its run, if it has one, and takes away what is left of its rules. */

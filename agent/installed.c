@@ -102,8 +102,7 @@ int installed_retire(const struct spool *spool, const char *name, const struct c
 
 	if (!record && errno != ENOENT && errno != EBADMSG)
 		return err_set(e, errno, "cannot read %s/" RECORD_NAME, claim->path);
-	/* After a reboot there are no such rules. In another namespace they stay, and stay closed.
-	 */
+	/* After a reboot there are no such rules. In another namespace they remain, closed. */
 	if (!record || !installed_is_here(record)) {
 		installed_forget(claim);
 		return 0;

@@ -14,8 +14,7 @@ void installed_forget(const struct claim *claim);
 /* NULL with errno set, which is ENOENT if the guest has no rules on record. */
 json_t *installed_read(const struct spool *spool, const char *name);
 
-/* Fails if another live run contains one of the taps: when either ended, it would close the
- * other's. */
+/* Fails if another live run contains one of the taps: the first to end would close both. */
 must_check int installed_check_free(const struct spool *spool, const char *name,
 				    const struct names *taps, struct err *e);
 

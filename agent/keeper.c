@@ -52,8 +52,7 @@ int keeper_check(const struct policy *policy, const struct spec *spec, struct er
 
 	if (listen.base.family == IP_V6 && !policy->ipv6)
 		return err_as(e, STATUS_USAGE, "listen = %s needs ipv6 = on", address.text);
-	/* A NIC with no address could claim another guest's, and be served by that one's gateway.
-	 */
+	/* A NIC with no address could claim another guest's, and use that one's gateway. */
 	for (const struct nic_spec *nic = spec->nics; nic < spec->nics + spec->nic_count; nic++) {
 		if (!nic_spec_has_address(nic, listen.base.family))
 			return err_as(

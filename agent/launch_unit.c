@@ -46,8 +46,7 @@ static int start_unit(const struct spool *spool, const struct spec *spec, const 
 		"ProtectSystem=strict",
 		writable,
 		"NoNewPrivileges=yes",
-		/* ProtectKernelTunables would mount a new /proc, where a container has another boot
-		   id. */
+		/* ProtectKernelTunables remounts /proc, which changes a container's boot id. */
 		"ReadOnlyPaths=/proc/sys /sys",
 		"RestrictAddressFamilies=AF_UNIX AF_NETLINK AF_PACKET AF_INET AF_INET6",
 		"RestrictNamespaces=net",

@@ -93,8 +93,7 @@ static const char *log_of(const json_t *console)
 	return or_null(xml_attribute(xml_child(console, "log"), "file"));
 }
 
-/* Where a console can be heard from its first byte, or NULL. A log leaves a pty to virsh console.
- */
+/* Where to hear a console from its first byte, or NULL. A log leaves a pty to virsh console. */
 static const char *early_path_of(const json_t *console)
 {
 	const json_t *source = xml_child(console, "source");
@@ -226,8 +225,7 @@ int libvirt_hook(const struct config *config, const struct err *config_error,
 			      domain);
 	if (text_equal(operation, "start"))
 		return config_guest(config, domain) ? start(config, spool, domain, e) : 0;
-	/* From here on the state folder says which domains are ours, whatever the configuration
-	 * does. */
+	/* From here on the state folder, not the configuration, says which domains are ours. */
 	hook_name_of(domain, name);
 	if (text_equal(operation, "started") && claim_is_live(spool, name))
 		result = add_ptys(spool, name, e);

@@ -18,7 +18,6 @@ must_check int libvirt_hook(const struct config *config, const struct err *confi
 
 #define LIBVIRT_RUN_DIR "/run/libvirt/qemu"
 
-/* The run that a start would arm. With may_be_stopped, taps need no names yet. Free hook either
- * way. */
+/* The run that a start would arm. With may_be_stopped, taps need no names yet. Always free hook. */
 must_check int libvirt_describe(struct hook *hook, const struct config *config, const char *title,
 				const json_t *domain, bool may_be_stopped, struct err *e);

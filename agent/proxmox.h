@@ -1,5 +1,4 @@
-/* The hookscript contract of Proxmox VE, for VMs and containers. Every phase may repeat, or come
- * alone. */
+/* Proxmox VE's hookscript contract, for VMs and containers. A phase may repeat or come alone. */
 #pragma once
 
 #include "agent/hook.h"

@@ -1,5 +1,4 @@
-/* What the supervisor does for a recorder's notes. A recorder may be subverted, so all is checked.
- */
+/* How the supervisor acts on a recorder's notes. A recorder may be subverted, so all is checked. */
 #pragma once
 
 #include "agent/recording.h"

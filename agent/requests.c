@@ -66,8 +66,7 @@ static void remember(struct run *run, const char *key, const char *value)
 		log_error(&e);
 }
 
-/* A hook's phase has come again. The run is kept if its guest is running, or is still the one
- * awaited. */
+/* A hook's phase has repeated. The run is kept if its guest runs, or is still the one awaited. */
 static int rearm(struct run *run, struct request *request, struct err *e)
 {
 	json_t *guest = run->spec->guest;

@@ -199,8 +199,7 @@ void role_dispatch(const char *verb)
 		role++;
 	if (role == ARRAY_LEN(roles))
 		return;
-	/* At shutdown every process gets SIGTERM; the supervisor then ends this one in good order.
-	 */
+	/* At shutdown every process gets SIGTERM; the supervisor then ends this one cleanly. */
 	sigemptyset(&supervisors);
 	sigaddset(&supervisors, SIGTERM);
 	sigaddset(&supervisors, SIGINT);

@@ -328,8 +328,7 @@ static enum end_reason reason_to_end(const struct run *run, int64_t *next)
 	if (!(arrived ? is_time(inputs_gone_since(&run->inputs), spec->grace, next)
 		      : is_time(run->armed_at, spec->wait, next)))
 		return END_NONE;
-	/* A slow start, an unplugged NIC and a container's reboot all look like this for a while.
-	 */
+	/* A slow start, an unplugged NIC and a container's reboot look like this for a while. */
 	if (guarded ? !presence_is_stopped(spec->guest, arrived)
 		    : presence_has_process(spec->guest))
 		return END_NONE;

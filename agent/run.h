@@ -47,8 +47,7 @@ struct run {
 	enum completeness earlier; /* the worst of the bundles that it has rolled over from */
 	/* Steady times. */
 	int64_t armed_at;
-	int64_t timeout_from; /* the same, but it carries over when systemd restarts the supervisor
-			       */
+	int64_t timeout_from; /* the same, but kept when systemd restarts the supervisor */
 	int64_t tick_at;
 	int64_t checkpoint_at;
 	int64_t bundle_since;

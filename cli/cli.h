@@ -54,8 +54,7 @@ struct verb {
 	const struct flag *flags; /* ends with a NULL name; may be NULL */
 	size_t min_operands;
 	size_t max_operands;
-	/* So many last arguments come from another program, and are no flags even if they look it.
-	 */
+	/* So many last arguments come from another program, and are never taken as flags. */
 	int foreign_operands;
 	bool takes_settings; /* every key of struct spec is also a flag */
 	bool takes_command;  /* flags end at the first operand */
@@ -79,8 +78,7 @@ void cli_print_help(const struct verb *verb);
 /* The last value given for a flag, or NULL. */
 const char *cli_flag(const struct call *call, const char *name);
 
-/* The configuration first, then the flags. spec_finish is still to be called. Free spec either way.
- */
+/* The configuration first, then the flags. spec_finish is still to be called. Always free spec. */
 must_check int cli_build_spec(const struct call *call, const char *name, struct spec *spec,
 			      struct err *e);
 

@@ -31,8 +31,7 @@ struct nic_spec {
 	bool has_mac;
 	struct mac mac;
 	struct ip_list ips;
-	char bridge[INTERFACE_NAME_SIZE]; /* where its tap will be plugged in; "none"; or "" if
-					     unknown */
+	char bridge[INTERFACE_NAME_SIZE]; /* that its tap will join; "none"; or "" if unknown */
 };
 
 /* What happens to the guest's network while evidence is being discarded. */
@@ -70,8 +69,7 @@ struct spec {
 	uint64_t rollover_size;
 	int64_t rollover_time;
 
-	json_t *applied; /* each { key, value, base } so far: replaying them gives this spec again
-			  */
+	json_t *applied; /* each { key, value, base } so far: replaying them gives this spec */
 	/*
 	 * NULL, or what a hook knows: hypervisor, name, channels, definition and definition_text,
 	 * and whatever agent/presence.h needs. The guest is then not running yet when the run is

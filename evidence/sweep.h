@@ -14,8 +14,7 @@ struct sweep {
 	const struct retention *retention;
 	bool dry_run;
 	int64_t now;
-	/* Told { action, place, what, reason, bytes, sha256 }. Only a dry run tells all it keeps.
-	 */
+	/* Told { action, place, what, reason, bytes, sha256 }. Only dry runs tell all they keep. */
 	void (*listen)(void *context, const json_t *ruling);
 	void *context;
 	enum status status;

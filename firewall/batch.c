@@ -90,8 +90,7 @@ int batch_commit(struct batch *batch, int nft, struct err *e)
 
 	if (!batch->messages)
 		return 0;
-	/* Every refusal is answered anyway; the last message's answer shows that the end was
-	 * reached. */
+	/* Every refusal is answered anyway; the last message's answer marks the end. */
 	batch->open->nlmsg_flags |= NLM_F_ACK;
 	char *end = make_room(batch);
 

@@ -30,8 +30,7 @@ static const struct {
 	{ "reserved", "any 168.63.129.16" }, /* Azure's host agent, which only looks public */
 	{ "reserved", "any [100::]/64" },
 	{ "reserved", "any [2001::]/23" },
-	/* IPv4 inside IPv6: compatible, mapped, translated, NAT64 and 6to4. Teredo is in 2001::/23.
-	 */
+	/* IPv4 in IPv6: compatible, mapped, translated, NAT64, 6to4. Teredo is in 2001::/23. */
 	{ "embedded_ipv4", "any [::]/96" },
 	{ "embedded_ipv4", "any [::ffff:0:0]/96" },
 	{ "embedded_ipv4", "any [::ffff:0:0:0]/96" },

@@ -146,8 +146,7 @@ static void add_verdict(struct nftnl_rule *rule, const struct term *term)
 		insist(nftnl_expr_set_str(x, NFTNL_EXPR_IMM_CHAIN, term->name.text));
 }
 
-/* By this flag the kernel finds the checksum itself, and leaves an absent or offloaded one alone.
- */
+/* By this flag the kernel finds the checksum itself, and skips an absent or offloaded one. */
 static void add_port_change(struct nftnl_rule *rule, const struct term *term)
 {
 	const struct field_info *info = &fields[term->key.parts[0].field];

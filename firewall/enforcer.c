@@ -115,8 +115,7 @@ int enforcer_lease(const struct enforcer *enforcer, const int *links, size_t cou
 
 	for (size_t i = 0; i < count; i++)
 		memcpy(elements[i].key, &links[i], sizeof(links[i]));
-	/* Older kernels do not prolong an element that is added again. To them, 0 would mean for
-	 * ever. */
+	/* Older kernels do not prolong an element that is added again, and take 0 as for ever. */
 	encode_delete(&batch, NFT_MSG_DELSETELEM, &lease);
 	encode_elements(&batch, NFT_MSG_NEWSETELEM, &lease, elements, milliseconds ? count : 0,
 			sizeof(*links), milliseconds);

@@ -48,8 +48,7 @@ const struct field_info fields[FIELDS] = {
 	[IP6_SOURCE_RAW] = { NULL, BASE_NETWORK, 8, 16, FORMAT_IP },
 	[IP6_TARGET_RAW] = { NULL, BASE_NETWORK, 24, 16, FORMAT_IP },
 	[IP6_QUOTED_TARGET] = { NULL, BASE_TRANSPORT, 8 + 24, 16, FORMAT_IP },
-	/* An extension header that follows the IPv6 header directly, the only place it is allowed.
-	 */
+	/* An extension header right after the IPv6 header, the only place it is allowed. */
 	[IP6_FRAGMENT_NEXT] = { NULL, BASE_NETWORK, 40, 1, FORMAT_NUMBER },
 	[IP6_FRAGMENT] = { NULL, BASE_NETWORK, 42, 2, FORMAT_HEX },
 	[IP6_ID] = { NULL, BASE_NETWORK, 44, 4, FORMAT_NUMBER },

@@ -20,8 +20,7 @@ struct policy_source {
 	char *path;
 	char *text;
 	size_t len;
-	json_t *resolved; /* host name -> addresses. Loading looks up, and adds, those that are
-			     missing. */
+	json_t *resolved; /* host name -> addresses. Loading looks up and adds the missing ones. */
 	bool replayed;    /* from a bundle: what resolved lacks is an error, and is not looked up */
 	json_t *lists;    /* see struct list_source */
 };

@@ -15,8 +15,7 @@
 #define FNV_START UINT64_C(0xcbf29ce484222325)
 #define FNV_PRIME UINT64_C(0x100000001b3)
 
-/* The hash is there to notice changes, not to withstand the host's root, who could forge it anyway.
- */
+/* The hash only has to notice changes: the host's root could forge it anyway. */
 struct reading {
 	json_t *parts;
 	struct place place;

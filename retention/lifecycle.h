@@ -1,5 +1,4 @@
-/* The bucket's lifecycle rules as data: what [retention] asks for, and what other rules do to it.
- */
+/* The bucket's lifecycle rules as data: what [retention] asks for, and what others do to it. */
 #pragma once
 
 #include <jansson.h>

@@ -14,7 +14,6 @@ struct body {
 
 struct body body_of_text(const char *text);
 
-/* Reads the span once, also into whole unless that is NULL. A file that is too short is an error.
- */
+/* Reads the span once, also into whole unless that is NULL. Fails if the file is too short. */
 must_check int body_of_span(struct body *body, int fd, uint64_t offset, uint64_t size,
 			    EVP_MD_CTX *whole, struct err *e);

@@ -3,8 +3,7 @@
 
 #include "upload/store.h"
 
-/* Returns 1 with the rules in reply, or 0 if it has none. Not being able to look is STATUS_LATER.
- */
+/* Returns 1 with the rules in reply, or 0 if it has none. Failing to look is STATUS_LATER. */
 must_check int bucket_read_lifecycle(struct store *store, struct reply *reply, struct err *e);
 
 /* Replaces every rule; xml is NULL for none. before is the reply that it was merged from. */

@@ -9,8 +9,7 @@ struct credentials {
 	char *token; /* or NULL */
 };
 
-/* From the first source that docs/storage.md lists. Errors have STATUS_USAGE, and quote no value.
- */
+/* From the first source in docs/storage.md. Errors have STATUS_USAGE, and quote no value. */
 must_check int credentials_load(struct credentials *credentials, const struct store_settings *store,
 				struct err *e);
 

@@ -41,8 +41,7 @@ static void add_to_receipt(struct shipment *s, const struct object *object)
 	pthread_mutex_unlock(&s->lock);
 }
 
-/* In a run that lasts longer than its evidence is kept, the first segments expire before its end.
- */
+/* In a run longer than its evidence is kept, the first segments expire before its end. */
 static bool has_had_its_time(const struct shipment *s, const json_t *dropped)
 {
 	return clock_after(json_get_time(dropped, "stored", NEVER),

@@ -112,8 +112,7 @@ static int deliver(const struct parcel *p, struct object *object, struct err *e)
 			meter_count(&p->store->meter, round ? 0 : (int64_t)p->size);
 			return compare(p, object, e);
 		}
-		/* AWS hides a missing key from those who may not list, but honours the condition.
-		 */
+		/* AWS hides a missing key from those who cannot list, but honours the condition. */
 		if (present < 0 && (e->code != EACCES || p->fd < 0 || p->store->unconditional))
 			return -1;
 		if (p->fd < 0) {

@@ -1,5 +1,4 @@
-/* What a report is made from: one bundle or one capture file, seen through a function that opens.
- */
+/* What a report is made from: a bundle or a capture file, seen through a function that opens. */
 #pragma once
 
 #include <jansson.h>

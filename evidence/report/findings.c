@@ -178,8 +178,7 @@ bool findings_see(struct findings *f, enum sighting_kind kind,
 	bool fresh;
 	struct sighting *s = add_sighting(f, kind, texts, destination, &fresh);
 
-	/* A policy decides who may answer on port 53, but the guest can ask anyone on the others.
-	 */
+	/* A policy decides who may answer on port 53, but the guest can ask anyone on others. */
 	if (kind == SIGHTING_ANSWER && destination && destination->place->port == 53)
 		learn_address(f, texts, name);
 	if ((kind == SIGHTING_TLS || kind == SIGHTING_HTTP) && destination && !destination->claimed)

@@ -182,8 +182,7 @@ static void on_line(void *context, json_t *line)
 	const uint64_t id = json_get_count(line, "id");
 	struct record record;
 
-	/* The question or request that it was for has a line of its own, or else the bundle a gap.
-	 */
+	/* The question or request that it was for has its own line, or else the bundle a gap. */
 	if (text_equal(json_get_text(line, "event"), "lookup"))
 		return;
 	if (!is_sound(line)) {

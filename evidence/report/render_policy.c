@@ -66,8 +66,7 @@ static void add_destination(struct draft *draft, const struct destination *d)
 		add_line(draft->blocked, "# allow", rule, why);
 		return;
 	}
-	/* An ICMP error or a stray fragment needs no rule, and one without its port would be wide.
-	 */
+	/* An ICMP error or stray fragment needs no rule, and one with no port would be wide. */
 	if (p->protocol >= PROTOCOL_NUMBER_ARP || (ported ? p->port <= 0 : !d->frames[SIDE_GUEST]))
 		return;
 	draft->ipv6 |= p->address.family == IP_V6;

@@ -6,8 +6,7 @@
 #include "evidence/report/tls.h"
 
 enum stream_mode {
-	STREAM_UNKNOWN, /* each segment may start a request or a hello, as after SOCKS or STARTTLS
-			 */
+	STREAM_UNKNOWN, /* any segment may start a request or hello, as after SOCKS or STARTTLS */
 	STREAM_HTTP,
 	STREAM_TLS,
 	STREAM_DONE, /* encrypted from here on */

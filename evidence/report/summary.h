@@ -1,13 +1,11 @@
-/* The head of a report: what it is of, its totals, what was cut, and the verdict with its reasons.
- */
+/* A report's head: its subject, its totals, what was cut, and the verdict with its reasons. */
 #pragma once
 
 #include "evidence/report/sections.h"
 
 #define REPORT_FORMAT 1
 
-/* Fills report->head. seal is the bundle's hash or NULL; it takes over counters, the judge's audit.
- */
+/* Fills report->head. seal is the bundle's hash or NULL. Takes counters, the judge's audit. */
 void summary_make(struct report *report, const char *seal, json_t *counters);
 
 /* Adds verdict, reasons and caution to a head that has all else. */

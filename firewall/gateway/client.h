@@ -28,8 +28,7 @@ struct deal {
 	bool opened; /* its first line is in the log */
 	uint64_t sent;
 	uint64_t received;
-	bool answered; /* the guest has had bytes for it, so it is too late for a refusal in words
-			*/
+	bool answered; /* the guest has had bytes for it, so it is too late to refuse in words */
 	unsigned int status;
 };
 

@@ -18,8 +18,7 @@
 
 static const char *const kind_names[PROBE_KINDS] = { "tcp", "udp", "dns", "icmp", "proxy" };
 
-/* Cuts at the colons outside brackets. Parts left over are empty. Returns the count, or one too
- * many. */
+/* Cuts at colons outside brackets. Spare parts are empty. Returns the count, or one too many. */
 static size_t split(char *text, char *parts[], size_t room)
 {
 	size_t count = 0;

@@ -13,8 +13,7 @@
 /* A probe takes the first of so many ports that is free. */
 #define PLAN_TAGS 4
 #define PLAN_CLAIM "tapwitness-selfcheck: result="
-/* In a claim: it is inconclusive only because no IPv6 router answered, which the host may explain.
- */
+/* In a claim: inconclusive only because no IPv6 router answered, which the host may explain. */
 #define PLAN_CLAIM_NO_ROUTER6 " cause=no-ipv6-router"
 
 enum probe_kind {
