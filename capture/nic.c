@@ -166,8 +166,10 @@ static void begin_books(struct nic *nic, const struct link *link, bool adopted)
 
 	nic->ring_basis |= !usable;
 	for (size_t d = 0; d < DIRECTIONS; d++) {
-		/* A tap counts a frame when the guest reads it, which may be long after it was
-		 * sent. */
+		/*
+		 * A tap counts a frame when the guest reads it, which may be long after it was
+		 * sent.
+		 */
 		ledger_begin(&nic->ledgers[d], counter_of(nic, link, d),
 			     usable && (d == FROM_GUEST || !link->up));
 		if (still_there)
@@ -252,7 +254,8 @@ void nic_on_link(struct nic *nic, const struct link *link, bool removed)
 		/* The link lives on, and whatever it carries from now on is not seen. */
 		if (!removed || link->moved)
 			losses_add(&nic->losses, GAP_LINK_RENAMED, 0, true);
-		/* A veth's count of received frames goes with its peer, before the event is sent.
+		/*
+		 * A veth's count of received frames goes with its peer, before the event is sent.
 		 */
 		detach(nic, removed ? "link_removed" : "link_renamed",
 		       !text_equal(link->kind, "veth"));

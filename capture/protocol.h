@@ -42,8 +42,10 @@ struct board_nic {
 	struct nic_spec spec;
 	_Atomic enum vantage vantage;
 	_Atomic uint64_t ring_drops;
-	/* Frames taken from the ring, above the next block's index: one word, so no crash parts
-	 * them. */
+	/*
+	 * Frames taken from the ring, above the next block's index: one word, so no crash parts
+	 * them.
+	 */
 	_Atomic uint64_t position;
 	_Atomic uint64_t foreign;
 	_Atomic uint64_t truncated;
