@@ -95,7 +95,6 @@ static bool step_head(struct client *c)
 		deal_abort(c);
 	else if (line_unsent(&c->server) > gate_left(c->gate, deal_cap(c)))
 		refuse_for_cap(c, deal_cap(c));
-
 	else
 		dial_start(c);
 	return true;
