@@ -16,7 +16,7 @@ import proxies
 from measure import flood, show
 from network import sh, wait_until
 
-ROUNDS = int(os.environ.get("ROUNDS", 5))
+ROUNDS = 3
 # The peers write out a block that is not full only after a second.
 DRAIN_SECONDS = 1.3
 PEERS = {
@@ -136,9 +136,10 @@ def edges(tw):
             for number in range(1000):
                 tap.send([number])
                 time.sleep(0.001 if head else 0)
-            time.sleep(DRAIN_SECONDS if head else 0)
-        time.sleep(0.2)
-        return stop_ours(tw, process, 1000) if name == "tapwitness" else stop_peer(tw, process)
+            if not head:
+                tap.close()
+            time.sleep(DRAIN_SECONDS)
+            return stop_ours(tw, process, 1000) if name == "tapwitness" else stop_peer(tw, process)
 
     for title, head in (("head", True), ("tail", False)):
         median = in_turn(lambda name: measure(name, head))
