@@ -1,6 +1,7 @@
 """SIGKILL at random moments, under a guest that never stops sending forbidden frames."""
 import collections
 import contextlib
+import contextlib
 import json
 import os
 import signal
@@ -45,8 +46,9 @@ class Ordeal:
         self.spans[aimed][phase] *= 1.15 if hit else 0.6
         return hit
 
-    def record(self):
-        run = self.tw.record(nic=NIC)
+    def record(self, while_arming=contextlib.nullcontext()):
+        with while_arming:
+            run = self.tw.record(nic=NIC)
         mark = self.guest.mark()
         wait_until(lambda: self.guest.mark() > mark + 10, "the network to open")
         return run
@@ -78,7 +80,8 @@ class Ordeal:
         return self.strike("sealing", run)
 
     def sealed_run(self):
-        run = self.record()
+        """It must be complete, so no frame may straddle the bind: see `unseen` in the manual."""
+        run = self.record(while_arming=self.guest.lock)
         run.terminate()
         bundle = self.tw.finish(run)
         self.audit()
