@@ -1,7 +1,6 @@
 """SIGKILL at random moments, under a guest that never stops sending forbidden frames."""
 import collections
 import contextlib
-import contextlib
 import json
 import os
 import signal
