@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -85,6 +86,13 @@ static void skip_old_content(struct port *port)
 	port->skipped = size > 0 ? (uint64_t)size : 0;
 }
 
+static bool has_hung_up(int socket)
+{
+	struct pollfd peer = { socket, POLLRDHUP, 0 };
+
+	return poll(&peer, 1, 0) > 0;
+}
+
 /* Waiting alone is no loss: a hypervisor accepts only when its guest is about to run. */
 static void check_slot(struct port *port)
 {
@@ -93,7 +101,8 @@ static void check_slot(struct port *port)
 	const bool serving = source_is_queued(port->fd) && source_is_serving(&port->source);
 
 	port->accepted = !source_is_queued(port->fd);
-	if (serving && !port->accepted && !port->reconnected)
+	/* A server that has just served us and left looks like one that never accepted. */
+	if (serving && !port->accepted && !port->reconnected && !has_hung_up(port->fd))
 		losses_add(&port->losses, GAP_SERIAL_NOT_SERVED, 0, true);
 }
 
