@@ -20,11 +20,16 @@ void loop_close(struct loop *loop)
 	io_close(&loop->epoll);
 }
 
+static bool control(const struct loop *loop, int change, int fd, uint32_t events,
+		    struct watch *watch)
+{
+	return epoll_ctl(loop->epoll, change, fd,
+			 &(struct epoll_event){ .events = events, .data.ptr = watch }) == 0;
+}
+
 static int add(const struct loop *loop, int fd, uint32_t events, struct watch *watch, struct err *e)
 {
-	struct epoll_event event = { .events = events, .data.ptr = watch };
-
-	if (epoll_ctl(loop->epoll, EPOLL_CTL_ADD, fd, &event) < 0)
+	if (!control(loop, EPOLL_CTL_ADD, fd, events, watch))
 		return err_set(e, errno, "cannot watch a descriptor");
 	return 0;
 }
@@ -37,13 +42,6 @@ int loop_add(const struct loop *loop, int fd, struct watch *watch, struct err *e
 int loop_add_edge(const struct loop *loop, int fd, struct watch *watch, struct err *e)
 {
 	return add(loop, fd, EPOLLIN | EPOLLET, watch, e);
-}
-
-static bool control(const struct loop *loop, int change, int fd, uint32_t events,
-		    struct watch *watch)
-{
-	return epoll_ctl(loop->epoll, change, fd,
-			 &(struct epoll_event){ .events = events, .data.ptr = watch }) == 0;
 }
 
 bool loop_add_duplex(const struct loop *loop, int fd, struct watch *watch)
@@ -68,7 +66,7 @@ void loop_want(const struct loop *loop, int fd, struct watch *watch, bool reads,
 void loop_drop(const struct loop *loop, int *fd)
 {
 	if (*fd >= 0)
-		epoll_ctl(loop->epoll, EPOLL_CTL_DEL, *fd, NULL);
+		control(loop, EPOLL_CTL_DEL, *fd, 0, NULL);
 	io_close(fd);
 }
 

@@ -124,9 +124,6 @@ static int load_policy(struct referee *r, struct err *e)
 		.replayed = true
 	};
 	scoped_prefixes struct prefixes host = { 0 };
-	const json_t *text;
-	struct prefix prefix;
-	size_t i;
 
 	forget_policy(r);
 	r->stale = false;
@@ -134,13 +131,9 @@ static int load_policy(struct referee *r, struct err *e)
 	source.text = fd < 0 ? NULL : io_slurp(fd, INI_FILE_MAX, &source.len);
 	if (!source.text)
 		return err_set(e, errno, "cannot read the policy %s", file);
-	json_array_foreach(r->host ? r->host : json_object_get(entry, "host_prefixes"), i, text) {
-		if (prefix_parse(json_is_string(text) ? json_string_value(text) : "", &prefix, e) <
-		    0)
-			return -1;
-		prefixes_add(&host, prefix);
-	}
-	if (policy_load(&r->policy, &source, &host, e) < 0)
+	if (prefixes_from_json(&host, r->host ? r->host : json_object_get(entry, "host_prefixes"),
+			       e) < 0 ||
+	    policy_load(&r->policy, &source, &host, e) < 0)
 		return -1;
 	index_rules(r, &r->policy.egress, false);
 	index_rules(r, &r->policy.inbound, true);
