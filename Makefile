@@ -7,8 +7,8 @@ CFLAGS ?= -O2 -g
 PYTHON ?= /usr/bin/python3
 JOBS := $(shell nproc)
 
-MODULES := core evidence evidence/report capture firewall firewall/gateway firewall/selfcheck \
-	upload retention agent agent/doctor
+FOLDERS := agent capture core decode evidence firewall gateway report retention selfcheck upload
+MODULES := $(filter-out selfcheck/guest,$(shell find $(FOLDERS) -type d | sort))
 # Loaded when they are needed, so only their headers count here.
 LOADED_LIBRARIES := libcurl
 LIBRARIES := libnl-route-3.0 libpcap libmnl libnftnl libzstd libcrypto jansson inih libseccomp libcap-ng expat \
@@ -29,12 +29,12 @@ OWN_LDFLAGS := -Wl,--gc-sections,--as-needed,-z,relro,-z,now
 OWN_LDLIBS = $(shell $(PKG_CONFIG) --libs $(LIBRARIES)) -lhttp_parser -lresolv
 
 LIBRARY_SOURCES := $(wildcard $(MODULES:%=%/*.c))
-GUEST_SOURCES := $(wildcard firewall/selfcheck/guest/*.c)
+GUEST_SOURCES := $(wildcard selfcheck/guest/*.c)
 SOURCES := $(LIBRARY_SOURCES) $(GUEST_SOURCES) $(wildcard cli/*.c)
 UNIT_SOURCES := $(wildcard tests/unit/*.c)
 BENCH_SOURCES := $(wildcard tests/bench/*.c)
 FUZZ_SOURCES := $(filter-out tests/fuzz/replay.c,$(wildcard tests/fuzz/*.c))
-C_FILES := $(SOURCES) $(wildcard $(MODULES:%=%/*.h) firewall/selfcheck/guest/*.h cli/*.h \
+C_FILES := $(SOURCES) $(wildcard $(MODULES:%=%/*.h) selfcheck/guest/*.h cli/*.h \
 	tests/*/*.[ch])
 SHELL_FILES := .ci/run $(wildcard scripts/*) tests/lab/guest/build tests/lab/guest/init \
 	$(wildcard units/hooks/*) units/completion.bash
@@ -60,7 +60,7 @@ $(BUILD)/%.o: %.c Makefile | libraries
 	@mkdir -p $(@D)
 	$(Q)$(CC) $(OWN_CPPFLAGS) $(CPPFLAGS) $(OWN_CFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
 
-$(BUILD)/evidence/report/render_page.o: evidence/report/page.css evidence/report/page.js
+$(BUILD)/report/render/render_page.o: report/render/page.css report/render/page.js
 
 $(BUILD)/libtapwitness.a: $(LIBRARY_SOURCES:%.c=$(BUILD)/%.o)
 	$(Q)$(RM) $@ && $(AR) qcs $@ $^

@@ -4,8 +4,7 @@ UNITDIR ?= $(PREFIX)/lib/systemd/system
 
 VERSION = $(shell sed -n 's/^.define TAPWITNESS_VERSION "\(.*\)"$$/\1/p' core/version.h)
 SYSTEMD_UNITS := $(wildcard units/*.service units/*.timer units/*.path)
-PACKAGE_SOURCES := Makefile install.mk README.md $(sort $(foreach m,$(MODULES),$(firstword $(subst /, ,$(m))))) \
-	cli debian docs man units
+PACKAGE_SOURCES := Makefile install.mk README.md $(FOLDERS) cli debian docs man units
 PACKAGE_TREE := $(BUILD)/package/tapwitness
 TARGET = $(DESTDIR)$(PREFIX)
 

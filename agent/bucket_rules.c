@@ -2,8 +2,8 @@
 
 #include "core/clock.h"
 #include "core/json.h"
-#include "upload/bucket.h"
-#include "upload/listing.h"
+#include "upload/s3/bucket.h"
+#include "upload/s3/listing.h"
 
 int bucket_rules_read(struct bucket_rules *rules, struct store *store,
 		      const struct retention *retention, struct err *e)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "retention/lifecycle.h"
-#include "upload/store.h"
+#include "upload/s3/store.h"
 
 struct bucket_rules {
 	struct lifecycle plan;

@@ -9,8 +9,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "core/config/spec.h"
 #include "core/digest.h"
-#include "core/spec.h"
 
 enum direction {
 	FROM_GUEST,

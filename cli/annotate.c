@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent/client.h"
+#include "agent/supervisor/client.h"
 #include "cli/cli.h"
 #include "core/json.h"
 #include "core/label.h"

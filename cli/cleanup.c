@@ -1,9 +1,9 @@
 #include <errno.h>
 #include <stdio.h>
 
-#include "agent/client.h"
-#include "agent/closure.h"
-#include "agent/recover.h"
+#include "agent/host/closed_tap.h"
+#include "agent/supervisor/client.h"
+#include "agent/supervisor/recover.h"
 #include "cli/cli.h"
 #include "core/clock.h"
 #include "core/json.h"
@@ -12,7 +12,7 @@
 #include "core/text.h"
 #include "retention/expire.h"
 #include "retention/samples.h"
-#include "upload/expiry.h"
+#include "upload/remote_expiry.h"
 
 struct output {
 	bool json;

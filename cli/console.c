@@ -8,13 +8,13 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include "agent/client.h"
-#include "agent/confine.h"
+#include "agent/supervisor/client.h"
 #include "capture/protocol.h"
 #include "cli/cli.h"
 #include "core/json.h"
 #include "core/log.h"
-#include "core/message.h"
+#include "core/process/confine.h"
+#include "core/process/message.h"
 #include "core/text.h"
 #include "core/units.h"
 

@@ -1,4 +1,4 @@
-#include "agent/export.h"
+#include "report/export.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cli/exhibit.h"
+#include "cli/report_input.h"
 #include "core/json.h"
 #include "core/log.h"
 #include "core/mem.h"

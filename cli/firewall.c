@@ -5,14 +5,14 @@
 #include <string.h>
 #include <sys/utsname.h>
 
-#include "agent/client.h"
-#include "agent/installed.h"
-#include "agent/recover.h"
+#include "agent/host/rules_record.h"
+#include "agent/supervisor/client.h"
+#include "agent/supervisor/recover.h"
 #include "cli/cli.h"
 #include "core/json.h"
 #include "core/text.h"
-#include "firewall/compile.h"
-#include "firewall/snapshot.h"
+#include "firewall/compile/compile.h"
+#include "firewall/kernel/snapshot.h"
 
 #define VERIFY_TRIES 3
 

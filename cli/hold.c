@@ -9,8 +9,8 @@
 #include "core/text.h"
 #include "evidence/layout.h"
 #include "evidence/progress.h"
-#include "upload/custody.h"
-#include "upload/listing.h"
+#include "upload/remote_hold.h"
+#include "upload/s3/listing.h"
 
 #define REASON_MAX 1024
 

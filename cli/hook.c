@@ -1,6 +1,6 @@
 /* The hypervisors' calling conventions. */
-#include "agent/libvirt.h"
-#include "agent/proxmox.h"
+#include "agent/hypervisor/libvirt.h"
+#include "agent/hypervisor/proxmox.h"
 #include "cli/cli.h"
 
 static int proxmox(struct call *call, struct err *e)

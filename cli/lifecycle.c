@@ -8,7 +8,7 @@
 #include "core/json.h"
 #include "core/log.h"
 #include "core/mem.h"
-#include "upload/bucket.h"
+#include "upload/s3/bucket.h"
 
 /* AWS takes a while to show new rules. */
 #define READ_BACKS 5

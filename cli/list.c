@@ -4,14 +4,14 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent/claim.h"
+#include "agent/host/run_lock.h"
 #include "cli/list_remote.h"
 #include "core/clock.h"
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
 #include "evidence/layout.h"
-#include "retention/standing.h"
+#include "retention/expiry_date.h"
 
 struct table {
 	const struct call *call;

@@ -9,7 +9,7 @@
 #include "core/units.h"
 #include "evidence/receipt.h"
 #include "upload/catalog.h"
-#include "upload/object.h"
+#include "upload/s3/object.h"
 
 struct table {
 	const struct call *call;

@@ -4,11 +4,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent/launch.h"
-#include "agent/role.h"
+#include "agent/supervisor/launch.h"
 #include "cli/cli.h"
 #include "core/log.h"
 #include "core/mem.h"
+#include "core/process/child.h"
 #include "core/text.h"
 #include "core/version.h"
 

@@ -3,12 +3,12 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "agent/client.h"
+#include "agent/supervisor/client.h"
 #include "cli/cli.h"
 #include "core/json.h"
 #include "core/text.h"
-#include "firewall/advice.h"
-#include "firewall/compile.h"
+#include "firewall/compile/compile.h"
+#include "firewall/policy/advice.h"
 
 /* Advice takes time by the square of the rules, which a reload should not wait for. */
 #define ADVISED_RULES_MAX 2000

@@ -6,7 +6,7 @@
 #include "core/mem.h"
 #include "core/text.h"
 #include "core/units.h"
-#include "upload/store.h"
+#include "upload/s3/store.h"
 
 #define KEY_MAX 1024
 

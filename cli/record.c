@@ -2,8 +2,8 @@
 #include <fcntl.h>
 #include <stdio.h>
 
-#include "agent/claim.h"
-#include "agent/launch.h"
+#include "agent/host/run_lock.h"
+#include "agent/supervisor/launch.h"
 #include "cli/cli.h"
 #include "core/json.h"
 #include "core/log.h"

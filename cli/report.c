@@ -1,11 +1,11 @@
 #include <inttypes.h>
 
-#include "cli/exhibit.h"
+#include "cli/report_input.h"
 #include "core/json.h"
 #include "core/log.h"
 #include "core/mem.h"
 #include "core/text.h"
-#include "evidence/report/gateway_log.h"
+#include "report/findings/gateway_log.h"
 
 enum condition {
 	ON_BLOCKED,

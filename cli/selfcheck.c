@@ -4,16 +4,16 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "agent/client.h"
-#include "cli/exhibit.h"
+#include "agent/supervisor/client.h"
+#include "cli/report_input.h"
 #include "core/json.h"
 #include "core/log.h"
 #include "core/mem.h"
 #include "core/text.h"
-#include "firewall/host.h"
-#include "firewall/selfcheck/derive.h"
-#include "firewall/selfcheck/in_force.h"
-#include "firewall/selfcheck/results.h"
+#include "firewall/host_prefixes.h"
+#include "firewall/policy/in_force.h"
+#include "selfcheck/derive.h"
+#include "selfcheck/results.h"
 
 #define PLANS "plans"
 #define ATTACHED "selfcheck-"

@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "agent/client.h"
-#include "agent/recover.h"
+#include "agent/supervisor/client.h"
+#include "agent/supervisor/recover.h"
 #include "cli/metrics.h"
 #include "core/json.h"
 #include "core/text.h"

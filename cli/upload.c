@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "agent/bucket_rules.h"
-#include "agent/client.h"
+#include "agent/supervisor/client.h"
 #include "cli/trust.h"
 #include "core/json.h"
 #include "core/log.h"

@@ -1,7 +1,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "agent/claim.h"
+#include "agent/host/run_lock.h"
 #include "cli/trust.h"
 #include "core/json.h"
 #include "core/log.h"

@@ -10,7 +10,7 @@
 #include "core/units.h"
 #include "evidence/hold.h"
 #include "evidence/verify.h"
-#include "retention/standing.h"
+#include "retention/expiry_date.h"
 #include "retention/trash.h"
 
 /* Why bytes that count against the budget cannot be freed. */

@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "core/storage.h"
+#include "core/config/storage.h"
 
 #define LIFECYCLE_CLASSES 3
 

@@ -3,8 +3,8 @@
 #include "core/mem.h"
 #include "core/text.h"
 #include "evidence/layout.h"
-#include "upload/custody.h"
-#include "upload/listing.h"
+#include "upload/remote_hold.h"
+#include "upload/s3/listing.h"
 
 struct grouping {
 	enum area area;

@@ -1,7 +1,7 @@
 /* The bundles in the store, from its listing alone. Keys that are not ours are passed over. */
 #pragma once
 
-#include "upload/store.h"
+#include "upload/s3/store.h"
 
 struct stored {
 	struct item item;

@@ -13,8 +13,8 @@
 #include "evidence/layout.h"
 #include "evidence/seal.h"
 #include "upload/catalog.h"
-#include "upload/listing.h"
-#include "upload/object.h"
+#include "upload/s3/listing.h"
+#include "upload/s3/object.h"
 
 #define SIGNATURE_MAX 4096
 #define PAIRS_MAX 16

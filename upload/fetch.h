@@ -1,7 +1,7 @@
 /* Copying a bundle out of the store, which is not trusted. */
 #pragma once
 
-#include "upload/courier.h"
+#include "upload/upload_context.h"
 
 /*
  * Downloads only what a list with a trusted signature names, and replaces no file. output must be

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "evidence/progress.h"
-#include "upload/courier.h"
+#include "upload/upload_context.h"
 
 struct live_tally {
 	atomic_size_t stored;

@@ -1,7 +1,7 @@
 /* A large file in equal parts. The parts that are done are noted, and survive a kill. */
 #pragma once
 
-#include "upload/parcel.h"
+#include "upload/upload_file.h"
 
 /*
  * Completes the upload only if the whole file had the bundle's hash. EEXIST and ESTALE mean that

@@ -5,9 +5,9 @@
 #include "core/mem.h"
 #include "core/text.h"
 #include "evidence/hold.h"
-#include "upload/custody.h"
 #include "upload/live.h"
-#include "upload/shipment.h"
+#include "upload/remote_hold.h"
+#include "upload/upload_bundle.h"
 
 #define BUSY_PAUSE (100 * MILLISECOND)
 

@@ -1,7 +1,7 @@
 /* What is waiting for the store, and getting it there. */
 #pragma once
 
-#include "upload/courier.h"
+#include "upload/upload_context.h"
 
 /* Told { name, run, kind, result, ... } for each item, by one thread at a time. */
 typedef void queue_listener(void *context, const json_t *outcome);

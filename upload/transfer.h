@@ -1,7 +1,7 @@
 /* Gets one file into the store, and makes sure that it is there. */
 #pragma once
 
-#include "upload/parcel.h"
+#include "upload/upload_file.h"
 
 /*
  * Fills object from the HEAD that confirmed it. Never overwrites: other content under the key is

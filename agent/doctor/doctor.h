@@ -1,7 +1,7 @@
 /* What on this host would make a run fail, or only seem to work. Only the store's check writes. */
 #pragma once
 
-#include "core/config.h"
+#include "core/config/config.h"
 #include "evidence/spool.h"
 
 enum level {

@@ -4,17 +4,17 @@
 #include <fcntl.h>
 #include <net/if.h>
 
-#include "agent/claim.h"
-#include "agent/client.h"
-#include "agent/keeper.h"
-#include "capture/link.h"
+#include "agent/host/run_lock.h"
+#include "agent/supervisor/client.h"
+#include "agent/supervisor/gateway_process.h"
+#include "capture/host/link.h"
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
-#include "firewall/advice.h"
-#include "firewall/host.h"
-#include "firewall/rivals.h"
-#include "firewall/selfcheck/in_force.h"
+#include "firewall/host_prefixes.h"
+#include "firewall/kernel/foreign_tables.h"
+#include "firewall/policy/advice.h"
+#include "firewall/policy/in_force.h"
 
 #define PINHOLES_TRIED 200
 #define ANSWER_PATIENCE (3 * SECOND)

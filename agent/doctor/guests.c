@@ -4,14 +4,14 @@
 #include <glob.h>
 #include <unistd.h>
 
-#include "agent/client.h"
-#include "agent/closure.h"
 #include "agent/doctor/guest.h"
 #include "agent/doctor/script.h"
-#include "agent/libvirt.h"
-#include "agent/presence.h"
-#include "agent/proxmox.h"
-#include "core/ini.h"
+#include "agent/host/closed_tap.h"
+#include "agent/host/guest_liveness.h"
+#include "agent/hypervisor/libvirt.h"
+#include "agent/hypervisor/proxmox.h"
+#include "agent/supervisor/client.h"
+#include "core/config/ini.h"
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"

@@ -10,16 +10,16 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "agent/confine.h"
 #include "agent/doctor/doctor.h"
-#include "agent/facts.h"
+#include "agent/host/facts.h"
 #include "core/clock.h"
 #include "core/json.h"
 #include "core/mem.h"
+#include "core/process/confine.h"
 #include "core/text.h"
 #include "core/units.h"
 #include "evidence/key.h"
-#include "firewall/enforcer.h"
+#include "firewall/kernel/enforcer.h"
 
 static int accept_any(const struct guest *guest, void *context, struct err *e)
 {

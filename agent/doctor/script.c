@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "core/ini.h"
+#include "core/config/ini.h"
 #include "core/mem.h"
 #include "core/text.h"
 

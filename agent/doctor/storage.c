@@ -1,17 +1,17 @@
 #include <inttypes.h>
 
 #include "agent/bucket_rules.h"
-#include "agent/client.h"
 #include "agent/doctor/doctor.h"
-#include "agent/recover.h"
+#include "agent/supervisor/client.h"
+#include "agent/supervisor/recover.h"
 #include "core/clock.h"
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
 #include "core/units.h"
 #include "evidence/receipt.h"
-#include "upload/listing.h"
-#include "upload/object.h"
+#include "upload/s3/listing.h"
+#include "upload/s3/object.h"
 
 /* The timer has had four tries by then. */
 #define BACKLOG_PATIENCE HOUR

@@ -1,14 +1,14 @@
 /* Beside memory faults, these abort if a decoder lets out a byte that is not printable ASCII. */
 #include <pcap/dlt.h>
 
-#include "agent/analysis.h"
 #include "core/json.h"
 #include "core/mem.h"
-#include "evidence/report/console.h"
-#include "evidence/report/dns.h"
-#include "evidence/report/fragments.h"
-#include "evidence/report/quic.h"
-#include "evidence/report/stream.h"
+#include "decode/dns.h"
+#include "decode/fragments.h"
+#include "decode/quic.h"
+#include "decode/stream.h"
+#include "report/analysis.h"
+#include "report/findings/console.h"
 #include "tests/fuzz/targets.h"
 
 static ssize_t insist_plain(void *keep, const char *data, size_t len)

@@ -1,10 +1,10 @@
 /* The gateway's glue around its parsers. Beside memory faults, these check what it writes anew. */
 #include "core/mem.h"
 #include "core/text.h"
-#include "firewall/gateway/dns_message.h"
-#include "firewall/gateway/request.h"
-#include "firewall/gateway/response.h"
-#include "firewall/gateway/ruling.h"
+#include "gateway/dns/dns_message.h"
+#include "gateway/proxy/request.h"
+#include "gateway/proxy/response.h"
+#include "gateway/shared/access.h"
 #include "tests/fuzz/targets.h"
 
 static const struct policy *policy(void)

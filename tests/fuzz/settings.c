@@ -1,14 +1,14 @@
 /* What an operator or a hypervisor writes. Nothing here looks a name up or opens a named file. */
-#include "agent/libvirt.h"
-#include "agent/proxmox.h"
-#include "agent/proxmox_config.h"
+#include "agent/hypervisor/libvirt.h"
+#include "agent/hypervisor/proxmox.h"
+#include "agent/hypervisor/proxmox_config.h"
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
 #include "core/xml.h"
-#include "firewall/advice.h"
-#include "firewall/compile.h"
-#include "firewall/selfcheck/derive.h"
+#include "firewall/compile/compile.h"
+#include "firewall/policy/advice.h"
+#include "selfcheck/derive.h"
 #include "tests/fuzz/targets.h"
 
 static void fuzz_config(struct cursor input)

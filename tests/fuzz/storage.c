@@ -1,7 +1,7 @@
 /* What is read back from the state folder, and what a store answers. */
 #include <stdio.h>
 
-#include "capture/salvage.h"
+#include "capture/recorder/salvage.h"
 #include "core/clock.h"
 #include "core/json.h"
 #include "core/mem.h"
@@ -9,10 +9,10 @@
 #include "evidence/hold.h"
 #include "evidence/progress.h"
 #include "evidence/verify.h"
+#include "retention/expiry_date.h"
 #include "retention/lifecycle.h"
-#include "retention/standing.h"
 #include "tests/fuzz/targets.h"
-#include "upload/listing.h"
+#include "upload/s3/listing.h"
 
 #define RUN "20010101T000000Z-00000000"
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "core/ini.h"
+#include "core/config/ini.h"
 #include "core/mem.h"
 #include "core/text.h"
 

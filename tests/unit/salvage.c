@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "capture/pcapng.h"
-#include "capture/salvage.h"
-#include "capture/segment.h"
+#include "capture/recorder/salvage.h"
+#include "capture/recorder/segment.h"
 #include "core/io.h"
 #include "core/mem.h"
 

@@ -1,5 +1,5 @@
 /* The examples that AWS publishes for Signature Version 4, with their dummy secrets. */
-#include "upload/sigv4.h"
+#include "upload/s3/sigv4.h"
 
 #include "core/clock.h"
 #include "core/digest.h"

@@ -1,0 +1,18 @@
+/* What a manifest says of the host and of the run's settings. */
+#pragma once
+
+#include <jansson.h>
+
+#include "core/config/spec.h"
+#include "evidence/bundle.h"
+
+/* Creates a bundle that has these facts, and the guest's definition. min_free is in bytes. */
+must_check int facts_create_bundle(struct bundle *bundle, const struct spool *spool,
+				   const struct spec *spec, int run_dir, uint64_t min_free,
+				   const char *previous, struct err *e);
+
+/* What tells this boot of the host from any other. */
+json_t *facts_boot(void);
+
+/* Whether the kernel believes its clock to be synchronised, and how well. */
+json_t *facts_clock(void);

@@ -1,0 +1,31 @@
+/*
+ * run/NAME/rules.json: which tables a run has put into the kernel, for which taps, and their
+ * snapshot. It is written before the tables, so that a kill at any moment leaves them findable.
+ */
+#pragma once
+
+#include "agent/host/closed_tap.h"
+
+must_check int installed_write(const struct claim *claim, const char *table,
+			       const struct names *taps, json_t *guest, json_t *snapshot,
+			       struct err *e);
+void installed_forget(const struct claim *claim);
+
+/* NULL with errno set, which is ENOENT if the guest has no rules on record. */
+json_t *installed_read(const struct spool *spool, const char *name);
+
+/* Fails if another live run contains one of the taps: the first to end would close both. */
+must_check int installed_check_free(const struct spool *spool, const char *name,
+				    const struct names *taps, struct err *e);
+
+/* Whether the record is of this boot and this network namespace. */
+bool installed_is_here(const json_t *record);
+
+/*
+ * Closes the taps of a dead run and removes its tables. If a successor is about to contain the
+ * guest, its taps and the tables are left for it to take over. successor may be NULL.
+ * The tables of a guarded guest (see presence.h) stay until it has stopped, or with gone.
+ */
+must_check int installed_retire(const struct spool *spool, const char *name,
+				const struct claim *claim, const struct spec *successor, bool gone,
+				struct err *e);

@@ -1,0 +1,123 @@
+#include "agent/hypervisor/proxmox_config.h"
+
+#include <string.h>
+
+#include "agent/hypervisor/hook.h"
+#include "core/json.h"
+#include "core/mem.h"
+#include "core/text.h"
+
+static bool is_secret(const char *key, const char *value)
+{
+	const bool free_form = text_equal(key, "args") || text_equal(key, "entrypoint") ||
+			       text_starts(key, "lxc.");
+
+	return strstr(key, "password") || text_equal(key, "description") ||
+	       text_equal(key, "env") || text_starts(key, "lxc.environment") ||
+	       (free_form && hook_may_be_secret(value));
+}
+
+json_t *proxmox_config_parse(const char *text, char **definition)
+{
+	scoped_names struct names lines = { 0 };
+	scoped_free char *copy = text_copy(text);
+	json_t *config = json_build("{}");
+
+	for (char *rest = copy; rest;) {
+		char *line = strsep(&rest, "\n");
+		const size_t key_len = strspn(line, "abcdefghijklmnopqrstuvwxyz0123456789_-.");
+
+		/* Snapshots and pending changes follow, and repeat every key. */
+		if (line[0] == '[')
+			break;
+		char *separator = line + key_len + strspn(line + key_len, " \t");
+
+		/* LXC's own keys may have '=' instead. */
+		if (!key_len ||
+		    (*separator != ':' && (*separator != '=' || !text_starts(line, "lxc."))))
+			continue;
+		line[key_len] = '\0';
+		const char *value = text_trim(separator + 1);
+		scoped_free char *kept = text_format("%s: %s\n", line,
+						     is_secret(line, value) ? HOOK_REMOVED : value);
+
+		json_put(config, line, json_text(value));
+		names_add(&lines, kept);
+	}
+	*definition = names_join(&lines);
+	return config;
+}
+
+char *proxmox_property(const char *value, const char *key)
+{
+	scoped_free char *copy = text_copy(value);
+
+	for (char *rest = copy; rest;) {
+		char *item = strsep(&rest, ",");
+		const char *name = text_trim(strsep(&item, "="));
+
+		if (item && text_equal(name, key) && *text_trim(item))
+			return text_copy(text_trim(item));
+	}
+	return NULL;
+}
+
+/* The key may be the model's name, and the list of models grows, so the value's shape decides. */
+char *proxmox_mac(const char *nic)
+{
+	scoped_free char *copy = text_copy(nic);
+	struct mac mac;
+	struct err ignored;
+
+	for (char *rest = copy; rest;) {
+		char *item = strsep(&rest, ",");
+
+		strsep(&item, "=");
+		if (item && mac_parse(text_trim(item), &mac, &ignored) == 0)
+			return text_copy(mac_format(&mac, ':').text);
+	}
+	return NULL;
+}
+
+void proxmox_list_unhooking(const char *text, const char *hookscript, struct names *phrases)
+{
+	for (const char *at = text; *hookscript && (at = strstr(at, "\n["));) {
+		at += strlen("\n[");
+
+		scoped_free char *name = text_format("%.*s", (int)strcspn(at, "]\n"), at);
+		scoped_free char *definition = NULL;
+		scoped_json json_t *section =
+			proxmox_config_parse(at + strcspn(at, "\n"), &definition);
+		const char *theirs = json_get_text(section, "hookscript");
+		const bool pending =
+			strcasecmp(name, "pending") == 0 || text_equal(name, "pve:pending");
+		scoped_free char *phrase =
+			pending ? text_copy("a pending change")
+				: text_format("a rollback to the snapshot '%s'", name);
+
+		if (pending ? strstr(json_get_text(section, "delete"), "hookscript") ||
+				      (*theirs && !text_equal(theirs, hookscript))
+			    : !strchr(name, ':') && !text_equal(theirs, hookscript))
+			names_add(phrases, phrase);
+	}
+}
+
+/* A storage starts with "TYPE: ID", and its settings are indented. */
+char *proxmox_volume_path(const char *storages, const char *volume)
+{
+	scoped_free char *copy = text_copy(storages);
+	scoped_free char *wanted = text_format(": %.*s", (int)strcspn(volume, ":"), volume);
+	bool inside = false;
+
+	for (char *rest = copy; rest && strchr(volume, ':');) {
+		char *line = strsep(&rest, "\n");
+		const bool indented = *line == '\t' || *line == ' ';
+
+		line = text_trim(line);
+		inside = indented ? inside : text_ends(line, wanted);
+		if (inside && indented && text_starts(line, "path "))
+			return text_format("%s/%s", text_trim(line + strlen("path")),
+					   strchr(volume, ':') + 1);
+	}
+	return NULL;
+}

@@ -1,0 +1,127 @@
+#include "agent/supervisor/control.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "core/json.h"
+#include "core/mem.h"
+#include "core/process/message.h"
+#include "core/text.h"
+
+struct sockaddr_un control_address(int run_dir)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+
+	text_put(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/" CLAIM_CONTROL,
+		 run_dir);
+	return address;
+}
+
+int control_send(int socket, const json_t *message, int fd)
+{
+	scoped_free char *text = json_line(message);
+
+	return message_send(socket, text, strlen(text), fd);
+}
+
+json_t *control_receive(int socket, int *fd)
+{
+	scoped_free char *text = mem_resize(NULL, (size_t)CONTROL_MESSAGE_MAX, 1);
+	const ssize_t len = message_receive(socket, text, (size_t)CONTROL_MESSAGE_MAX, fd);
+	json_t *message = len > 0 ? json_loadb(text, (size_t)len, 0, NULL) : NULL;
+
+	if (!message && len >= 0)
+		errno = len ? EBADMSG : ECONNRESET;
+	return message;
+}
+
+static void dismiss(struct control_client *client)
+{
+	loop_drop(client->control->loop, &client->fd);
+	client->control = NULL;
+}
+
+static bool answer(const struct control_client *client, const json_t *reply, int fd,
+		   const struct err *failure)
+{
+	scoped_json json_t *refusal = failure ? json_of_error(failure) : NULL;
+
+	return control_send(client->fd, failure ? refusal : reply, fd) == 0;
+}
+
+static void on_request(void *context)
+{
+	struct control_client *client = context;
+	scoped_fd int fd = -1;
+	scoped_json json_t *body = control_receive(client->fd, &fd);
+	struct err e;
+
+	if (!body) {
+		if (errno != EAGAIN)
+			dismiss(client);
+		return;
+	}
+	scoped_json json_t *reply = json_build("{}");
+	struct request request = { .body = body, .fd = fd, .reply = reply, .reply_fd = -1 };
+	const bool failed = client->control->handler(client->control->context, &request, &e) < 0;
+
+	client->waiting |= request.answer_later;
+	if (!request.answer_later && !answer(client, reply, request.reply_fd, failed ? &e : NULL))
+		dismiss(client);
+	io_close(&request.reply_fd);
+}
+
+static void on_connection(void *context)
+{
+	struct control *control = context;
+	scoped_fd int fd = accept4(control->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	struct err e;
+
+	for (size_t i = 0; i < CONTROL_CLIENTS_MAX && fd >= 0; i++) {
+		struct control_client *client = &control->clients[i];
+
+		if (client->control)
+			continue;
+		*client = (struct control_client){ .control = control,
+						   .fd = io_take(&fd),
+						   .watch = { on_request, client } };
+		if (loop_add(control->loop, client->fd, &client->watch, &e) < 0)
+			dismiss(client);
+	}
+}
+
+int control_open(struct control *control, const struct claim *claim, const struct loop *loop,
+		 control_handler *handler, void *context, struct err *e)
+{
+	const struct sockaddr_un address = control_address(claim->dir);
+
+	*control = (struct control){ .loop = loop,
+				     .watch = { on_connection, control },
+				     .handler = handler,
+				     .context = context };
+	control->listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	unlinkat(claim->dir, CLAIM_CONTROL, 0);
+	if (control->listener < 0 ||
+	    bind(control->listener, (const struct sockaddr *)&address, sizeof(address)) < 0 ||
+	    listen(control->listener, CONTROL_CLIENTS_MAX) < 0)
+		return err_set(e, errno, "cannot listen on %s/" CLAIM_CONTROL, claim->path);
+	return loop_add(loop, control->listener, &control->watch, e);
+}
+
+void control_finish(struct control *control, const json_t *reply, const struct err *failure)
+{
+	if (!control->loop)
+		return;
+	loop_drop(control->loop, &control->listener);
+	for (size_t i = 0; i < CONTROL_CLIENTS_MAX; i++) {
+		struct control_client *client = &control->clients[i];
+
+		if (client->control && client->waiting)
+			answer(client, reply, -1, failure);
+		if (client->control)
+			dismiss(client);
+	}
+	control->loop = NULL;
+}

@@ -1,0 +1,57 @@
+/*
+ * The supervisor's control socket, which only root can reach. A request is one JSON message with
+ * an "op", and a reply one JSON message, with "error" and "status" if it failed. Anything large
+ * travels as a descriptor beside the message.
+ */
+#pragma once
+
+#include <jansson.h>
+#include <sys/un.h>
+
+#include "agent/host/run_lock.h"
+#include "core/loop.h"
+
+#define CONTROL_MESSAGE_MAX (128 * 1024)
+#define CONTROL_CLIENTS_MAX 64
+
+struct request {
+	const json_t *body;
+	int fd; /* or -1 */
+	json_t *reply;
+	int reply_fd;      /* closed once sent */
+	bool answer_later; /* by control_finish */
+};
+
+typedef int control_handler(void *context, struct request *request, struct err *e);
+
+struct control_client {
+	struct control *control; /* NULL for a free slot */
+	int fd;
+	bool waiting;
+	struct watch watch;
+};
+
+struct control {
+	const struct loop *loop; /* NULL while closed */
+	int listener;
+	struct watch watch;
+	control_handler *handler;
+	void *context;
+	struct control_client clients[CONTROL_CLIENTS_MAX];
+};
+
+must_check int control_open(struct control *control, const struct claim *claim,
+			    const struct loop *loop, control_handler *handler, void *context,
+			    struct err *e);
+
+/* Sends the reply, or else the error, to all who are waiting, and closes everything. */
+void control_finish(struct control *control, const json_t *reply, const struct err *failure);
+
+/* The socket's address by way of its open folder, which fits however long the path is. */
+struct sockaddr_un control_address(int run_dir);
+
+/* Returns -1 with errno set. */
+must_check int control_send(int socket, const json_t *message, int fd);
+
+/* NULL with errno set, which is ECONNRESET at the end. */
+json_t *control_receive(int socket, int *fd);

@@ -1,0 +1,167 @@
+#include "agent/supervisor/policy_record.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "core/clock.h"
+#include "core/json.h"
+#include "core/log.h"
+#include "core/text.h"
+#include "evidence/seal.h"
+
+#define POLICIES_MAX 1000
+/* What one rule's counter takes in the manifest, with room to spare. */
+#define MANIFEST_BYTES_PER_RULE 400
+
+static char *numbered(const char *stem, size_t number, const char *suffix)
+{
+	return number ? text_format("%s.%zu.%s", stem, number, suffix)
+		      : text_format("%s.%s", stem, suffix);
+}
+
+static void remove_file(struct bundle *bundle, const char *path)
+{
+	unlinkat(bundle->dir, path, 0);
+	json_object_del(bundle->files, path);
+}
+
+/* What read_file and write_file held, which the policy's own text does not show. */
+static int add_lists(struct bundle *bundle, const char *file, const json_t *lists, struct err *e)
+{
+	scoped_free char *text = json_pretty(lists);
+
+	return json_object_size(lists) ? bundle_add_file(bundle, file, text, strlen(text), e) : 0;
+}
+
+int policy_record_add(struct containment *c, const struct loaded_policy *loaded, struct err *e)
+{
+	struct bundle *bundle = c->inputs->bundle;
+	const size_t number = json_array_size(c->history);
+	scoped_free char *policy_file = numbered("policy", number, "conf");
+	scoped_free char *ruleset_file = numbered("ruleset", number, "nft");
+	scoped_free char *lists_file = numbered("lists", number, "json");
+	scoped_ruleset struct ruleset ruleset = { 0 };
+
+	if (number >= POLICIES_MAX)
+		return err_set(e, 0, "a bundle takes at most %d policies; start a new run",
+			       POLICIES_MAX);
+	if (compile_guest(&ruleset, &loaded->policy, &c->enforcer.guest, e) < 0)
+		return -1;
+	scoped_free char *rules = ruleset_render(&ruleset);
+	const size_t counters = json_object_size(ruleset.tables[FAMILY_NETDEV].counters);
+
+	if (seal_reserve(bundle, counters * MANIFEST_BYTES_PER_RULE, e) < 0 ||
+	    bundle_add_file(bundle, policy_file, loaded->source.text, loaded->source.len, e) < 0)
+		return -1;
+	if (bundle_add_file(bundle, ruleset_file, rules, strlen(rules), e) < 0 ||
+	    add_lists(bundle, lists_file, loaded->source.lists, e) < 0) {
+		remove_file(bundle, ruleset_file);
+		remove_file(bundle, policy_file);
+		return -1;
+	}
+	json_push(c->history, json_build("{so ss ss ss sO so}", "time", json_time(clock_wall()),
+					 "file", policy_file, "ruleset", ruleset_file, "mode",
+					 policy_mode_name(loaded->policy.mode), "resolved",
+					 loaded->source.resolved, "host_prefixes",
+					 prefixes_to_json(&loaded->host)));
+	if (json_object_size(loaded->source.lists))
+		json_put(json_array_get(c->history, number), "lists", json_text(lists_file));
+	bundle_event(bundle, number ? "policy_reloaded" : "policy_in_force",
+		     json_build("{ss}", "file", policy_file));
+	return 0;
+}
+
+void policy_record_stamp(struct containment *c)
+{
+	json_put(json_array_get(c->history, json_array_size(c->history) - 1), "time",
+		 json_time(clock_wall()));
+}
+
+void policy_record_withdraw(struct containment *c, const struct err *why)
+{
+	const size_t last = json_array_size(c->history) - 1;
+	const json_t *entry = json_array_get(c->history, last);
+	scoped_free char *lists_file = numbered("lists", last, "json");
+
+	remove_file(c->inputs->bundle, json_get_text(entry, "file"));
+	remove_file(c->inputs->bundle, json_get_text(entry, "ruleset"));
+	remove_file(c->inputs->bundle, lists_file);
+	json_array_remove(c->history, last);
+	bundle_event(c->inputs->bundle, "reload_undone",
+		     json_build("{so}", "reason", json_text(why->text)));
+}
+
+static void add_unchecked(struct names *lines, const struct nic_spec *nic, const char *what,
+			  const char *option)
+{
+	scoped_free char *line = text_format("%s forgery is not checked on %s, which has no %s",
+					     what, nic->name, option);
+
+	names_add(lines, line);
+}
+
+static void list_unchecked(const struct containment *c, struct names *lines)
+{
+	const bool ipv6 = c->current.policy.ipv6;
+
+	for (uint32_t i = 0; i < c->inputs->nic_count; i++) {
+		const struct nic_spec *nic = &c->inputs->nics[i].spec;
+
+		if (!nic->has_mac)
+			add_unchecked(lines, nic, "MAC", "mac=");
+		if (!nic_spec_has_address(nic, IP_V4))
+			add_unchecked(lines, nic, "IP", nic->ips.count ? "IPv4 ip=" : "ip=");
+		if (ipv6 && !nic_spec_has_address(nic, IP_V6))
+			add_unchecked(lines, nic, "IPv6", "IPv6 ip=");
+	}
+}
+
+void policy_record_read_counters(struct containment *c)
+{
+	struct err e;
+
+	c->read_at = clock_steady();
+	if (c->enforcer.installed && counters_read(&c->enforcer.counters, c->enforcer.nft,
+						   c->enforcer.guest.table.text, &e) < 0)
+		log_error(&e);
+}
+
+void policy_record_describe(struct containment *c)
+{
+	scoped_names struct names unchecked = { 0 };
+
+	if (!c->spec || !c->inputs)
+		return;
+	policy_record_read_counters(c);
+	list_unchecked(c, &unchecked);
+	json_t *policy = json_build(
+		"{so ss ss ss sb sb so}", "path", json_text(c->current.source.path), "mode",
+		policy_mode_name(c->current.policy.mode), "on_full",
+		c->spec->on_full == ON_FULL_CUT ? "cut" : "continue", "table",
+		c->enforcer.guest.table.text, "flush_proof", c->enforcer.owned, "hooks_by_name",
+		c->enforcer.guest.hooks_by_name, "unchecked", json_names(&unchecked));
+
+	json_merge(policy, json_build("{sb ss? so sO}", "network_open", c->lease.count > 0,
+				      "closed_because", c->lease.refusal, "network_cuts",
+				      json_count(c->lease.cuts), "history", c->history));
+	counters_describe(&c->enforcer.counters, policy);
+	json_merge(c->inputs->bundle->manifest,
+		   json_build("{ss so}", "containment", "enforced", "policy", policy));
+}
+
+void policy_record_roll(struct containment *c)
+{
+	struct err e;
+
+	if (!c->spec)
+		return;
+	json_decref(c->history);
+	c->history = json_build("[]");
+	c->lease.cuts = 0;
+	counters_roll(&c->enforcer.counters);
+	if (policy_record_add(c, &c->current, &e) == 0)
+		return;
+	log_error(&e);
+	bundle_gap(c->inputs->bundle, &(struct gap){ GAP_WRITE_ERROR, "policy.conf", clock_wall(),
+						     clock_wall(), 2, UNIT_FILES, false });
+}

@@ -1,0 +1,235 @@
+#include "agent/supervisor/recover.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "agent/host/action.h"
+#include "agent/host/rules_record.h"
+#include "agent/host/saved_spec.h"
+#include "capture/host/segments.h"
+#include "core/clock.h"
+#include "core/json.h"
+#include "core/log.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "evidence/layout.h"
+#include "evidence/seal.h"
+
+static int trim_lines(const struct bundle *bundle, const char *path, struct err *e)
+{
+	scoped_fd int fd = bundle_open_file(bundle, path, 0);
+
+	return fd < 0 || io_trim_to_line(fd) < 0
+		       ? err_set(e, errno, "cannot mend %s/%s", bundle->path, path)
+		       : 0;
+}
+
+/* A segment that was finished keeps the hash it was written with, and is not read again. */
+static int mend_file(struct bundle *bundle, const char *path, struct err *e)
+{
+	struct file_summary summary;
+
+	if (text_equal(path, BUNDLE_GATEWAY_LOG))
+		return trim_lines(bundle, path, e);
+	if (text_starts(path, "serial/")) {
+		json_object_del(bundle->files, path);
+		return text_ends(path, ".timing") ? trim_lines(bundle, path, e) : 0;
+	}
+	if (!text_starts(path, "network/") || !text_ends(path, BUNDLE_SEGMENT_SUFFIX) ||
+	    json_object_get(bundle->files, path))
+		return 0;
+	if (segments_salvage(bundle, path, &summary, e) < 0)
+		return -1;
+	segments_finish(bundle, path, &summary);
+	return 0;
+}
+
+static int mend_files(struct bundle *bundle, int64_t *last_alive, struct err *e)
+{
+	scoped_names struct names paths = { 0 };
+	struct stat st;
+
+	if (layout_walk(bundle->dir, &paths, e) < 0)
+		return -1;
+	for (size_t i = 0; i < paths.count; i++) {
+		const char *path = paths.items[i];
+
+		if (!strchr(path, '/') ||
+		    fstatat(bundle->dir, path, &st, AT_SYMLINK_NOFOLLOW) < 0 ||
+		    !S_ISREG(st.st_mode))
+			continue;
+		if (clock_of(st.st_mtim) > *last_alive)
+			*last_alive = clock_of(st.st_mtim);
+		if (mend_file(bundle, path, e) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+/* Counts again from the files. Returns how many frames the journal had that they do not. */
+static uint64_t recount_interface(const struct bundle *bundle, json_t *entry)
+{
+	const uint64_t journalled = json_get_count(entry, "frames_from_guest") +
+				    json_get_count(entry, "frames_to_guest");
+	uint64_t frames[DIRECTIONS];
+
+	segments_count(bundle, json_get_text(entry, "series"), frames);
+	const uint64_t found = frames[FROM_GUEST] + frames[TO_GUEST];
+	const uint64_t lost = journalled > found ? journalled - found : 0;
+
+	json_put(entry, "frames_from_guest", json_count(frames[FROM_GUEST]));
+	json_put(entry, "frames_to_guest", json_count(frames[TO_GUEST]));
+	json_put(entry, "frames_lost", json_count(json_get_count(entry, "frames_lost") + lost));
+	json_put(entry, "completeness_basis", json_text("salvage"));
+	return lost;
+}
+
+static void recount(struct bundle *bundle, int64_t last_alive)
+{
+	uint64_t lost = 0;
+	struct stat st;
+	json_t *entry;
+	size_t i;
+
+	json_array_foreach(json_object_get(bundle->manifest, "interfaces"), i, entry)
+		lost += recount_interface(bundle, entry);
+	json_array_foreach(json_object_get(bundle->manifest, "serial"), i, entry) {
+		if (fstatat(bundle->dir, json_get_text(entry, "file"), &st, 0) == 0)
+			json_put(entry, "bytes", json_count((uint64_t)st.st_size));
+	}
+	json_put(bundle->manifest, "completeness_basis", json_text("salvage"));
+	json_put(bundle->manifest, "salvaged", json_time(clock_wall()));
+	bundle_gap(bundle, &(struct gap){ GAP_INTERRUPTED, "run", last_alive, clock_wall(), lost,
+					  UNIT_FRAMES, true });
+}
+
+/* The run died in a rollover, before the older bundle's hash reached this one's journal. */
+static void link_to_previous(const struct bundle *bundle, const char *name)
+{
+	json_t *previous = json_object_get(bundle->manifest, "previous");
+	struct digest hash;
+
+	if (!json_is_null(json_object_get(previous, "sha256")))
+		return;
+	scoped_free char *path =
+		spool_bundle_path(bundle->spool, name, json_get_text(previous, "run"));
+
+	if (seal_read_hash(path, &hash) == 0)
+		json_put(previous, "sha256", json_text(hash.hex));
+}
+
+static int recover_bundle(const struct spool *spool, const char *name, const struct claim *claim,
+			  const char *id, struct names *sealed, struct err *e)
+{
+	scoped_bundle struct bundle bundle = { 0 };
+	struct seal seal = { .end_reason = "interrupted" };
+	struct digest hash;
+	const int open = bundle_reopen(&bundle, spool, name, claim->dir, id, &seal.ended, e);
+
+	if (open <= 0)
+		return open;
+	scoped_key EVP_PKEY *key = key_load_host(spool, e);
+
+	/* Files may be newer than the journal, but what was lost in that time is not known. */
+	const int64_t accounted_until = seal.ended;
+
+	if (!key || mend_files(&bundle, &seal.ended, e) < 0)
+		return -1;
+	recount(&bundle, accounted_until);
+	link_to_previous(&bundle, name);
+	bundle_event(&bundle, "salvaged", NULL);
+	if (seal_bundle(&bundle, key, &seal, &hash, e) < 0)
+		return -1;
+	log_line("salvaged the interrupted run %s", bundle.path);
+	action_start("on_sealed", bundle.on_sealed, name, bundle.path);
+	if (sealed)
+		names_add(sealed, bundle.path);
+	return 0;
+}
+
+int recover_list(const struct spool *spool, const char *name, struct names *runs, struct err *e)
+{
+	scoped_free char *path = spool_run_path(spool, name);
+	scoped_names struct names entries = { 0 };
+
+	if (io_list(AT_FDCWD, path, &entries) < 0 && errno != ENOENT)
+		return err_set(e, errno, "cannot list %s", path);
+	for (size_t i = 0; i < entries.count; i++) {
+		char *suffix = strrchr(entries.items[i], '.');
+
+		if (!suffix || !text_equal(suffix, ".json"))
+			continue;
+		*suffix = '\0';
+		if (spool_is_id(entries.items[i]))
+			names_add(runs, entries.items[i]);
+	}
+	return 0;
+}
+
+/* A spare journal, or a file that was being replaced. */
+static void remove_drafts(const struct claim *claim)
+{
+	scoped_names struct names entries = { 0 };
+
+	if (io_list(claim->dir, ".", &entries) < 0)
+		return;
+	for (size_t i = 0; i < entries.count; i++) {
+		if (entries.items[i][0] == '.' && text_ends(entries.items[i], ".new"))
+			unlinkat(claim->dir, entries.items[i], 0);
+	}
+}
+
+int recover_claimed(const struct spool *spool, const char *name, const struct claim *claim,
+		    struct names *sealed, struct err *e)
+{
+	scoped_names struct names runs = { 0 };
+	int result = recover_list(spool, name, &runs, e);
+
+	remove_drafts(claim);
+	for (size_t i = 0; i < runs.count; i++) {
+		struct err failure;
+
+		if (recover_bundle(spool, name, claim, runs.items[i], sealed, &failure) < 0) {
+			*e = failure;
+			result = -1;
+		}
+	}
+	return result;
+}
+
+int recover_guest(const struct spool *spool, const char *name, enum recover_scope scope,
+		  struct names *sealed, struct err *e)
+{
+	scoped_claim struct claim claim = { 0 };
+	const int taken = claim_take(&claim, spool, name, false, e);
+
+	if (taken <= 0)
+		return taken;
+	orders_cancel(&claim, scope != RECOVER_ONLY);
+	struct err failure;
+	const int retired = installed_retire(spool, name, &claim, NULL,
+					     scope == RECOVER_GUEST_STOPPED, &failure);
+
+	if (recover_claimed(spool, name, &claim, sealed, e) < 0)
+		return -1;
+	if (retired < 0)
+		*e = failure;
+	return retired;
+}
+
+void recover_others(const struct spool *spool, const char *except)
+{
+	scoped_names struct names guests = { 0 };
+	struct err e;
+
+	if (spool_guests(spool, "run", &guests, &e) < 0)
+		log_error(&e);
+	for (size_t i = 0; i < guests.count; i++) {
+		if (!text_equal(guests.items[i], except) &&
+		    recover_guest(spool, guests.items[i], RECOVER_ONLY, NULL, &e) < 0)
+			log_error(&e);
+	}
+}

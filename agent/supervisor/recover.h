@@ -1,0 +1,27 @@
+/* Sealing what a killed run or a power cut left behind. */
+#pragma once
+
+#include "agent/host/run_lock.h"
+#include "evidence/key.h"
+
+/* The ids of a guest's bundles that have a journal, oldest first. */
+must_check int recover_list(const struct spool *spool, const char *name, struct names *runs,
+			    struct err *e);
+
+/* Salvages and seals the open bundles of a name that the caller has claimed. sealed may be NULL. */
+must_check int recover_claimed(const struct spool *spool, const char *name,
+			       const struct claim *claim, struct names *sealed, struct err *e);
+
+/* What is known, beyond the supervisor's being dead. */
+enum recover_scope {
+	RECOVER_ONLY,          /* systemd may be about to restart it */
+	RECOVER_RUN_STOPPED,   /* the operator wants no restart */
+	RECOVER_GUEST_STOPPED, /* and the hypervisor says that the guest is gone */
+};
+
+/* Claims the name, does the same and retires the dead run's rules, unless the run is alive. */
+must_check int recover_guest(const struct spool *spool, const char *name, enum recover_scope scope,
+			     struct names *sealed, struct err *e);
+
+/* Every guest but one, in turn. Failures are logged, and stop nothing. */
+void recover_others(const struct spool *spool, const char *except);

@@ -1,0 +1,244 @@
+#include "agent/supervisor/requests.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "agent/host/guest_liveness.h"
+#include "agent/host/saved_spec.h"
+#include "agent/supervisor/run.h"
+#include "core/config/ini.h"
+#include "core/json.h"
+#include "core/label.h"
+#include "core/log.h"
+#include "core/mem.h"
+#include "core/text.h"
+
+#define INPUT_MAX 4096
+
+static int ping(struct run *run, struct request *request, struct err *e)
+{
+	(void)run, (void)request, (void)e;
+	return 0;
+}
+
+static int stop(struct run *run, struct request *request, struct err *e)
+{
+	(void)e;
+	run_end(run, END_STOP);
+	request->answer_later = true;
+	return 0;
+}
+
+static const char *state_of(const struct run *run)
+{
+	if (run->end)
+		return "ending";
+	return inputs_arrived(&run->inputs) ? "recording" : "armed";
+}
+
+static int status(struct run *run, struct request *request, struct err *e)
+{
+	inputs_poll(&run->inputs, false);
+	run_describe(run);
+	scoped_json json_t *all = mem_must(json_copy(run->bundle.manifest));
+
+	json_merge(all, json_build("{ss so si si si}", "state", state_of(run), "path",
+				   json_text(run->bundle.path), "pid", (int)getpid(),
+				   "recorder_pid", (int)run->recording.recorder.pid,
+				   "recorder_restarts", (int)run->recording.restarts));
+	scoped_free char *text = json_line(all);
+
+	request->reply_fd = io_memory_file(text, strlen(text));
+	return request->reply_fd < 0 ? err_set(e, errno, "cannot hand over the status") : 0;
+}
+
+/* So that a supervisor which systemd restarts has the change too. */
+static void remember(struct run *run, const char *key, const char *value)
+{
+	struct err e;
+
+	if (!run->spec->order)
+		return;
+	json_push(run->spec->applied,
+		  json_build("{ss ss ss}", "key", key, "value", value, "base", "/"));
+	if (orders_write(run->spool, run->spec, &e) < 0)
+		log_error(&e);
+}
+
+/* A hook's phase has repeated. The run is kept if its guest runs, or is still the one awaited. */
+static int rearm(struct run *run, struct request *request, struct err *e)
+{
+	json_t *guest = run->spec->guest;
+	json_t *caller = json_object_get(request->body, "caller");
+
+	(void)e;
+	inputs_read_links(&run->inputs);
+	const bool same = json_equal(json_object_get(guest, "fingerprint"),
+				     json_object_get(request->body, "fingerprint"));
+	const bool running =
+		inputs_arrived(&run->inputs) && inputs_gone_since(&run->inputs) == NEVER;
+	const bool awaited = same && inputs_awaiting(&run->inputs);
+
+	json_put(request->reply, "kept",
+		 json_boolean(!run->end &&
+			      (awaited || (running && (same || presence_is_guarded(guest))))));
+	if (awaited && caller) {
+		json_put(guest, "caller", json_incref(caller));
+		run->armed_at = run->timeout_from = clock_steady();
+	}
+	return 0;
+}
+
+static int add_serial(struct run *run, struct request *request, struct err *e)
+{
+	const char *path = json_get_text(request->body, "path");
+
+	if (run->end || names_has(&run->spec->serials, path))
+		return 0;
+	if (spec_set(run->spec, spec_find("serial"), path, "/", e) < 0 ||
+	    inputs_add_port(&run->inputs, path, true, e) < 0)
+		return -1;
+	return run->spec->order ? orders_write(run->spool, run->spec, e) : 0;
+}
+
+/* All or none, and on disk before the caller hears that it is done. */
+static int label(struct run *run, struct request *request, struct err *e)
+{
+	const json_t *assignments = json_object_get(request->body, "labels");
+	scoped_json json_t *before = json_incref(run->spec->labels);
+	scoped_json json_t *after = mem_must(json_copy(before));
+	const json_t *assignment;
+	size_t i;
+
+	json_array_foreach(assignments, i, assignment) {
+		if (label_set(after,
+			      json_is_string(assignment) ? json_string_value(assignment) : "",
+			      e) < 0)
+			return -1;
+	}
+	json_decref(run->spec->labels);
+	run->spec->labels = json_incref(after);
+	if (run_save(run, e) < 0) {
+		json_decref(run->spec->labels);
+		run->spec->labels = json_incref(before);
+		return -1;
+	}
+	json_array_foreach(assignments, i, assignment)
+		remember(run, "label", json_string_value(assignment));
+	bundle_event(&run->bundle, "labelled",
+		     json_build("{so}", "labels", json_deep_copy(assignments)));
+	return 0;
+}
+
+static int attach(struct run *run, struct request *request, struct err *e)
+{
+	size_t len;
+	scoped_free char *data = io_slurp(request->fd, BUNDLE_ATTACHMENT_MAX, &len);
+
+	if (!data)
+		return err_set(e, errno, "cannot read the attachment");
+	if (run_check_room(run, len, e) < 0 ||
+	    bundle_attach(&run->bundle, json_get_text(request->body, "name"), data, len, e) < 0)
+		return -1;
+	return run_save(run, e);
+}
+
+/* The descriptor holds a line of JSON with the resolved names, and then the policy's bytes. */
+static int reload(struct run *run, struct request *request, struct err *e)
+{
+	size_t len;
+	scoped_free char *data = io_slurp(request->fd, 4 * INI_FILE_MAX, &len);
+	const char *text = data ? strchr(data, '\n') : NULL;
+
+	if (!text++)
+		return err_set(e, errno, "cannot read the policy");
+	const size_t head = (size_t)(text - data);
+	scoped_policy_source struct policy_source source = {
+		.path = text_copy(json_get_text(request->body, "path")),
+		.text = memcpy(mem_zeroed(len - head, 1), text, len - head),
+		.len = len - head,
+		.resolved = json_loadb(data, head, 0, NULL),
+		.lists = json_build("{}"),
+	};
+
+	if (!json_is_object(source.resolved))
+		return err_set(e, EBADMSG, "cannot read the policy");
+	if (run->end)
+		return err_set(e, 0, "the run is ending");
+	if (containment_reload(&run->containment, &source, e) < 0)
+		return -1;
+	run->bundle.changed = true;
+	remember(run, "policy", json_get_text(request->body, "path"));
+	return 0;
+}
+
+static struct port *requested_port(struct run *run, const struct request *request, struct err *e)
+{
+	const uint64_t index = json_get_count(request->body, "port");
+
+	if (index < run->inputs.port_count)
+		return &run->inputs.ports[index];
+	err_as(e, STATUS_USAGE,
+	       "%s has no serial port %u; a run records only those given with --serial",
+	       run->spec->name, (unsigned int)index);
+	return NULL;
+}
+
+static int view(struct run *run, struct request *request, struct err *e)
+{
+	const struct port *port = requested_port(run, request, e);
+
+	if (!port)
+		return -1;
+	if (run->recording.state >= RECORDING_FINISHING) {
+		request->answer_later = true;
+		return 0;
+	}
+	json_put(request->reply, "recorder", json_count(run->recording.restarts + 1));
+	request->reply_fd =
+		recording_view(&run->recording, port->index,
+			       json_is_true(json_object_get(request->body, "backlog")), e);
+	return request->reply_fd < 0 ? -1 : 0;
+}
+
+static int input(struct run *run, struct request *request, struct err *e)
+{
+	struct port *port = requested_port(run, request, e);
+	size_t len;
+
+	if (!port)
+		return -1;
+	scoped_free char *bytes = io_slurp(request->fd, INPUT_MAX, &len);
+
+	return bytes ? port_type(port, bytes, len, e) : err_set(e, errno, "cannot read the input");
+}
+
+int requests_handle(void *context, struct request *request, struct err *e)
+{
+	static const struct {
+		const char *op;
+		int (*handle)(struct run *, struct request *, struct err *);
+	} handlers[] = {
+		{ "ping", ping },
+		{ "stop", stop },
+		{ "status", status },
+		{ "label", label },
+		{ "attach", attach },
+		{ "rearm", rearm },
+		{ "add_serial", add_serial },
+		{ "reload", reload },
+		{ "view", view },
+		{ "input", input },
+	};
+	const char *op = json_get_text(request->body, "op");
+
+	for (size_t i = 0; i < ARRAY_LEN(handlers); i++) {
+		if (text_equal(handlers[i].op, op))
+			return handlers[i].handle(context, request, e);
+	}
+	return err_set(
+		e, 0,
+		"this run's supervisor does not know the request '%s'; it may be an older version",
+		op);
+}

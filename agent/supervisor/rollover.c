@@ -1,0 +1,93 @@
+#include "agent/supervisor/rollover.h"
+
+#include "agent/host/action.h"
+#include "agent/host/facts.h"
+#include "agent/supervisor/policy_record.h"
+#include "core/json.h"
+#include "core/log.h"
+#include "evidence/seal.h"
+
+#define RETRY_INTERVAL (10 * SECOND)
+
+static bool is_due(const struct run *run)
+{
+	const int64_t now = clock_steady();
+	const int64_t period = run->spec->rollover_time;
+
+	if (run->end || run->recording.state != RECORDING_LIVE || now < run->rollover_retry_at ||
+	    inputs_awaiting(&run->inputs) || inputs_gone_since(&run->inputs) != NEVER)
+		return false;
+	return run->recording.rollover_due || (period && now - run->bundle_since >= period);
+}
+
+static int create_next(const struct run *run, struct bundle *next, struct err *e)
+{
+	if (run_check_room(run, 0, e) < 0)
+		return -1;
+	return facts_create_bundle(next, run->spool, run->spec, run->claim.dir, run->min_free,
+				   run->bundle.id.text, e);
+}
+
+static void seal_previous(struct run *run, struct bundle *previous)
+{
+	const struct seal seal = { .ended = run->bundle.started,
+				   .end_reason = "rollover",
+				   .failed = inputs_arrived(&run->inputs) < run->inputs.nic_count };
+	struct digest hash;
+	struct err e;
+
+	json_put(previous->manifest, "next", json_text(run->bundle.id.text));
+	if (seal_bundle(previous, run->key, &seal, &hash, &e) < 0) {
+		log_error(&e);
+		bundle_event(&run->bundle, "previous_not_sealed",
+			     json_build("{so}", "reason", json_text(e.text)));
+		run->earlier = FAILED;
+		return;
+	}
+	const enum completeness completeness = completeness_of(previous->manifest);
+
+	action_start("on_sealed", previous->on_sealed, run->spec->name, previous->path);
+	if (completeness != COMPLETE)
+		log_line("%s is sealed as '%s'", previous->path, completeness_name(completeness));
+	run->earlier = completeness > run->earlier ? completeness : run->earlier;
+	json_put(json_object_get(run->bundle.manifest, "previous"), "sha256", json_text(hash.hex));
+}
+
+/* The next bundle exists before the old one is sealed, so a kill in between still shows. */
+static void roll(struct run *run)
+{
+	struct bundle next = { 0 };
+	struct err e;
+
+	if (create_next(run, &next, &e) < 0) {
+		log_line("staying in this bundle for now: %s", e.text);
+		bundle_event(&run->bundle, "rollover_failed",
+			     json_build("{so}", "reason", json_text(e.text)));
+		run->rollover_retry_at = clock_steady() + RETRY_INTERVAL;
+		recording_resume(&run->recording, false);
+		return;
+	}
+	inputs_settle(&run->inputs, false);
+	run_describe(run);
+	inputs_roll(&run->inputs);
+	scoped_bundle struct bundle previous = run->bundle;
+
+	run->bundle = next;
+	run->bundle_since = clock_steady();
+	bundle_event(&run->bundle, "continued", json_build("{ss}", "previous", previous.id.text));
+	inputs_carry(&run->inputs);
+	policy_record_roll(&run->containment);
+	keeper_roll(&run->containment.keeper, &previous);
+	seal_previous(run, &previous);
+	if (run_save(run, &e) < 0)
+		log_error(&e);
+	recording_resume(&run->recording, true);
+}
+
+void rollover_advance(struct run *run)
+{
+	if (run->recording.state == RECORDING_CUT)
+		roll(run);
+	else if (is_due(run))
+		recording_cut(&run->recording, false);
+}

@@ -1,0 +1,448 @@
+#include "agent/supervisor/run.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/statvfs.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "agent/host/action.h"
+#include "agent/host/facts.h"
+#include "agent/host/guest_liveness.h"
+#include "agent/host/netns.h"
+#include "agent/host/saved_spec.h"
+#include "agent/supervisor/policy_record.h"
+#include "agent/supervisor/recorder_messages.h"
+#include "agent/supervisor/recover.h"
+#include "agent/supervisor/requests.h"
+#include "agent/supervisor/rollover.h"
+#include "core/json.h"
+#include "core/log.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "evidence/seal.h"
+
+#define TICKS_PER_READING 4
+#define CHECKPOINT_PAUSE SECOND
+#define CHECKPOINT_INTERVAL (10 * SECOND)
+#define COMMAND_POLL (10 * MILLISECOND)
+#define CLOCK_STEP_MIN (100 * MILLISECOND)
+
+static const char *const end_names[] = {
+	[END_INTERFACE_GONE] = "interface_gone",
+	[END_DEADLINE] = "deadline",
+	[END_STOP] = "stop",
+	[END_SIGNAL] = "signal",
+	[END_COMMAND_EXIT] = "command_exit",
+	[END_NO_INTERFACE] = "no_interface",
+	[END_COMMAND_FAILED] = "command_failed",
+	[END_RECORDER_FAILED] = "recorder_failed",
+	[END_FIREWALL_FAILED] = "firewall_failed",
+};
+
+void run_end(struct run *run, enum end_reason reason)
+{
+	const bool first_failure = reason >= END_NO_INTERFACE && !run->failed;
+
+	run->failed |= first_failure;
+	if (run->end && !first_failure)
+		return;
+	run->end = reason;
+	bundle_event(&run->bundle, "ending", json_build("{ss}", "end_reason", end_names[reason]));
+}
+
+void run_describe(struct run *run)
+{
+	inputs_describe(&run->inputs);
+	policy_record_describe(&run->containment);
+	json_merge(run->bundle.manifest,
+		   json_build("{sO so so}", "labels", run->spec->labels, "clock", facts_clock(),
+			      "command", command_describe(&run->command)));
+}
+
+int run_save(struct run *run, struct err *e)
+{
+	run_describe(run);
+	run->checkpoint_at = clock_steady();
+	return bundle_checkpoint(&run->bundle, e);
+}
+
+static void reap_children(struct run *run)
+{
+	int status;
+
+	for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+		if (pid == run->recording.recorder.pid)
+			recording_reaped(&run->recording, status);
+		else if (!keeper_reaped(&run->containment.keeper, pid, status))
+			command_reaped(&run->command, pid, status);
+	}
+	if (run->command.exited)
+		run_end(run, END_COMMAND_EXIT);
+}
+
+static void on_signal(void *context)
+{
+	struct run *run = context;
+	struct signalfd_siginfo info;
+
+	if (read(run->signals, &info, sizeof(info)) != sizeof(info))
+		return;
+	if (info.ssi_signo == SIGCHLD)
+		reap_children(run);
+	else
+		run_end(run, END_SIGNAL);
+}
+
+static int catch_signals(struct run *run, struct err *e)
+{
+	struct sigaction hangup;
+	sigset_t caught;
+
+	sigemptyset(&caught);
+	sigaddset(&caught, SIGCHLD);
+	sigaddset(&caught, SIGINT);
+	sigaddset(&caught, SIGTERM);
+	/* Under nohup a hang-up stays ignored. */
+	if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
+		sigaddset(&caught, SIGHUP);
+	sigset_t blocked = caught;
+
+	sigaddset(&blocked, SIGPIPE);
+	sigaddset(&blocked, SIGXFSZ);
+	if (signal(SIGCHLD, SIG_DFL) == SIG_ERR || sigprocmask(SIG_BLOCK, &blocked, NULL) < 0 ||
+	    (run->signals = signalfd(-1, &caught, SFD_CLOEXEC | SFD_NONBLOCK)) < 0)
+		return err_set(e, errno, "cannot catch signals");
+	run->signals_watch = (struct watch){ on_signal, run };
+	return loop_add(&run->loop, run->signals, &run->signals_watch, e);
+}
+
+static int read_disk(const struct run *run, struct statvfs *disk, struct err *e)
+{
+	scoped_free char *path = text_format("%s/evidence", run->spool->path);
+
+	return statvfs(path, disk) < 0 ? err_set(e, errno, "cannot look at %s", path) : 0;
+}
+
+int run_check_room(const struct run *run, uint64_t len, struct err *e)
+{
+	struct statvfs disk;
+
+	if (read_disk(run, &disk, e) < 0)
+		return -1;
+	const uint64_t free_bytes = (uint64_t)disk.f_bavail * disk.f_frsize;
+
+	if (disk.f_blocks && free_bytes < run->min_free + len)
+		return err_set(
+			e, 0,
+			"only %s is free in %s, and min_free is %s; make room, or lower min_free",
+			units_format_size(free_bytes).text, run->spool->path,
+			units_format_size(run->min_free).text);
+	return 0;
+}
+
+static int choose_floor(struct run *run, struct err *e)
+{
+	struct statvfs disk;
+
+	if (read_disk(run, &disk, e) < 0)
+		return -1;
+	run->min_free = spec_floor(run->spec, (uint64_t)disk.f_blocks * disk.f_frsize);
+	return run_check_room(run, 0, e);
+}
+
+int run_claim(struct claim *claim, const struct spool *spool, const char *name, bool live,
+	      struct err *e)
+{
+	const int taken = client_is_live(spool, name) ? 0 : claim_take(claim, spool, name, live, e);
+
+	if (taken == 0)
+		err_set(e, 0,
+			"%s is already being recorded; end that run with 'tapwitness stop %s', or "
+			"use another name",
+			name, name);
+	return taken > 0 ? 0 : -1;
+}
+
+static int take_name(struct run *run, struct err *e)
+{
+	const struct spec *spec = run->spec;
+
+	if (run_claim(&run->claim, run->spool, spec->name, true, e) < 0)
+		return -1;
+	/* An old bundle that cannot be mended must not keep a new run from starting. */
+	if (recover_claimed(run->spool, spec->name, &run->claim, NULL, e) < 0)
+		log_error(e);
+	return installed_retire(run->spool, spec->name, &run->claim, spec->policy ? spec : NULL,
+				spec->observes, e);
+}
+
+static int open_bundle(struct run *run, struct err *e)
+{
+	run->key = key_load_host(run->spool, e);
+	if (!run->key || choose_floor(run, e) < 0)
+		return -1;
+	return facts_create_bundle(&run->bundle, run->spool, run->spec, run->claim.dir,
+				   run->min_free, NULL, e);
+}
+
+static int start_recording(struct run *run, struct err *e)
+{
+	struct recording *recording = &run->recording;
+	const int writer_lock = claim_for_writer(&run->claim, e);
+
+	if (writer_lock < 0 ||
+	    recording_open(recording, run->spec, run->min_free, writer_lock, e) < 0)
+		return -1;
+	inputs_init(&run->inputs, run->spec, &run->bundle, recording->board, &run->loop);
+	if (recording_start(recording, &run->inputs, e) < 0 || inputs_open(&run->inputs, e) < 0)
+		return -1;
+	recording_arm(recording);
+	/*
+	 * The rules come after all that bad input can fail, so that such a start leaves a running
+	 * guest as it was. The journal comes before the loop gives the recorder its first file.
+	 */
+	if (containment_start(&run->containment, run->spool, &run->claim, &run->inputs, e) < 0 ||
+	    run_save(run, e) < 0)
+		return -1;
+	for (int64_t tick = clock_steady() + RECORDING_TICK;
+	     recording->state == RECORDING_ARMING;) {
+		loop_step(&run->loop, clock_sooner(tick, inputs_connect(&run->inputs, false)));
+		recording_update(recording);
+		if (clock_steady() >= tick) {
+			recording_tick(recording);
+			tick = clock_steady() + RECORDING_TICK;
+		}
+	}
+	*e = recording->failure;
+	return recording->state == RECORDING_LIVE ? 0 : -1;
+}
+
+/*
+ * The time from a tap's creation to the bind is a race with the guest, which an ordinary process
+ * loses on a busy host. The supervisor sleeps nearly always, and children do not inherit this.
+ */
+static void raise_priority(void)
+{
+	const struct sched_param lowest = { .sched_priority = 1 };
+	const struct sched_param none = { 0 };
+
+	if (sched_setscheduler(0, SCHED_FIFO | SCHED_RESET_ON_FORK, &lowest) < 0 &&
+	    sched_setscheduler(0, SCHED_OTHER | SCHED_RESET_ON_FORK, &none) == 0)
+		setpriority(PRIO_PROCESS, 0, -20);
+}
+
+/* Whoever waits in "stop" hears last, when the name is free for the next run. */
+static void dismantle(struct run *run, const json_t *reply, const struct err *failure)
+{
+	containment_close(&run->containment);
+	recording_close(&run->recording);
+	inputs_close(&run->inputs);
+	bundle_close(&run->bundle);
+	claim_release(&run->claim);
+	control_finish(&run->control, reply, failure);
+	io_close(&run->signals);
+	loop_close(&run->loop);
+	key_release(&run->key);
+	free(run);
+}
+
+struct run *run_arm(const struct spool *spool, struct spec *spec, char *const *command,
+		    struct err *e)
+{
+	struct run *run = mem_zeroed(1, sizeof(*run));
+
+	run->spec = spec;
+	run->spool = spool;
+	run->signals = run->loop.epoll = -1;
+	run->command.argv = command;
+	if (containment_load(&run->containment, spec, e) < 0 ||
+	    (spec->netns && netns_enter(spec->netns, e) < 0) || loop_open(&run->loop, e) < 0 ||
+	    take_name(run, e) < 0 || catch_signals(run, e) < 0 || open_bundle(run, e) < 0 ||
+	    start_recording(run, e) < 0 ||
+	    control_open(&run->control, &run->claim, &run->loop, requests_handle, run, e) < 0 ||
+	    containment_advance(&run->containment, false, e) < 0) {
+		containment_end(&run->containment, false);
+		bundle_discard(&run->bundle);
+		dismantle(run, NULL, e);
+		return NULL;
+	}
+	spool_note_start(spool, spec->name, true);
+	raise_priority();
+	run->armed_at = run->bundle_since = run->checkpoint_at = clock_steady();
+	run->timeout_from = spec->order ? spec->ordered_at : run->armed_at;
+	run->tick_at = run->armed_at + RECORDING_TICK;
+	run->clock_offset = clock_wall() - run->armed_at;
+	bundle_event(&run->bundle, "armed", NULL);
+	return run;
+}
+
+static void notice_clock_step(struct run *run)
+{
+	const int64_t offset = clock_wall() - clock_steady();
+
+	if (llabs(offset - run->clock_offset) >= CLOCK_STEP_MIN)
+		bundle_event(&run->bundle, "clock_step",
+			     json_build("{sI}", "milliseconds",
+					(json_int_t)((offset - run->clock_offset) / MILLISECOND)));
+	run->clock_offset = offset;
+}
+
+static void tick(struct run *run)
+{
+	const int64_t now = clock_steady();
+	const int64_t unsaved = now - run->checkpoint_at;
+	struct err e;
+
+	run->tick_at = now + RECORDING_TICK;
+	recording_tick(&run->recording);
+	inputs_poll(&run->inputs, ++run->ticks % TICKS_PER_READING == 0);
+	notice_clock_step(run);
+	/* Not while a tap is awaited, as the sync would delay the bind. */
+	if (!inputs_awaiting(&run->inputs) &&
+	    unsaved >= (run->bundle.changed ? CHECKPOINT_PAUSE : CHECKPOINT_INTERVAL) &&
+	    run_save(run, &e) < 0)
+		log_error(&e);
+}
+
+/* Whether the time has come. If not, lowers *next to it. */
+static bool is_time(int64_t since, int64_t duration, int64_t *next)
+{
+	if (since != NEVER && clock_steady() < since + duration)
+		*next = clock_sooner(*next, since + duration);
+	return since != NEVER && clock_steady() >= since + duration;
+}
+
+static enum end_reason reason_to_end(const struct run *run, int64_t *next)
+{
+	const struct spec *spec = run->spec;
+	const bool guarded = presence_is_guarded(spec->guest);
+	const bool arrived = inputs_arrived(&run->inputs);
+
+	if (is_time(spec->timeout ? run->timeout_from : NEVER, spec->timeout, next))
+		return END_DEADLINE;
+	if (!(arrived ? is_time(inputs_gone_since(&run->inputs), spec->grace, next)
+		      : is_time(run->armed_at, spec->wait, next)))
+		return END_NONE;
+	/* A slow start, an unplugged NIC and a container's reboot look like this for a while. */
+	if (guarded ? !presence_is_stopped(spec->guest, arrived)
+		    : presence_has_process(spec->guest))
+		return END_NONE;
+	return inputs_awaiting(&run->inputs) ? END_NO_INTERFACE : END_INTERFACE_GONE;
+}
+
+/* Without rules that hold, the taps are closed at once. */
+static void keep_contained(struct run *run)
+{
+	struct err e;
+
+	if (containment_advance(&run->containment, run->end, &e) == 0)
+		return;
+	log_error(&e);
+	containment_end(&run->containment, false);
+	run_end(run, END_FIREWALL_FAILED);
+}
+
+/* Does whatever is due, and returns the steady time at which to look again. */
+static int64_t advance(struct run *run)
+{
+	const struct spec *spec = run->spec;
+	struct recording *recording = &run->recording;
+	int64_t next = recording->state == RECORDING_FINISHING
+			       ? NEVER
+			       : inputs_connect(&run->inputs, false);
+
+	recording_update(recording);
+	if (clock_steady() >= run->tick_at)
+		tick(run);
+	const enum end_reason reason = run->end ? END_NONE : reason_to_end(run, &next);
+
+	if (reason)
+		run_end(run, reason);
+	keep_contained(run);
+	if (reason == END_DEADLINE)
+		action_start("on_deadline", spec->on_deadline,
+			     json_is_object(spec->guest) ? json_get_text(spec->guest, "name")
+							 : spec->name,
+			     NULL);
+	rollover_advance(run);
+	/* Recording goes on while COMMAND ends, since its guest may have last words. */
+	if (run->end && !command_end(&run->command, spec->kill_after))
+		next = clock_sooner(next, clock_steady() + COMMAND_POLL);
+	else if (run->end && recording->state == RECORDING_LIVE)
+		recording_cut(recording, true);
+	return clock_sooner(next, run->tick_at);
+}
+
+static void start_command(struct run *run)
+{
+	struct err e;
+
+	if (!run->command.argv || run->end)
+		return;
+	if (command_start(&run->command, &e) == 0) {
+		bundle_event(&run->bundle, "command_started", NULL);
+		return;
+	}
+	log_error(&e);
+	run_end(run, END_COMMAND_FAILED);
+}
+
+static void give_up(struct run *run)
+{
+	log_error(&run->recording.failure);
+	run_end(run, END_RECORDER_FAILED);
+	keep_contained(run);
+	while (!command_end(&run->command, run->spec->kill_after))
+		loop_step(&run->loop, clock_steady() + COMMAND_POLL);
+	inputs_mark(&run->inputs, true);
+}
+
+static int seal_last(struct run *run, struct err *e)
+{
+	const struct seal seal = {
+		.ended = clock_wall(),
+		.end_reason = end_names[run->end],
+		.failed = inputs_arrived(&run->inputs) < run->inputs.nic_count || run->failed,
+	};
+	struct digest hash;
+
+	inputs_settle(&run->inputs, true);
+	containment_end(&run->containment,
+			run->end == END_INTERFACE_GONE || run->end == END_NO_INTERFACE);
+	run_describe(run);
+	if (seal_bundle(&run->bundle, run->key, &seal, &hash, e) < 0)
+		return err_wrap(e, "the evidence is kept, but 'tapwitness cleanup' must seal it");
+	action_start("on_sealed", run->bundle.on_sealed, run->spec->name, run->bundle.path);
+	return 0;
+}
+
+int run_complete(struct run *run, struct outcome *outcome, struct err *e)
+{
+	containment_settle(&run->containment);
+	start_command(run);
+	while (run->recording.state < RECORDING_FINISHED)
+		loop_step(&run->loop, advance(run));
+	if (run->recording.state == RECORDING_BROKEN)
+		give_up(run);
+	/* A console's end may have been noted just before the last file was closed. */
+	while (recording_read_note(&run->recording, &run->recording.orders))
+		continue;
+	const int result = seal_last(run, e);
+
+	const enum completeness last = completeness_of(run->bundle.manifest);
+
+	*outcome = (struct outcome){ text_copy(run->bundle.path),
+				     last > run->earlier ? last : run->earlier };
+	scoped_json json_t *reply =
+		json_build("{so ss}", "path", json_text(outcome->path), "completeness",
+			   completeness_name(outcome->completeness));
+
+	orders_remove(run->spool, run->spec);
+	dismantle(run, reply, result < 0 ? e : NULL);
+	return result;
+}

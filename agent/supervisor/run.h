@@ -1,0 +1,81 @@
+/*
+ * The supervisor: one process that holds root, the netlink sockets and the signing key for one
+ * run, and never reads a byte of the guest's.
+ *
+ *   armed -> recording -> (rollover -> recording)... -> COMMAND ended -> drained -> sealed
+ */
+#pragma once
+
+#include "agent/host/command.h"
+#include "agent/supervisor/client.h"
+#include "agent/supervisor/containment.h"
+#include "agent/supervisor/control.h"
+#include "agent/supervisor/recorder_process.h"
+#include "evidence/key.h"
+
+enum end_reason {
+	END_NONE,
+	END_INTERFACE_GONE,
+	END_DEADLINE,
+	END_STOP,
+	END_SIGNAL,
+	END_COMMAND_EXIT,
+	/* From here on, the run has failed. */
+	END_NO_INTERFACE,
+	END_COMMAND_FAILED,
+	END_RECORDER_FAILED,
+	END_FIREWALL_FAILED,
+};
+
+struct run {
+	struct spec *spec;
+	const struct spool *spool;
+	struct claim claim;
+	EVP_PKEY *key;
+	uint64_t min_free;
+	struct loop loop;
+	int signals;
+	struct watch signals_watch;
+	struct bundle bundle; /* the open one; a rollover replaces it in place */
+	struct inputs inputs;
+	struct recording recording;
+	struct containment containment;
+	struct control control;
+	struct command command;
+	enum end_reason end;
+	bool failed;               /* whatever ended it */
+	enum completeness earlier; /* the worst of the bundles that it has rolled over from */
+	/* Steady times. */
+	int64_t armed_at;
+	int64_t timeout_from; /* the same, but kept when systemd restarts the supervisor */
+	int64_t tick_at;
+	int64_t checkpoint_at;
+	int64_t bundle_since;
+	int64_t rollover_retry_at;
+	uint64_t ticks;
+	int64_t clock_offset; /* wall minus steady, to notice a step */
+};
+
+/*
+ * Returns once every ring and file is in place, so that the guest may start. After an error
+ * nothing is left behind. command may be NULL. spec and spool must outlive the run.
+ */
+struct run *run_arm(const struct spool *spool, struct spec *spec, char *const *command,
+		    struct err *e);
+
+/* claim_take, with an error if the name has a live run. */
+must_check int run_claim(struct claim *claim, const struct spool *spool, const char *name,
+			 bool live, struct err *e);
+
+/* Starts COMMAND, records to the end, seals and frees the run. */
+must_check int run_complete(struct run *run, struct outcome *outcome, struct err *e);
+
+/* Asks the run to end. The first reason stands, unless a failure follows it. */
+void run_end(struct run *run, enum end_reason reason);
+
+/* Brings the open bundle's manifest up to date, and with run_save also its journal. */
+void run_describe(struct run *run);
+must_check int run_save(struct run *run, struct err *e);
+
+/* Whether the disk can take len more bytes and stay above the floor. */
+must_check int run_check_room(const struct run *run, uint64_t len, struct err *e);

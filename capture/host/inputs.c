@@ -1,0 +1,282 @@
+#include "capture/host/inputs.h"
+
+#include <string.h>
+
+#include "agent/host/guest_liveness.h"
+#include "capture/host/nic_accounting.h"
+#include "capture/host/path_watch.h"
+#include "core/clock.h"
+#include "core/json.h"
+#include "core/log.h"
+#include "core/text.h"
+
+#define POLL_WITHOUT_INOTIFY (5 * MILLISECOND)
+/* A veth counts a frame just before it delivers it. */
+#define DELIVERY_TIME (2 * MILLISECOND)
+
+static void on_link(void *context, const struct link *link, bool removed)
+{
+	struct inputs *inputs = context;
+
+	bool stray = !removed && link->index != inputs->stray_index &&
+		     presence_owns_link(inputs->spec->guest, link->name);
+
+	for (uint32_t i = 0; i < inputs->nic_count; i++) {
+		nic_on_link(&inputs->nics[i], link, removed);
+		stray &= !text_equal(inputs->nics[i].spec.name, link->name);
+	}
+	if (!stray)
+		return;
+	inputs->stray_index = link->index;
+	log_line("%s was added to the running guest; it is %s until the next start", link->name,
+		 inputs->spec->policy ? "closed" : "not recorded");
+	bundle_gap(inputs->bundle, &(struct gap){ GAP_LINK_NOT_RECORDED, link->name, clock_wall(),
+						  clock_wall(), 0, UNIT_FRAMES, true });
+}
+
+void inputs_read_links(struct inputs *inputs)
+{
+	if (links_read(&inputs->links))
+		return;
+	bundle_event(inputs->bundle, "netlink_overrun", NULL);
+	for (uint32_t i = 0; i < inputs->nic_count; i++)
+		nic_resync(&inputs->nics[i]);
+}
+
+static void on_links_ready(void *context)
+{
+	inputs_read_links(context);
+}
+
+static void on_appeared(void *context, int watch, const char *name)
+{
+	struct inputs *inputs = context;
+
+	for (uint32_t i = 0; i < inputs->port_count; i++) {
+		struct port *port = &inputs->ports[i];
+
+		if (name && (watch != inputs->path_watches[i] || !strstr(port->path, name)))
+			continue;
+		inputs->appearances[i] += name && text_equal(strrchr(port->path, '/') + 1, name);
+		inputs->path_watches[i] = path_watch_add(inputs->paths, port->path);
+		port_nudge(port);
+	}
+}
+
+static bool carried_frames(const struct inputs *inputs)
+{
+	for (uint32_t i = 0; i < inputs->nic_count; i++) {
+		if (inputs->nics[i].ledgers[FROM_GUEST].counter)
+			return true;
+	}
+	return false;
+}
+
+static void on_paths_ready(void *context)
+{
+	struct inputs *inputs = context;
+
+	memset(inputs->appearances, 0, sizeof(inputs->appearances));
+	path_watch_read(inputs->paths, on_appeared, inputs);
+	for (uint32_t i = 0; i < inputs->port_count; i++) {
+		/* Of several files that took the name, only the last can still be opened by it. */
+		if (inputs->appearances[i] > 1 && inputs->ports[i].source.kind == SOURCE_FILE)
+			losses_add(&inputs->ports[i].losses, GAP_SERIAL_ROTATION, 0, true);
+	}
+}
+
+int inputs_add_port(struct inputs *inputs, const char *path, bool running, struct err *e)
+{
+	const uint32_t index = inputs->port_count++;
+	struct port *port = &inputs->ports[index];
+
+	port_open(port, index, path, &inputs->board->ports[index], inputs->bundle);
+	if (running)
+		port_nudge(port);
+	port->guest_waits = !running && inputs->spec->guest && !carried_frames(inputs);
+	if (index == 0 && (inputs->paths = path_watch_open()) >= 0 &&
+	    loop_add(inputs->loop, inputs->paths, &inputs->paths_watch, e) < 0)
+		return -1;
+	inputs->path_watches[index] = path_watch_add(inputs->paths, path);
+	if (port_connect(port) || port->failure.status != STATUS_USAGE)
+		return 0;
+	*e = port->failure;
+	return err_wrap(e, "serial %s", path);
+}
+
+void inputs_init(struct inputs *inputs, const struct spec *spec, struct bundle *bundle,
+		 struct board *board, const struct loop *loop)
+{
+	*inputs = (struct inputs){ .spec = spec,
+				   .bundle = bundle,
+				   .board = board,
+				   .loop = loop,
+				   .paths = -1,
+				   .links_watch = { on_links_ready, inputs },
+				   .paths_watch = { on_paths_ready, inputs } };
+}
+
+int inputs_open(struct inputs *inputs, struct err *e)
+{
+	const struct spec *spec = inputs->spec;
+
+	while (inputs->nic_count < spec->nic_count) {
+		const uint32_t i = inputs->nic_count++;
+
+		if (nic_open(&inputs->nics[i], &spec->nics[i], spec, &inputs->links,
+			     &inputs->board->nics[i], inputs->bundle, e) < 0)
+			return -1;
+	}
+	/* Listen first and look second, so that no link can slip between the two. */
+	if (links_open(&inputs->links, on_link, inputs, e) < 0 ||
+	    loop_add(inputs->loop, links_fd(&inputs->links), &inputs->links_watch, e) < 0)
+		return -1;
+	for (uint32_t i = 0; i < inputs->nic_count; i++) {
+		if (nic_adopt(&inputs->nics[i], e) < 0)
+			return -1;
+	}
+	for (size_t i = 0; i < spec->serials.count; i++) {
+		if (inputs_add_port(inputs, spec->serials.items[i], false, e) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+void inputs_close(struct inputs *inputs)
+{
+	if (!inputs->spec)
+		return;
+	for (uint32_t i = 0; i < inputs->nic_count; i++)
+		nic_close(&inputs->nics[i]);
+	for (uint32_t i = 0; i < inputs->port_count; i++)
+		port_close(&inputs->ports[i]);
+	links_close(&inputs->links);
+	io_close(&inputs->paths);
+	inputs->spec = NULL;
+}
+
+int64_t inputs_connect(struct inputs *inputs, bool all)
+{
+	const int64_t now = clock_steady();
+	int64_t next = NEVER;
+
+	for (uint32_t i = 0; i < inputs->port_count; i++) {
+		struct port *port = &inputs->ports[i];
+
+		if (all || now >= port->retry_at)
+			port_connect(port);
+		if (inputs->path_watches[i] < 0 && port->fd < 0)
+			port->retry_at = clock_sooner(port->retry_at, now + POLL_WITHOUT_INOTIFY);
+		next = clock_sooner(next, port->retry_at);
+	}
+	return next;
+}
+
+void inputs_poll(struct inputs *inputs, bool counters)
+{
+	for (uint32_t i = 0; i < inputs->nic_count; i++) {
+		nic_poll(&inputs->nics[i]);
+		if (counters)
+			nic_refresh(&inputs->nics[i]);
+	}
+	for (uint32_t i = 0; i < inputs->port_count; i++)
+		port_poll(&inputs->ports[i]);
+}
+
+void inputs_mark(struct inputs *inputs, bool last)
+{
+	struct err e;
+
+	inputs_read_links(inputs);
+	for (uint32_t i = 0; i < inputs->nic_count; i++)
+		nic_mark(&inputs->nics[i]);
+	for (uint32_t i = 0; i < inputs->port_count; i++) {
+		port_poll(&inputs->ports[i]);
+		losses_mark(&inputs->ports[i].losses);
+	}
+	clock_sleep(DELIVERY_TIME);
+	if (!last)
+		return;
+	/* A link that was too far gone to be read has sent its final counters by now. */
+	inputs_read_links(inputs);
+	for (uint32_t i = 0; i < inputs->nic_count; i++) {
+		struct nic *nic = &inputs->nics[i];
+
+		if (!nic->link.index)
+			nic_mark(nic);
+		nic->retired = true;
+		if (ring_mute(nic->ring, &e) < 0)
+			log_error(&e);
+	}
+}
+
+void inputs_settle(struct inputs *inputs, bool last)
+{
+	inputs_read_links(inputs);
+	for (uint32_t i = 0; i < inputs->nic_count; i++)
+		nic_settle(&inputs->nics[i], last);
+	for (uint32_t i = 0; i < inputs->port_count; i++)
+		port_settle(&inputs->ports[i], last);
+}
+
+void inputs_roll(struct inputs *inputs)
+{
+	for (uint32_t i = 0; i < inputs->nic_count; i++)
+		nic_roll(&inputs->nics[i]);
+	for (uint32_t i = 0; i < inputs->port_count; i++)
+		port_roll(&inputs->ports[i]);
+	inputs->board->packet_bytes = inputs->board->serial_bytes = 0;
+}
+
+void inputs_carry(const struct inputs *inputs)
+{
+	for (uint32_t i = 0; i < inputs->nic_count; i++)
+		losses_carry(&inputs->nics[i].losses);
+	for (uint32_t i = 0; i < inputs->port_count; i++)
+		losses_carry(&inputs->ports[i].losses);
+}
+
+void inputs_describe(const struct inputs *inputs)
+{
+	json_t *interfaces = json_build("[]");
+	json_t *serial = json_build("[]");
+	bool ring_basis = false;
+
+	for (uint32_t i = 0; i < inputs->nic_count; i++) {
+		json_push(interfaces, nic_describe(&inputs->nics[i]));
+		ring_basis |= inputs->nics[i].ring_basis;
+	}
+	for (uint32_t i = 0; i < inputs->port_count; i++)
+		json_push(serial, port_describe(&inputs->ports[i]));
+	json_merge(inputs->bundle->manifest,
+		   json_build("{ss so so}", "completeness_basis", nic_basis_name(ring_basis),
+			      "interfaces", interfaces, "serial", serial));
+}
+
+uint32_t inputs_arrived(const struct inputs *inputs)
+{
+	uint32_t count = 0;
+
+	for (uint32_t i = 0; i < inputs->nic_count; i++)
+		count += inputs->nics[i].ever_up;
+	return count;
+}
+
+bool inputs_awaiting(const struct inputs *inputs)
+{
+	return inputs->nic_count && !inputs_arrived(inputs);
+}
+
+int64_t inputs_gone_since(const struct inputs *inputs)
+{
+	int64_t latest = 0;
+
+	for (uint32_t i = 0; i < inputs->nic_count; i++) {
+		const struct nic *nic = &inputs->nics[i];
+
+		if (nic->ever_up && !nic->gone_since)
+			return NEVER;
+		latest = nic->gone_since > latest ? nic->gone_since : latest;
+	}
+	return latest ? latest : NEVER;
+}

@@ -1,0 +1,64 @@
+/* All that a run listens to: its NICs and its consoles, and the events that bring them. */
+#pragma once
+
+#include "capture/host/nic.h"
+#include "capture/host/serial_port.h"
+#include "core/loop.h"
+
+struct inputs {
+	const struct spec *spec;
+	struct bundle *bundle;
+	struct board *board;
+	const struct loop *loop;
+	struct links links;
+	struct watch links_watch;
+	struct nic nics[SPEC_NICS_MAX];
+	uint32_t nic_count;
+	int stray_index; /* of the last link that was the guest's, but none of its NICs */
+	int paths;
+	struct watch paths_watch;
+	struct port ports[SPEC_PORTS_MAX];
+	int path_watches[SPEC_PORTS_MAX];
+	unsigned int appearances[SPEC_PORTS_MAX];
+	uint32_t port_count;
+};
+
+void inputs_init(struct inputs *inputs, const struct spec *spec, struct bundle *bundle,
+		 struct board *board, const struct loop *loop);
+
+/* Allocates the rings, attaches to the links that exist, and tries each console once. */
+must_check int inputs_open(struct inputs *inputs, struct err *e);
+void inputs_close(struct inputs *inputs);
+
+/* Adds a console. With running, the guest may have printed on it already. */
+must_check int inputs_add_port(struct inputs *inputs, const char *path, bool running,
+			       struct err *e);
+
+/* Handles the link events that are waiting. */
+void inputs_read_links(struct inputs *inputs);
+
+/* Tries the consoles that are due, or all. Returns the steady time of the next try. */
+int64_t inputs_connect(struct inputs *inputs, bool all);
+
+/* Turns new losses into gaps; with counters, also reads the links. */
+void inputs_poll(struct inputs *inputs, bool counters);
+
+/* The two ends of a cut; see nic_mark and nic_settle. A last mark also mutes the rings. */
+void inputs_mark(struct inputs *inputs, bool last);
+void inputs_settle(struct inputs *inputs, bool last);
+
+/* At a rollover: the first while the old bundle is open, the second once the new one is. */
+void inputs_roll(struct inputs *inputs);
+void inputs_carry(const struct inputs *inputs);
+
+/* Brings the open bundle's manifest up to date. */
+void inputs_describe(const struct inputs *inputs);
+
+/* How many NICs have ever been up. */
+uint32_t inputs_arrived(const struct inputs *inputs);
+
+/* Whether there are NICs, and none has come yet. */
+bool inputs_awaiting(const struct inputs *inputs);
+
+/* The steady time since which every NIC that came has been gone, or NEVER. */
+int64_t inputs_gone_since(const struct inputs *inputs);

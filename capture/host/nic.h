@@ -1,0 +1,70 @@
+/*
+ * The supervisor's side of one guest NIC. It keeps the ring on whichever link has the NIC's name,
+ * and keeps the books: every frame is written or in a gap.
+ */
+#pragma once
+
+#include "capture/host/filter.h"
+#include "capture/host/link.h"
+#include "capture/host/link_counter.h"
+#include "capture/host/losses.h"
+#include "capture/host/ring.h"
+
+/* Totals that a rollover must be able to subtract. */
+struct nic_totals {
+	uint64_t written[DIRECTIONS];
+	uint64_t lost;
+	uint64_t foreign;
+};
+
+struct nic {
+	struct nic_spec spec;
+	const struct spec *run;
+	const struct links *links;
+	struct board_nic *board;
+	int ring;
+	struct filter port_filter;
+	struct filter shared_filter;
+
+	struct link link; /* index 0 while there is none */
+	enum vantage vantage;
+	int refused_index;   /* of a link that has the name but cannot be recorded */
+	struct link renamed; /* the last one to be renamed away, for whoever must deal with it */
+	bool ever_up;
+	bool ever_carrier;
+	bool had_carrier; /* the current link */
+	bool adopted;
+	bool retired;       /* the run is ending, and takes no new link */
+	bool ring_basis;    /* some link's counters were of no use */
+	int64_t gone_since; /* steady; 0 while the guest is there, or has yet to come */
+
+	json_t *facts; /* of the latest link, for the manifest */
+
+	struct ledger ledgers[DIRECTIONS];
+	struct losses losses;
+	struct ring_counts ring_counts;
+	uint64_t truncated;
+	uint64_t written[DIRECTIONS];
+	struct nic_totals before; /* in earlier bundles */
+};
+
+/* Compiles the filters and allocates the ring. The pointers must outlive the NIC. */
+must_check int nic_open(struct nic *nic, const struct nic_spec *spec, const struct spec *run,
+			const struct links *links, struct board_nic *board, struct bundle *bundle,
+			struct err *e);
+void nic_close(struct nic *nic);
+
+/* Attaches to the link if it is there already. An error means that it cannot be recorded. */
+must_check int nic_adopt(struct nic *nic, struct err *e);
+
+/* Takes any link's event; those of other links are ignored. */
+void nic_on_link(struct nic *nic, const struct link *link, bool removed);
+
+/* Finds its way again after netlink dropped events. */
+void nic_resync(struct nic *nic);
+
+/* Reads the link's counters. */
+void nic_refresh(struct nic *nic);
+
+/* The start of its segments' file names: the MAC, or else the interface. */
+struct address_text nic_series(const struct nic_spec *spec);

@@ -1,0 +1,140 @@
+#include "capture/host/nic_accounting.h"
+
+#include "core/clock.h"
+#include "core/json.h"
+#include "core/log.h"
+
+static uint64_t all_written(const struct nic *nic)
+{
+	return nic->written[FROM_GUEST] + nic->written[TO_GUEST];
+}
+
+void nic_poll(struct nic *nic)
+{
+	const uint64_t dropped = nic->ring_counts.dropped;
+	const uint64_t truncated = nic->board->truncated;
+	struct err e;
+
+	if (ring_count(nic->ring, &nic->ring_counts, &e) < 0) {
+		log_error(&e);
+		losses_add(&nic->losses, GAP_RING_OVERFLOW, 0, true);
+	}
+	losses_add(&nic->losses, GAP_RING_OVERFLOW, nic->ring_counts.dropped - dropped, false);
+	nic->board->ring_drops = nic->ring_counts.dropped;
+	losses_add(&nic->losses, GAP_TRUNCATED,
+		   truncated > nic->truncated ? truncated - nic->truncated : 0, false);
+	nic->truncated = truncated;
+	losses_poll(&nic->losses, nic->board->discarded);
+}
+
+void nic_count_segment(struct nic *nic, const struct file_summary *segment)
+{
+	for (size_t d = 0; d < DIRECTIONS; d++)
+		nic->written[d] += segment->frames[d];
+}
+
+void nic_count_crash(struct nic *nic)
+{
+	nic_poll(nic);
+	for (size_t d = 0; d < DIRECTIONS; d++)
+		nic->board->in_open_segment[d] = 0;
+	losses_crash(&nic->losses, nic->board->position >> POSITION_BLOCK_BITS, all_written(nic),
+		     false);
+}
+
+void nic_mark(struct nic *nic)
+{
+	nic_poll(nic);
+	losses_mark(&nic->losses);
+	nic_refresh(nic);
+	for (size_t d = 0; d < DIRECTIONS; d++)
+		ledger_mark(&nic->ledgers[d]);
+}
+
+/* The kernel's own count of what entered the ring does not rest on the recorder's word. */
+static void settle_ring(struct nic *nic)
+{
+	const uint64_t known = all_written(nic) + nic->losses.in_recorder;
+	const uint64_t left =
+		nic->ring_counts.delivered > known ? nic->ring_counts.delivered - known : 0;
+
+	losses_add(&nic->losses, GAP_NOT_DRAINED, left, false);
+	nic->losses.in_recorder += left;
+}
+
+void nic_settle(struct nic *nic, bool last)
+{
+	nic_poll(nic);
+	nic_refresh(nic);
+	if (last)
+		settle_ring(nic);
+	for (size_t d = 0; d < DIRECTIONS; d++) {
+		const struct shortfall missing =
+			ledger_settle(&nic->ledgers[d], nic->written[d],
+				      nic->ring_counts.dropped + nic->losses.in_recorder);
+
+		if (!missing.count && !missing.estimate)
+			continue;
+		bundle_gap(nic->losses.bundle,
+			   &(struct gap){ GAP_UNSEEN, nic->spec.name, nic->losses.bundle->started,
+					  clock_wall(), missing.count, UNIT_FRAMES,
+					  missing.estimate });
+		nic->losses.total += missing.count;
+	}
+	if (!nic->ever_up)
+		bundle_gap(nic->losses.bundle, &(struct gap){ GAP_NO_INTERFACE, nic->spec.name,
+							      nic->losses.bundle->started,
+							      clock_wall(), 0, UNIT_FRAMES, true });
+}
+
+static struct nic_totals totals_of(const struct nic *nic)
+{
+	struct nic_totals totals = { .lost = nic->losses.total, .foreign = nic->board->foreign };
+
+	for (size_t d = 0; d < DIRECTIONS; d++)
+		totals.written[d] = nic->written[d] + nic->board->in_open_segment[d];
+	return totals;
+}
+
+static const char *state_of(const struct nic *nic)
+{
+	if (nic->gone_since)
+		return "gone";
+	if (!nic->ever_up)
+		return "waiting";
+	return nic->link.up ? "up" : "down";
+}
+
+const char *nic_basis_name(bool ring_only)
+{
+	return ring_only ? "ring" : "link_counters";
+}
+
+json_t *nic_describe(const struct nic *nic)
+{
+	const struct nic_totals totals = totals_of(nic);
+	json_t *ips = json_build("[]");
+
+	for (size_t i = 0; i < nic->spec.ips.count; i++)
+		json_push(ips, json_text(ip_format(&nic->spec.ips.items[i]).text));
+	json_t *entry = json_build(
+		"{ss so so ss ss sb ss}", "name", nic->spec.name, "mac",
+		json_text(nic->spec.has_mac ? mac_format(&nic->spec.mac, ':').text : NULL), "ips",
+		ips, "series", nic_series(&nic->spec).text, "state", state_of(nic), "adopted",
+		nic->adopted, "completeness_basis", nic_basis_name(nic->ring_basis));
+
+	json_merge(entry, json_incref(nic->facts));
+	json_put(entry, "had_carrier", json_boolean(nic->ever_carrier));
+	json_put(entry, "frames_from_guest",
+		 json_count(totals.written[FROM_GUEST] - nic->before.written[FROM_GUEST]));
+	json_put(entry, "frames_to_guest",
+		 json_count(totals.written[TO_GUEST] - nic->before.written[TO_GUEST]));
+	json_put(entry, "frames_lost", json_count(totals.lost - nic->before.lost));
+	json_put(entry, "frames_foreign_mac", json_count(totals.foreign - nic->before.foreign));
+	return entry;
+}
+
+void nic_roll(struct nic *nic)
+{
+	nic->before = totals_of(nic);
+}

@@ -1,0 +1,27 @@
+/* A NIC's accounts: what was written, what was lost and why, and its entry in the manifest. */
+#pragma once
+
+#include "capture/host/nic.h"
+
+/* Turns new ring drops and discards into gaps. */
+void nic_poll(struct nic *nic);
+
+void nic_count_segment(struct nic *nic, const struct file_summary *segment);
+
+/* After a recorder died and its open segment was salvaged and counted. */
+void nic_count_crash(struct nic *nic);
+
+/* Before a cut: notes how many frames the recorder must have by then. */
+void nic_mark(struct nic *nic);
+
+/* After the cut: reconciles with the link, and if the ring is muted for good, with the ring. */
+void nic_settle(struct nic *nic, bool last);
+
+/* The manifest's word for what completeness rests on. */
+const char *nic_basis_name(bool ring_only);
+
+/* The entry for the open bundle. */
+json_t *nic_describe(const struct nic *nic);
+
+/* Starts the counts of the next bundle. */
+void nic_roll(struct nic *nic);

@@ -1,0 +1,33 @@
+/*
+ * The supervisor's side of a packet ring. The ring is allocated before the link exists and only
+ * bound when it appears, because allocating takes tens of milliseconds and binding microseconds.
+ * The supervisor keeps the socket, so frames wait in the ring while a recorder is restarted.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "capture/host/filter.h"
+#include "core/err.h"
+
+/* Holds a 64 KiB offload frame with room to spare. */
+#define RING_BLOCK_SIZE 262144U
+
+struct ring_counts {
+	uint64_t delivered;
+	uint64_t dropped;
+};
+
+/* Returns the socket, which receives nothing yet. size is rounded down to whole blocks. */
+must_check int ring_create(uint64_t size, struct err *e);
+
+/* Works on a link that is still down. */
+must_check int ring_bind(int ring, int link_index, const struct filter *filter, bool promiscuous,
+			 struct err *e);
+
+/* Lets no further frame in, until the next bind. */
+must_check int ring_mute(int ring, struct err *e);
+
+/* Adds what the kernel has counted since the last call. */
+must_check int ring_count(int ring, struct ring_counts *counts, struct err *e);

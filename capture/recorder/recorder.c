@@ -1,0 +1,202 @@
+#include "capture/recorder/recorder.h"
+
+#include <errno.h>
+#include <sys/mman.h>
+
+#include "capture/recorder/ring_reader.h"
+#include "capture/recorder/serial_reader.h"
+#include "capture/recorder/writer.h"
+#include "core/clock.h"
+#include "core/process/message.h"
+
+#define FLUSH_INTERVAL (250 * MILLISECOND)
+#define POLL_INTERVAL (20 * MILLISECOND)
+#define BLOCKED_INTERVAL MILLISECOND
+
+struct recorder {
+	struct board *board;
+	struct loop loop;
+	int orders;
+	struct watch orders_watch;
+	struct watch wake;
+	struct queue queue;
+	struct writer writer;
+	pthread_t thread;
+	struct ring_reader rings[SPEC_NICS_MAX];
+	uint32_t nic_count;
+	struct serial_reader ports[SPEC_PORTS_MAX];
+	uint32_t port_count;
+	bool cutting;
+	bool finishing;
+	int64_t flush_at;
+	bool failed;
+	struct err error;
+};
+
+static void on_wake(void *context)
+{
+	(void)context; /* Every turn of the loop looks at every ring. */
+}
+
+/* The socket is closed afterwards: a recorder that has none cannot send frames. */
+static int add_nic(struct recorder *r, int socket)
+{
+	const uint32_t index = r->nic_count++;
+
+	if (ring_reader_open(&r->rings[index], socket, r->board, index, &r->error) < 0 ||
+	    loop_add_edge(&r->loop, socket, &r->wake, &r->error) < 0)
+		return -1;
+	queue_order(&r->queue, ORDER_ADD_NIC, index);
+	return 0;
+}
+
+static void add_port(struct recorder *r)
+{
+	const uint32_t index = r->port_count++;
+
+	serial_reader_init(&r->ports[index], r->board, index, &r->loop, &r->queue, r->orders);
+	queue_order(&r->queue, ORDER_ADD_PORT, index);
+}
+
+static void begin_cut(struct recorder *r, bool finishing)
+{
+	for (uint32_t i = 0; i < r->nic_count; i++)
+		ring_reader_mark(&r->rings[i]);
+	r->cutting = true;
+	r->finishing |= finishing;
+}
+
+static int obey(struct recorder *r, const struct order *order, int *fd)
+{
+	const bool known_port = order->index < r->port_count;
+
+	if (order->type == ORDER_ADD_NIC && order->index == r->nic_count &&
+	    r->nic_count < SPEC_NICS_MAX)
+		return add_nic(r, *fd);
+	if (order->type == ORDER_SOURCE && known_port)
+		return serial_reader_switch(&r->ports[order->index], order, io_take(fd), &r->error);
+	if (order->type == ORDER_ADD_PORT && order->index == r->port_count &&
+	    r->port_count < SPEC_PORTS_MAX)
+		add_port(r);
+	else if (order->type == ORDER_VIEW && known_port)
+		view_join(&r->ports[order->index].view, io_take(fd), order->backlog);
+	else if (order->type == ORDER_ARM)
+		queue_order(&r->queue, ORDER_ARM, 0);
+	else if (order->type == ORDER_CUT || order->type == ORDER_FINISH)
+		begin_cut(r, order->type == ORDER_FINISH);
+	else
+		return err_set(&r->error, 0, "the recorder got an order that makes no sense");
+	return 0;
+}
+
+static void on_order(void *context)
+{
+	struct recorder *r = context;
+	scoped_fd int fd = -1;
+	struct order order;
+
+	if (message_receive(r->orders, &order, sizeof(order), &fd) == sizeof(order)) {
+		r->failed = obey(r, &order, &fd) < 0;
+		return;
+	}
+	/* The supervisor died. What is in the rings still goes to disk, for salvage to find. */
+	r->writer.orphaned = true;
+	loop_drop(&r->loop, &r->orders);
+	for (uint32_t i = 0; i < r->port_count; i++)
+		r->ports[i].notes = -1;
+	begin_cut(r, true);
+}
+
+static void *run_writer(void *writer)
+{
+	writer_run(writer);
+	return NULL;
+}
+
+struct recorder *recorder_open(int board, int orders, int files, struct err *e)
+{
+	static struct recorder recorder;
+	struct recorder *r = &recorder;
+
+	r->board = mmap(NULL, sizeof(*r->board), PROT_READ | PROT_WRITE, MAP_SHARED, board, 0);
+	if (r->board == MAP_FAILED) {
+		err_set(e, errno, "cannot map the shared counters");
+		return NULL;
+	}
+	r->orders = orders;
+	r->orders_watch = (struct watch){ on_order, r };
+	r->wake = (struct watch){ on_wake, r };
+	queue_init(&r->queue);
+	r->writer = (struct writer){ .board = r->board, .queue = &r->queue, .channel = files };
+	if (loop_open(&r->loop, e) < 0 || loop_add(&r->loop, orders, &r->orders_watch, e) < 0)
+		return NULL;
+	const int cause = pthread_create(&r->thread, NULL, run_writer, &r->writer);
+
+	if (cause)
+		err_set(e, cause, "cannot start the writer thread");
+	return cause ? NULL : r;
+}
+
+/* Returns how long the loop may sleep. */
+static int64_t drain(struct recorder *r)
+{
+	int64_t pause = FLUSH_INTERVAL;
+
+	for (uint32_t i = 0; i < r->nic_count; i++) {
+		const enum ring_state state = ring_reader_drain(&r->rings[i], &r->queue);
+
+		if (state != RING_EMPTY)
+			pause = clock_sooner(pause, state == RING_MORE ? 0 : BLOCKED_INTERVAL);
+	}
+	for (uint32_t i = 0; i < r->port_count; i++) {
+		const bool following = serial_reader_poll(&r->ports[i]);
+
+		if (view_pump(&r->ports[i].view) || following)
+			pause = clock_sooner(pause, POLL_INTERVAL);
+	}
+	return pause;
+}
+
+static void hand_over(struct recorder *r, void (*how)(struct queue *, struct chunk **))
+{
+	for (uint32_t i = 0; i < r->nic_count; i++)
+		how(&r->queue, &r->rings[i].chunk);
+	for (uint32_t i = 0; i < r->port_count; i++)
+		how(&r->queue, &r->ports[i].chunk);
+	r->flush_at = clock_steady() + FLUSH_INTERVAL;
+}
+
+static bool try_cut(struct recorder *r)
+{
+	for (uint32_t i = 0; i < r->nic_count; i++) {
+		if (r->rings[i].owed)
+			return false;
+	}
+	for (uint32_t i = 0; i < r->port_count; i++) {
+		serial_reader_flush(&r->ports[i]);
+		view_pump(&r->ports[i].view);
+	}
+	hand_over(r, queue_submit);
+	queue_order(&r->queue, r->finishing ? ORDER_FINISH : ORDER_CUT, 0);
+	r->cutting = false;
+	return true;
+}
+
+int recorder_run(struct recorder *r, struct err *e)
+{
+	while (!r->failed) {
+		const int64_t pause = drain(r);
+		const int64_t now = clock_steady();
+
+		if (r->cutting && try_cut(r) && r->finishing)
+			return pthread_join(r->thread, NULL)
+				       ? err_set(e, 0, "lost the writer thread")
+				       : 0;
+		if (now >= r->flush_at)
+			hand_over(r, queue_offer);
+		r->board->drain_beat = now;
+		loop_step(&r->loop, clock_sooner(now + pause, r->flush_at));
+	}
+	*e = r->error;
+	return -1;
+}

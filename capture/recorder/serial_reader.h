@@ -1,0 +1,41 @@
+/*
+ * The recorder's side of a console. It never stops reading, because a few hundred unread bytes
+ * stall the guest: what cannot be queued is counted and dropped.
+ */
+#pragma once
+
+#include "capture/protocol.h"
+#include "capture/recorder/follow.h"
+#include "capture/recorder/queue.h"
+#include "capture/recorder/view.h"
+#include "core/loop.h"
+
+struct serial_reader {
+	struct board_port *port; /* NULL if there is no such port */
+	uint32_t index;
+	const struct loop *loop;
+	struct queue *queue;
+	int notes;
+	struct watch watch;
+	enum source_kind kind;
+	uint32_t generation;
+	int stream; /* a socket, pty or FIFO */
+	struct follow file;
+	struct follow rotated; /* the file before, which its writer may not have left yet */
+	struct chunk *chunk;
+	size_t piece_at; /* where the chunk's last piece starts */
+	struct view view;
+};
+
+void serial_reader_init(struct serial_reader *reader, struct board *board, uint32_t index,
+			const struct loop *loop, struct queue *queue, int notes);
+
+/* Takes over fd. What the previous source still holds is read first. */
+must_check int serial_reader_switch(struct serial_reader *reader, const struct order *order, int fd,
+				    struct err *e);
+
+/* Looks at a followed file. Returns whether there is one, which then needs frequent calls. */
+bool serial_reader_poll(struct serial_reader *reader);
+
+/* Reads all that is there now, before a cut. */
+void serial_reader_flush(struct serial_reader *reader);

@@ -1,0 +1,388 @@
+#include "capture/recorder/writer.h"
+
+#include <errno.h>
+#include <sys/vfs.h>
+
+#include "capture/pcapng.h"
+#include "core/clock.h"
+#include "core/process/message.h"
+
+#define BEAT_INTERVAL (250 * MILLISECOND)
+#define SYNC_INTERVAL SECOND
+/* After a failed write, so that a sick disk is not strewn with empty segments. */
+#define RETRY_INTERVAL SECOND
+
+/* With the supervisor gone nobody hears; the files are then left for salvage. */
+static bool tell(const struct writer *w, const struct note *note)
+{
+	return message_send(w->channel, note, sizeof(*note), -1) == 0;
+}
+
+static int ask(const struct writer *w, const struct note *note, int *fd)
+{
+	int32_t error;
+
+	if (!tell(w, note) ||
+	    message_receive(w->channel, &error, sizeof(error), fd) != sizeof(error))
+		error = EPIPE;
+	errno = error;
+	return error ? -1 : 0;
+}
+
+static int ask_for_file(const struct writer *w, enum file_kind kind, uint32_t index)
+{
+	int fd = -1;
+
+	return ask(w, &(struct note){ .type = NOTE_OPEN, .kind = kind, .index = index }, &fd) < 0
+		       ? -1
+		       : fd;
+}
+
+static void note_failure(struct writer *w)
+{
+	w->trouble = errno == ENOSPC || errno == EDQUOT ? DISCARD_DISK_FULL : DISCARD_WRITE_ERROR;
+	w->retry_at = clock_steady() + RETRY_INTERVAL;
+}
+
+static void note_sync_failure(struct writer *w, enum file_kind kind, uint32_t index)
+{
+	const struct note note = {
+		.type = NOTE_SYNC_FAILED, .kind = kind, .index = index, .error = errno
+	};
+
+	note_failure(w);
+	tell(w, &note);
+}
+
+/* Whether len more bytes may go to the disk that holds fd. Sets trouble either way. */
+static bool has_room(struct writer *w, int fd, uint64_t len)
+{
+	struct statfs fs;
+
+	if (clock_steady() < w->retry_at)
+		return false;
+	/* Room for one small write is no end of the trouble: the network would open for nothing. */
+	if (w->trouble == DISCARD_DISK_FULL || w->trouble == DISCARD_LOW_SPACE)
+		len = len > CHUNK_SIZE ? len : CHUNK_SIZE;
+	w->trouble = DISCARD_NONE;
+	if (fstatfs(fd, &fs) < 0 || fs.f_blocks == 0)
+		return true; /* It does not say; the write will. */
+	const uint64_t free_bytes = fs.f_bavail * (uint64_t)fs.f_frsize;
+
+	if (free_bytes <= len)
+		w->trouble = DISCARD_DISK_FULL;
+	else if (free_bytes - len < w->board->limits.min_free)
+		w->trouble = DISCARD_LOW_SPACE;
+	return w->trouble == DISCARD_NONE;
+}
+
+static void close_segment(struct writer *w, uint32_t index)
+{
+	struct note note = { .type = NOTE_CLOSED, .kind = FILE_SEGMENT, .index = index };
+
+	if (!sink_is_open(&w->segments[index].sink))
+		return;
+	if (segment_close(&w->segments[index], &note.file) < 0)
+		note_sync_failure(w, FILE_SEGMENT, index);
+	for (size_t d = 0; d < DIRECTIONS; d++)
+		w->board->nics[index].in_open_segment[d] = 0;
+	tell(w, &note);
+}
+
+static bool open_segment(struct writer *w, uint32_t index)
+{
+	struct segment *segment = &w->segments[index];
+
+	if (sink_is_open(&segment->sink))
+		return true;
+	if (clock_steady() < w->retry_at)
+		return false;
+	const int fd = ask_for_file(w, FILE_SEGMENT, index);
+
+	if (fd >= 0 && segment_open(segment, fd, &w->board->nics[index], &w->board->limits) == 0)
+		return true;
+	note_failure(w);
+	close_segment(w, index);
+	return false;
+}
+
+static uint64_t left_of(uint64_t limit, uint64_t used)
+{
+	return used < limit ? limit - used : 0;
+}
+
+/* A rollover by size comes before a cap, but all that is on its way still goes to this bundle. */
+static uint64_t cap_of(const struct writer *w, uint64_t cap)
+{
+	const struct limits *limits = &w->board->limits;
+
+	return limits->rollover_size
+		       ? cap + w->nic_count * limits->ring_size + ALL_CHUNKS_MAX * CHUNK_SIZE
+		       : cap;
+}
+
+static bool is_rollover_due(const struct writer *w)
+{
+	const struct board *board = w->board;
+
+	return board->limits.rollover_size &&
+	       (board->packet_bytes + board->serial_bytes >= board->limits.rollover_size ||
+		board->serial_bytes >= board->limits.max_serial);
+}
+
+static size_t blocks_within(const uint8_t *data, size_t len, uint64_t room,
+			    uint64_t frames[DIRECTIONS])
+{
+	frames[FROM_GUEST] = frames[TO_GUEST] = 0;
+	return pcapng_whole_blocks(data, len < room ? len : (size_t)room, frames);
+}
+
+/* Writes as much as the open segment takes, and returns how much: 0 if it must be discarded. */
+static size_t write_some_packets(struct writer *w, const struct chunk *chunk, size_t from,
+				 size_t to)
+{
+	const uint32_t index = chunk->index;
+	const uint8_t *data = chunk->data + from;
+	const size_t len = to - from;
+	const struct limits *limits = &w->board->limits;
+	struct segment *segment = &w->segments[index];
+	uint64_t frames[DIRECTIONS];
+
+	if (!open_segment(w, index))
+		return 0;
+	size_t part = blocks_within(
+		data, len, w->orphaned ? len : left_of(limits->segment_size, segment->plain_bytes),
+		frames);
+
+	if (!part && segment->plain_bytes) {
+		close_segment(w, index);
+		if (!open_segment(w, index))
+			return 0;
+		part = blocks_within(data, len, limits->segment_size, frames);
+	}
+	if (!part) /* one frame that is larger than a whole segment */
+		part = blocks_within(data, len, PCAPNG_FRAME_MAX + PCAPNG_PACKET_OVERHEAD, frames);
+	if (!has_room(w, segment->sink.fd, part))
+		return 0;
+	if (chunk->urgent)
+		segment_hurry(segment);
+	if (segment_append(segment, data, part, frames) < 0) {
+		note_failure(w);
+		close_segment(w, index);
+		return 0;
+	}
+	w->board->packet_bytes += part;
+	return part;
+}
+
+static void discard_packets(const struct writer *w, const struct chunk *chunk, size_t from,
+			    size_t to, enum discard cause)
+{
+	uint64_t frames[DIRECTIONS];
+
+	blocks_within(chunk->data + from, to - from, UINT64_MAX, frames);
+	w->board->nics[chunk->index].discarded[cause] += frames[FROM_GUEST] + frames[TO_GUEST];
+}
+
+static void write_packets(struct writer *w, const struct chunk *chunk)
+{
+	/* Once capped, smaller frames are refused too: the evidence ends at one clear point. */
+	const uint64_t room = w->packets_capped ? 0
+						: left_of(cap_of(w, w->board->limits.max_packets),
+							  w->board->packet_bytes);
+	uint64_t frames[DIRECTIONS];
+	const size_t allowed = chunk->len <= room
+				       ? chunk->len
+				       : blocks_within(chunk->data, chunk->len, room, frames);
+	size_t done = 0;
+
+	for (size_t part = 1; done < allowed && part; done += part)
+		part = write_some_packets(w, chunk, done, allowed);
+	discard_packets(w, chunk, done, allowed, w->trouble);
+	discard_packets(w, chunk, allowed, chunk->len, DISCARD_CAP);
+	w->packets_capped |= allowed < chunk->len;
+}
+
+static struct sink *serial_sink(struct writer *w, enum file_kind kind, uint32_t index)
+{
+	return kind == FILE_SERIAL_LOG ? &w->logs[index].log : &w->logs[index].timing;
+}
+
+static bool open_serial_file(struct writer *w, enum file_kind kind, uint32_t index)
+{
+	struct sink *sink = serial_sink(w, kind, index);
+
+	if (sink_is_open(sink))
+		return true;
+	const int fd = ask_for_file(w, kind, index);
+
+	if (fd >= 0 && sink_open(sink, fd) == 0)
+		return true;
+	note_failure(w);
+	return false;
+}
+
+static bool open_serial(struct writer *w, uint32_t index)
+{
+	return open_serial_file(w, FILE_SERIAL_LOG, index) &&
+	       open_serial_file(w, FILE_SERIAL_TIMING, index);
+}
+
+static void close_serial_file(struct writer *w, enum file_kind kind, uint32_t index)
+{
+	struct note note = { .type = NOTE_CLOSED, .kind = kind, .index = index };
+	struct sink *sink = serial_sink(w, kind, index);
+
+	if (!sink_is_open(sink))
+		return;
+	if (sink_close(sink, &note.file.digest, &note.file.bytes) < 0)
+		note_sync_failure(w, kind, index);
+	tell(w, &note);
+}
+
+static void write_serial(struct writer *w, struct chunk *chunk)
+{
+	struct serial_log *log = &w->logs[chunk->index];
+	struct board_port *port = &w->board->ports[chunk->index];
+	const uint64_t cap = cap_of(w, w->board->limits.max_serial);
+	const uint64_t bytes = serial_chunk_bytes(chunk);
+	/* A guest that drips single bytes makes the timing file the larger one. */
+	const uint64_t room = log->timing.size >= cap ? 0 : left_of(cap, w->board->serial_bytes);
+	const uint64_t allowed = bytes < room ? bytes : room;
+	uint64_t written = 0;
+
+	if (allowed && open_serial(w, chunk->index) && has_room(w, log->log.fd, allowed) &&
+	    serial_log_append(log, chunk, allowed, &written) < 0) {
+		if (written)
+			note_sync_failure(w, FILE_SERIAL_TIMING, chunk->index);
+		else
+			note_failure(w);
+	}
+	w->board->serial_bytes += written;
+	port->discarded[w->trouble] += allowed - written;
+	port->discarded[DISCARD_CAP] += bytes - allowed;
+	w->serial_capped |= allowed < bytes;
+}
+
+/* Every stream gets its files at once, so that a quiet guest has a capture that opens. */
+static void open_all(struct writer *w)
+{
+	for (uint32_t i = 0; i < w->nic_count; i++)
+		open_segment(w, i);
+	for (uint32_t i = 0; i < w->port_count; i++)
+		open_serial(w, i);
+}
+
+static void close_all(struct writer *w)
+{
+	for (uint32_t i = 0; i < w->nic_count; i++)
+		close_segment(w, i);
+	for (uint32_t i = 0; i < w->port_count; i++) {
+		close_serial_file(w, FILE_SERIAL_LOG, i);
+		close_serial_file(w, FILE_SERIAL_TIMING, i);
+	}
+}
+
+static void sync_file(struct writer *w, struct sink *sink, enum file_kind kind, uint32_t index)
+{
+	if (sink_is_open(sink) && sink_sync(sink) < 0)
+		note_sync_failure(w, kind, index);
+}
+
+static void sync_all(struct writer *w)
+{
+	for (uint32_t i = 0; i < w->nic_count; i++)
+		sync_file(w, &w->segments[i].sink, FILE_SEGMENT, i);
+	for (uint32_t i = 0; i < w->port_count; i++) {
+		sync_file(w, &w->logs[i].log, FILE_SERIAL_LOG, i);
+		sync_file(w, &w->logs[i].timing, FILE_SERIAL_TIMING, i);
+	}
+	w->synced_at = clock_steady();
+}
+
+static void cut(struct writer *w)
+{
+	close_all(w);
+	if (ask(w, &(struct note){ .type = NOTE_CUT }, NULL) < 0)
+		return;
+	w->packets_capped = w->serial_capped = w->rollover_asked = false;
+	open_all(w);
+}
+
+/* Returns whether to go on. */
+static bool obey(struct writer *w, const struct chunk *chunk)
+{
+	switch (chunk->order) {
+	case ORDER_ADD_NIC:
+		w->nic_count = chunk->index + 1;
+		open_segment(w, chunk->index);
+		break;
+	case ORDER_ADD_PORT:
+		w->port_count = chunk->index + 1;
+		open_serial(w, chunk->index);
+		break;
+	case ORDER_ARM:
+		tell(w, &(struct note){ .type = NOTE_ARMED, .error = (int32_t)w->trouble });
+		break;
+	case ORDER_CUT:
+		cut(w);
+		break;
+	case ORDER_FINISH:
+		close_all(w);
+		tell(w, &(struct note){ .type = NOTE_FINISHED });
+		return false;
+	default:
+		break;
+	}
+	return true;
+}
+
+static void tend(struct writer *w, bool idle)
+{
+	const struct limits *limits = &w->board->limits;
+	const int64_t now = clock_steady();
+
+	for (uint32_t i = 0; i < w->nic_count; i++) {
+		const struct segment *segment = &w->segments[i];
+
+		if (w->orphaned || !segment->plain_bytes ||
+		    now - segment->opened_steady < limits->segment_time)
+			continue;
+		close_segment(w, i);
+		open_segment(w, i);
+	}
+	/* A quiet guest must not hide that the disk has filled, nor that it has room again. */
+	if (idle && w->nic_count && (w->trouble || sink_is_open(&w->segments[0].sink)) &&
+	    open_segment(w, 0))
+		has_room(w, w->segments[0].sink.fd, 0);
+	if (!w->rollover_asked && is_rollover_due(w))
+		w->rollover_asked = tell(w, &(struct note){ .type = NOTE_ROLLOVER_DUE });
+	w->board->refusing = w->packets_capped || w->serial_capped ? DISCARD_CAP : w->trouble;
+	w->board->writer_beat = now;
+}
+
+void writer_run(struct writer *w)
+{
+	w->board->writer_beat = clock_steady();
+	for (bool more = true; more;) {
+		struct chunk *chunk = queue_take(w->queue, 0);
+
+		/* Only with nothing waiting: under a flood, keeping frames comes first. */
+		if (!chunk && clock_steady() - w->synced_at >= SYNC_INTERVAL) {
+			sync_all(w);
+			w->board->writer_beat = clock_steady();
+		}
+		if (!chunk)
+			chunk = queue_take(w->queue, clock_steady() + BEAT_INTERVAL);
+		if (chunk && chunk->kind == CHUNK_PACKETS)
+			write_packets(w, chunk);
+		else if (chunk && chunk->kind == CHUNK_SERIAL)
+			write_serial(w, chunk);
+		else if (chunk)
+			more = obey(w, chunk);
+		if (more)
+			tend(w, !chunk);
+		if (chunk)
+			queue_give_back(w->queue, chunk);
+	}
+}

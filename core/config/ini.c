@@ -1,0 +1,219 @@
+#include "core/config/ini.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <iconv.h>
+#include <ini.h>
+#include <string.h>
+
+#include "core/io.h"
+#include "core/mem.h"
+#include "core/text.h"
+
+/*
+ * inih splits each setting. Lines are cleaned here first, because inih would take indentation as
+ * a continuation, cut long section names, and say nothing of a section with no keys.
+ */
+struct reader {
+	char section[INI_LINE_MAX + 1];
+	struct ini_entry entry;
+	ini_visitor *visit;
+	void *context;
+	struct err *e;
+	bool refused;
+};
+
+char *ini_read(const char *path, size_t *len, struct err *e)
+{
+	scoped_fd int fd = open(path, O_RDONLY | O_NOCTTY | O_CLOEXEC);
+	char *data = fd < 0 ? NULL : io_slurp(fd, INI_FILE_MAX, len);
+
+	if (!data) {
+		err_set(e, errno, "cannot read %s%s", path,
+			errno == EFBIG ? " (the limit is 4 MiB)" : "");
+		e->status = STATUS_USAGE;
+	}
+	return data;
+}
+
+static char *from_utf16(const char *data, size_t *len)
+{
+	scoped_free char *copy = memcpy(mem_zeroed(*len, 1), data, *len);
+	size_t room = 2 * *len;
+	char *text = mem_zeroed(room + 1, 1);
+	char *in = copy;
+	char *out = text;
+	iconv_t converter = iconv_open("UTF-8", "UTF-16");
+
+	if ((intptr_t)converter != -1) {
+		iconv(converter, &in, len, &out, &room);
+		iconv_close(converter);
+	}
+	/* What could not be converted shows as a NUL, which is refused with its line number. */
+	*len = (size_t)(out - text) + (*len ? 1 : 0);
+	return text;
+}
+
+static char *to_utf8(const char *data, size_t *len)
+{
+	if (*len >= 2 && (memcmp(data, "\xff\xfe", 2) == 0 || memcmp(data, "\xfe\xff", 2) == 0))
+		return from_utf16(data, len);
+	return memcpy(mem_zeroed(*len + 1, 1), data, *len);
+}
+
+/* A BOM, and the no-break and zero-width spaces that come with text pasted from a page. */
+static void blank_invisibles(char *line)
+{
+	static const char *const invisibles[] = { "\xef\xbb\xbf", "\xc2\xa0", "\xe2\x80\x8b" };
+
+	for (size_t i = 0; i < ARRAY_LEN(invisibles); i++) {
+		const size_t len = strlen(invisibles[i]);
+
+		for (char *at = line; (at = strstr(at, invisibles[i]));) {
+			*at = ' ';
+			memmove(at + 1, at + len, strlen(at + len) + 1);
+		}
+	}
+}
+
+static void cut_comment(char *line)
+{
+	const char *quote_end = line;
+
+	for (char *at = line; *at; at++) {
+		const bool starts_word = at == line || isspace((unsigned char)at[-1]);
+
+		if (at < quote_end)
+			continue;
+		if ((*at == '"' || *at == '\'') && (starts_word || at[-1] == '=') &&
+		    strchr(at + 1, *at)) {
+			quote_end = strchr(at + 1, *at) + 1;
+		} else if ((*at == '#' || *at == ';') && (starts_word || at[-1] == ']')) {
+			*at = '\0';
+			return;
+		}
+	}
+}
+
+static char *unquote(char *text)
+{
+	const size_t len = strlen(text);
+
+	if (len < 2 || (text[0] != '"' && text[0] != '\'') ||
+	    strchr(text + 1, text[0]) != text + len - 1)
+		return text;
+	text[len - 1] = '\0';
+	return text + 1;
+}
+
+static int read_section(struct reader *r, const char *line)
+{
+	if (!text_ends(line, "]"))
+		return err_set(r->e, 0, "a section line must end with ']'");
+	text_put(r->section, sizeof(r->section), "%.*s", (int)strlen(line) - 2, line + 1);
+	char *kind = text_trim(r->section);
+	char *rest = kind + strcspn(kind, " \t");
+
+	if (*rest)
+		*rest++ = '\0';
+	r->entry.section = text_lower(kind);
+	r->entry.argument = unquote(text_trim(rest));
+	r->entry.key = r->entry.value = NULL;
+	return r->visit(r->context, &r->entry, r->e);
+}
+
+static int on_setting(void *context, const char *section, const char *key, const char *value)
+{
+	struct reader *r = context;
+	scoped_free char *own_key = text_copy(key);
+	scoped_free char *own_value = text_copy(value);
+	struct ini_entry entry = r->entry;
+
+	(void)section;
+	entry.key = text_lower(own_key);
+	entry.value = unquote(own_value);
+	r->refused = r->visit(r->context, &entry, r->e) < 0;
+	return !r->refused;
+}
+
+static int read_line(void *context, char *line, unsigned int number, struct err *e)
+{
+	struct reader *r = context;
+
+	r->entry.line = number;
+	if (strlen(line) > INI_LINE_MAX)
+		return err_set(e, 0, "the line is longer than %d bytes; split it", INI_LINE_MAX);
+	if (*line == '[')
+		return read_section(r, line);
+	if (!r->entry.section)
+		return err_set(r->e, 0, "'%.60s' stands before any [section]", line);
+	if (ini_parse_string(line, on_setting, r) == 0)
+		return 0;
+	return r->refused ? -1 : err_set(r->e, 0, "cannot read '%.60s'; write key = value", line);
+}
+
+typedef int line_reader(void *context, char *line, unsigned int number, struct err *e);
+
+/* Each line that has something, without its comment. */
+static int each_line(const char *file, const char *data, size_t len, line_reader *read,
+		     void *context, struct err *e)
+{
+	scoped_free char *text = to_utf8(data, &len);
+	unsigned int number = 1;
+
+	for (char *line = text; line < text + len; number++) {
+		char *end = line + strcspn(line, "\r\n");
+		char *next = end + (text_starts(end, "\r\n") ? 2 : 1);
+
+		if (!*end && end < text + len) {
+			err_set(e, 0, "this is not text; save the file as UTF-8");
+			return err_locate(e, file, number);
+		}
+		*end = '\0';
+		blank_invisibles(line);
+		cut_comment(line);
+		line = text_trim(line);
+		if (*line && read(context, line, number, e) < 0)
+			return err_locate(e, file, number);
+		line = next;
+	}
+	return 0;
+}
+
+int ini_visit(const char *file, const char *data, size_t len, ini_visitor *visit, void *context,
+	      struct err *e)
+{
+	struct reader r = { .visit = visit, .context = context, .e = e };
+
+	ini_max_line = INI_LINE_MAX + 3;
+	ini_allow_inline_comments = false;
+	return each_line(file, data, len, read_line, &r, e);
+}
+
+struct list_reader {
+	ini_list_visitor *visit;
+	void *context;
+};
+
+static int read_entries(void *context, char *line, unsigned int number, struct err *e)
+{
+	const struct list_reader *r = context;
+
+	(void)number;
+	for (char *entry; (entry = strsep(&line, " \t,"));) {
+		if (*entry && r->visit(r->context, unquote(entry), e) < 0)
+			return -1;
+	}
+	return 0;
+}
+
+int ini_read_list(const char *path, ini_list_visitor *visit, void *context, struct err *e)
+{
+	size_t len;
+	scoped_free char *data = ini_read(path, &len, e);
+
+	return data ? each_line(path, data, len, read_entries,
+				&(struct list_reader){ visit, context }, e)
+		    : -1;
+}

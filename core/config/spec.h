@@ -1,0 +1,130 @@
+/*
+ * What one run is asked to do. Flags and configuration keys are the same settings and go through
+ * the same table: --ring-size is ring_size. Errors have STATUS_USAGE.
+ */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "core/address.h"
+#include "core/err.h"
+#include "core/io.h"
+#include "core/name.h"
+
+#define SPEC_NICS_MAX 32
+#define SPEC_PORTS_MAX 8
+#define SPEC_IPS_MAX 8
+#define SPEC_FILTER_MAX 2048
+#define INTERFACE_NAME_SIZE 16
+
+#define SPEC_MIN_FREE_AUTO UINT64_MAX
+
+struct ip_list {
+	struct ip items[SPEC_IPS_MAX];
+	size_t count;
+};
+
+struct nic_spec {
+	char name[INTERFACE_NAME_SIZE];
+	bool has_mac;
+	struct mac mac;
+	struct ip_list ips;
+	char bridge[INTERFACE_NAME_SIZE]; /* that its tap will join; "none"; or "" if unknown */
+};
+
+/* What happens to the guest's network while evidence is being discarded. */
+enum on_full {
+	ON_FULL_CUT,
+	ON_FULL_CONTINUE,
+};
+
+/* Durations are nanoseconds and sizes are bytes. 0 means off, where a setting can be off. */
+struct spec {
+	char name[NAME_LEN_MAX + 1];
+	struct nic_spec nics[SPEC_NICS_MAX];
+	size_t nic_count;
+	struct ip_list ips; /* from "ip"; spec_finish hands them to the first NIC */
+	struct names serials;
+	json_t *labels;
+	char *policy;  /* NULL to only observe */
+	bool observes; /* "policy = none" was said in so many words */
+	char *netns;
+	char *on_deadline;
+	char *on_sealed;
+	enum on_full on_full;
+	char *filter;
+	uint64_t snaplen;
+	int64_t timeout;
+	int64_t wait;
+	int64_t grace;
+	int64_t kill_after;
+	uint64_t ring_size;
+	uint64_t segment_size;
+	int64_t segment_time;
+	uint64_t max_packets;
+	uint64_t max_serial;
+	uint64_t min_free;
+	uint64_t rollover_size;
+	int64_t rollover_time;
+
+	json_t *applied; /* each { key, value, base } so far: replaying them gives this spec */
+	/*
+	 * NULL, or what a hook knows: hypervisor, name, channels, definition and definition_text,
+	 * and whatever agent/host/guest_liveness.h needs. The guest is then not running yet when
+	 * the run is armed.
+	 */
+	json_t *guest;
+	char *order;        /* NULL, or the file that systemd's supervisor is started from */
+	int64_t ordered_at; /* steady */
+};
+
+struct setting;
+
+/* base is the folder that a relative path starts from, or NULL for the working folder. */
+typedef int setting_parser(struct spec *spec, const struct setting *setting, const char *value,
+			   const char *base, struct err *e);
+
+struct setting {
+	const char *key;
+	const char *shape; /* of the value, for --help */
+	const char *help;
+	setting_parser *parse;
+	size_t offset;
+	uint64_t min; /* 0 also allows "off" */
+	uint64_t max;
+	bool repeats;
+	bool per_guest; /* has no meaning as a default for all guests */
+};
+
+/* Ends with a NULL key. */
+extern const struct setting spec_settings[];
+
+void spec_init(struct spec *spec);
+void spec_free(struct spec *spec);
+#define scoped_spec __attribute__((cleanup(spec_free)))
+
+/* Takes '-' for '_'. NULL if there is no such setting. */
+const struct setting *spec_find(const char *key);
+
+must_check int spec_set(struct spec *spec, const struct setting *setting, const char *value,
+			const char *base, struct err *e);
+
+/* Forgets the values of a list, so that flags can replace the configuration's. */
+void spec_clear(struct spec *spec, const struct setting *setting);
+
+/* min_free, for a disk of that size. */
+uint64_t spec_floor(const struct spec *spec, uint64_t disk_size);
+
+/* Checks the settings against each other, once all are in. */
+must_check int spec_finish(struct spec *spec, struct err *e);
+
+static inline bool nic_spec_has_address(const struct nic_spec *nic, enum ip_family family)
+{
+	for (size_t i = 0; i < nic->ips.count; i++) {
+		if (nic->ips.items[i].family == family)
+			return true;
+	}
+	return false;
+}

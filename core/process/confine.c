@@ -1,0 +1,154 @@
+#include "core/process/confine.h"
+
+#include <cap-ng.h>
+#include <errno.h>
+#include <pwd.h>
+#include <seccomp.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "core/mem.h"
+
+static const int basic_calls[] = {
+	SCMP_SYS(brk),
+	SCMP_SYS(munmap),
+	SCMP_SYS(mremap),
+	SCMP_SYS(madvise),
+	SCMP_SYS(futex),
+	SCMP_SYS(close),
+	SCMP_SYS(write),
+	SCMP_SYS(fstat),
+	SCMP_SYS(newfstatat),
+	SCMP_SYS(clock_gettime),
+	SCMP_SYS(clock_nanosleep),
+	SCMP_SYS(restart_syscall),
+	SCMP_SYS(rt_sigprocmask),
+	SCMP_SYS(rt_sigreturn),
+	SCMP_SYS(exit),
+	SCMP_SYS(exit_group),
+	/* A thread that was created just before the filter starts under it. */
+	SCMP_SYS(rseq),
+	SCMP_SYS(set_robust_list),
+#ifdef __SANITIZE_ADDRESS__
+	SCMP_SYS(getpid),
+	SCMP_SYS(gettid),
+	SCMP_SYS(sigaltstack),
+	SCMP_SYS(sched_yield),
+	SCMP_SYS(sched_getaffinity),
+	SCMP_SYS(ioctl),
+	SCMP_SYS(readlink),
+	SCMP_SYS(pipe2),
+#endif
+};
+
+int confine_check_capabilities(bool contained, struct err *e)
+{
+	static const struct {
+		unsigned int number;
+		const char *name;
+		const char *use;
+	} needed[] = {
+		{ CAP_NET_RAW, "CAP_NET_RAW", "capture packets" },
+		{ CAP_SETUID, "CAP_SETUID", "run the recorder as another user" },
+		{ CAP_SETGID, "CAP_SETGID", "run the recorder in another group" },
+		{ CAP_SETPCAP, "CAP_SETPCAP", "take the recorder's capabilities away" },
+		{ CAP_KILL, "CAP_KILL", "end a recorder that hangs" },
+		{ CAP_NET_ADMIN, "CAP_NET_ADMIN", "install the policy" },
+	};
+
+	if (capng_get_caps_process() < 0)
+		return err_set(e, errno, "cannot read this process's capabilities");
+	for (size_t i = 0; i < ARRAY_LEN(needed); i++) {
+		if ((contained || needed[i].number != CAP_NET_ADMIN) &&
+		    !capng_have_capability(CAPNG_EFFECTIVE, needed[i].number))
+			return err_set(e, 0, "%s is missing, and is needed to %s; run as root",
+				       needed[i].name, needed[i].use);
+	}
+	return 0;
+}
+
+static int change_user(struct err *e)
+{
+	const struct passwd *user = getpwnam("tapwitness");
+
+	if (!user)
+		user = getpwnam("nobody");
+	if (!user || user->pw_uid == 0)
+		return err_set(e, 0,
+			       "there is no unprivileged user tapwitness or nobody; create one");
+	const uid_t uid = user->pw_uid;
+
+	capng_clear(CAPNG_SELECT_BOTH);
+	const int step = capng_change_id((int)uid, (int)user->pw_gid,
+					 CAPNG_DROP_SUPP_GRP | CAPNG_CLEAR_BOUNDING);
+
+	if (step < 0 || geteuid() != uid || capng_get_caps_process() < 0 ||
+	    capng_have_capabilities(CAPNG_SELECT_BOTH) != CAPNG_NONE)
+		return err_set(e, errno, "cannot drop privileges (libcap-ng step %d)", -step);
+	return 0;
+}
+
+int confine_drop_privileges(struct err *e)
+{
+	const bool ordinary = getuid() != 0 && geteuid() != 0 && capng_get_caps_process() == 0 &&
+			      capng_have_capabilities(CAPNG_SELECT_CAPS) == CAPNG_NONE;
+
+	if (!ordinary && change_user(e) < 0)
+		return -1;
+	/* Other processes of the same user, other guests' recorders among them, must not attach. */
+	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0)
+		return err_set(e, errno, "cannot lock the dropped privileges");
+	return 0;
+}
+
+static int allow_family(scmp_filter_ctx filter, scmp_datum_t family)
+{
+	const struct scmp_arg_cmp is_family = { .arg = 0, .op = SCMP_CMP_EQ, .datum_a = family };
+
+	return seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 1, &is_family);
+}
+
+static int allow(scmp_filter_ctx filter, const int *calls, size_t count)
+{
+	int result = 0;
+
+	for (size_t i = 0; i < count && result == 0; i++) {
+		if (calls[i] != CONFINE_INTERNET_SOCKETS)
+			result = seccomp_rule_add(filter, SCMP_ACT_ALLOW, calls[i], 0);
+		else if ((result = allow_family(filter, AF_INET)) == 0)
+			result = allow_family(filter, AF_INET6);
+	}
+	return result;
+}
+
+static int build(scmp_filter_ctx filter, const int *calls, size_t count)
+{
+	const struct scmp_arg_cmp not_executable = {
+		.arg = 2, .op = SCMP_CMP_MASKED_EQ, .datum_a = PROT_EXEC, .datum_b = 0
+	};
+	int result;
+
+	if ((result = seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1)) < 0 ||
+	    (result = allow(filter, basic_calls, ARRAY_LEN(basic_calls))) < 0 ||
+	    (result = allow(filter, calls, count)) < 0 ||
+	    (result = seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, SCMP_SYS(mmap), 1,
+					     &not_executable)) < 0 ||
+	    (result = seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, SCMP_SYS(mprotect), 1,
+					     &not_executable)) < 0)
+		return result;
+	/* glibc's allocator looks at /proc now and then, and takes no for an answer. */
+	return seccomp_rule_add(filter, SCMP_ACT_ERRNO(EACCES), SCMP_SYS(openat), 0);
+}
+
+int confine_filter(const int *calls, size_t count, struct err *e)
+{
+	scmp_filter_ctx filter = seccomp_init(SCMP_ACT_KILL_PROCESS);
+	int result = filter ? build(filter, calls, count) : -ENOSYS;
+
+	if (result == 0)
+		result = seccomp_load(filter);
+	seccomp_release(filter);
+	return result < 0 ? err_set(e, -result, "cannot load the seccomp filter") : 0;
+}

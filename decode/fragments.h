@@ -1,0 +1,40 @@
+/* IP datagrams that come in fragments. The oldest are given up when too many wait. */
+#pragma once
+
+#include "core/buffer.h"
+#include "core/map.h"
+#include "decode/packet.h"
+#include "decode/reassembly.h"
+
+#define FRAGMENTS_BYTES_MAX ((size_t)8 * 1024 * 1024)
+
+struct datagram {
+	int64_t began;
+	bool has_first;
+	bool first_passed;   /* for the caller to set */
+	struct packet first; /* its cursors are stale */
+	uint8_t protocol;
+	uint32_t size; /* 0 until the last has come */
+	size_t charged;
+	struct assembly assembly;
+	struct buffer bytes;
+};
+
+/* A zeroed struct is empty. */
+struct fragments {
+	struct map datagrams;
+	size_t bytes;
+	uint64_t given_up;
+};
+
+/* The result is valid until the next call. */
+struct datagram *fragments_add(struct fragments *fragments, const struct captured *frame,
+			       const struct packet *packet);
+
+static inline bool datagram_is_whole(const struct datagram *datagram)
+{
+	return datagram->size && datagram->bytes.len >= datagram->size;
+}
+
+void fragments_forget(struct fragments *fragments, struct datagram *datagram);
+void fragments_free(struct fragments *fragments);

@@ -1,0 +1,173 @@
+#include "decode/http.h"
+
+#include <ctype.h>
+#include <strings.h>
+
+#include "core/text.h"
+
+#define METHOD_MAX 24
+#define FIELD_MAX 8
+#define VERSION " HTTP/1."
+#define VERSION_LEN (sizeof(VERSION) - 1)
+
+struct request_line {
+	struct cursor method;
+	struct cursor target;
+};
+
+static size_t method_len(const struct buffer *line)
+{
+	return strspn(line->data, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz-_");
+}
+
+/* The library would refuse a method that it does not know, or a control byte in a path. */
+static bool split_line(const struct buffer *line, struct request_line *out)
+{
+	struct cursor c = cursor_of(line->data, line->len);
+
+	out->method = cursor_take(&c, method_len(line));
+	cursor_u8(&c);
+
+	const uint8_t *version = c.left ? memmem(c.at, c.left, VERSION, VERSION_LEN) : NULL;
+
+	out->target = cursor_take(&c, version ? (size_t)(version - c.at) : c.left);
+	return version;
+}
+
+static size_t span_until(struct cursor c, const char *stops)
+{
+	size_t len = 0;
+
+	for (uint8_t byte; c.left && (!(byte = cursor_u8(&c)) || !strchr(stops, byte));)
+		len++;
+	return len;
+}
+
+/* A proxy goes by the target and a server by Host, so where they differ both are reported. */
+static void report(struct request_reader *r)
+{
+	const struct observer *o = r->observer;
+	struct request_line line;
+	struct shown method, path, host, named;
+
+	r->reported = true;
+	split_line(&r->line, &line);
+	shown_bytes(&method, line.method);
+
+	struct cursor rest = line.target;
+	const bool connects = strcasecmp(method.text, "CONNECT") == 0;
+	const size_t scheme = span_until(rest, ":/");
+	const bool absolute = !connects && cursor_peek(rest, scheme, 3) == 0x3a2f2f;
+
+	cursor_take(&rest, absolute ? scheme + 3 : 0);
+	shown_host(&named, cursor_take(&rest, absolute || connects ? span_until(rest, "/?#") : 0));
+	shown_host(&host, cursor_of(r->host.data, r->host.len));
+	shown_bytes(&path, connects ? line.target : rest);
+	o->see(o->context, SIGHTING_HTTP,
+	       (const char *[SIGHTING_TEXTS]){ named.text[0] ? named.text : host.text, method.text,
+					       path.text });
+	if (named.text[0] && host.text[0] && !text_equal(named.text, host.text))
+		o->see(o->context, SIGHTING_HTTP,
+		       (const char *[SIGHTING_TEXTS]){ host.text, method.text, path.text });
+}
+
+static void add_some(struct buffer *buffer, const char *data, size_t len, size_t limit)
+{
+	buffer_add(buffer, data, len < limit - buffer->len ? len : limit - buffer->len);
+}
+
+static int on_field(http_parser *parser, const char *data, size_t len)
+{
+	struct request_reader *r = parser->data;
+
+	if (r->in_value)
+		buffer_clear(&r->field);
+	r->in_value = false;
+	add_some(&r->field, data, len, FIELD_MAX);
+	return 0;
+}
+
+static int on_value(http_parser *parser, const char *data, size_t len)
+{
+	struct request_reader *r = parser->data;
+
+	if (r->field.data && strcasecmp(r->field.data, "host") == 0 && !r->reported) {
+		if (!r->in_value && r->host.len) {
+			report(r);
+			r->reported = false;
+			buffer_clear(&r->host);
+		}
+		add_some(&r->host, data, len, SHOWN_BYTES_MAX + 1);
+	}
+	r->in_value = true;
+	return 0;
+}
+
+static int on_headers(http_parser *parser)
+{
+	report(parser->data);
+	return 0;
+}
+
+static int on_end(http_parser *parser)
+{
+	http_parser_pause(parser, 1);
+	return 0;
+}
+
+static const http_parser_settings settings = { .on_header_field = on_field,
+					       .on_header_value = on_value,
+					       .on_headers_complete = on_headers,
+					       .on_message_complete = on_end };
+
+static enum request_state read_line(struct request_reader *r, struct cursor *bytes)
+{
+	static const char stand_in[] = "GET / HTTP/1.1\r\n";
+	const struct cursor part = cursor_take(bytes, span_until(*bytes, "\n"));
+	struct request_line line;
+
+	add_some(&r->line, (const char *)part.at, part.left, REQUEST_LINE_MAX);
+
+	const size_t method = method_len(&r->line);
+
+	if (!method || method > METHOD_MAX || (method < r->line.len && r->line.data[method] != ' '))
+		return REQUEST_NOT_HTTP;
+	if (!bytes->left)
+		return REQUEST_MORE;
+	cursor_u8(bytes);
+	/* The version of an overlong line was not kept. */
+	if (!split_line(&r->line, &line) && r->line.len < REQUEST_LINE_MAX)
+		return REQUEST_NOT_HTTP;
+	r->has_line = true;
+	http_parser_init(&r->parser, HTTP_REQUEST);
+	r->parser.data = r;
+	r->parser.lenient_http_headers = 1;
+	http_parser_execute(&r->parser, &settings, stand_in, strlen(stand_in));
+	return REQUEST_MORE;
+}
+
+enum request_state request_read(struct request_reader *r, struct cursor *bytes,
+				const struct observer *observer)
+{
+	r->observer = observer;
+	if (!r->has_line)
+		return read_line(r, bytes);
+	cursor_take_some(bytes, http_parser_execute(&r->parser, &settings, (const char *)bytes->at,
+						    bytes->left));
+	if (r->parser.http_errno == HPE_OK || r->parser.http_errno == HPE_PAUSED)
+		return r->parser.http_errno == HPE_OK && !bytes->left ? REQUEST_MORE
+								      : REQUEST_ENDED;
+	observer->mishaps[MISHAP_UNDECODED]++;
+	return REQUEST_NOT_HTTP;
+}
+
+void request_finish(struct request_reader *r, const struct observer *observer)
+{
+	r->observer = observer;
+	if (r->has_line && !r->reported)
+		report(r);
+	buffer_free(&r->line);
+	buffer_free(&r->field);
+	buffer_free(&r->host);
+	*r = (struct request_reader){ 0 };
+}

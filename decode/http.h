@@ -1,0 +1,34 @@
+/* HTTP/1 requests on one connection: their method, host and path. Bodies are passed over. */
+#pragma once
+
+#include <http_parser.h>
+
+#include "core/buffer.h"
+#include "decode/observer.h"
+
+#define REQUEST_LINE_MAX ((size_t)16 * 1024)
+
+/* A zeroed struct is before a request. */
+struct request_reader {
+	http_parser parser;
+	bool has_line;
+	bool reported;
+	bool in_value;
+	struct buffer line;
+	struct buffer field;
+	struct buffer host;
+	const struct observer *observer;
+};
+
+enum request_state {
+	REQUEST_MORE,
+	REQUEST_ENDED,
+	REQUEST_NOT_HTTP,
+};
+
+/* Takes bytes up to the end of one request. Unless more is wanted, finish the reader. */
+enum request_state request_read(struct request_reader *reader, struct cursor *bytes,
+				const struct observer *observer);
+
+/* Reports a request whose headers never ended, and makes the reader as new. */
+void request_finish(struct request_reader *reader, const struct observer *observer);

@@ -1,0 +1,76 @@
+#include "decode/reassembly.h"
+
+#include "core/mem.h"
+
+struct piece {
+	struct piece *next;
+	uint64_t offset;
+	size_t len;
+	uint8_t bytes[];
+};
+
+static void deliver(struct assembly *a, uint64_t offset, struct cursor bytes, assembly_sink *sink,
+		    void *context)
+{
+	cursor_take_some(&bytes, a->next - offset);
+	a->next += bytes.left;
+	if (bytes.left)
+		sink(context, bytes);
+}
+
+static struct piece *pop(struct assembly *a)
+{
+	struct piece *piece = a->waiting;
+
+	a->waiting = piece->next;
+	a->pieces--;
+	a->bytes -= sizeof(*piece) + piece->len;
+	return piece;
+}
+
+static void drain(struct assembly *a, assembly_sink *sink, void *context)
+{
+	while (a->waiting && a->waiting->offset <= a->next) {
+		scoped_free struct piece *piece = pop(a);
+
+		deliver(a, piece->offset, cursor_of(piece->bytes, piece->len), sink, context);
+	}
+}
+
+bool assembly_add(struct assembly *a, uint64_t offset, struct cursor bytes, assembly_sink *sink,
+		  void *context)
+{
+	struct piece **link = &a->waiting;
+
+	if (offset <= a->next || !bytes.left) {
+		deliver(a, offset, bytes, sink, context);
+		drain(a, sink, context);
+		return true;
+	}
+	if (a->pieces == ASSEMBLY_PIECES_MAX || a->bytes + bytes.left > ASSEMBLY_BYTES_MAX)
+		return false;
+	while (*link && (*link)->offset <= offset)
+		link = &(*link)->next;
+
+	struct piece *piece = mem_resize(NULL, 1, sizeof(*piece) + bytes.left);
+
+	*piece = (struct piece){ *link, offset, bytes.left };
+	cursor_copy(&bytes, piece->bytes, piece->len);
+	*link = piece;
+	a->pieces++;
+	a->bytes += sizeof(*piece) + piece->len;
+	return true;
+}
+
+void assembly_skip(struct assembly *a, assembly_sink *sink, void *context)
+{
+	a->next = a->waiting->offset;
+	drain(a, sink, context);
+}
+
+void assembly_free(struct assembly *a)
+{
+	while (a->waiting)
+		free(pop(a));
+	a->next = 0;
+}

@@ -1,0 +1,154 @@
+#include "decode/stream.h"
+
+#include <ctype.h>
+
+#include "decode/dns.h"
+
+static void reset(struct stream *s, enum stream_mode mode)
+{
+	request_finish(&s->request, s->observer);
+	buffer_free(&s->hello.handshake);
+	s->hello = (struct hello_reader){ 0 };
+	s->mode = mode;
+}
+
+static enum stream_mode sniff(struct cursor *bytes)
+{
+	/* Servers pass over empty lines before a request, and some over an alert before a hello. */
+	while (isspace((int)cursor_peek(*bytes, 0, 1)) ||
+	       (cursor_peek(*bytes, 0, 5) & 0xffff00ffff) == 0x1503000002)
+		cursor_take_some(bytes, cursor_peek(*bytes, 0, 1) == 0x15 ? 7 : 1);
+
+	const uint8_t first = (uint8_t)cursor_peek(*bytes, 0, 1);
+
+	return first == 22 ? STREAM_TLS : isalpha(first) ? STREAM_HTTP : STREAM_UNKNOWN;
+}
+
+static void read_dns(struct stream *s, struct cursor *bytes)
+{
+	const size_t wanted =
+		2 + (size_t)cursor_peek(cursor_of(s->message.data, s->message.len), 0, 2);
+	const struct cursor part = cursor_take_some(bytes, wanted - s->message.len);
+
+	buffer_add(&s->message, part.at, part.left);
+
+	struct cursor all = cursor_of(s->message.data, s->message.len);
+	const struct cursor message = cursor_sized(&all, 2);
+
+	if (message.bad)
+		return;
+	dns_decode(message, s->from_network, s->observer);
+	buffer_free(&s->message);
+}
+
+static void read_tls(struct stream *s, struct cursor *bytes)
+{
+	const enum hello_state state = hello_read_records(&s->hello, bytes);
+
+	if (state == HELLO_MORE)
+		return;
+	if (state == HELLO_WHOLE)
+		hello_report(&s->hello.handshake, false, s->observer);
+	s->observer->mishaps[MISHAP_LIMIT] += state == HELLO_TOO_LONG;
+	reset(s, state == HELLO_WHOLE ? STREAM_DONE : STREAM_UNKNOWN);
+	bytes->left = 0;
+}
+
+static void read_http(struct stream *s, struct cursor *bytes)
+{
+	const enum request_state state = request_read(&s->request, bytes, s->observer);
+
+	s->is_not_dns |= s->request.reported;
+	if (state != REQUEST_MORE)
+		reset(s, STREAM_UNKNOWN);
+	if (state == REQUEST_NOT_HTTP)
+		bytes->left = 0;
+}
+
+static void on_bytes(void *context, struct cursor bytes)
+{
+	struct stream *s = context;
+
+	struct cursor as_dns = bytes;
+
+	while (bytes.left && s->mode != STREAM_DONE && !s->from_network) {
+		if (s->mode == STREAM_UNKNOWN)
+			s->mode = sniff(&bytes);
+		if (s->mode == STREAM_UNKNOWN)
+			break;
+		(s->mode == STREAM_TLS ? read_tls : read_http)(s, &bytes);
+	}
+	if (s->is_not_dns || s->mode == STREAM_DONE)
+		buffer_free(&s->message);
+	while (as_dns.left && s->on_dns_port && !s->is_not_dns && s->mode != STREAM_DONE)
+		read_dns(s, &as_dns);
+}
+
+static void lose_the_thread(struct stream *s)
+{
+	if (s->mode == STREAM_DONE)
+		return;
+	s->observer->mishaps[MISHAP_HOLE]++;
+	buffer_free(&s->message);
+	reset(s, STREAM_UNKNOWN);
+}
+
+static void skip_holes(struct stream *s)
+{
+	while (s->assembly.waiting) {
+		lose_the_thread(s);
+		assembly_skip(&s->assembly, on_bytes, s);
+	}
+}
+
+void stream_add(struct stream *s, uint32_t sequence, struct cursor bytes, uint32_t missing,
+		const struct observer *observer)
+{
+	int64_t offset = (int64_t)s->assembly.next +
+			 (int32_t)(sequence - s->start - s->shift - (uint32_t)s->assembly.next);
+
+	s->observer = observer;
+	/* Data before the start: that was guessed, or came from a SYN that the server ignored. */
+	if (offset < 0 && offset + (int64_t)bytes.left <= 0 && offset < -1) {
+		skip_holes(s);
+		lose_the_thread(s);
+		s->shift = sequence - s->start;
+		s->assembly.next = 0;
+		offset = 0;
+	}
+	if (offset < 0)
+		cursor_take_some(&bytes, (uint64_t)-offset);
+
+	const uint64_t at = offset < 0 ? 0 : (uint64_t)offset;
+
+	while (!assembly_add(&s->assembly, at, bytes, on_bytes, s) && s->assembly.waiting) {
+		observer->mishaps[MISHAP_LIMIT] += s->mode != STREAM_DONE;
+		lose_the_thread(s);
+		assembly_skip(&s->assembly, on_bytes, s);
+	}
+	if (missing && s->assembly.next == at + bytes.left) {
+		lose_the_thread(s);
+		s->assembly.next += missing;
+	}
+}
+
+size_t stream_size(const struct stream *s)
+{
+	return s->assembly.bytes + s->request.line.room + s->request.host.room +
+	       s->hello.handshake.room + s->message.room;
+}
+
+bool stream_is_pending(const struct stream *s)
+{
+	return s->assembly.waiting || s->hello.handshake.len || s->message.len ||
+	       (s->request.line.len && !s->request.reported);
+}
+
+void stream_finish(struct stream *s, const struct observer *observer)
+{
+	s->observer = observer;
+	skip_holes(s);
+	observer->mishaps[MISHAP_HOLE] += s->hello.handshake.len || s->message.len;
+	buffer_free(&s->message);
+	reset(s, STREAM_DONE);
+}

@@ -1,0 +1,42 @@
+#include "evidence/input_reader.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+
+#include "core/json.h"
+#include "evidence/unpack.h"
+
+#define LINE_LEN_MAX (1024 * 1024)
+
+int dossier_each_whole_line(const struct dossier *dossier, const char *file, dossier_visitor *visit,
+			    void *context, bool *torn, struct err *e)
+{
+	static char line[LINE_LEN_MAX];
+	scoped_unpack struct unpack *in = unpack_open(dossier, file, UNPACK_NEVER, e);
+	int others = 0;
+
+	if (!in)
+		return -1;
+	while (fgets(line, sizeof(line), unpack_stream(in))) {
+		scoped_json json_t *object = json_loads(line, 0, NULL);
+
+		if (json_is_object(object))
+			visit(context, object);
+		else if (feof(unpack_stream(in)))
+			*torn = !dossier->live;
+		else if (others < INT_MAX - 1)
+			others++;
+	}
+	return unpack_trouble(in) ? err_set(e, 0, "cannot read %s: %s", file, unpack_trouble(in))
+				  : others;
+}
+
+int dossier_each_line(const struct dossier *dossier, const char *file, dossier_visitor *visit,
+		      void *context, struct err *e)
+{
+	bool torn = false;
+	const int others = dossier_each_whole_line(dossier, file, visit, context, &torn, e);
+
+	return others < 0 ? -1 : others + torn;
+}

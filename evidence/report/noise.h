@@ -1,7 +1,0 @@
-/* What any system sends on its link by itself. It is listed, but raises no flag. */
-#pragma once
-
-#include "evidence/report/judge.h"
-
-/* What kind of noise a frame is, or NULL. */
-const char *noise_of(const struct packet *packet, const struct judgement *judgement);

@@ -1,0 +1,45 @@
+/* Changes to nftables, gathered into one batch that the kernel takes whole or not at all. */
+#pragma once
+
+#include "firewall/compile/table.h"
+#include "firewall/netlink.h"
+
+/* NFT_TABLE_F_OWNER and NFT_TABLE_F_PERSIST; the second is newer than Debian 12's headers. */
+#define TABLE_OWNED_AND_PERSISTENT (0x2U | 0x4U)
+
+struct batch {
+	char *data;
+	size_t len;
+	size_t room;
+	struct nlmsghdr *open; /* the message being built */
+	uint32_t messages;
+};
+
+/* A table, or with name something in it. */
+struct place {
+	enum table_family family;
+	const char *table;
+	const char *name;
+};
+
+/* Opens a socket for batches and dumps. The tables that it creates as owned are tied to it. */
+must_check int nft_open(struct err *e);
+
+void batch_free(struct batch *batch);
+#define scoped_batch __attribute__((cleanup(batch_free)))
+
+/* Starts a message, with room for 64 KiB of attributes. type is an NFT_MSG_ constant. */
+struct nlmsghdr *batch_message(struct batch *batch, uint16_t type, enum table_family family,
+			       uint16_t flags);
+
+/* Sends the batch and checks every answer. The error's code is that of the first refusal. */
+must_check int batch_commit(struct batch *batch, int nft, struct err *e);
+
+/* Dumps what type (an NFT_MSG_GET constant) lists at a place. A table that is absent is empty. */
+must_check int nft_dump(int nft, uint16_t type, const struct place *place, netlink_visitor *visit,
+			void *context);
+
+const struct nlattr *nft_attribute(const struct nlmsghdr *message, uint16_t type);
+
+/* Every message names its table first. */
+const char *nft_table_of(const struct nlmsghdr *message);

@@ -1,0 +1,372 @@
+#include "firewall/kernel/encode.h"
+
+#include <arpa/inet.h>
+#include <libmnl/libmnl.h>
+#include <libnftnl/chain.h>
+#include <libnftnl/expr.h>
+#include <libnftnl/object.h>
+#include <libnftnl/rule.h>
+#include <libnftnl/set.h>
+#include <libnftnl/udata.h>
+#include <linux/netfilter.h>
+#include <linux/netfilter/nf_tables.h>
+#include <string.h>
+
+/* A message's list of elements must stay under 64 KiB. */
+#define ELEMENTS_PER_MESSAGE 400
+#define TRACKED_SWEEP_MS 5000
+#define TYPE_BITS 6
+
+/* libnftnl's setters fail only for want of memory. */
+static void insist(int result)
+{
+	if (result < 0)
+		mem_must(NULL);
+}
+
+static struct nftnl_expr *add_expression(struct nftnl_rule *rule, const char *name)
+{
+	struct nftnl_expr *expression = mem_must(nftnl_expr_alloc(name));
+
+	nftnl_rule_add_expr(rule, expression);
+	return expression;
+}
+
+static void load(struct nftnl_rule *rule, const struct operand *operand, uint32_t reg)
+{
+	static const uint32_t bases[] = { [BASE_LINK] = NFT_PAYLOAD_LL_HEADER,
+					  [BASE_NETWORK] = NFT_PAYLOAD_NETWORK_HEADER,
+					  [BASE_TRANSPORT] = NFT_PAYLOAD_TRANSPORT_HEADER };
+	static const struct value zero;
+	const struct field_info *info = &fields[operand->field];
+	struct nftnl_expr *x = add_expression(rule, info->base == BASE_META ? "meta" : "payload");
+
+	if (info->base == BASE_META) {
+		nftnl_expr_set_u32(x, NFTNL_EXPR_META_KEY, info->offset);
+		nftnl_expr_set_u32(x, NFTNL_EXPR_META_DREG, reg);
+	} else {
+		nftnl_expr_set_u32(x, NFTNL_EXPR_PAYLOAD_BASE, bases[info->base]);
+		nftnl_expr_set_u32(x, NFTNL_EXPR_PAYLOAD_OFFSET, info->offset);
+		nftnl_expr_set_u32(x, NFTNL_EXPR_PAYLOAD_LEN, info->len);
+		nftnl_expr_set_u32(x, NFTNL_EXPR_PAYLOAD_DREG, reg);
+	}
+	if (!operand->masked)
+		return;
+	x = add_expression(rule, "bitwise");
+	nftnl_expr_set_u32(x, NFTNL_EXPR_BITWISE_SREG, reg);
+	nftnl_expr_set_u32(x, NFTNL_EXPR_BITWISE_DREG, reg);
+	nftnl_expr_set_u32(x, NFTNL_EXPR_BITWISE_LEN, info->len);
+	insist(nftnl_expr_set(x, NFTNL_EXPR_BITWISE_MASK, operand->mask.bytes, info->len));
+	insist(nftnl_expr_set(x, NFTNL_EXPR_BITWISE_XOR, zero.bytes, info->len));
+}
+
+static void compare(struct nftnl_rule *rule, enum field field, uint32_t operation,
+		    const struct value *value)
+{
+	struct nftnl_expr *x = add_expression(rule, "cmp");
+
+	nftnl_expr_set_u32(x, NFTNL_EXPR_CMP_SREG, NFT_REG32_00);
+	nftnl_expr_set_u32(x, NFTNL_EXPR_CMP_OP, operation);
+	insist(nftnl_expr_set(x, NFTNL_EXPR_CMP_DATA, value->bytes, fields[field].len));
+}
+
+static void add_match(struct nftnl_rule *rule, const struct term *term)
+{
+	const enum field field = term->key.parts[0].field;
+
+	if (memcmp(&term->low, &term->high, sizeof(term->low)) == 0) {
+		compare(rule, field, term->negated ? NFT_CMP_NEQ : NFT_CMP_EQ, &term->low);
+		return;
+	}
+	struct nftnl_expr *x = add_expression(rule, "range");
+
+	nftnl_expr_set_u32(x, NFTNL_EXPR_RANGE_SREG, NFT_REG32_00);
+	nftnl_expr_set_u32(x, NFTNL_EXPR_RANGE_OP, term->negated ? NFT_RANGE_NEQ : NFT_RANGE_EQ);
+	insist(nftnl_expr_set(x, NFTNL_EXPR_RANGE_FROM_DATA, term->low.bytes, fields[field].len));
+	insist(nftnl_expr_set(x, NFTNL_EXPR_RANGE_TO_DATA, term->high.bytes, fields[field].len));
+}
+
+static void add_set_use(struct nftnl_rule *rule, const struct term *term)
+{
+	struct nftnl_expr *x;
+
+	if (term->kind == TERM_LOOKUP) {
+		x = add_expression(rule, "lookup");
+		nftnl_expr_set_u32(x, NFTNL_EXPR_LOOKUP_SREG, NFT_REG32_00);
+		nftnl_expr_set_u32(x, NFTNL_EXPR_LOOKUP_FLAGS,
+				   term->negated ? NFT_LOOKUP_F_INV : 0);
+		insist(nftnl_expr_set_str(x, NFTNL_EXPR_LOOKUP_SET, term->name.text));
+	} else if (term->kind == TERM_COUNT_BY) {
+		x = add_expression(rule, "objref");
+		nftnl_expr_set_u32(x, NFTNL_EXPR_OBJREF_SET_SREG, NFT_REG32_00);
+		insist(nftnl_expr_set_str(x, NFTNL_EXPR_OBJREF_SET_NAME, term->name.text));
+	} else {
+		x = add_expression(rule, "dynset");
+		nftnl_expr_set_u32(x, NFTNL_EXPR_DYNSET_SREG_KEY, NFT_REG32_00);
+		nftnl_expr_set_u32(x, NFTNL_EXPR_DYNSET_OP,
+				   term->kind == TERM_UPDATE ? NFT_DYNSET_OP_UPDATE
+							     : NFT_DYNSET_OP_DELETE);
+		insist(nftnl_expr_set_str(x, NFTNL_EXPR_DYNSET_SET_NAME, term->name.text));
+		if (term->kind == TERM_UPDATE)
+			nftnl_expr_set_u64(x, NFTNL_EXPR_DYNSET_TIMEOUT, term->amount * 1000);
+	}
+}
+
+static void add_object_use(struct nftnl_rule *rule, uint32_t type, const char *name)
+{
+	struct nftnl_expr *x = add_expression(rule, "objref");
+
+	nftnl_expr_set_u32(x, NFTNL_EXPR_OBJREF_IMM_TYPE, type);
+	insist(nftnl_expr_set_str(x, NFTNL_EXPR_OBJREF_IMM_NAME, name));
+}
+
+static void add_rate(struct nftnl_rule *rule, const struct term *term)
+{
+	struct nftnl_expr *x = add_expression(rule, "limit");
+
+	nftnl_expr_set_u64(x, NFTNL_EXPR_LIMIT_RATE, term->amount);
+	nftnl_expr_set_u64(x, NFTNL_EXPR_LIMIT_UNIT, 1);
+	nftnl_expr_set_u32(x, NFTNL_EXPR_LIMIT_BURST, term->burst);
+	nftnl_expr_set_u32(x, NFTNL_EXPR_LIMIT_TYPE,
+			   term->kind == TERM_BYTE_RATE ? NFT_LIMIT_PKT_BYTES : NFT_LIMIT_PKTS);
+	nftnl_expr_set_u32(x, NFTNL_EXPR_LIMIT_FLAGS, term->negated ? NFT_LIMIT_F_INV : 0);
+}
+
+static void add_verdict(struct nftnl_rule *rule, const struct term *term)
+{
+	static const int32_t verdicts[] = { [TERM_ACCEPT] = NF_ACCEPT,
+					    [TERM_DROP] = NF_DROP,
+					    [TERM_JUMP] = NFT_JUMP,
+					    [TERM_GOTO] = NFT_GOTO };
+	struct nftnl_expr *x = add_expression(rule, "immediate");
+
+	nftnl_expr_set_u32(x, NFTNL_EXPR_IMM_DREG, NFT_REG_VERDICT);
+	nftnl_expr_set_u32(x, NFTNL_EXPR_IMM_VERDICT, (uint32_t)verdicts[term->kind]);
+	if (term->name.text[0])
+		insist(nftnl_expr_set_str(x, NFTNL_EXPR_IMM_CHAIN, term->name.text));
+}
+
+/* By this flag the kernel finds the checksum itself, and skips an absent or offloaded one. */
+static void add_port_change(struct nftnl_rule *rule, const struct term *term)
+{
+	const struct field_info *info = &fields[term->key.parts[0].field];
+	struct nftnl_expr *x = add_expression(rule, "immediate");
+
+	nftnl_expr_set_u32(x, NFTNL_EXPR_IMM_DREG, NFT_REG32_00);
+	insist(nftnl_expr_set(x, NFTNL_EXPR_IMM_DATA, term->low.bytes, info->len));
+	x = add_expression(rule, "payload");
+	nftnl_expr_set_u32(x, NFTNL_EXPR_PAYLOAD_BASE, NFT_PAYLOAD_TRANSPORT_HEADER);
+	nftnl_expr_set_u32(x, NFTNL_EXPR_PAYLOAD_OFFSET, info->offset);
+	nftnl_expr_set_u32(x, NFTNL_EXPR_PAYLOAD_LEN, info->len);
+	nftnl_expr_set_u32(x, NFTNL_EXPR_PAYLOAD_SREG, NFT_REG32_00);
+	nftnl_expr_set_u32(x, NFTNL_EXPR_PAYLOAD_FLAGS, NFT_PAYLOAD_L4CSUM_PSEUDOHDR);
+}
+
+static void add_term(struct nftnl_rule *rule, const struct term *term)
+{
+	if (term->kind == TERM_SET_PORT) {
+		add_port_change(rule, term);
+		return;
+	}
+	for (size_t i = 0; i < key_parts(&term->key); i++)
+		load(rule, &term->key.parts[i],
+		     NFT_REG32_00 + (uint32_t)key_offset(&term->key, i) / 4);
+	if (term->kind == TERM_MATCH)
+		add_match(rule, term);
+	else if (term->kind <= TERM_FORGET)
+		add_set_use(rule, term);
+	else if (term->kind == TERM_COUNT)
+		add_object_use(rule, NFT_OBJECT_COUNTER, term->name.text);
+	else if (term->kind == TERM_OVER_QUOTA)
+		add_object_use(rule, NFT_OBJECT_QUOTA, QUOTA_NAME);
+	else if (term->kind <= TERM_BYTE_RATE)
+		add_rate(rule, term);
+	else
+		add_verdict(rule, term);
+}
+
+/* As nft does itself, and without it "nft list" shows offsets in place of field names. */
+static void state_ethertype(struct nftnl_rule *rule, const struct table_rule *source)
+{
+	for (size_t i = 0; i < source->count; i++) {
+		const uint16_t ethertype = fields[source->terms[i].key.parts[0].field].ethertype;
+		const struct value value = value_number(META_ETHERTYPE, ethertype);
+
+		if (ethertype) {
+			load(rule, &(struct operand){ .field = META_ETHERTYPE }, NFT_REG32_00);
+			compare(rule, META_ETHERTYPE, NFT_CMP_EQ, &value);
+			return;
+		}
+	}
+}
+
+void encode_rules(struct batch *batch, const struct table *table, const struct chain *chain)
+{
+	for (size_t i = 0; i < chain->count; i++) {
+		struct nftnl_rule *rule = mem_must(nftnl_rule_alloc());
+
+		insist(nftnl_rule_set_str(rule, NFTNL_RULE_TABLE, table->name.text));
+		insist(nftnl_rule_set_str(rule, NFTNL_RULE_CHAIN, chain->name.text));
+		state_ethertype(rule, &chain->rules[i]);
+		for (size_t k = 0; k < chain->rules[i].count; k++)
+			add_term(rule, &chain->rules[i].terms[k]);
+		nftnl_rule_nlmsg_build_payload(batch_message(batch, NFT_MSG_NEWRULE, table->family,
+							     NLM_F_CREATE | NLM_F_APPEND),
+					       rule);
+		nftnl_rule_free(rule);
+	}
+}
+
+void encode_chain(struct batch *batch, const struct table *table, const struct chain *source)
+{
+	static const uint32_t hooks[] = { [HOOK_INGRESS] = NF_NETDEV_INGRESS,
+					  [HOOK_EGRESS] = NF_NETDEV_EGRESS,
+					  [HOOK_PREROUTING] = NF_INET_PRE_ROUTING,
+					  [HOOK_INPUT] = NF_INET_LOCAL_IN,
+					  [HOOK_POSTROUTING] = NF_INET_POST_ROUTING };
+	struct nftnl_chain *chain = mem_must(nftnl_chain_alloc());
+
+	insist(nftnl_chain_set_str(chain, NFTNL_CHAIN_TABLE, table->name.text));
+	insist(nftnl_chain_set_str(chain, NFTNL_CHAIN_NAME, source->name.text));
+	if (source->hook) {
+		insist(nftnl_chain_set_str(chain, NFTNL_CHAIN_TYPE, "filter"));
+		nftnl_chain_set_u32(chain, NFTNL_CHAIN_HOOKNUM, hooks[source->hook]);
+		nftnl_chain_set_s32(chain, NFTNL_CHAIN_PRIO, HOOK_PRIORITY);
+		nftnl_chain_set_u32(chain, NFTNL_CHAIN_POLICY, source->drops ? NF_DROP : NF_ACCEPT);
+	}
+	scoped_free const char **devices = mem_zeroed(source->devices.count + 1, sizeof(*devices));
+
+	for (size_t i = 0; i < source->devices.count; i++)
+		devices[i] = source->devices.items[i];
+	if (source->devices.count)
+		insist(nftnl_chain_set_array(chain, NFTNL_CHAIN_DEVICES, devices));
+	nftnl_chain_nlmsg_build_payload(
+		batch_message(batch, NFT_MSG_NEWCHAIN, table->family, NLM_F_CREATE), chain);
+	nftnl_chain_free(chain);
+}
+
+static struct nftnl_set *new_set(const struct place *place)
+{
+	struct nftnl_set *set = mem_must(nftnl_set_alloc());
+
+	insist(nftnl_set_set_str(set, NFTNL_SET_TABLE, place->table));
+	insist(nftnl_set_set_str(set, NFTNL_SET_NAME, place->name));
+	return set;
+}
+
+void encode_elements(struct batch *batch, uint16_t type, const struct place *place,
+		     const struct element *elements, size_t count, size_t key_size,
+		     uint64_t timeout)
+{
+	for (size_t start = 0; start < count; start += ELEMENTS_PER_MESSAGE) {
+		struct nftnl_set *set = new_set(place);
+
+		for (size_t i = start; i < count && i < start + ELEMENTS_PER_MESSAGE; i++) {
+			struct nftnl_set_elem *element = mem_must(nftnl_set_elem_alloc());
+
+			insist(nftnl_set_elem_set(element, NFTNL_SET_ELEM_KEY, elements[i].key,
+						  (uint32_t)key_size));
+			if (elements[i].counter)
+				insist(nftnl_set_elem_set_str(element, NFTNL_SET_ELEM_OBJREF,
+							      elements[i].counter));
+			if (timeout)
+				nftnl_set_elem_set_u64(element, NFTNL_SET_ELEM_TIMEOUT, timeout);
+			nftnl_set_elem_add(set, element);
+		}
+		nftnl_set_elems_nlmsg_build_payload(
+			batch_message(batch, type, place->family,
+				      type == NFT_MSG_NEWSETELEM ? NLM_F_CREATE : 0),
+			set);
+		nftnl_set_free(set);
+	}
+}
+
+void encode_set(struct batch *batch, const struct table *table, const struct set *source)
+{
+	static const uint32_t flags[] = { [SET_FIXED] = 0,
+					  [SET_COUNTERS] = NFT_SET_OBJECT,
+					  [SET_TRACKED] = NFT_SET_EVAL | NFT_SET_TIMEOUT,
+					  [SET_LEASE] = NFT_SET_TIMEOUT };
+	const struct place place = { table->family, table->name.text, source->name.text };
+	struct nftnl_set *set = new_set(&place);
+	uint32_t type = 0;
+
+	for (size_t i = 0; i < key_parts(&source->key); i++)
+		type = type << TYPE_BITS | field_type(source->key.parts[i].field).number;
+	nftnl_set_set_u32(set, NFTNL_SET_ID, batch->messages + 1);
+	nftnl_set_set_u32(set, NFTNL_SET_FLAGS, flags[source->kind]);
+	nftnl_set_set_u32(set, NFTNL_SET_KEY_TYPE, type);
+	nftnl_set_set_u32(set, NFTNL_SET_KEY_LEN, (uint32_t)key_size(&source->key));
+	if (source->kind == SET_COUNTERS)
+		nftnl_set_set_u32(set, NFTNL_SET_OBJ_TYPE, NFT_OBJECT_COUNTER);
+	if (source->kind >= SET_TRACKED)
+		nftnl_set_set_u32(set, NFTNL_SET_GC_INTERVAL, TRACKED_SWEEP_MS);
+	/* With a size, the kernel picks a plain hash table that never has to grow. */
+	if (source->kind != SET_LEASE)
+		nftnl_set_set_u32(set, NFTNL_SET_DESC_SIZE,
+				  source->kind == SET_TRACKED ? SET_TRACKED_SIZE
+							      : 2 * (uint32_t)source->count + 1);
+	nftnl_set_nlmsg_build_payload(
+		batch_message(batch, NFT_MSG_NEWSET, table->family, NLM_F_CREATE), set);
+	nftnl_set_free(set);
+	encode_elements(batch, NFT_MSG_NEWSETELEM, &place, source->elements, source->count,
+			key_size(&source->key), 0);
+}
+
+static struct nftnl_obj *new_object(const struct place *place, uint32_t type)
+{
+	struct nftnl_obj *object = mem_must(nftnl_obj_alloc());
+
+	nftnl_obj_set_str(object, NFTNL_OBJ_TABLE, place->table);
+	nftnl_obj_set_str(object, NFTNL_OBJ_NAME, place->name);
+	nftnl_obj_set_u32(object, NFTNL_OBJ_TYPE, type);
+	return object;
+}
+
+static void send_object(struct batch *batch, enum table_family family, struct nftnl_obj *object)
+{
+	nftnl_obj_nlmsg_build_payload(batch_message(batch, NFT_MSG_NEWOBJ, family, NLM_F_CREATE),
+				      object);
+	nftnl_obj_free(object);
+}
+
+void encode_counter(struct batch *batch, const struct place *counter)
+{
+	send_object(batch, counter->family, new_object(counter, NFT_OBJECT_COUNTER));
+}
+
+void encode_quota(struct batch *batch, const struct table *table)
+{
+	struct nftnl_obj *quota = new_object(
+		&(struct place){ table->family, table->name.text, QUOTA_NAME }, NFT_OBJECT_QUOTA);
+
+	nftnl_obj_set_u64(quota, NFTNL_OBJ_QUOTA_BYTES, table->quota);
+	nftnl_obj_set_u64(quota, NFTNL_OBJ_QUOTA_CONSUMED,
+			  table->quota_used < table->quota ? table->quota_used : table->quota);
+	nftnl_obj_set_u32(quota, NFTNL_OBJ_QUOTA_FLAGS, NFT_QUOTA_F_INV);
+	send_object(batch, table->family, quota);
+}
+
+void encode_table(struct batch *batch, const struct place *table, uint32_t flags)
+{
+	struct nlmsghdr *message =
+		batch_message(batch, NFT_MSG_NEWTABLE, table->family, NLM_F_CREATE);
+
+	mnl_attr_put_strz(message, NFTA_TABLE_NAME, table->table);
+	if (flags)
+		mnl_attr_put_u32(message, NFTA_TABLE_FLAGS, htonl(flags));
+}
+
+void encode_delete(struct batch *batch, uint16_t type, const struct place *place)
+{
+	struct nlmsghdr *message = batch_message(batch, type, place->family, 0);
+
+	mnl_attr_put_strz(message, NFTA_TABLE_NAME, place->table);
+	/* Sets, their elements and objects all have their name second. */
+	if (place->name)
+		mnl_attr_put_strz(message,
+				  type == NFT_MSG_DELCHAIN ? NFTA_CHAIN_NAME : NFTA_SET_NAME,
+				  place->name);
+	if (type == NFT_MSG_DELOBJ)
+		mnl_attr_put_u32(message, NFTA_OBJ_TYPE, htonl(NFT_OBJECT_QUOTA));
+}

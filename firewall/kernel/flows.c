@@ -1,0 +1,109 @@
+#include "firewall/kernel/flows.h"
+
+#include <errno.h>
+#include <libmnl/libmnl.h>
+#include <linux/netfilter/nf_tables.h>
+#include <string.h>
+
+#include "firewall/kernel/encode.h"
+
+#define REVOKE_TRIES 5
+
+struct sweep {
+	const struct policy *policy;
+	bool inbound;
+	enum protocol protocol;
+	enum ip_family family;
+	struct element *doomed;
+	size_t count;
+	size_t key_size;
+};
+
+struct symbol flows_set(bool inbound, enum protocol protocol, enum ip_family family)
+{
+	return symbol("%s_%s%c", inbound ? "in" : "out", protocol_name(protocol),
+		      family == IP_V4 ? '4' : '6');
+}
+
+/* A key is the far address, then the protocol, or the far port and the guest's port. */
+static struct target target_of(const struct sweep *sweep, const uint8_t *key)
+{
+	const uint8_t *rest = key + ip_size(sweep->family);
+	const uint8_t *port = rest + (sweep->inbound ? 4 : 0);
+	struct target target = { sweep->protocol, { .family = sweep->family }, 0 };
+
+	memcpy(target.ip.bytes, key, ip_size(sweep->family));
+	if (sweep->protocol == PROTOCOL_OTHER)
+		target.protocol = protocol_of_number(*rest, sweep->family);
+	else
+		target.port = (uint16_t)(port[0] << 8 | port[1]);
+	return target;
+}
+
+static void on_elements(const struct nlmsghdr *message, void *context)
+{
+	struct sweep *sweep = context;
+	const struct nlattr *list = nft_attribute(message, NFTA_SET_ELEM_LIST_ELEMENTS);
+
+	for (const struct nlattr *at = NULL; (at = netlink_next(list, at));) {
+		const struct nlattr *key =
+			netlink_nested(netlink_nested(at, NFTA_SET_ELEM_KEY), NFTA_DATA_VALUE);
+		struct element element = { 0 };
+
+		if (!key || mnl_attr_get_payload_len(key) > sizeof(element.key))
+			continue;
+		sweep->key_size = mnl_attr_get_payload_len(key);
+		memcpy(element.key, mnl_attr_get_payload(key), sweep->key_size);
+		const struct target target = target_of(sweep, element.key);
+
+		if (policy_decide(sweep->policy, &target, sweep->inbound).allow)
+			continue;
+		sweep->doomed = mem_grow(sweep->doomed, sweep->count, sizeof(element));
+		sweep->doomed[sweep->count++] = element;
+	}
+}
+
+static int revoke_in_set(int nft, const char *table, struct sweep sweep, struct err *e)
+{
+	const struct symbol set = flows_set(sweep.inbound, sweep.protocol, sweep.family);
+	const struct place place = { FAMILY_NETDEV, table, set.text };
+	int result = -1;
+
+	/* A flow that expires between the dump and the batch fails the batch. */
+	for (int tries = 0; tries < REVOKE_TRIES && result < 0; tries++) {
+		scoped_batch struct batch batch = { 0 };
+
+		sweep.count = 0;
+		result = nft_dump(nft, NFT_MSG_GETSETELEM, &place, on_elements, &sweep) < 0
+				 ? err_set(e, errno, "cannot read the guest's flows")
+				 : 0;
+		encode_elements(&batch, NFT_MSG_DELSETELEM, &place, sweep.doomed, sweep.count,
+				sweep.key_size, 0);
+		result = result < 0 ? -1 : batch_commit(&batch, nft, e);
+	}
+	free(sweep.doomed);
+	if (result == 0)
+		return 0;
+	/* Better to forget every flow than to keep a forbidden one. */
+	scoped_batch struct batch flush = { 0 };
+
+	encode_delete(&flush, NFT_MSG_DELSETELEM, &place);
+	return batch_commit(&flush, nft, e);
+}
+
+int flows_revoke(int nft, const char *table, const struct policy *policy, struct err *e)
+{
+	static const enum protocol protocols[] = { PROTOCOL_TCP, PROTOCOL_UDP, PROTOCOL_OTHER };
+
+	for (size_t i = 0; i < 2 * ARRAY_LEN(protocols); i++) {
+		for (enum ip_family family = IP_V4; family <= (policy->ipv6 ? IP_V6 : IP_V4);
+		     family++) {
+			if (revoke_in_set(
+				    nft, table,
+				    (struct sweep){ policy, i % 2 == 1, protocols[i / 2], family },
+				    e) < 0)
+				return -1;
+		}
+	}
+	return 0;
+}

@@ -1,0 +1,185 @@
+#include "firewall/kernel/install.h"
+
+#include <errno.h>
+#include <linux/netfilter/nf_tables.h>
+
+#include "core/json.h"
+#include "core/text.h"
+#include "firewall/kernel/encode.h"
+
+#define LISTING_TRIES 20
+
+struct listing {
+	uint16_t name_attribute;
+	json_t *names; /* used as a set */
+};
+
+static void on_listed(const struct nlmsghdr *message, void *context)
+{
+	const struct listing *listing = context;
+
+	/* A name that is not UTF-8 is not one of ours. */
+	json_object_set_new(listing->names,
+			    netlink_text(nft_attribute(message, listing->name_attribute)),
+			    json_true());
+}
+
+/* Other runs renew their leases all the time, so a dump is also believed when two agree. */
+static json_t *list(int nft, uint16_t type, uint16_t name_attribute, const struct place *place,
+		    struct err *e)
+{
+	scoped_json json_t *before = NULL;
+
+	for (int tries = 0; tries < LISTING_TRIES; tries++) {
+		scoped_json json_t *names = json_build("{}");
+		const int result = nft_dump(nft, type, place, on_listed,
+					    &(struct listing){ name_attribute, names });
+
+		if (result < 0) {
+			err_set(e, errno, "cannot read the kernel's rules%s",
+				errno == EPERM ? " (run as root)" : "");
+			return NULL;
+		}
+		if (result == 0 || json_equal(names, before))
+			return json_incref(names);
+		json_decref(before);
+		before = json_incref(names);
+	}
+	err_as(e, STATUS_LATER, "the kernel's rules keep changing; try again");
+	return NULL;
+}
+
+int install_list(int nft, enum table_family family, const char *prefix, struct names *tables,
+		 struct err *e)
+{
+	scoped_json json_t *names = list(nft, NFT_MSG_GETTABLE, NFTA_TABLE_NAME,
+					 &(struct place){ .family = family }, e);
+	const char *name;
+	const json_t *unused;
+
+	json_object_foreach(names, name, unused) {
+		if (text_starts(name, prefix))
+			names_add(tables, name);
+	}
+	return names ? 0 : -1;
+}
+
+int install_plan_removal(struct batch *batch, int nft, const char *table, struct err *e)
+{
+	for (size_t family = 0; family < FAMILIES; family++) {
+		const struct place place = { (enum table_family)family, table, NULL };
+		scoped_json json_t *found = list(nft, NFT_MSG_GETTABLE, NFTA_TABLE_NAME, &place, e);
+
+		if (!found)
+			return -1;
+		if (json_object_size(found))
+			encode_delete(batch, NFT_MSG_DELTABLE, &place);
+	}
+	return 0;
+}
+
+/* What a table holds already, by name. Any may be NULL. */
+struct present {
+	json_t *chains;
+	json_t *sets;
+	json_t *objects;
+};
+
+static void plan_contents(struct batch *batch, const struct table *table,
+			  const struct present *present)
+{
+	const char *name;
+	const json_t *unused;
+
+	json_object_foreach(table->counters, name, unused) {
+		if (!json_object_get(present->objects, name))
+			encode_counter(batch,
+				       &(struct place){ table->family, table->name.text, name });
+	}
+	if (table->quota)
+		encode_quota(batch, table);
+	for (size_t i = 0; i < table->set_count; i++) {
+		if (table->sets[i]->kind < SET_TRACKED ||
+		    !json_object_get(present->sets, table->sets[i]->name.text))
+			encode_set(batch, table, table->sets[i]);
+	}
+	for (size_t i = 0; i < table->chain_count; i++) {
+		if (!json_object_get(present->chains, table->chains[i]->name.text))
+			encode_chain(batch, table, table->chains[i]);
+	}
+	for (size_t i = 0; i < table->chain_count; i++)
+		encode_rules(batch, table, table->chains[i]);
+}
+
+int install_plan_fresh(struct batch *batch, int nft, const struct ruleset *ruleset, uint32_t flags,
+		       struct err *e)
+{
+	if (install_plan_removal(batch, nft, ruleset->tables[0].name.text, e) < 0)
+		return -1;
+	for (size_t i = 0; i < ruleset->count; i++) {
+		const struct table *table = &ruleset->tables[i];
+
+		encode_table(batch, &(struct place){ table->family, table->name.text, NULL },
+			     flags);
+		plan_contents(batch, table, &(struct present){ 0 });
+	}
+	return 0;
+}
+
+void install_plan_probe(struct batch *batch, const struct ruleset *ruleset)
+{
+	const struct table *table = &ruleset->tables[FAMILY_NETDEV];
+	/* No link can have a name with a slash in it. */
+	char absent[] = "no/such/link";
+	const struct chain probe = { .name = symbol("probe"),
+				     .hook = HOOK_INGRESS,
+				     .devices = { (char *[]){ absent }, 1 } };
+
+	encode_chain(batch, table, &probe);
+	encode_delete(batch, NFT_MSG_DELCHAIN,
+		      &(struct place){ table->family, table->name.text, probe.name.text });
+}
+
+static void plan_clearing(struct batch *batch, const struct table *table,
+			  const struct present *present, const struct names *outgoing)
+{
+	struct place place = { table->family, table->name.text, NULL };
+	const json_t *unused;
+
+	encode_delete(batch, NFT_MSG_DELRULE, &place);
+	json_object_foreach(present->sets, place.name, unused) {
+		const struct set *wanted = table_find_set(table, place.name);
+
+		if (wanted ? wanted->kind < SET_TRACKED : !names_has(outgoing, place.name))
+			encode_delete(batch, NFT_MSG_DELSET, &place);
+	}
+	json_object_foreach(present->chains, place.name, unused) {
+		if (!table_find_chain(table, place.name))
+			encode_delete(batch, NFT_MSG_DELCHAIN, &place);
+	}
+	place.name = QUOTA_NAME;
+	if (json_object_get(present->objects, QUOTA_NAME))
+		encode_delete(batch, NFT_MSG_DELOBJ, &place);
+}
+
+int install_plan_swap(struct batch *batch, int nft, const struct ruleset *ruleset,
+		      const struct names *outgoing, struct err *e)
+{
+	for (size_t i = 0; i < ruleset->count; i++) {
+		const struct table *table = &ruleset->tables[i];
+		const struct place place = { table->family, table->name.text, NULL };
+		scoped_json json_t *chains =
+			list(nft, NFT_MSG_GETCHAIN, NFTA_CHAIN_NAME, &place, e);
+		scoped_json json_t *sets =
+			chains ? list(nft, NFT_MSG_GETSET, NFTA_SET_NAME, &place, e) : NULL;
+		scoped_json json_t *objects =
+			sets ? list(nft, NFT_MSG_GETOBJ, NFTA_OBJ_NAME, &place, e) : NULL;
+		const struct present present = { chains, sets, objects };
+
+		if (!objects)
+			return -1;
+		plan_clearing(batch, table, &present, outgoing);
+		plan_contents(batch, table, &present);
+	}
+	return 0;
+}

@@ -1,0 +1,199 @@
+#include "firewall/kernel/snapshot.h"
+
+#include <errno.h>
+#include <libmnl/libmnl.h>
+#include <linux/netfilter/nf_tables.h>
+#include <string.h>
+
+#include "core/digest.h"
+#include "core/json.h"
+#include "core/text.h"
+#include "firewall/compile/compile.h"
+#include "firewall/kernel/batch.h"
+
+#define SNAPSHOT_TRIES 20
+#define FNV_START UINT64_C(0xcbf29ce484222325)
+#define FNV_PRIME UINT64_C(0x100000001b3)
+
+/* The hash only has to notice changes: the host's root could forge it anyway. */
+struct reading {
+	json_t *parts;
+	struct place place;
+	struct names fixed_sets;
+	uint64_t sum; /* over a set's elements, which come in no order */
+};
+
+static uint64_t mix(uint64_t hash, const struct nlattr *attribute)
+{
+	const uint8_t *bytes = attribute ? mnl_attr_get_payload(attribute) : NULL;
+
+	for (size_t i = 0; attribute && i < mnl_attr_get_payload_len(attribute); i++)
+		hash = (hash ^ bytes[i]) * FNV_PRIME;
+	return (hash ^ hash >> 29) * FNV_PRIME;
+}
+
+static char *part_name(const struct reading *r, const char *kind, const char *name)
+{
+	scoped_free char *shown = text_escape(name);
+
+	return text_format("%s %s %s", table_family_name(r->place.family), kind, shown);
+}
+
+static void fold(const struct reading *r, const char *kind, const char *name, uint64_t hash)
+{
+	scoped_free char *part = part_name(r, kind, name);
+
+	json_put(
+		r->parts, part,
+		json_count(((json_get_count(r->parts, part) ^ FNV_START) * FNV_PRIME + hash) >> 1));
+}
+
+static void fold_attributes(const struct reading *r, const struct nlmsghdr *message,
+			    const char *kind, const uint16_t *types, size_t count)
+{
+	uint64_t hash = FNV_START;
+
+	for (size_t i = 1; i < count; i++)
+		hash = mix(hash, nft_attribute(message, types[i]));
+	fold(r, kind, netlink_text(nft_attribute(message, types[0])), hash);
+}
+
+/* The first type is that of the name. */
+#define FOLD(kind, ...)                                                                            \
+	fold_attributes(context, message, kind, (const uint16_t[]){ __VA_ARGS__ },                 \
+			ARRAY_LEN(((const uint16_t[]){ __VA_ARGS__ })))
+
+static void on_table(const struct nlmsghdr *message, void *context)
+{
+	fold(context, "table", nft_table_of(message),
+	     netlink_number(nft_attribute(message, NFTA_TABLE_FLAGS)) & NFT_TABLE_F_DORMANT
+		     ? UINT32_MAX
+		     : 0);
+}
+
+static void on_chain(const struct nlmsghdr *message, void *context)
+{
+	FOLD("chain", NFTA_CHAIN_NAME, NFTA_CHAIN_HOOK, NFTA_CHAIN_POLICY);
+}
+
+static void on_rule(const struct nlmsghdr *message, void *context)
+{
+	FOLD("chain", NFTA_RULE_CHAIN, NFTA_RULE_EXPRESSIONS);
+}
+
+static void on_set(const struct nlmsghdr *message, void *context)
+{
+	struct reading *r = context;
+
+	FOLD("set", NFTA_SET_NAME, NFTA_SET_FLAGS, NFTA_SET_KEY_LEN);
+	if (!(netlink_number(nft_attribute(message, NFTA_SET_FLAGS)) & NFT_SET_EVAL))
+		names_add(&r->fixed_sets, netlink_text(nft_attribute(message, NFTA_SET_NAME)));
+}
+
+/* A counter that rules use cannot be taken away, and one that they do not is harmless. */
+static void on_object(const struct nlmsghdr *message, void *context)
+{
+	if (netlink_number(nft_attribute(message, NFTA_OBJ_TYPE)) == NFT_OBJECT_QUOTA)
+		fold(context, "quota", netlink_text(nft_attribute(message, NFTA_OBJ_NAME)),
+		     mix(FNV_START,
+			 netlink_nested(nft_attribute(message, NFTA_OBJ_DATA), NFTA_QUOTA_BYTES)));
+}
+
+static void on_elements(const struct nlmsghdr *message, void *context)
+{
+	struct reading *r = context;
+	const struct nlattr *list = nft_attribute(message, NFTA_SET_ELEM_LIST_ELEMENTS);
+
+	for (const struct nlattr *element = NULL; (element = netlink_next(list, element));) {
+		const uint64_t timeout =
+			netlink_number(netlink_nested(element, NFTA_SET_ELEM_TIMEOUT));
+
+		/* The kernel rounds a timeout to its own ticks. */
+		if (!timeout || timeout > LEASE_MAX_MS + 100 ||
+		    !text_equal(r->place.name, LEASE_SET))
+			r->sum += mix(mix(FNV_START, netlink_nested(element, NFTA_SET_ELEM_KEY)),
+				      netlink_nested(element, NFTA_SET_ELEM_OBJREF));
+	}
+}
+
+/* Returns as netlink_dump. */
+static int read_family(int nft, struct reading *r)
+{
+	static const struct {
+		uint16_t type;
+		netlink_visitor *visit;
+	} dumps[] = { { NFT_MSG_GETTABLE, on_table },
+		      { NFT_MSG_GETCHAIN, on_chain },
+		      { NFT_MSG_GETRULE, on_rule },
+		      { NFT_MSG_GETSET, on_set },
+		      { NFT_MSG_GETOBJ, on_object } };
+	const size_t before = json_object_size(r->parts);
+	int result = 0;
+
+	for (size_t i = 0;
+	     i < ARRAY_LEN(dumps) && result >= 0 && (i == 0 || json_object_size(r->parts) > before);
+	     i++)
+		result |= nft_dump(nft, dumps[i].type, &r->place, dumps[i].visit, r);
+	for (size_t i = 0; i < r->fixed_sets.count && result >= 0; i++) {
+		r->place.name = r->fixed_sets.items[i];
+		r->sum = 0;
+		result |= nft_dump(nft, NFT_MSG_GETSETELEM, &r->place, on_elements, r);
+		fold(r, "set", r->place.name, r->sum);
+	}
+	names_free(&r->fixed_sets);
+	return result;
+}
+
+/* Other runs renew their leases all the time, so a reading is also believed when two agree. */
+json_t *snapshot_take(int nft, const char *table, struct err *e)
+{
+	scoped_json json_t *before = NULL;
+
+	for (int tries = 0; tries < SNAPSHOT_TRIES; tries++) {
+		scoped_json json_t *parts = json_build("{}");
+		int result = 0;
+
+		for (size_t family = 0; family < FAMILIES && result >= 0; family++)
+			result |= read_family(
+				nft, &(struct reading){
+					     .parts = parts,
+					     .place = { (enum table_family)family, table, NULL } });
+		if (result < 0) {
+			err_set(e, errno, "cannot read the kernel's rules");
+			return NULL;
+		}
+		if (result == 0 || json_equal(parts, before))
+			return json_incref(parts);
+		json_decref(before);
+		before = json_incref(parts);
+	}
+	err_as(e, STATUS_LATER, "the kernel's rules keep changing; try again");
+	return NULL;
+}
+
+static void add_difference(struct names *differences, const char *part, const char *what)
+{
+	scoped_free char *line = text_format("%s %s", part, what);
+
+	names_add(differences, line);
+}
+
+void snapshot_compare(json_t *expected, json_t *found, struct names *differences)
+{
+	const char *part;
+	const json_t *hash;
+
+	if (!json_object_size(found)) {
+		names_add(differences, "its tables are missing");
+		return;
+	}
+	json_object_foreach(expected, part, hash) {
+		if (!json_equal(hash, json_object_get(found, part)))
+			add_difference(differences, part,
+				       json_object_get(found, part) ? "differs" : "is missing");
+	}
+	json_object_foreach(found, part, hash) {
+		if (!json_object_get(expected, part))
+			add_difference(differences, part, "was added");
+	}
+}

@@ -1,0 +1,144 @@
+#include "firewall/policy/advice.h"
+
+#include "core/json.h"
+#include "core/mem.h"
+#include "core/text.h"
+
+static void warn(json_t *warnings, unsigned int line, char *text)
+{
+	json_push(warnings, json_build("{si so}", "line", (int)line, "warning", json_text(text)));
+	free(text);
+}
+
+struct search {
+	const struct policy *policy;
+	bool inbound;
+	const struct rule *rule;
+	struct decision rival; /* the last that won instead */
+	uint8_t longest;       /* of the prefixes that won at this address */
+};
+
+/* A rival that wins at one port wins up to the end of its own ports, so those are skipped. */
+static bool wins_at(struct search *s, struct target target)
+{
+	const bool ported = target.protocol <= PROTOCOL_UDP;
+	const unsigned int last = s->rule->has_ports ? s->rule->last_port : PORT_MAX;
+
+	for (unsigned int port = s->rule->first_port; port <= last;) {
+		target.port = (uint16_t)port;
+		s->rival = policy_decide(s->policy, &target, s->inbound);
+		const struct rule *winner = s->rival.rule;
+
+		if (winner && winner->line == s->rule->line)
+			return true;
+		if (winner && winner->prefix.len > s->longest)
+			s->longest = winner->prefix.len;
+		if (!ported || (winner && !winner->has_ports))
+			break;
+		port = (winner ? winner->last_port : port) + 1U;
+	}
+	return false;
+}
+
+/* Likewise, rivals that cover one address cover the whole of the longest of their prefixes. */
+static bool can_decide(struct search *s)
+{
+	const struct rule *rule = s->rule;
+	struct ip ip = rule->prefix.base;
+
+	if (ip.family == IP_V6 && !s->policy->ipv6) {
+		s->rival = s->rival.reason ? s->rival
+					   : policy_decide(s->policy, &(struct target){ .ip = ip },
+							   s->inbound);
+		return false;
+	}
+	for (bool more = true; more && prefix_contains(&rule->prefix, &ip);) {
+		s->longest = rule->prefix.len;
+		for (enum protocol protocol = PROTOCOL_TCP;
+		     protocol <= (rule->has_ports ? PROTOCOL_UDP : PROTOCOL_OTHER); protocol++) {
+			if ((rule->protocol == PROTOCOL_ANY || rule->protocol == protocol) &&
+			    wins_at(s, (struct target){ protocol, ip, 0 }))
+				return true;
+		}
+		const struct prefix covered = prefix_around(&ip, s->longest);
+
+		more = prefix_after(&covered, &ip);
+	}
+	return false;
+}
+
+static bool is_very_wide(const struct rule *rule)
+{
+	const bool many_ports = rule->protocol != PROTOCOL_ICMP &&
+				(!rule->has_ports || rule->last_port - rule->first_port >= 1024);
+	const bool v4 = rule->prefix.base.family == IP_V4;
+
+	return rule->allow && (rule->prefix.len < (v4 ? 16 : 48) ||
+			       (many_ports && rule->prefix.len <= (v4 ? 24 : 120)));
+}
+
+static void advise_on_rules(const struct policy *policy, bool inbound, json_t *warnings)
+{
+	const struct rules *rules = inbound ? &policy->inbound : &policy->egress;
+
+	for (size_t i = 0, end = 0; i < rules->count && rules->items[i].line; i = end) {
+		const struct rule *first = &rules->items[i];
+		struct search search = { .policy = policy, .inbound = inbound };
+		bool decides = false;
+
+		for (; end < rules->count && rules->items[end].counter == first->counter; end++) {
+			search.rule = &rules->items[end];
+			decides = decides || can_decide(&search);
+		}
+		if (!decides && search.rival.rule && search.rival.rule->line)
+			warn(warnings, first->line,
+			     text_format(
+				     "'%s' can never decide anything: line %u, '%s', outranks it",
+				     first->text, search.rival.rule->line, search.rival.reason));
+		else if (!decides)
+			warn(warnings, first->line,
+			     text_format("'%s' can never decide anything: '%s' comes first",
+					 first->text, search.rival.reason));
+		else if (is_very_wide(first))
+			warn(warnings, first->line,
+			     text_format("'%s' is a very wide pinhole; narrow its addresses or "
+					 "ports if you can",
+					 first->text));
+	}
+}
+
+static void advise_on_gateway(const struct policy *policy, json_t *warnings)
+{
+	const struct gateway_settings *s = &policy->gateway_settings;
+
+	if (policy->mode != MODE_CONTROLLED) {
+		if (s->line)
+			warn(warnings, s->line,
+			     text_copy("[gateway] has no effect unless mode = controlled"));
+		return;
+	}
+	if (!s->names.entries.count && !s->audit)
+		warn(warnings, 0,
+		     text_copy("read and write list no name, so the proxy refuses all"));
+	if (s->audit)
+		warn(warnings, 0, text_copy("audit = on lets the guest reach every public name"));
+	if (s->dns_all || policy->resolvers.count)
+		warn(warnings, 0,
+		     text_format("%s lets any name carry data out through DNS",
+				 s->dns_all ? "dns = all" : "a resolver beside the gateway"));
+}
+
+json_t *advice_on(const struct policy *policy)
+{
+	json_t *warnings = json_build("[]");
+
+	if (!policy->resolvers.count && policy->mode != MODE_CONTROLLED)
+		warn(warnings, 0, text_copy("there is no resolver, so the guest has no DNS"));
+	if (!policy->routers.count && policy->mode == MODE_INTERNET)
+		warn(warnings, 0,
+		     text_copy("there is no router, so the guest cannot ARP for its way out"));
+	advise_on_gateway(policy, warnings);
+	advise_on_rules(policy, false, warnings);
+	advise_on_rules(policy, true, warnings);
+	return warnings;
+}

@@ -1,0 +1,9 @@
+/* What is legal in a policy but probably not meant. */
+#pragma once
+
+#include <jansson.h>
+
+#include "firewall/policy/policy.h"
+
+/* An array of { line, warning }, where line is 0 for the file as a whole. */
+json_t *advice_on(const struct policy *policy);

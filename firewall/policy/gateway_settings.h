@@ -1,0 +1,69 @@
+/* A policy's [gateway] section, but for its address. */
+#pragma once
+
+#include <jansson.h>
+
+#include "core/config/ini.h"
+#include "core/domains.h"
+#include "core/io.h"
+
+#define GATEWAY_DNS_PORT 53
+#define GATEWAY_PROXY_PORT 3128
+#define GATEWAY_PORTS_MAX 64
+#define GATEWAY_NAMES_MAX 500000
+#define GATEWAY_DNS_NAMES_MAX 100000
+#define CAP_OFF UINT64_MAX
+
+/* The stricter class has the lower number, so that it wins a tie. */
+enum name_class {
+	CLASS_NONE,
+	CLASS_READ,
+	CLASS_WRITE,
+};
+
+enum cap {
+	CAP_UPLOAD, /* to read names */
+	CAP_WRITE,  /* to all others */
+	CAP_DOWNLOAD,
+	CAPS,
+};
+
+struct gateway_settings {
+	unsigned int line; /* of the first setting, or 0 */
+	struct domains names;
+	struct names upstreams; /* "ADDRESS:PORT", IPv6 in brackets; none for the host's own */
+	uint16_t ports[GATEWAY_PORTS_MAX];
+	size_t port_count;
+	bool own_ports; /* they are not the default ones */
+	bool audit;
+	bool dns_all;
+	uint64_t caps[CAPS];
+	uint64_t dns_rate;
+	uint64_t dns_names;
+	uint64_t connections;
+	uint64_t log_cap;
+	int64_t idle_timeout;
+};
+
+/* Where the entries of read_file and write_file come from. */
+struct list_source {
+	const char *policy_path; /* a relative file lies beside it */
+	json_t *lists; /* file as written -> entries. What is missing is read and added, */
+	bool replayed; /* or with this, left out. */
+};
+
+void gateway_settings_init(struct gateway_settings *settings);
+void gateway_settings_free(struct gateway_settings *settings);
+
+/* Whether a key may be given on several lines. */
+bool gateway_key_repeats(const char *key);
+must_check int gateway_settings_read(struct gateway_settings *settings,
+				     const struct ini_entry *entry,
+				     const struct list_source *source, struct err *e);
+
+/* "read" or "write", as the keys are spelled; NULL for CLASS_NONE. */
+const char *class_name(enum name_class class);
+const char *cap_name(enum cap cap);
+
+/* Whether a name in lower case is an address to some resolver: 1.2.3.4, 0x7f.1, 2130706433, ::1. */
+bool name_is_address(const char *name);

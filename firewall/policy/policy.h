@@ -1,0 +1,71 @@
+/* A policy: what its file says, with host names resolved and the built-in rules added. */
+#pragma once
+
+#include <jansson.h>
+
+#include "core/io.h"
+#include "firewall/policy/gateway_settings.h"
+#include "firewall/policy/rule.h"
+
+#define POLICY_RULES_MAX 50000
+
+enum policy_mode {
+	MODE_ISOLATED,
+	MODE_CONTROLLED,
+	MODE_INTERNET,
+};
+
+/* All that a policy is made from, but for the host's addresses. */
+struct policy_source {
+	char *path;
+	char *text;
+	size_t len;
+	json_t *resolved; /* host name -> addresses. Loading looks up and adds the missing ones. */
+	bool replayed;    /* from a bundle: what resolved lacks is an error, and is not looked up */
+	json_t *lists;    /* see struct list_source */
+};
+
+struct policy {
+	enum policy_mode mode;
+	bool ipv6;
+	struct prefixes routers; /* these three hold single addresses */
+	struct prefixes resolvers;
+	struct prefixes dhcp_servers;
+	struct ip gateway;
+	struct gateway_settings gateway_settings;
+	uint64_t rate; /* a second; 0 for no limit */
+	bool rate_in_packets;
+	uint64_t upload_quota; /* bytes; 0 for no limit */
+	struct rules egress;
+	struct rules inbound;
+	struct names strings; /* what the rules point to */
+};
+
+must_check int policy_source_read(struct policy_source *source, const char *path, struct err *e);
+void policy_source_free(struct policy_source *source);
+#define scoped_policy_source __attribute__((cleanup(policy_source_free)))
+
+/* host is what host_prefixes gives. Errors start with "file:line:". Free the policy either way. */
+must_check int policy_load(struct policy *policy, const struct policy_source *source,
+			   const struct prefixes *host, struct err *e);
+
+/* Reads the file and loads it for this host. */
+must_check int policy_load_file(struct policy *policy, struct policy_source *source,
+				const char *path, struct err *e);
+void policy_free(struct policy *policy);
+#define scoped_policy __attribute__((cleanup(policy_free)))
+
+const char *policy_mode_name(enum policy_mode mode);
+
+/* Keeps a copy of text for as long as the policy lives. */
+const char *policy_keep(struct policy *policy, const char *text);
+
+struct decision {
+	bool allow;
+	const struct rule *rule; /* NULL if no rule decided */
+	const char *reason;      /* the rule's text, or what decided instead */
+};
+
+/* What happens to the first packet of a flow from the guest, or with inbound, to it. */
+struct decision policy_decide(const struct policy *policy, const struct target *target,
+			      bool inbound);

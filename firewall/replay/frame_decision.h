@@ -1,0 +1,38 @@
+/* What the report needs to know of a policy. The firewall's side hands it in. */
+#pragma once
+
+#include "decode/packet.h"
+
+enum action {
+	ACTION_OBSERVED, /* nothing was enforced */
+	ACTION_ALLOWED,
+	ACTION_BLOCKED,
+};
+
+/* Equal ones are the same object, and live as long as their judge. */
+struct judgement {
+	enum action action;
+	const char *rule;  /* or a reason such as "forged_ip"; may be NULL */
+	const char *label; /* or NULL */
+	bool forged;
+	bool impostor; /* by its MAC, which nothing routine explains */
+	bool innocent; /* the policy allows it, but the network was cut */
+	bool built_in; /* one of the denials that every policy has */
+	bool prying;   /* it looks like a probe of its own address, but is for another's */
+};
+
+/* What is known of the flow that a frame belongs to. */
+struct judge_flow {
+	bool inbound; /* the network opened it; with first, a guess that the judge may mend */
+	bool first;   /* this is its first frame in the capture */
+	bool later_fragment; /* and its ports are those of the first */
+	bool first_passed;
+	uint32_t epoch; /* these two are the judge's own memory */
+	const void *decided;
+};
+
+struct judge {
+	const struct judgement *(*frame)(void *context, const struct captured *frame,
+					 const struct packet *packet, struct judge_flow *flow);
+	void *context;
+};

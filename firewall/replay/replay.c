@@ -1,0 +1,375 @@
+#include <errno.h>
+
+#include "core/clock.h"
+#include "core/config/ini.h"
+#include "core/json.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "evidence/layout.h"
+#include "firewall/replay/replay_state.h"
+
+/* An event is written some time after the kernel has taken the change. */
+#define UNSURE (250 * MILLISECOND)
+#define HEARD_MAX 65536
+
+enum change_kind {
+	CHANGE_LEASE,
+	CHANGE_POLICY,
+	CHANGE_HOST,
+};
+
+struct change {
+	int64_t time;
+	size_t order;
+	enum change_kind kind;
+	uint32_t value; /* the leased NICs, or the policy's number */
+	json_t *host;
+};
+
+struct index_key {
+	struct ip base;
+	uint16_t len;
+	uint16_t inbound;
+};
+
+static void add_change(struct referee *r, int64_t time, enum change_kind kind, uint32_t value,
+		       json_t *host)
+{
+	r->changes = mem_grow(r->changes, r->change_count, sizeof(*r->changes));
+	r->changes[r->change_count] =
+		(struct change){ time, r->change_count, kind, value, json_incref(host) };
+	r->change_count++;
+}
+
+static uint32_t nics_named(const struct referee *r, const json_t *names)
+{
+	uint32_t mask = 0;
+	const json_t *name;
+	size_t i;
+
+	json_array_foreach(names, i, name) {
+		for (uint32_t nic = 0; json_is_string(name) && nic < SPEC_NICS_MAX; nic++)
+			mask |= (uint32_t)text_equal(r->nics[nic].name, json_string_value(name))
+				<< nic;
+	}
+	return mask;
+}
+
+static void on_event(void *context, json_t *event)
+{
+	struct referee *r = context;
+	const char *kind = json_get_text(event, "event");
+	const int64_t time = json_get_time(event, "time", 0);
+
+	if (text_equal(kind, "lease_granted") || text_equal(kind, "lease_withdrawn"))
+		add_change(r, time, CHANGE_LEASE,
+			   nics_named(r, json_object_get(event, "interfaces")), NULL);
+	else if (text_equal(kind, "lease_lapsed"))
+		add_change(r, json_get_time(event, "at", time), CHANGE_LEASE, 0, NULL);
+	else if (text_equal(kind, "host_prefixes_changed"))
+		add_change(r, time, CHANGE_HOST, 0, json_object_get(event, "host_prefixes"));
+}
+
+static int compare_changes(const void *left, const void *right)
+{
+	const struct change *a = left;
+	const struct change *b = right;
+
+	return a->time != b->time ? (a->time > b->time) - (a->time < b->time)
+				  : (a->order > b->order) - (a->order < b->order);
+}
+
+static void read_nic(const json_t *interface, struct nic_spec *nic)
+{
+	const json_t *ip;
+	struct err ignored;
+	size_t i;
+
+	text_put(nic->name, sizeof(nic->name), "%s", json_get_text(interface, "name"));
+	nic->has_mac = mac_parse(json_get_text(interface, "mac"), &nic->mac, &ignored) == 0;
+	json_array_foreach(json_object_get(interface, "ips"), i, ip) {
+		if (nic->ips.count < SPEC_IPS_MAX && json_is_string(ip))
+			nic->ips.count +=
+				ip_try(json_string_value(ip), &nic->ips.items[nic->ips.count]);
+	}
+}
+
+static void forget_policy(struct referee *r)
+{
+	for (struct rules *rules = map_first(&r->index); rules; rules = map_next(rules))
+		free(rules->items);
+	map_free(&r->index);
+	policy_free(&r->policy);
+}
+
+static void index_rules(struct referee *r, const struct rules *rules, bool inbound)
+{
+	for (size_t i = 0; i < rules->count; i++) {
+		const struct prefix *prefix = &rules->items[i].prefix;
+		const struct index_key key = { prefix->base, prefix->len, inbound };
+
+		rules_add(map_add(&r->index, &key, sizeof(key), NULL), &rules->items[i]);
+		r->lengths[prefix->base.family][prefix->len] = true;
+	}
+}
+
+static int load_policy(struct referee *r, struct err *e)
+{
+	const json_t *entry =
+		json_array_get(json_object_get(r->record, "history"), r->policy_number);
+	const char *file = json_get_text(entry, "file");
+	scoped_fd int fd = r->dossier->open(r->dossier, file);
+	scoped_policy_source struct policy_source source = {
+		text_copy(file), .resolved = json_incref(json_object_get(entry, "resolved")),
+		.replayed = true
+	};
+	scoped_prefixes struct prefixes host = { 0 };
+
+	forget_policy(r);
+	r->stale = false;
+	r->epoch++;
+	source.text = fd < 0 ? NULL : io_slurp(fd, INI_FILE_MAX, &source.len);
+	if (!source.text)
+		return err_set(e, errno, "cannot read the policy %s", file);
+	if (prefixes_from_json(&host, r->host ? r->host : json_object_get(entry, "host_prefixes"),
+			       e) < 0 ||
+	    policy_load(&r->policy, &source, &host, e) < 0)
+		return -1;
+	index_rules(r, &r->policy.egress, false);
+	index_rules(r, &r->policy.inbound, true);
+	return 0;
+}
+
+static const struct rules *rules_at(const struct referee *r, const struct ip *ip, int len,
+				    bool inbound)
+{
+	if (!r->lengths[ip->family][len])
+		return NULL;
+
+	const struct index_key key = { prefix_around(ip, (uint8_t)len).base, (uint16_t)len,
+				       inbound };
+
+	return map_find(&r->index, &key, sizeof(key));
+}
+
+/* The longest prefix decides first, so only that one's rules need to be weighed. */
+struct decision referee_decide(const struct referee *r, const struct target *target, bool inbound)
+{
+	struct policy narrowed = { .mode = r->policy.mode, .ipv6 = r->policy.ipv6 };
+
+	for (int len = prefix_max_len(target->ip.family); len >= 0; len--) {
+		const struct rules *rules = rules_at(r, &target->ip, len, inbound);
+
+		if (rules && rules_decide(rules, target)) {
+			narrowed.egress = narrowed.inbound = *rules;
+			break;
+		}
+	}
+	return policy_decide(&narrowed, target, inbound);
+}
+
+bool referee_has_pinhole(const struct referee *r, const struct ip *ip)
+{
+	for (int step = 2; step < 2 * (prefix_max_len(ip->family) + 1); step++) {
+		const struct rules *rules = rules_at(r, ip, step / 2, step % 2);
+
+		for (size_t i = 0; rules && i < rules->count; i++) {
+			if (rules->items[i].allow)
+				return true;
+		}
+	}
+	return false;
+}
+
+const struct entry *referee_entry(struct referee *r, struct judgement j, const char *counter)
+{
+	scoped_free char *key = text_format("%d%d%d%s\n%s", j.action, j.forged + 2 * j.innocent,
+					    j.built_in + 2 * j.prying, j.rule ? j.rule : "",
+					    j.label ? j.label : "");
+	const size_t split = strcspn(key, "\n");
+	const size_t len = strlen(key);
+	bool fresh;
+
+	key[split] = '\0';
+
+	struct entry *entry = map_add(&r->entries, key, len, &fresh);
+	const char *kept = map_key(&r->entries, entry);
+
+	j.rule = j.rule ? kept + 3 : NULL;
+	j.label = j.label ? kept + split + 1 : NULL;
+	if (fresh)
+		*entry = (struct entry){ j, counter ? map_add_text(&r->tallies, counter, NULL)
+						    : NULL };
+	return entry;
+}
+
+uint64_t referee_dropped(const struct referee *r, enum reason reason)
+{
+	return json_get_count(json_object_get(r->record, "dropped"), reason_name(reason));
+}
+
+static void advance(struct referee *r, int64_t time)
+{
+	struct err e;
+
+	for (; r->next_change < r->change_count && r->changes[r->next_change].time <= time;
+	     r->next_change++) {
+		const struct change *change = &r->changes[r->next_change];
+
+		r->leased = change->kind == CHANGE_LEASE ? change->value : r->leased;
+		r->policy_number = change->kind == CHANGE_POLICY ? change->value : r->policy_number;
+		r->host = change->kind == CHANGE_LEASE ? r->host : change->host;
+		r->stale |= change->kind != CHANGE_LEASE;
+	}
+	if (r->stale && load_policy(r, &e) < 0)
+		text_put(r->trouble, sizeof(r->trouble), "%s", e.text);
+}
+
+static bool is_near_a_change(const struct referee *r, int64_t time)
+{
+	if (!r->changes)
+		return false;
+
+	const struct change *last = r->next_change ? &r->changes[r->next_change - 1] : NULL;
+
+	/* This one is noted before the kernel has it. */
+	if (last && last->kind == CHANGE_HOST && time - last->time < UNSURE)
+		return true;
+	for (size_t i = r->next_change; i < r->change_count && r->changes[i].time - time < UNSURE;
+	     i++) {
+		if (r->changes[i].kind != CHANGE_LEASE || !r->always_leased)
+			return true;
+	}
+	return false;
+}
+
+static const struct judgement *judge_frame(void *context, const struct captured *frame,
+					   const struct packet *packet, struct judge_flow *flow)
+{
+	struct referee *r = context;
+	const struct nic_spec *nic = &r->nics[frame->nic];
+
+	if (r->record)
+		advance(r, frame->mark.time);
+	if (!r->record || r->trouble[0] || packet->clipped) {
+		r->unjudged += r->record && frame->side == SIDE_GUEST;
+		return &referee_observe(r, frame->side == SIDE_GUEST ? nic : NULL, packet)
+				->judgement;
+	}
+	if (frame->side != SIDE_GUEST)
+		return &referee_to_guest(r, packet, flow)->judgement;
+
+	const struct entry *entry = referee_from_guest(r, nic, packet, flow);
+	const bool leased = r->always_leased || r->leased >> frame->nic & 1;
+	uint64_t *tally = leased ? entry->tally : r->refusals[NO_LEASE]->tally;
+
+	r->unsure += is_near_a_change(r, frame->mark.time);
+	if (tally)
+		++*tally;
+	return &(leased || entry->tally ? entry : r->refusals[NO_LEASE])->judgement;
+}
+
+struct judge referee_judge(struct referee *referee)
+{
+	return (struct judge){ judge_frame, referee };
+}
+
+static int read_history(struct referee *r, struct err *e)
+{
+	const json_t *history = json_object_get(r->record, "history");
+	const json_t *manifest = r->dossier->manifest;
+	size_t first = 0;
+
+	for (uint32_t i = 1; i < json_array_size(history); i++)
+		add_change(r, json_get_time(json_array_get(history, i), "time", 0), CHANGE_POLICY,
+			   i, NULL);
+	if (dossier_each_line(r->dossier, BUNDLE_EVENTS, on_event, r, e) < 0)
+		return -1;
+	if (r->change_count)
+		qsort(r->changes, r->change_count, sizeof(*r->changes), compare_changes);
+	while (first < r->change_count && r->changes[first].kind != CHANGE_LEASE)
+		first++;
+	/* A rollover goes on under the lease that it had. */
+	if (json_is_object(json_object_get(manifest, "previous")) &&
+	    (first < r->change_count ? !r->changes[first].value
+				     : json_is_true(json_object_get(r->record, "network_open"))))
+		r->leased = UINT32_MAX;
+	r->always_leased = !referee_dropped(r, NO_LEASE) && !r->dossier->live &&
+			   !*json_get_text(manifest, "salvaged");
+	r->stale = true;
+	advance(r, INT64_MIN);
+	return 0;
+}
+
+struct referee *referee_open(const struct dossier *dossier, struct err *e)
+{
+	struct referee *r = mem_zeroed(1, sizeof(*r));
+	const json_t *record = json_object_get(dossier->manifest, "policy");
+
+	*r = (struct referee){ dossier,
+			       json_is_object(record) ? record : NULL,
+			       .index = { sizeof(struct rules) },
+			       .entries = { sizeof(struct entry) },
+			       .tallies = { sizeof(uint64_t) },
+			       .heard = { sizeof(uint64_t), HEARD_MAX } };
+	for (size_t i = 0; i < SPEC_NICS_MAX; i++)
+		read_nic(json_array_get(json_object_get(dossier->manifest, "interfaces"), i),
+			 &r->nics[i]);
+	for (size_t i = 0; i < REASONS; i++) {
+		const char *name = reason_name((enum reason)i);
+
+		r->refusals[i] = referee_entry(r,
+					       (struct judgement){ ACTION_BLOCKED, name, NULL,
+								   text_starts(name, "forged_"),
+								   i == FORGED_MAC, i == NO_LEASE },
+					       name);
+	}
+	if (r->record && read_history(r, e) < 0)
+		referee_close(&r);
+	return r;
+}
+
+static json_t *addresses_of(const struct prefixes *list)
+{
+	json_t *addresses = json_build("[]");
+
+	for (size_t i = 0; i < list->count; i++)
+		json_push(addresses, json_text(ip_format(&list->items[i].base).text));
+	return addresses;
+}
+
+#define DEFAULT_LISTEN "198.18.0.1"
+
+json_t *referee_settings(const struct referee *r)
+{
+	const struct policy *p = &r->policy;
+	json_t *limits = json_build("[]");
+
+	if (p->rate)
+		json_push(limits, json_sprintf("rate_limit = %llu%s", (unsigned long long)p->rate,
+					       p->rate_in_packets ? "pps" : "B/s"));
+	if (p->upload_quota)
+		json_push(limits,
+			  json_sprintf("upload_quota = %llu", (unsigned long long)p->upload_quota));
+	return json_build("{ss so so so}", "listen",
+			  p->egress.count ? ip_format(&p->gateway).text : DEFAULT_LISTEN, "routers",
+			  addresses_of(&p->routers), "dhcp", addresses_of(&p->dhcp_servers),
+			  "limits", limits);
+}
+
+void referee_close(struct referee **referee)
+{
+	struct referee *r = *referee;
+
+	if (!r)
+		return;
+	forget_policy(r);
+	for (size_t i = 0; i < r->change_count; i++)
+		json_decref(r->changes[i].host);
+	free(r->changes);
+	map_free(&r->entries);
+	map_free(&r->tallies);
+	map_free(&r->heard);
+	free(r);
+	*referee = NULL;
+}

@@ -1,0 +1,130 @@
+#include "core/json.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "evidence/gaps.h"
+#include "firewall/replay/replay_state.h"
+
+struct audit {
+	const struct referee *referee;
+	bool whole; /* the capture has every frame that the counters counted */
+	json_t *disagreements;
+	json_t *limited;
+	uint64_t unseen;
+	uint64_t unexplained; /* as unseen, but for reasons that routine frames have too */
+};
+
+static bool is_one_of(const char *counter, const enum reason *reasons, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		if (text_equal(counter, reason_name(reasons[i])))
+			return true;
+	}
+	return false;
+}
+
+static void compare(struct audit *a, const char *counter, uint64_t kernel)
+{
+	static const enum reason by_amount[] = { RATE_LIMIT, UPLOAD_QUOTA, FLOW_TABLE_FULL };
+	static const enum reason by_time[] = { NO_LEASE, LINK_CHATTER };
+	static const enum reason chatty[] = { ARP_FOR_OTHERS, ARP_ANNOUNCE, DHCP_PORT };
+	static const enum reason routine[] = { IPV6_OFF, ARP_ANNOUNCE, DHCP_PORT, BROADCAST_MAC,
+					       SOURCE_ROUTE };
+	const uint64_t *tally = map_find_text(&a->referee->tallies, counter);
+	const uint64_t judged = tally ? *tally : 0;
+	const uint64_t slack =
+		a->referee->unsure + (is_one_of(counter, chatty, ARRAY_LEN(chatty))
+					      ? referee_dropped(a->referee, LINK_CHATTER)
+					      : 0);
+	const bool more = kernel > judged + (a->whole ? a->referee->unsure : 0) &&
+			  !is_one_of(counter, by_time, ARRAY_LEN(by_time));
+
+	if (is_one_of(counter, by_amount, ARRAY_LEN(by_amount))) {
+		if (kernel)
+			json_put(a->limited, counter, json_count(kernel));
+		return;
+	}
+	if (more)
+		*(is_one_of(counter, routine, ARRAY_LEN(routine)) ? &a->unexplained : &a->unseen) +=
+			kernel - judged;
+	if (a->disagreements && ((more && a->whole) || judged > kernel + slack))
+		json_push(a->disagreements,
+			  json_build("{so so so}", "counter", json_text(counter), "report",
+				     json_count(judged), "kernel", json_count(kernel)));
+}
+
+/* The kernel's counts of dropped frames, by the names that referee_entry was given. */
+static json_t *kernel_counts(const struct referee *r)
+{
+	json_t *counts = json_build("{}");
+	const json_t *rule;
+	size_t i;
+
+	for (const void *tally = map_first(&r->tallies); tally; tally = map_next(tally))
+		json_object_set_new(counts, map_key(&r->tallies, tally), json_count(0));
+	for (i = 0; i < IN_NO_LEASE; i++)
+		json_put(counts, reason_name((enum reason)i),
+			 json_count(referee_dropped(r, (enum reason)i)));
+	json_array_foreach(json_object_get(r->record, "rules"), i, rule) {
+		const char *text = json_get_text(rule, "rule");
+		scoped_free char *name =
+			text_equal(text, "built-in")
+				? text_format("built-in %s", json_get_text(rule, "label"))
+				: text_copy(text);
+
+		if (text_equal(json_get_text(rule, "direction"), "from_guest") &&
+		    text_equal(json_get_text(rule, "action"), "deny"))
+			json_put(counts, name, json_count(json_get_count(rule, "packets")));
+	}
+	return counts;
+}
+
+json_t *referee_audit(const struct referee *r)
+{
+	const json_t *manifest = r->dossier->manifest;
+	const bool stale = r->dossier->live || *json_get_text(manifest, "salvaged");
+	const bool rolled = json_is_object(json_object_get(manifest, "previous")) ||
+			    text_equal(json_get_text(manifest, "end_reason"), "rollover");
+	const char *why =
+		!r->record      ? "nothing was enforced"
+		: r->trouble[0] ? r->trouble
+		: stale         ? "the counters and the capture end at different times"
+		: rolled
+			? "a rollover cuts the counters and the capture at slightly different times"
+			: NULL;
+	struct audit a = { r,
+			   completeness_of(manifest) == COMPLETE && !r->unjudged &&
+				   !*json_get_text(manifest, "filter") && !r->dossier->absent,
+			   why ? NULL : json_build("[]"), json_build("{}") };
+	scoped_json json_t *counts = kernel_counts(r);
+	const json_t *count;
+	const char *name;
+
+	json_object_foreach(counts, name, count)
+		compare(&a, name, (uint64_t)json_integer_value(count));
+	return json_build("{sb so so so so so sb}", "compared", !why, "why_not", json_text(why),
+			  "disagreements", why ? json_build("[]") : a.disagreements,
+			  "blocked_but_not_captured", json_count(a.unseen),
+			  "perhaps_routine_but_not_captured", json_count(a.unexplained),
+			  "over_limits", a.limited, "policy_unreadable", r->trouble[0] != '\0');
+}
+
+/* Every judgement is the start of its entry. */
+static const uint64_t *tally_of(const struct judgement *judgement)
+{
+	return ((const struct entry *)judgement)->tally;
+}
+
+uint64_t referee_tally(const struct judgement *judgement)
+{
+	return tally_of(judgement) ? *tally_of(judgement) : 0;
+}
+
+/* In a sealed bundle, the frames after this one must be accounted for too. */
+bool referee_counted(const struct referee *r, const struct judgement *judgement, uint64_t tally)
+{
+	const uint64_t *total = tally_of(judgement);
+	scoped_json json_t *counts = kernel_counts(r);
+	const uint64_t kernel = total ? json_get_count(counts, map_key(&r->tallies, total)) : 0;
+
+	return kernel && kernel >= tally && (r->dossier->live || kernel + r->unsure >= *total);
+}

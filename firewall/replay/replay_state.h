@@ -1,0 +1,64 @@
+/* What referee.c, referee_frame.c and referee_audit.c share. */
+#pragma once
+
+#include "core/map.h"
+#include "firewall/compile/compiler.h"
+#include "firewall/replay/replay.h"
+
+/* A judgement, and the kernel's counter for it. */
+struct entry {
+	struct judgement judgement;
+	uint64_t *tally; /* of the frames judged so; NULL unless they are blocked */
+};
+
+enum heard {
+	HEARD_ASKING = 1, /* for the guest's address */
+	HEARD_CALLING = 2,
+};
+
+struct referee {
+	const struct dossier *dossier;
+	const json_t *record; /* the manifest's policy, or NULL */
+	struct nic_spec nics[SPEC_NICS_MAX];
+	struct change *changes;
+	size_t change_count;
+	size_t next_change;
+	uint32_t leased; /* a bit for each NIC */
+	bool always_leased;
+	size_t policy_number;
+	const json_t *host;
+	bool stale; /* policy is not the one that those two describe */
+	uint32_t epoch;
+	struct policy policy;
+	struct map index; /* a prefix to its rules, for each direction */
+	bool lengths[IP_FAMILIES][129];
+	struct map entries;
+	struct map tallies;
+	struct map heard;
+	const struct entry *refusals[REASONS];
+	uint64_t unsure;   /* frames too close to a change to tell */
+	uint64_t unjudged; /* frames too short to tell, or with no policy to tell by */
+	char trouble[sizeof(((struct err *)0)->text)];
+};
+
+/* counter is NULL for what is not counted as dropped. */
+const struct entry *referee_entry(struct referee *referee, struct judgement judgement,
+				  const char *counter);
+
+/* As policy_decide, in time that does not grow with the policy. */
+struct decision referee_decide(const struct referee *referee, const struct target *target,
+			       bool inbound);
+
+/* Whether a pinhole, in either direction, names the address or its network. */
+bool referee_has_pinhole(const struct referee *referee, const struct ip *ip);
+
+/* The rules of compile.c, compile_link.c and compile_flows.c, for a tap that has its lease. */
+const struct entry *referee_from_guest(struct referee *referee, const struct nic_spec *nic,
+				       const struct packet *packet, struct judge_flow *flow);
+const struct entry *referee_to_guest(struct referee *referee, const struct packet *packet,
+				     struct judge_flow *flow);
+const struct entry *referee_observe(struct referee *referee, const struct nic_spec *nic,
+				    const struct packet *packet);
+
+/* The kernel's count for a reason. */
+uint64_t referee_dropped(const struct referee *referee, enum reason reason);

@@ -1,8 +1,0 @@
-/* Whether the guest asks the resolver that the plan has a pinhole for. */
-#pragma once
-
-#include <jansson.h>
-
-#include "firewall/selfcheck/plan.h"
-
-void resolver_compare(const struct plan *plan, json_t *results);

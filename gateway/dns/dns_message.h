@@ -1,0 +1,61 @@
+/*
+ * DNS messages, read by libresolv. None is passed on as it came: the upstream gets only a name and
+ * a type, and the guest only records that were written anew.
+ */
+#pragma once
+
+#include <arpa/nameser.h>
+
+#include "core/buffer.h"
+#include "core/prefix.h"
+#include "firewall/policy/policy.h"
+
+#define DNS_ADDRESSES_MAX 16
+
+struct question {
+	uint16_t id;
+	bool wants_recursion;
+	uint16_t type;
+	uint16_t class;
+	char spelled[NS_MAXDNAME]; /* as the guest did, which the answer must repeat */
+	char name[NS_MAXDNAME];    /* folded */
+};
+
+/* False unless it is a standard query with one question. */
+bool question_read(const uint8_t *message, size_t len, struct question *question);
+
+/* Whether the records of its type are ones that an answer can carry. */
+bool question_is_served(const struct question *question);
+
+struct type_text {
+	char text[16];
+};
+
+struct type_text question_type(const struct question *question);
+
+struct answer {
+	struct buffer message;
+	struct prefixes addresses;
+	struct prefixes removed;
+};
+
+/* An answer with no records. */
+void answer_start(struct answer *answer, const struct question *question, ns_rcode code);
+
+/*
+ * An answer from the upstream's, without the addresses that the policy denies. If it would be
+ * longer than room it has no records and is marked truncated. False if reply is malformed.
+ */
+bool answer_rebuild(struct answer *answer, const struct question *question,
+		    const struct policy *policy, const uint8_t *reply, size_t len, size_t room);
+void answer_free(struct answer *answer);
+#define scoped_answer __attribute__((cleanup(answer_free)))
+
+struct addresses {
+	struct ip items[DNS_ADDRESSES_MAX];
+	size_t count;
+	uint32_t ttl; /* the least, in seconds */
+};
+
+/* Adds a reply's addresses, as far as half the room goes, which leaves the other family's. */
+void addresses_add_reply(struct addresses *addresses, const uint8_t *reply, size_t len);

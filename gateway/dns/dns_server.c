@@ -1,0 +1,254 @@
+#include "gateway/dns/dns_server.h"
+
+#include "core/clock.h"
+#include "core/json.h"
+#include "core/mem.h"
+#include "gateway/shared/tcp_conn.h"
+
+#define STREAMS_MAX 16
+#define STREAM_TIMEOUT (10 * SECOND)
+#define QUERY_MAX 1024
+#define LENGTH_SIZE 2
+
+/* A TCP client, whose questions are taken one at a time. */
+struct stream_client {
+	struct dns_server *server;
+	struct line line;
+	uint8_t query[LENGTH_SIZE + QUERY_MAX];
+	size_t len;
+	bool waiting; /* for the upstream, which also keeps its place taken */
+	int64_t deadline;
+};
+
+struct dns_server {
+	struct gate *gate;
+	int udp;
+	int tcp;
+	struct watch udp_watch;
+	struct watch tcp_watch;
+	struct stream_client streams[STREAMS_MAX];
+};
+
+struct query {
+	struct dns_server *server;
+	struct stream_client *stream; /* NULL for UDP */
+	struct endpoint peer;
+	size_t len;
+	struct question question;
+	struct ruling ruling;
+	bool asked;
+};
+
+static json_t *list_addresses(const struct prefixes *addresses)
+{
+	json_t *list = json_build("[]");
+
+	for (size_t i = 0; i < addresses->count; i++)
+		json_push(list, json_text(ip_format(&addresses->items[i].base).text));
+	return list;
+}
+
+static bool write_down(const struct query *q, const struct answer *answer)
+{
+	const bool read = answer->message.len > 0;
+
+	return logbook_write(
+		&q->server->gate->log, "dns",
+		json_build("{ss so ss? so so so so}", "transport", q->stream ? "tcp" : "udp",
+			   "name", logbook_text(read ? q->question.name : NULL), "type",
+			   read ? question_type(&q->question).text : NULL, "addresses",
+			   list_addresses(&answer->addresses), "removed",
+			   list_addresses(&answer->removed), "bytes_from_guest", json_count(q->len),
+			   "bytes_to_guest", json_count(answer->message.len)),
+		&q->ruling, q->asked);
+}
+
+static void send_answer(const struct query *q, const struct buffer *message)
+{
+	uint8_t length[LENGTH_SIZE];
+
+	if (!q->stream) {
+		/* A datagram that cannot be sent is one that the guest asks for again. */
+		(void)sendto(q->server->udp, message->data, message->len, 0, &q->peer.any,
+			     q->peer.len);
+		return;
+	}
+	ns_put16((unsigned int)message->len, length);
+	buffer_add(&q->stream->line.out, length, sizeof(length));
+	buffer_add(&q->stream->line.out, message->data, message->len);
+}
+
+static void on_reply(void *context, const uint8_t *reply, size_t len)
+{
+	scoped_free struct query *q = context;
+	const struct gate *gate = q->server->gate;
+	scoped_answer struct answer answer = { 0 };
+
+	if (!reply || !answer_rebuild(&answer, &q->question, &gate->policy, reply, len,
+				      q->stream ? NS_MAXMSG : NS_PACKETSZ)) {
+		ruling_set(&q->ruling, RULED_FAILED, "upstream", "the upstream gave no answer");
+		answer_start(&answer, &q->question, ns_r_servfail);
+	}
+	if (!write_down(q, &answer))
+		answer_start(&answer, &q->question, ns_r_refused);
+	send_answer(q, &answer.message);
+	if (q->stream) {
+		q->stream->waiting = false;
+		loop_call_again(&gate->loop, q->stream->line.fd, &q->stream->line.watch);
+	}
+}
+
+/* Returns the code to answer with, unless q->asked says that the upstream is to be asked. */
+static ns_rcode decide(struct query *q)
+{
+	struct gate *gate = q->server->gate;
+
+	q->ruling = ruling_on_question(&gate->policy, q->question.name);
+	if (!ruling_passes(&q->ruling))
+		return ns_r_refused;
+	/* "No such record" lets a client that asks for HTTPS records go on to A. */
+	if (!question_is_served(&q->question)) {
+		ruling_set(&q->ruling, RULED_REFUSED, "dns_type",
+			   "records of this type are not served");
+		return ns_r_noerror;
+	}
+	q->asked =
+		logbook_has_room(&gate->log) && gate_admit_name(gate, q->question.name, &q->ruling);
+	return ns_r_refused;
+}
+
+/* Takes over q. */
+static void serve(struct query *q, const uint8_t *message)
+{
+	struct gate *gate = q->server->gate;
+	scoped_answer struct answer answer = { 0 };
+	const bool read = q->len <= QUERY_MAX && question_read(message, q->len, &q->question);
+	const bool in_rate = gate_takes_question(gate);
+	const ns_rcode code = read && in_rate ? decide(q) : ns_r_refused;
+
+	if (q->asked) {
+		if (q->stream)
+			q->stream->waiting = true;
+		upstream_ask(gate->upstream, q->question.name, q->question.type, on_reply, q);
+		return;
+	}
+	if (read)
+		answer_start(&answer, &q->question, code);
+	else
+		ruling_set(&q->ruling, RULED_REFUSED, "framing", "that is no DNS question");
+	if (in_rate)
+		write_down(q, &answer);
+	else
+		gate->log.floods[FLOOD_DNS_RATE]++;
+	if (read)
+		send_answer(q, &answer.message);
+	else if (q->stream)
+		q->stream->line.broken = true;
+	free(q);
+}
+
+static struct query *new_query(struct dns_server *server, size_t len)
+{
+	struct query *q = mem_zeroed(1, sizeof(*q));
+
+	q->server = server;
+	q->len = len;
+	return q;
+}
+
+static void on_datagram(void *context)
+{
+	struct dns_server *server = context;
+	struct endpoint peer = { .len = sizeof(peer.v6) };
+	uint8_t message[QUERY_MAX];
+	const ssize_t len =
+		recvfrom(server->udp, message, sizeof(message), MSG_TRUNC, &peer.any, &peer.len);
+
+	if (len < 0 || !gate_serves(server->gate, &peer))
+		return;
+	struct query *q = new_query(server, (size_t)len);
+
+	q->peer = peer;
+	serve(q, message);
+}
+
+/* Returns whether a whole query is there, or the length of one that is too long. */
+static bool read_query(struct stream_client *c)
+{
+	for (size_t got = 1; got; c->len += got) {
+		const size_t whole = LENGTH_SIZE + (c->len < LENGTH_SIZE ? 0 : ns_get16(c->query));
+
+		if (c->len == whole || whole > sizeof(c->query))
+			return true;
+		got = line_read(&c->line, c->query + c->len, whole - c->len);
+	}
+	return false;
+}
+
+static void on_stream(void *context)
+{
+	struct stream_client *c = context;
+
+	while (line_flush(&c->line, UINT64_MAX))
+		continue;
+	if (c->waiting)
+		return;
+	if (!c->line.broken && !line_unsent(&c->line) && read_query(c)) {
+		struct query *q = new_query(c->server, ns_get16(c->query));
+
+		q->stream = c;
+		c->len = 0;
+		c->deadline = clock_steady() + STREAM_TIMEOUT;
+		serve(q, c->query + LENGTH_SIZE);
+		loop_call_again(&c->server->gate->loop, c->line.fd, &c->line.watch);
+	} else if (c->line.broken || c->line.ended) {
+		line_close(&c->line);
+	}
+}
+
+static void on_caller(void *context)
+{
+	struct dns_server *server = context;
+	scoped_fd int fd = gate_accept(server->gate, server->tcp);
+	struct stream_client *c = server->streams;
+
+	while (c < server->streams + STREAMS_MAX && c->line.fd >= 0)
+		c++;
+	if (fd < 0)
+		return;
+	if (c == server->streams + STREAMS_MAX) {
+		server->gate->log.floods[FLOOD_CONNECTIONS]++;
+		return;
+	}
+	*c = (struct stream_client){ server, .deadline = clock_steady() + STREAM_TIMEOUT };
+	if (!line_open(&c->line, &server->gate->loop, io_take(&fd), (struct watch){ on_stream, c }))
+		line_close(&c->line);
+}
+
+struct dns_server *dns_server_open(struct gate *gate, int udp, int tcp, struct err *e)
+{
+	struct dns_server *server = mem_zeroed(1, sizeof(*server));
+
+	*server = (struct dns_server){
+		gate, udp, tcp, { on_datagram, server }, { on_caller, server }
+	};
+	for (size_t i = 0; i < STREAMS_MAX; i++)
+		server->streams[i].line.fd = -1;
+	if (loop_add(&gate->loop, udp, &server->udp_watch, e) == 0 &&
+	    loop_add(&gate->loop, tcp, &server->tcp_watch, e) == 0)
+		return server;
+	free(server);
+	return NULL;
+}
+
+bool dns_server_tick(struct dns_server *server)
+{
+	bool any = false;
+
+	for (struct stream_client *c = server->streams; c < server->streams + STREAMS_MAX; c++) {
+		if (c->line.fd >= 0 && !c->waiting && clock_steady() >= c->deadline)
+			line_close(&c->line);
+		any |= c->line.fd >= 0;
+	}
+	return any;
+}

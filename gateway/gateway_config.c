@@ -1,0 +1,50 @@
+#include "gateway/gateway_config.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "core/buffer.h"
+#include "core/json.h"
+#include "core/mem.h"
+#include "core/units.h"
+
+/* A line of JSON, and then the policy's bytes. */
+int brief_write(const struct policy_source *source, const struct prefixes *host,
+		const struct prefixes *guests)
+{
+	scoped_json json_t *head =
+		json_build("{sO sO so so}", "resolved", source->resolved, "lists", source->lists,
+			   "host", prefixes_to_json(host), "guests", prefixes_to_json(guests));
+	scoped_free char *line = json_line(head);
+	scoped_buffer struct buffer all = { 0 };
+
+	buffer_text(&all, line);
+	buffer_add(&all, source->text, source->len);
+	return io_memory_file(all.data, all.len);
+}
+
+int brief_read(int fd, struct policy *policy, struct prefixes *guests, struct err *e)
+{
+	size_t len;
+	scoped_free char *data = io_slurp(fd, GIB, &len);
+	char *text = data ? strchr(data, '\n') : NULL;
+	scoped_prefixes struct prefixes host = { 0 };
+	char path[] = "policy";
+
+	if (!text++)
+		return err_set(e, errno, "cannot read the gateway's brief");
+	scoped_json json_t *head = json_loadb(data, (size_t)(text - data), 0, NULL);
+	const struct policy_source source = { .path = path,
+					      .text = text,
+					      .len = len - (size_t)(text - data),
+					      .resolved = json_object_get(head, "resolved"),
+					      .lists = json_object_get(head, "lists"),
+					      .replayed = true };
+
+	if (!head)
+		return err_set(e, EBADMSG, "cannot read the gateway's brief");
+	if (prefixes_from_json(&host, json_object_get(head, "host"), e) < 0 ||
+	    prefixes_from_json(guests, json_object_get(head, "guests"), e) < 0)
+		return -1;
+	return policy_load(policy, &source, &host, e);
+}

@@ -1,0 +1,11 @@
+/* All that a gateway is told about its run, as an anonymous file, since it can open none. */
+#pragma once
+
+#include "firewall/policy/policy.h"
+
+/* guests are the addresses that may use it. Returns the file, or -1 with errno set. */
+int brief_write(const struct policy_source *source, const struct prefixes *host,
+		const struct prefixes *guests);
+
+/* Free policy and guests either way. */
+must_check int brief_read(int fd, struct policy *policy, struct prefixes *guests, struct err *e);

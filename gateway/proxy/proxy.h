@@ -1,0 +1,18 @@
+/* The guest's HTTP proxy: plain requests and CONNECT, to listed names. */
+#pragma once
+
+#include "gateway/shared/gateway_state.h"
+
+struct proxy;
+
+/* The listener stays the caller's. NULL on error. */
+struct proxy *proxy_open(struct gate *gate, int listener, struct err *e);
+
+/* Ends the connections whose time is up. Returns whether any is left. */
+bool proxy_tick(struct proxy *proxy);
+
+/* Ends what the gate's new policy would not have let begin. */
+void proxy_review(struct proxy *proxy);
+
+/* Writes the last line of everything that is under way. Only exiting may follow. */
+void proxy_finish(struct proxy *proxy);

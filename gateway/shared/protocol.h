@@ -1,0 +1,40 @@
+/* What a run's supervisor and its gateway process agree on. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "firewall/policy/gateway_settings.h"
+
+enum gateway_socket {
+	SOCKET_DNS_UDP,
+	SOCKET_DNS_TCP,
+	SOCKET_PROXY,
+	GATEWAY_SOCKETS,
+};
+
+/* The descriptors that the process starts with, in this order. */
+enum gateway_fd {
+	GATEWAY_FD_ORDERS = GATEWAY_SOCKETS,
+	GATEWAY_FD_TALLY,
+	GATEWAY_FD_LOG,
+	GATEWAY_FD_BRIEF,
+	GATEWAY_FD_LOCK, /* only held, so that nobody salvages the bundle while it may write */
+	GATEWAY_FDS,
+};
+
+/* Each is one byte. The end of the orders ends the gateway. */
+enum gateway_message {
+	GATEWAY_READY = 'R',
+	GATEWAY_NEW_BRIEF = 'B', /* with a descriptor; sent back once it is in force */
+	GATEWAY_NEW_LOG = 'L',   /* with a descriptor; sent back once the old log is closed */
+};
+
+/* Shared memory, so that a gateway that is started again gives the guest no fresh allowance. */
+struct tally {
+	uint64_t used[CAPS];
+	uint64_t names;
+	uint64_t last_id;
+	_Atomic uint64_t unlogged; /* lines that the log could not take */
+	char admitted[GATEWAY_DNS_NAMES_MAX]
+		     [DOMAIN_LEN_MAX + 1]; /* only what is used takes memory */
+};

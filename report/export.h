@@ -1,0 +1,16 @@
+/* The copy of a run that a dashboard may read. The same bundle always gives the same bytes. */
+#pragma once
+
+#include "evidence/item.h"
+#include "report/report_worker.h"
+
+/*
+ * Fills an empty folder, and returns the export's manifest, or NULL. commission needs no outlets.
+ * With a NULL key, the list of hashes is not signed.
+ */
+json_t *export_fill(const struct spool *spool, int dir, struct commission commission, EVP_PKEY *key,
+		    struct err *e);
+
+/* The same into the state folder, where it appears whole or not at all. */
+json_t *export_keep(const struct spool *spool, const struct item *item,
+		    const struct commission *commission, struct err *e);

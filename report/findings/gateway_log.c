@@ -1,0 +1,231 @@
+#include "report/findings/gateway_log.h"
+
+#include <inttypes.h>
+
+#include "core/buffer.h"
+#include "core/clock.h"
+#include "core/json.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "evidence/layout.h"
+#include "report/findings/gateway_row.h"
+
+#define TEXT_MAX 1024 /* a DNS name fits, even with every byte escaped */
+#define OPEN_MAX 4096
+#define ADDRESSES_MAX 64
+
+/* A line, with its own copy of the texts. */
+struct record {
+	struct passage passage; /* but for its texts */
+	char texts[PASSAGE_TEXTS][TEXT_MAX];
+	char path[TEXT_MAX];
+	uint64_t status;
+};
+
+struct reading {
+	struct findings *findings;
+	struct map open; /* an id to its struct record */
+};
+
+static void copy_text(char out[TEXT_MAX], const char *text)
+{
+	if (!text_put(out, TEXT_MAX, "%s", text))
+		memcpy(out + TEXT_MAX - sizeof("..."), "...", sizeof("..."));
+}
+
+/* Sorted, since a server may rotate its answers. */
+static void copy_addresses(char out[TEXT_MAX], const json_t *list)
+{
+	scoped_names struct names sorted = { 0 };
+	scoped_buffer struct buffer text = { 0 };
+
+	for (size_t i = 0; i < json_array_size(list) && i < ADDRESSES_MAX; i++) {
+		const char *address = json_string_value(json_array_get(list, i));
+
+		names_add(&sorted, address ? address : "?");
+	}
+	names_sort(&sorted);
+	for (size_t i = 0; i < sorted.count; i++)
+		buffer_format(&text, "%s%s", i ? "," : "", sorted.items[i]);
+	if (json_array_size(list) > ADDRESSES_MAX)
+		buffer_text(&text, ",...");
+	copy_text(out, text.len ? text.data : "");
+}
+
+static void read_texts(struct record *r, const json_t *line, const char *kind)
+{
+	static const char *const keys[PASSAGE_TEXTS] = {
+		[PASSAGE_NAME] = "name",         [PASSAGE_METHOD] = "method",
+		[PASSAGE_TYPE] = "type",         [PASSAGE_CLASS] = "class",
+		[PASSAGE_DECISION] = "decision", [PASSAGE_REASON] = "reason",
+		[PASSAGE_ADDRESS] = "address",   [PASSAGE_RULE] = "rule",
+	};
+	char *name = r->texts[PASSAGE_NAME];
+
+	for (size_t i = 0; i < PASSAGE_TEXTS; i++)
+		copy_text(r->texts[i], keys[i] ? json_get_text(line, keys[i]) : "");
+	copy_text(r->texts[PASSAGE_KIND], kind);
+	copy_text(r->path, json_get_text(line, "path"));
+	if (text_equal(kind, "dns")) {
+		copy_addresses(r->texts[PASSAGE_ADDRESS], json_object_get(line, "addresses"));
+		copy_addresses(r->texts[PASSAGE_REMOVED], json_object_get(line, "removed"));
+	}
+	text_lower(name);
+	if (text_ends(name, ".") && !text_ends(name, ".."))
+		name[strlen(name) - 1] = '\0';
+}
+
+static bool is_count(const json_t *line, const char *key)
+{
+	const json_t *value = json_object_get(line, key);
+
+	return json_is_integer(value) && json_integer_value(value) >= 0;
+}
+
+/* What the verdict and the sums rest on must be there, or the line is damaged. */
+static bool is_sound(const json_t *line)
+{
+	const char *event = json_get_text(line, "event");
+	const char *decision = json_get_text(line, "decision");
+	const char *class = json_get_text(line, "class");
+	const bool sized = is_count(line, "bytes_from_guest") && is_count(line, "bytes_to_guest");
+
+	if (json_get_time(line, "time", NEVER) == NEVER ||
+	    (*class && !text_equal(class, "read") && !text_equal(class, "write")))
+		return false;
+	if (text_equal(event, "unlogged"))
+		return text_equal(decision, "refused") && json_get_count(line, "count");
+	if (!text_equal(decision, "allowed") && !text_equal(decision, "audited") &&
+	    !text_equal(decision, "refused") && !text_equal(decision, "failed"))
+		return false;
+	if (text_equal(event, "open"))
+		return is_count(line, "id");
+	return sized && (text_equal(event, "dns") || text_equal(event, "close"));
+}
+
+/* A name with no class that was tried at all got past the lists. */
+static bool was_audited(const struct record *r)
+{
+	return text_equal(r->texts[PASSAGE_DECISION], "audited") ||
+	       (text_equal(r->texts[PASSAGE_DECISION], "failed") && *r->texts[PASSAGE_NAME] &&
+		!*r->texts[PASSAGE_CLASS]);
+}
+
+static void read_record(struct record *r, const json_t *line)
+{
+	const char *event = json_get_text(line, "event");
+	const bool unlogged = text_equal(event, "unlogged");
+	const bool tunnel = text_equal(json_get_text(line, "method"), "CONNECT");
+	const int64_t time = json_get_time(line, "time", 0);
+	const uint64_t port = json_get_count(line, "port");
+
+	read_texts(r, line,
+		   unlogged || text_equal(event, "dns") ? event
+		   : tunnel                             ? "tunnel"
+							: "http");
+	r->status = json_get_count(line, "status");
+	r->passage = (struct passage){
+		.seen = { { time }, time, unlogged ? json_get_count(line, "count") : 1 },
+		.port = port && port <= UINT16_MAX ? (int32_t)port : -1,
+		.unclosed = text_equal(event, "open"),
+		.audited = was_audited(r),
+		.bytes = { [SIDE_GUEST] = json_get_count(line, "bytes_from_guest"),
+			   [SIDE_NETWORK] = json_get_count(line, "bytes_to_guest") },
+	};
+}
+
+static void settle(struct findings *f, const struct record *r)
+{
+	const char *const words[] = { r->texts[PASSAGE_DECISION], r->texts[PASSAGE_REASON],
+				      r->texts[PASSAGE_CLASS],    r->texts[PASSAGE_TYPE],
+				      r->texts[PASSAGE_METHOD],   r->path };
+	scoped_buffer struct buffer detail = { 0 };
+	struct passage one = r->passage;
+
+	for (size_t i = 0; i < PASSAGE_TEXTS; i++)
+		one.texts[i] = r->texts[i];
+	for (size_t i = 0; i < ARRAY_LEN(words); i++)
+		buffer_format(&detail, "%s%s", i && *words[i] ? " " : "", words[i]);
+	if (r->status)
+		buffer_format(&detail, ", status %" PRIu64, r->status);
+	if (*one.texts[PASSAGE_REMOVED])
+		buffer_format(&detail, ", removed %s", one.texts[PASSAGE_REMOVED]);
+	if (one.seen.count > 1)
+		buffer_format(&detail, ", %" PRIu64 " times", one.seen.count);
+	if (one.unclosed)
+		buffer_text(&detail, ", never closed");
+	passage_add(f, &one, detail.data);
+}
+
+static void settle_open(struct reading *reading, struct record *record)
+{
+	settle(reading->findings, record);
+	map_remove(&reading->open, record);
+}
+
+static void hold_open(struct reading *reading, uint64_t id, const struct record *record)
+{
+	struct record *same = map_find(&reading->open, &id, sizeof(id));
+
+	if (same)
+		settle_open(reading, same);
+	if (reading->open.count == OPEN_MAX) {
+		reading->findings->totals.cuts[CUT_OPEN_PASSAGES]++;
+		settle_open(reading, map_first(&reading->open));
+	}
+	*(struct record *)map_add(&reading->open, &id, sizeof(id), NULL) = *record;
+}
+
+static void on_line(void *context, json_t *line)
+{
+	struct reading *reading = context;
+	const uint64_t id = json_get_count(line, "id");
+	struct record record;
+
+	/* The question or request that it was for has its own line, or else the bundle a gap. */
+	if (text_equal(json_get_text(line, "event"), "lookup"))
+		return;
+	if (!is_sound(line)) {
+		reading->findings->totals.cuts[CUT_GATEWAY_LINES]++;
+		return;
+	}
+	read_record(&record, line);
+	if (record.passage.unclosed) {
+		hold_open(reading, id, &record);
+		return;
+	}
+
+	struct record *opened =
+		is_count(line, "id") ? map_find(&reading->open, &id, sizeof(id)) : NULL;
+
+	if (opened) {
+		record.passage.seen.first = opened->passage.seen.first;
+		record.passage.audited |= opened->passage.audited;
+		map_remove(&reading->open, opened);
+	}
+	settle(reading->findings, &record);
+}
+
+bool gateway_log_exists(const struct dossier *dossier)
+{
+	return dossier->manifest && names_has(&dossier->files, BUNDLE_GATEWAY_LOG);
+}
+
+int gateway_log_read(const struct dossier *dossier, struct findings *f, struct err *e)
+{
+	struct reading reading = { f, { sizeof(struct record) } };
+
+	if (!gateway_log_exists(dossier))
+		return 0;
+
+	const int damaged = dossier_each_whole_line(dossier, BUNDLE_GATEWAY_LOG, on_line, &reading,
+						    &f->totals.gateway_torn, e);
+
+	while (reading.open.count)
+		settle_open(&reading, map_first(&reading.open));
+	map_free(&reading.open);
+	if (damaged < 0)
+		return -1;
+	f->totals.cuts[CUT_GATEWAY_LINES] += (uint64_t)damaged;
+	return 0;
+}

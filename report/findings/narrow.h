@@ -1,0 +1,7 @@
+/* The view of a report that --class gives. */
+#pragma once
+
+#include "report/findings/sections.h"
+
+/* After summary_make, whose verdict and totals stay: keeps only the gateway's rows of one class. */
+void narrow_to_class(struct report *report, const char *class);

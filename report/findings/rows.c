@@ -1,0 +1,212 @@
+#include "report/findings/rows.h"
+
+#include "core/json.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "report/findings/gateway_row.h"
+
+#define HOST_DETAIL_MAX 400
+
+static const char *const text_keys[SIGHTING_KINDS][SIGHTING_TEXTS] = {
+	[SIGHTING_QUESTION] = { "name", "type" },
+	[SIGHTING_ANSWER] = { "name", "type", "value", "status" },
+	[SIGHTING_TLS] = { "name", "alpn", "ja4", "transport" },
+	[SIGHTING_HTTP] = { "name", "method", "path" },
+	[SIGHTING_CONSOLE] = { "kind", "detail", "text", "console" },
+};
+
+static json_t *text_or_null(const char *text)
+{
+	return json_text(text && *text ? text : NULL);
+}
+
+static json_t *port_or_null(int32_t port)
+{
+	return port < 0 ? json_null() : json_integer(port);
+}
+
+struct protocol_text row_protocol(const struct spot *p)
+{
+	const bool icmp =
+		p->protocol == (p->address.family == IP_V4 ? IPPROTO_ICMP : IPPROTO_ICMPV6);
+	const char *name = p->protocol == IPPROTO_TCP                        ? "tcp"
+			   : p->protocol == IPPROTO_UDP                      ? "udp"
+			   : icmp                                            ? "icmp"
+			   : p->protocol == PROTOCOL_NUMBER_ARP              ? "arp"
+			   : p->protocol == PROTOCOL_NUMBER_LINK && !p->port ? "llc"
+									     : NULL;
+	struct protocol_text out;
+
+	if (name)
+		text_put(out.text, sizeof(out.text), "%s", name);
+	else if (p->protocol == PROTOCOL_NUMBER_LINK)
+		text_put(out.text, sizeof(out.text), "ether-%04x", (unsigned int)p->port);
+	else
+		text_put(out.text, sizeof(out.text), "ip-%u", p->protocol);
+	return out;
+}
+
+/* With a NULL destination, the same keys with nulls. */
+static json_t *where(const struct destination *d)
+{
+	static const char *const actions[] = { "observed", "allowed", "blocked" };
+
+	if (!d)
+		return json_build("{sn sn sn sn sn}", "protocol", "address", "port", "action",
+				  "rule");
+
+	const struct spot *p = d->place;
+	const bool link = p->protocol == PROTOCOL_NUMBER_LINK;
+
+	return json_build("{ss ss? so ss so}", "protocol", row_protocol(p).text, "address",
+			  link ? NULL : ip_format(&p->address).text, "port",
+			  port_or_null(link ? -1 : p->port), "action",
+			  actions[p->judgement->action], "rule", json_text(p->judgement->rule));
+}
+
+static json_t *frame_of(const struct dossier *dossier, const struct mark *mark)
+{
+	const bool in_segment = mark->frame && dossier->manifest;
+
+	return json_build("{so so so}", "frame",
+			  mark->frame ? json_count(mark->frame) : json_null(), "segment",
+			  json_text(in_segment ? dossier->files.items[mark->file] : NULL),
+			  "segment_frame", in_segment ? json_count(mark->file_frame) : json_null());
+}
+
+static json_t *when(const struct seen *seen)
+{
+	return json_build("{so so}", "first_seen", json_time(seen->first.time), "last_seen",
+			  json_time(seen->last));
+}
+
+json_t *row_of_destination(const struct dossier *dossier, const void *destination)
+{
+	const struct destination *d = destination;
+	const struct spot *p = d->place;
+	json_t *row = json_build("{ss? ss?}", "name", p->resolved ? p->resolved : d->claimed,
+				 "name_source",
+				 p->resolved  ? "dns"
+				 : d->claimed ? "guest"
+					      : NULL);
+
+	json_merge(row, where(d));
+	json_merge(row, json_build("{so sb ss ss? so}", "label", json_text(p->judgement->label),
+				   "forged", p->judgement->forged, "direction",
+				   p->inbound ? "inbound" : "outbound", "noise", p->noise, "flows",
+				   json_count(d->seen.count)));
+	json_merge(row, json_build("{so so so so}", "frames_from_guest",
+				   json_count(d->frames[SIDE_GUEST]), "frames_to_guest",
+				   json_count(d->frames[SIDE_NETWORK]), "bytes_from_guest",
+				   json_count(d->bytes[SIDE_GUEST]), "bytes_to_guest",
+				   json_count(d->bytes[SIDE_NETWORK])));
+	json_merge(row, when(&d->seen));
+	json_merge(row, frame_of(dossier, &d->seen.first));
+	return row;
+}
+
+json_t *row_of_sighting(const struct dossier *dossier, const void *sighting)
+{
+	const struct sighting *s = sighting;
+	json_t *row = json_build("{}");
+
+	for (size_t i = 0; i < SIGHTING_TEXTS && text_keys[s->kind][i]; i++)
+		json_put(row, text_keys[s->kind][i], text_or_null(s->texts[i]));
+	json_put(row, "count", json_count(s->seen.count));
+	json_merge(row, when(&s->seen));
+	if (s->kind == SIGHTING_CONSOLE) {
+		json_put(row, "claimed_by_guest", json_true());
+		return row;
+	}
+	json_merge(row, where(s->destination));
+	json_merge(row, frame_of(dossier, &s->seen.first));
+	return row;
+}
+
+static json_t *bytes_or_nulls(const uint64_t bytes[2], bool known)
+{
+	return json_build("{so so}", "bytes_from_guest",
+			  known ? json_count(bytes[SIDE_GUEST]) : json_null(), "bytes_to_guest",
+			  known ? json_count(bytes[SIDE_NETWORK]) : json_null());
+}
+
+json_t *row_of_passage(const struct dossier *dossier, const void *passage)
+{
+	static const char *const keys[PASSAGE_TEXTS] = { "kind",    "name",     "method", "type",
+							 "class",   "decision", "reason", "address",
+							 "removed", "rule" };
+	const struct passage *p = passage;
+	json_t *row = json_build("{}");
+
+	(void)dossier;
+	for (size_t i = 0; i < PASSAGE_TEXTS; i++)
+		json_put(row, keys[i], text_or_null(p->texts[i]));
+	json_merge(row, json_build("{so so sb}", "port", port_or_null(p->port), "count",
+				   json_count(p->seen.count), "unclosed", p->unclosed));
+	json_merge(row, bytes_or_nulls(p->bytes, passage_has_bytes(p)));
+	json_merge(row, when(&p->seen));
+	return row;
+}
+
+static json_t *where_it_led(const struct passage *p)
+{
+	return json_build("{sn so so ss so}", "protocol", "address",
+			  text_or_null(p->texts[PASSAGE_ADDRESS]), "port", port_or_null(p->port),
+			  "action",
+			  passage_is(p, PASSAGE_DECISION, "refused") ? "blocked" : "allowed",
+			  "rule", text_or_null(p->texts[PASSAGE_RULE]));
+}
+
+static json_t *what(const char *source, const char *event, const char *name, const char *detail)
+{
+	return json_build("{ss so so so}", "source", source, "event", json_text(event), "name",
+			  text_or_null(name), "detail", text_or_null(detail));
+}
+
+static json_t *what_was_seen(const struct sighting *s)
+{
+	static const char *const events[] = { "dns_question", "dns_answer", "tls", "http" };
+	scoped_free char *detail =
+		text_format("%s%s%s%s%s", s->texts[1], *s->texts[1] && *s->texts[2] ? " " : "",
+			    s->texts[2], *s->texts[3] ? " " : "", s->texts[3]);
+
+	return s->kind == SIGHTING_CONSOLE ? what("console", s->texts[0], NULL, s->texts[1])
+					   : what("network", events[s->kind], s->texts[0], detail);
+}
+
+static json_t *what_the_host_did(const json_t *event)
+{
+	scoped_json json_t *rest = json_deep_copy(event);
+
+	json_object_del(rest, "time");
+	json_object_del(rest, "event");
+
+	scoped_free char *line = json_line(rest);
+	scoped_free char *detail =
+		text_format("%.*s", json_object_size(rest) ? HOST_DETAIL_MAX : 0, text_trim(line));
+
+	return what("host", json_get_text(event, "event"), NULL, detail);
+}
+
+json_t *row_of_event(const struct dossier *dossier, const void *event)
+{
+	const struct event *v = event;
+	const struct destination *d = v->destination;
+	const struct passage *p = v->passage;
+	const bool flow = d && !v->sighting;
+	json_t *row = json_build("{so so so}", "time", json_time(v->mark.time), "guest",
+				 text_or_null(json_get_text(dossier->manifest, "name")), "run",
+				 text_or_null(json_get_text(dossier->manifest, "run")));
+
+	json_merge(row,
+		   flow ? what("network", d->place->inbound ? "inbound_flow" : "flow",
+			       d->place->resolved, NULL)
+		   : p  ? what("gateway", p->texts[PASSAGE_KIND], p->texts[PASSAGE_NAME], v->detail)
+		   : v->sighting ? what_was_seen(v->sighting)
+				 : what_the_host_did(v->host));
+	json_merge(row, p ? where_it_led(p) : where(d));
+	json_put(row, "guest_port", port_or_null(v->guest_port));
+	json_merge(row, bytes_or_nulls(v->bytes, flow || (p && passage_has_bytes(p))));
+	json_merge(row, frame_of(dossier, &v->mark));
+	return row;
+}

@@ -1,0 +1,66 @@
+/* The findings as tables, whose rows become JSON one at a time. Every renderer reads these. */
+#pragma once
+
+#include "report/findings/findings.h"
+
+enum cell {
+	CELL_TEXT,
+	CELL_NUMBER,
+	CELL_BYTES,
+	CELL_TIME,
+};
+
+struct column {
+	const char *key; /* NULL ends a list */
+	const char *title;
+	enum cell cell;
+	bool brief; /* also in a terminal */
+};
+
+enum section_id {
+	SECTION_GATEWAY,
+	SECTION_DESTINATIONS,
+	SECTION_QUESTIONS,
+	SECTION_ANSWERS,
+	SECTION_TLS,
+	SECTION_HTTP,
+	SECTION_CONSOLE,
+	SECTION_ROUTINE,
+	SECTION_TIMELINE,
+	SECTIONS,
+};
+
+struct section {
+	const char *key;
+	const char *title;
+	const struct column *columns;
+	json_t *(*describe)(const struct dossier *dossier, const void *row);
+	const void **rows;
+	size_t count;
+	size_t aside; /* rows that are not among them */
+};
+
+struct report {
+	const struct dossier *dossier;
+	const struct findings *findings;
+	struct section sections[SECTIONS];
+	size_t row_limit;  /* for each section */
+	const char *class; /* the only one that is shown, or NULL */
+	json_t *head;      /* everything but the sections; see summary.h */
+};
+
+/* Borrows both. Sorts the findings' events. */
+void report_init(struct report *report, const struct dossier *dossier, struct findings *findings,
+		 size_t row_limit);
+void report_free(struct report *report);
+
+static inline size_t report_shown(const struct report *report, const struct section *section)
+{
+	return section->count < report->row_limit ? section->count : report->row_limit;
+}
+
+/* For people, as printable ASCII. The caller frees it. */
+char *report_cell(const json_t *row, const struct column *column);
+
+/* Escapes what is not printable ASCII, and leaves what is escaped already. The caller frees it. */
+char *report_plain(const char *text);

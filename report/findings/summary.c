@@ -1,0 +1,185 @@
+#include "report/findings/summary.h"
+
+#include <inttypes.h>
+
+#include "core/json.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "evidence/gaps.h"
+#include "report/findings/flow.h"
+
+static json_t *describe_source(const struct dossier *d, const char *seal)
+{
+	static const char *const copied[] = { "name",   "run",        "host",        "started",
+					      "ended",  "end_reason", "containment", "labels",
+					      "filter", "snaplen" };
+	json_t *source = json_build("{ss so ss?}", "kind",
+				    !d->manifest ? "capture"
+				    : d->live    ? "unsealed bundle"
+						 : "bundle",
+				    "file", json_text(d->manifest ? NULL : d->files.items[0]),
+				    "sha256", seal);
+
+	for (size_t i = 0; i < ARRAY_LEN(copied); i++)
+		json_merge(source,
+			   json_build("{sO?}", copied[i], json_object_get(d->manifest, copied[i])));
+	return source;
+}
+
+static json_t *describe_totals(const struct totals *t)
+{
+	const struct {
+		const char *key;
+		uint64_t value;
+	} figures[] = {
+		{ "frames", t->frames[SIDE_GUEST] + t->frames[SIDE_NETWORK] },
+		{ "bytes", t->bytes[SIDE_GUEST] + t->bytes[SIDE_NETWORK] },
+		{ "frames_from_guest", t->frames[SIDE_GUEST] },
+		{ "frames_to_guest", t->frames[SIDE_NETWORK] },
+		{ "bytes_from_guest", t->bytes[SIDE_GUEST] },
+		{ "bytes_to_guest", t->bytes[SIDE_NETWORK] },
+		{ "tcp_flows", t->tcp_flows },
+		{ "udp_flows", t->udp_flows },
+		{ "other_flows", t->other_flows },
+		{ "frames_blocked", t->blocked },
+		{ "frames_forged", t->forged },
+		{ "frames_routine", t->routine },
+		{ "frames_malformed", t->malformed },
+		{ "frames_clipped", t->clipped },
+		{ "messages_undecoded", t->mishaps[MISHAP_UNDECODED] },
+		{ "stream_holes", t->mishaps[MISHAP_HOLE] },
+		{ "dns_answers_from_guest", t->mishaps[MISHAP_GUEST_ANSWER] },
+		{ "gateway_refused", t->gateway_refused },
+		{ "gateway_audited", t->gateway_audited },
+		{ "gateway_answers_trimmed", t->gateway_trimmed },
+		{ "gateway_lines_unfinished", t->gateway_torn },
+		{ "console_bytes", t->console_bytes },
+	};
+	json_t *totals = json_build("{}");
+
+	for (size_t i = 0; i < ARRAY_LEN(figures); i++)
+		json_put(totals, figures[i].key, json_count(figures[i].value));
+	return totals;
+}
+
+static void add_cut(json_t *cuts, const char *what, uint64_t count, char *text)
+{
+	if (count)
+		json_push(cuts, json_build("{ss so so}", "what", what, "count", json_count(count),
+					   "text", json_text(text)));
+	free(text);
+}
+
+static json_t *describe_cuts(const struct report *r)
+{
+	static const struct {
+		const char *what;
+		const char *effect;
+		int limit;
+	} limits[CUTS] = {
+		[CUT_FLOWS] = { "flows", "idle flows were let go, and count again if they went on",
+				FLOWS_MAX },
+		[CUT_DESTINATIONS] = { "destinations", "flows or frames have no row",
+				       DESTINATIONS_MAX },
+		[CUT_SIGHTINGS] = { "sightings", "DNS, TLS, HTTP or console events have no row",
+				    SIGHTINGS_MAX },
+		[CUT_NAMES] = { "names", "uses of further names are not listed", NAMES_MAX },
+		[CUT_REASSEMBLY] = { "reassembly", "unfinished messages or datagrams were given "
+						   "up, as too long or too many" },
+		[CUT_TIMELINE] = { "timeline", "events are not on the timeline", EVENTS_MAX },
+		[CUT_PASSAGES] = { "gateway", "uses of the gateway have no row, or no rule in it",
+				   PASSAGES_MAX },
+		[CUT_OPEN_PASSAGES] = { "gateway", "requests were listed as unclosed, and may be "
+						   "listed again, as too many were open" },
+		[CUT_GATEWAY_LINES] = { "gateway_log",
+					"of the lines in gateway.jsonl could not be read" },
+	};
+	const struct findings *f = r->findings;
+	json_t *cuts = json_build("[]");
+
+	for (size_t i = 0; i < CUTS; i++) {
+		scoped_free char *limit =
+			limits[i].limit ? text_format(" (the limit is %d)", limits[i].limit)
+					: text_copy("");
+
+		add_cut(cuts, limits[i].what, f->totals.cuts[i],
+			text_format("%" PRIu64 " %s%s", f->totals.cuts[i], limits[i].effect,
+				    limit));
+	}
+	for (size_t i = 0; i < f->damage.count; i++)
+		add_cut(cuts, "file", 1, text_copy(f->damage.items[i]));
+	add_cut(cuts, "segments", r->dossier->absent,
+		text_format("%" PRIu64
+			    " segments are only in the store; 'tapwitness fetch' gets them",
+			    r->dossier->absent));
+	return cuts;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+	return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* The two lists share their strings, which can be many. Returns how many are set aside. */
+static size_t list_names(const struct report *r, json_t *all, json_t *new, json_t *omitted)
+{
+	const struct map *map = &r->findings->names;
+	scoped_free const char **sorted = mem_zeroed(map->count, sizeof(*sorted));
+	size_t count = 0;
+	size_t listed = 0;
+	size_t aside = 0;
+
+	for (const struct naming *naming = map_first(map); naming; naming = map_next(naming))
+		sorted[count++] = map_key(map, naming);
+	qsort(sorted, count, sizeof(*sorted), compare_names);
+	for (size_t i = 0; i < count; i++) {
+		const struct naming *naming = map_find_text(map, sorted[i]);
+		scoped_json json_t *name = json_text(sorted[i]);
+
+		if (naming->listed && listed++ < r->row_limit)
+			json_push(all, json_incref(name));
+		if (naming->sought && !naming->aside && json_array_size(new) < r->row_limit)
+			json_push(new, json_incref(name));
+		aside += naming->aside;
+	}
+	if (listed > r->row_limit)
+		json_put(omitted, "names", json_count(listed - r->row_limit));
+	return aside;
+}
+
+static void add_names(struct report *r)
+{
+	json_t *all = json_build("[]");
+	json_t *new = json_build("[]");
+	json_t *omitted = json_build("{}");
+	json_t *aside = json_build("{so so}", "frames", json_count(r->findings->totals.aside),
+				   "names", json_count(list_names(r, all, new, omitted)));
+
+	for (const struct section *s = r->sections; s < r->sections + SECTIONS; s++) {
+		if (s - r->sections < SECTION_ROUTINE)
+			json_put(aside, s->key, json_count(s->aside));
+		if (s->count > r->row_limit)
+			json_put(omitted, s->key, json_count(s->count - r->row_limit));
+	}
+	json_merge(r->head, json_build("{so so so so}", "set_aside", aside, "omitted", omitted,
+				       "names", all, "new_names", new));
+}
+
+void summary_make(struct report *r, const char *seal, json_t *counters)
+{
+	const json_t *manifest = r->dossier->manifest;
+	json_t *gaps = json_object_get(manifest, "gaps");
+
+	r->head = json_build("{si ss sn sn sn so so}", "format", REPORT_FORMAT, "completeness",
+			     !manifest          ? "unknown"
+			     : r->dossier->live ? "unsealed"
+						: completeness_name(completeness_of(manifest)),
+			     "verdict", "reasons", "caution", "source",
+			     describe_source(r->dossier, seal), "gaps",
+			     json_is_array(gaps) ? json_incref(gaps) : json_build("[]"));
+	json_merge(r->head,
+		   json_build("{so so so}", "totals", describe_totals(&r->findings->totals),
+			      "counters", counters, "cut", describe_cuts(r)));
+	add_names(r);
+	summary_judge(r);
+}

@@ -1,0 +1,235 @@
+#include "report/findings/traffic.h"
+
+#include "decode/fragments.h"
+#include "report/findings/flow.h"
+#include "report/findings/noise.h"
+
+struct traffic {
+	const struct judge *judge;
+	const struct guest_hint *hint;
+	struct findings *findings;
+	struct flows flows;
+	struct fragments fragments;
+};
+
+/* One frame on its way through. */
+struct passage {
+	struct captured frame;
+	struct packet packet;
+	struct flow *flow;         /* or NULL */
+	struct datagram *datagram; /* or NULL */
+	const struct judgement *judgement;
+	const char *noise;
+	struct destination *destination;
+};
+
+static enum side side_by_hint(const struct guest_hint *hint, const struct packet *p)
+{
+	if (hint->has_mac && p->has_macs)
+		return memcmp(&p->from_mac, &hint->mac, sizeof(hint->mac)) == 0 ? SIDE_GUEST
+										: SIDE_NETWORK;
+	if (hint->has_ip && p->kind != PACKET_OTHER && p->from.family == hint->ip.family)
+		return ip_equal(&p->from, &hint->ip) ? SIDE_GUEST : SIDE_NETWORK;
+	return SIDE_UNKNOWN;
+}
+
+static void borrow_ports(struct packet *p, const struct packet *first)
+{
+	p->protocol = first->protocol;
+	p->has_ports = first->has_ports;
+	p->from_port = first->from_port;
+	p->to_port = first->to_port;
+	p->is_icmp = first->is_icmp;
+	p->icmp_type = first->icmp_type;
+}
+
+static void find_flow(struct traffic *t, struct passage *x)
+{
+	struct packet *p = &x->packet;
+	const bool sound = p->kind == PACKET_IP && !p->malformed;
+
+	if (sound && p->is_fragment)
+		x->datagram = fragments_add(&t->fragments, &x->frame, p);
+	if (x->datagram && p->fragment_offset && x->datagram->has_first)
+		borrow_ports(p, &x->datagram->first);
+	if (sound && (p->has_ports || (p->protocol != IPPROTO_TCP && p->protocol != IPPROTO_UDP)))
+		x->flow = flows_find(&t->flows, p, x->frame.nic, &x->frame.side);
+	if (x->frame.side == SIDE_UNKNOWN)
+		x->frame.side =
+			p->kind == PACKET_ARP && p->arp_operation == 2 ? SIDE_NETWORK : SIDE_GUEST;
+}
+
+/* A kernel says "port unreachable" to an answer that comes after its program has given up. */
+static bool refuses_a_late_reply(const struct traffic *t, const struct passage *x)
+{
+	const struct packet *p = &x->packet;
+	struct packet quoted;
+
+	if (x->frame.side != SIDE_GUEST || !p->is_icmp ||
+	    p->icmp_type != (p->from.family == IP_V4 ? 3 : 1) || x->judgement->forged)
+		return false;
+	packet_quoted(p, &quoted);
+	return packet_is_udp(&quoted) && ip_equal(&quoted.from, &p->to) &&
+	       flows_know(&t->flows, &quoted, x->frame.nic);
+}
+
+static void judge(struct traffic *t, struct passage *x)
+{
+	struct judge_flow alone = { .inbound = x->frame.side == SIDE_NETWORK };
+	struct judge_flow *judged = x->flow ? &x->flow->judged : &alone;
+
+	judged->later_fragment = x->packet.fragment_offset;
+	judged->first_passed = x->datagram && x->datagram->first_passed;
+	x->judgement = t->judge->frame(t->judge->context, &x->frame, &x->packet, judged);
+	judged->first = false;
+	x->noise = refuses_a_late_reply(t, x) ? "refusal of a late reply"
+					      : noise_of(&x->packet, x->judgement);
+	if (x->datagram && !x->packet.fragment_offset)
+		x->datagram->first_passed = x->judgement->action != ACTION_BLOCKED;
+}
+
+static struct spot place_of(const struct traffic *t, const struct passage *x)
+{
+	const struct packet *p = &x->packet;
+	const bool from_guest = x->frame.side == SIDE_GUEST;
+	struct spot place = { x->judgement, x->noise, .address = from_guest ? p->to : p->from,
+			      .port = -1, .protocol = p->protocol };
+
+	if (p->kind != PACKET_IP) {
+		place.protocol = p->kind == PACKET_ARP ? PROTOCOL_NUMBER_ARP : PROTOCOL_NUMBER_LINK;
+		place.port = p->kind == PACKET_ARP ? -1 : p->ethertype;
+		return place;
+	}
+	if (from_guest && packet_is_icmp6(p, ICMP6_NEIGHBOUR_SOLICIT, ICMP6_NEIGHBOUR_SOLICIT) &&
+	    p->payload.left >= ip_size(IP_V6))
+		place.address = packet_neighbour(p);
+	place.inbound = x->flow && x->flow->judged.inbound;
+	place.resolved = findings_name_of(t->findings, &place.address);
+	if (p->has_ports)
+		place.port = from_guest == (bool)place.inbound ? p->from_port : p->to_port;
+	return place;
+}
+
+/* Replies count where the guest's last frame did. Only frames with ports stay at one address. */
+static void find_destination(struct traffic *t, struct passage *x)
+{
+	struct flow *flow = x->flow;
+	const bool replies =
+		flow && flow->judgement && x->frame.side == SIDE_NETWORK && !flow->judged.inbound;
+
+	if (replies || (flow && flow->has_ports && flow->judgement == x->judgement &&
+			flow->noise == x->noise)) {
+		x->destination = flow->destination;
+		x->noise = flow->noise;
+		return;
+	}
+
+	const struct spot place = place_of(t, x);
+	struct destination *d = x->destination =
+		findings_destination(t->findings, &place, &x->frame.mark);
+	const bool joins = flow ? flow->destination != d : d && !d->seen.count;
+	const bool listed = joins && d && !d->seen.aside && !x->noise;
+	const uint32_t event =
+		listed ? findings_add_event(
+				 t->findings,
+				 &(struct event){ x->frame.mark, d,
+						  .guest_port = flow && flow->has_ports
+									? flow->key->guest_port
+									: -1 })
+		       : 0;
+
+	if (joins && d)
+		d->seen.count++;
+	if (!flow)
+		return;
+	flow->judgement = x->judgement;
+	flow->noise = x->noise;
+	flow->destination = d;
+	flow->event = joins ? event : flow->event;
+}
+
+static void count(struct findings *f, const struct passage *x)
+{
+	const enum side side = x->frame.side;
+	const bool aside = x->destination && x->destination->seen.aside;
+	const bool notable = side == SIDE_GUEST && !x->noise && !aside;
+	const bool blocked =
+		notable && x->judgement->action == ACTION_BLOCKED && !x->judgement->innocent;
+	struct bucket *bucket = chart_at(&f->chart, x->frame.mark.time);
+
+	f->totals.frames[side]++;
+	f->totals.bytes[side] += x->frame.length;
+	f->totals.kept_bytes += x->frame.bytes.left;
+	f->totals.malformed += x->packet.malformed;
+	f->totals.clipped += x->frame.bytes.left < x->frame.length;
+	f->totals.routine += x->noise != NULL;
+	f->totals.aside += aside;
+	f->totals.blocked += blocked;
+	f->totals.forged += notable && x->judgement->forged;
+	bucket->bytes[side] += x->frame.length;
+	bucket->blocked += blocked;
+	if (x->destination) {
+		x->destination->seen.last = x->frame.mark.time;
+		x->destination->frames[side]++;
+		x->destination->bytes[side] += x->frame.length;
+	}
+	if (x->flow && x->flow->event)
+		f->events[x->flow->event - 1].bytes[side] += x->frame.length;
+}
+
+/* The host's rules drop a reply to what never passed, so one in the capture shows that it did. */
+static void watch_for_leak(struct findings *f, const struct passage *x)
+{
+	struct flow *flow = x->flow;
+
+	if (x->frame.side == SIDE_GUEST || flow->judged.inbound)
+		flow->passed |= x->judgement->action != ACTION_BLOCKED || x->judgement->innocent;
+	else if (!flow->passed && flow->has_ports && flow->judgement->action == ACTION_BLOCKED &&
+		 !flow->noise)
+		f->totals.answered_though_blocked++;
+}
+
+static void on_frame(void *context, const struct captured *frame)
+{
+	struct traffic *t = context;
+	struct passage x = { .frame = *frame };
+
+	t->flows.now = frame->mark.time;
+	packet_parse(frame, &x.packet);
+	if (x.frame.side == SIDE_UNKNOWN)
+		x.frame.side = side_by_hint(t->hint, &x.packet);
+	find_flow(t, &x);
+	judge(t, &x);
+	find_destination(t, &x);
+	count(t->findings, &x);
+
+	const bool completes = x.datagram && datagram_is_whole(x.datagram);
+
+	if (completes)
+		packet_complete(&x.packet, x.datagram->protocol,
+				cursor_of(x.datagram->bytes.data, x.datagram->size));
+	if (x.flow) {
+		x.flow->last = frame->mark;
+		watch_for_leak(t->findings, &x);
+	}
+	if (x.flow && !x.packet.is_fragment)
+		flows_decode(&t->flows, x.flow, &x.packet, x.frame.side);
+	if (completes)
+		fragments_forget(&t->fragments, x.datagram);
+}
+
+int traffic_read(const struct dossier *dossier, const struct judge *judge,
+		 const struct guest_hint *hint, struct findings *findings, struct err *e)
+{
+	struct traffic t = { judge, hint, findings };
+
+	flows_init(&t.flows, findings);
+
+	const int result = frames_each(dossier, on_frame, &t, &findings->damage, e);
+
+	flows_finish(&t.flows);
+	findings->totals.cuts[CUT_REASSEMBLY] +=
+		t.fragments.given_up + findings->totals.mishaps[MISHAP_LIMIT];
+	fragments_free(&t.fragments);
+	return result;
+}

@@ -1,0 +1,16 @@
+/* From frames to findings: each is parsed, judged, counted and decoded. */
+#pragma once
+
+#include "report/findings/findings.h"
+
+/* Who the guest is in another tool's capture. With neither, it is whoever opens a flow. */
+struct guest_hint {
+	bool has_mac;
+	struct mac mac;
+	bool has_ip;
+	struct ip ip;
+};
+
+must_check int traffic_read(const struct dossier *dossier, const struct judge *judge,
+			    const struct guest_hint *hint, struct findings *findings,
+			    struct err *e);

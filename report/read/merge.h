@@ -1,0 +1,12 @@
+/* All frames as one classic pcap, with the checksums that offload left open filled in. */
+#pragma once
+
+#include <stdio.h>
+
+#include "report/findings/findings.h"
+
+/* How large it would be. */
+uint64_t merge_size(const struct totals *totals);
+
+must_check int merge_write(const struct dossier *dossier, FILE *out, struct names *damage,
+			   struct err *e);

@@ -1,0 +1,165 @@
+#include "report/read/segment_reader.h"
+
+#include <byteswap.h>
+#include <inttypes.h>
+#include <pcap/dlt.h>
+
+#include "core/json.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "evidence/layout.h"
+#include "evidence/unpack.h"
+
+#define BLOCK_SECTION 0x0a0d0d0aU
+#define BLOCK_PACKET 6U
+#define BYTE_ORDER_MAGIC 0x1a2b3c4dU
+#define BLOCK_HEAD 12U
+#define BLOCK_MAX ((size_t)272 * 1024)
+#define OPTION_FLAGS 2
+#define FLAG_INBOUND 1U
+
+struct series_file {
+	uint64_t number;
+	uint32_t index; /* in the dossier */
+};
+
+void series_note_damage(struct names *damage, const char *file, uint64_t frames_read,
+			const char *why)
+{
+	scoped_free char *line =
+		text_format("%s was read only up to frame %" PRIu64 ": %s", file, frames_read, why);
+
+	names_add(damage, line);
+}
+
+static int compare_files(const void *left, const void *right)
+{
+	const struct series_file *a = left;
+	const struct series_file *b = right;
+
+	return (a->number > b->number) - (a->number < b->number);
+}
+
+void series_init(struct series *s, const struct dossier *dossier, uint32_t nic,
+		 struct names *damage)
+{
+	const json_t *interface =
+		json_array_get(json_object_get(dossier->manifest, "interfaces"), nic);
+	scoped_free char *start = text_format("network/%s.", json_get_text(interface, "series"));
+
+	*s = (struct series){ dossier, damage, .block = mem_zeroed(1, BLOCK_MAX),
+			      .frame = { .link = DLT_EN10MB, .nic = nic } };
+	for (uint32_t i = 0; i < dossier->files.count; i++) {
+		const char *file = dossier->files.items[i];
+		char *rest = NULL;
+		const uint64_t number =
+			text_starts(file, start) ? strtoull(file + strlen(start), &rest, 10) : 0;
+
+		if (!rest || !text_equal(rest, BUNDLE_SEGMENT_SUFFIX))
+			continue;
+		s->files = mem_grow(s->files, s->count, sizeof(*s->files));
+		s->files[s->count++] = (struct series_file){ number, i };
+	}
+	if (s->count)
+		qsort(s->files, s->count, sizeof(*s->files), compare_files);
+}
+
+static uint32_t word(const struct series *s, struct cursor *c)
+{
+	uint32_t value = 0;
+
+	cursor_copy(c, &value, sizeof(value));
+	return s->swapped ? bswap_32(value) : value;
+}
+
+static uint16_t half(const struct series *s, struct cursor *c)
+{
+	uint16_t value = 0;
+
+	cursor_copy(c, &value, sizeof(value));
+	return s->swapped ? bswap_16(value) : value;
+}
+
+static bool read_packet(struct series *s, struct cursor body)
+{
+	struct captured *frame = &s->frame;
+
+	word(s, &body);
+
+	const uint64_t high = word(s, &body);
+	const uint64_t time = high << 32 | word(s, &body);
+	const uint32_t kept = word(s, &body);
+	const uint32_t length = word(s, &body);
+
+	frame->bytes = cursor_take(&body, kept);
+	cursor_take(&body, (4 - kept % 4) % 4);
+
+	/* The recorder writes the direction as the first option. */
+	const bool has_flags = half(s, &body) == OPTION_FLAGS && half(s, &body) == sizeof(uint32_t);
+
+	frame->side = (word(s, &body) & 3) == FLAG_INBOUND ? SIDE_GUEST : SIDE_NETWORK;
+	frame->length = length > kept ? length : kept;
+	frame->mark.time = (int64_t)(time & (UINT64_MAX >> 2));
+	frame->mark.file_frame += has_flags && !body.bad;
+	return has_flags && !body.bad;
+}
+
+/* Returns 1 with a frame, 0 at the end of the file, and -1 at damage. */
+static int next_in_file(struct series *s)
+{
+	FILE *stream = unpack_stream(s->in);
+
+	for (;;) {
+		const size_t got = fread(s->block, 1, BLOCK_HEAD, stream);
+		struct cursor head = cursor_of(s->block, got);
+		const uint32_t type = word(s, &head);
+
+		if (!got)
+			return unpack_trouble(s->in) ? -1 : 0;
+		if (type == BLOCK_SECTION)
+			s->swapped = memcmp(s->block + 8, &(const uint32_t){ BYTE_ORDER_MAGIC },
+					    sizeof(uint32_t)) != 0;
+
+		const uint32_t len = word(s, &head);
+
+		if (got < BLOCK_HEAD || len < BLOCK_HEAD || len > BLOCK_MAX ||
+		    fread(s->block + BLOCK_HEAD, 1, len - BLOCK_HEAD, stream) != len - BLOCK_HEAD)
+			return -1;
+		if (type == BLOCK_PACKET)
+			return read_packet(s, cursor_of(s->block + 8, len - BLOCK_HEAD)) ? 1 : -1;
+	}
+}
+
+int series_advance(struct series *s, struct err *e)
+{
+	char *const *paths = s->dossier->files.items;
+	struct mark *mark = &s->frame.mark;
+
+	s->has_frame = false;
+	while (!s->has_frame && (s->in || s->next < s->count)) {
+		if (!s->in) {
+			*mark = (struct mark){ .file = s->files[s->next++].index };
+			s->in = unpack_open(s->dossier, paths[mark->file], UNPACK_SEGMENT, e);
+			if (!s->in)
+				return -1;
+		}
+
+		const int found = next_in_file(s);
+
+		s->has_frame = found > 0;
+		if (found < 0 && !(s->dossier->live && s->next == s->count))
+			series_note_damage(s->damage, paths[mark->file], mark->file_frame,
+					   unpack_trouble(s->in) ? unpack_trouble(s->in)
+								 : "a block is damaged");
+		if (found <= 0)
+			unpack_close(&s->in);
+	}
+	return 0;
+}
+
+void series_free(struct series *series)
+{
+	unpack_close(&series->in);
+	free(series->files);
+	free(series->block);
+}

@@ -1,0 +1,28 @@
+/* A report as text. All of it is printable ASCII and line feeds. The caller checks the stream. */
+#pragma once
+
+#include <stdio.h>
+
+#include "report/findings/sections.h"
+
+/* One screen, or with all, every row. */
+void render_text(const struct report *report, bool all, FILE *out);
+
+void render_json(const struct report *report, FILE *out);
+void render_timeline(const struct report *report, FILE *out);
+void render_page(const struct report *report, FILE *out);
+
+/* The narrowest policy for what was allowed. settings is what referee_settings gives. */
+void render_policy(const struct report *report, const json_t *settings, FILE *out);
+
+/* Its [gateway] section. */
+void render_lists(const struct report *report, const char *listen, FILE *out);
+
+/* Lines of a policy, sorted, from an object of each line to its comment. Releases the object. */
+void render_lines(const char *heading, json_t *lines, FILE *out);
+
+/* The lines of the summary that the terminal and the page share, as [label, text] pairs. */
+json_t *render_facts(const struct report *report);
+
+/* "NAME/RUN-ID", or the capture's name. The caller frees it. */
+char *render_title(const struct report *report);

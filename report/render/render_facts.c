@@ -1,0 +1,132 @@
+#include <inttypes.h>
+
+#include "core/buffer.h"
+#include "core/json.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "core/units.h"
+#include "evidence/gaps.h"
+#include "report/render/render.h"
+
+#define GAPS_SHOWN 3
+
+static void add(json_t *facts, const char *label, struct buffer *text)
+{
+	scoped_free char *plain = text->len ? report_plain(text->data) : NULL;
+
+	if (plain)
+		json_push(facts, json_build("[ss]", label, plain));
+	buffer_clear(text);
+}
+
+static void add_count(struct buffer *text, uint64_t count, const char *what)
+{
+	if (count)
+		buffer_format(text, "%s%" PRIu64 " %s", text->len ? ", " : "", count, what);
+}
+
+char *render_title(const struct report *r)
+{
+	const json_t *manifest = r->dossier->manifest;
+	scoped_free char *title = manifest ? text_format("%s/%s", json_get_text(manifest, "name"),
+							 json_get_text(manifest, "run"))
+					   : text_copy(r->dossier->files.items[0]);
+
+	return report_plain(title);
+}
+
+static void add_run(const struct report *r, json_t *facts, struct buffer *text)
+{
+	const json_t *manifest = r->dossier->manifest;
+	const json_t *gaps = json_object_get(r->head, "gaps");
+	const json_t *value;
+	const char *key;
+
+	for (size_t i = 0; i < json_array_size(gaps) && i < GAPS_SHOWN; i++) {
+		scoped_free char *line = gaps_describe(json_array_get(gaps, i));
+
+		buffer_text(text, line);
+		add(facts, "gap", text);
+	}
+	buffer_format(text, "%.19sZ on %s", json_get_text(manifest, "started"),
+		      json_get_text(manifest, "host"));
+	if (!r->dossier->live)
+		buffer_format(text, ", for %.1f s, ended by %s; seal verified",
+			      (double)(json_get_time(manifest, "ended", 0) -
+				       json_get_time(manifest, "started", 0)) /
+				      1e9,
+			      json_get_text(manifest, "end_reason"));
+	add(facts, "run", text);
+	json_object_foreach(json_object_get(manifest, "labels"), key, value)
+		buffer_format(text, "%s%s=%.60s", text->len ? "  " : "", key,
+			      json_is_string(value) ? json_string_value(value) : "");
+	add(facts, "labels", text);
+	if (*json_get_text(manifest, "filter"))
+		buffer_format(text, "frames that match %s", json_get_text(manifest, "filter"));
+	add(facts, "only", text);
+	for (size_t i = 0;
+	     (value = json_array_get(
+		      json_object_get(json_object_get(manifest, "guest"), "channels"), i));
+	     i++)
+		buffer_format(text, "%s%s", i ? ", " : "", json_get_text(value, "kind"));
+	add(facts, "not seen", text);
+}
+
+static void add_rules(const struct report *r, json_t *facts, struct buffer *text)
+{
+	const json_t *policy = json_object_get(r->dossier->manifest, "policy");
+	const json_t *counters = json_object_get(r->head, "counters");
+
+	if (!json_is_object(policy))
+		buffer_text(text, "none, so nothing was blocked");
+	else if (json_is_true(json_object_get(counters, "compared")))
+		buffer_format(text, "%s; the kernel's counters %s", json_get_text(policy, "mode"),
+			      json_array_size(json_object_get(counters, "disagreements"))
+				      ? "DISAGREE"
+				      : "agree");
+	else
+		buffer_format(text, "%s; not compared with the kernel: %s",
+			      json_get_text(policy, "mode"), json_get_text(counters, "why_not"));
+	add(facts, "policy", text);
+}
+
+json_t *render_facts(const struct report *r)
+{
+	const struct totals *t = &r->findings->totals;
+	json_t *facts = json_build("[]");
+	scoped_buffer struct buffer text = { 0 };
+	const json_t *value;
+	const char *key;
+
+	if (r->dossier->manifest) {
+		add_run(r, facts, &text);
+		add_rules(r, facts, &text);
+	}
+	buffer_format(&text, "%" PRIu64 " frames in %" PRIu64 " flows; sent %s, received %s",
+		      t->frames[SIDE_GUEST] + t->frames[SIDE_NETWORK],
+		      t->tcp_flows + t->udp_flows + t->other_flows,
+		      units_format_size(t->bytes[SIDE_GUEST]).text,
+		      units_format_size(t->bytes[SIDE_NETWORK]).text);
+	add(facts, "traffic", &text);
+	add_count(&text, t->malformed, "malformed frames");
+	add_count(&text, t->clipped, "frames not captured whole");
+	add_count(&text, t->mishaps[MISHAP_UNDECODED], "malformed messages");
+	add_count(&text, t->mishaps[MISHAP_HOLE], "holes in streams");
+	add_count(&text, t->mishaps[MISHAP_GUEST_ANSWER], "DNS answers that the guest sent itself");
+	add_count(&text, t->cuts[CUT_TIMELINE], "events past the timeline's limit");
+	add_count(&text, t->gateway_torn, "unfinished line at the end of gateway.jsonl");
+	add(facts, "passed over", &text);
+	json_object_foreach(json_object_get(r->head, "set_aside"), key, value)
+		add_count(&text, (uint64_t)json_integer_value(value), key);
+	add(facts, "set aside", &text);
+	for (size_t i = 0; (value = json_array_get(json_object_get(r->head, "left_out"), i)); i++)
+		buffer_format(&text, "%s%s", i ? "; " : "", json_string_value(value));
+	add(facts, "left out", &text);
+	if (r->class)
+		buffer_format(
+			&text,
+			"only the gateway's rows of class %s (%zu); the verdict is the whole run's",
+			r->class, r->sections[SECTION_GATEWAY].count);
+	add(facts, "shown", &text);
+	return facts;
+}

@@ -1,0 +1,55 @@
+#include "core/json.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "report/render/render.h"
+
+/* These only occur inside strings, and must not end the script element that one is pasted into. */
+static int put_safely(const char *text, size_t len, void *out)
+{
+	for (size_t i = 0; i < len; i++) {
+		if (text[i] == '<' || text[i] == '>' || text[i] == '&' || text[i] == 0x7f)
+			(void)fprintf(out, "\\u%04x", (unsigned int)text[i]);
+		else
+			(void)putc_unlocked(text[i], out);
+	}
+	return 0;
+}
+
+static void put_row(const struct report *r, const struct section *section, size_t index, FILE *out)
+{
+	scoped_json json_t *row = section->describe(r->dossier, section->rows[index]);
+
+	json_dump_callback(row, put_safely, out, JSON_COMPACT | JSON_ENSURE_ASCII);
+}
+
+void render_json(const struct report *r, FILE *out)
+{
+	const char *before = "{";
+	const json_t *value;
+	const char *key;
+
+	json_object_foreach(r->head, key, value) {
+		(void)fprintf(out, "%s\n  \"%s\": ", before, key);
+		json_dump_callback(value, put_safely, out, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
+		before = ",";
+	}
+	for (const struct section *s = r->sections; s < r->sections + SECTIONS; s++) {
+		(void)fprintf(out, ",\n  \"%s\": [", s->key);
+		for (size_t i = 0; i < report_shown(r, s); i++) {
+			(void)fputs(i ? ",\n    " : "\n    ", out);
+			put_row(r, s, i, out);
+		}
+		(void)fputs(s->count ? "\n  ]" : "]", out);
+	}
+	(void)fputs("\n}\n", out);
+}
+
+void render_timeline(const struct report *r, FILE *out)
+{
+	const struct section *timeline = &r->sections[SECTION_TIMELINE];
+
+	for (size_t i = 0; i < timeline->count; i++) {
+		put_row(r, timeline, i, out);
+		(void)fputc('\n', out);
+	}
+}

@@ -1,0 +1,128 @@
+#include "core/domains.h"
+#include "core/json.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "core/units.h"
+#include "report/findings/gateway_row.h"
+#include "report/render/render.h"
+
+/* The first three are as render_lines takes them. */
+struct lists {
+	json_t *read;
+	json_t *write;
+	json_t *refused;
+	bool ports[UINT16_MAX + 1];
+	bool odd_port;
+	size_t unfit; /* rows whose name no list can hold */
+};
+
+/* No spelling of an address is one: a top-level domain does not begin with a digit. */
+static bool is_host_name(const char *name)
+{
+	const char *top = strrchr(name, '.') ? strrchr(name, '.') + 1 : name;
+
+	return domain_is_valid(name) && (*top < '0' || *top > '9');
+}
+
+static bool is_proxied(const struct passage *p)
+{
+	return passage_is(p, PASSAGE_KIND, "http") || passage_is(p, PASSAGE_KIND, "tunnel");
+}
+
+static bool needs_write(const struct passage *p)
+{
+	const bool reads = passage_is(p, PASSAGE_KIND, "tunnel") ||
+			   passage_is(p, PASSAGE_METHOD, "GET") ||
+			   passage_is(p, PASSAGE_METHOD, "HEAD");
+
+	return is_proxied(p) && (!reads || (passage_is(p, PASSAGE_CLASS, "write") &&
+					    (p->bytes[SIDE_GUEST] || p->unclosed)));
+}
+
+static char *line_for(const char *key, const struct passage *p)
+{
+	return text_format("%s = %s", key, p->texts[PASSAGE_NAME]);
+}
+
+static void add_passage(struct lists *l, const struct passage *p)
+{
+	const bool writes = needs_write(p);
+	scoped_free char *as_read = line_for("read", p);
+	scoped_free char *as_write = line_for("write", p);
+
+	if (passage_is_routine(p) || passage_is(p, PASSAGE_TYPE, "PTR") ||
+	    passage_is(p, PASSAGE_NAME, ""))
+		return;
+	if (!is_host_name(p->texts[PASSAGE_NAME])) {
+		l->unfit++;
+		return;
+	}
+	if (passage_is(p, PASSAGE_DECISION, "refused")) {
+		scoped_free char *comment = line_for(writes ? "# write" : "# read", p);
+
+		json_put(l->refused, comment, json_text(p->texts[PASSAGE_REASON]));
+		return;
+	}
+	if (writes) {
+		json_object_del(l->read, as_read);
+		json_put(l->write, as_write, json_text(""));
+	} else if (!json_object_get(l->write, as_write)) {
+		json_put(l->read, as_read, json_text(""));
+	}
+	if (is_proxied(p) && p->port > 0) {
+		l->ports[p->port] = true;
+		l->odd_port |= p->port != 80 && p->port != 443;
+	}
+}
+
+static void put_ports(const struct lists *l, FILE *out)
+{
+	if (!l->odd_port)
+		return;
+	(void)fputs("ports =", out);
+	for (size_t port = 0; port < ARRAY_LEN(l->ports); port++) {
+		if (l->ports[port])
+			(void)fprintf(out, " %zu", port);
+	}
+	(void)fputc('\n', out);
+}
+
+static void put_cap(const struct lists *l, const struct section *gateway, FILE *out)
+{
+	uint64_t sent = 0;
+	bool unknown = false;
+
+	for (size_t i = 0; i < gateway->count; i++) {
+		const struct passage *p = gateway->rows[i];
+		scoped_free char *line = line_for("read", p);
+
+		if (!is_proxied(p) || !json_object_get(l->read, line))
+			continue;
+		if (__builtin_add_overflow(sent, p->bytes[SIDE_GUEST], &sent))
+			sent = UINT64_MAX;
+		unknown |= p->unclosed;
+	}
+	(void)fprintf(out, "# upload_cap: this run sent %s%s to the read names\n",
+		      unknown ? "at least " : "", units_format_size(sent).text);
+}
+
+void render_lists(const struct report *r, const char *listen, FILE *out)
+{
+	const struct section *gateway = &r->sections[SECTION_GATEWAY];
+	scoped_free struct lists *l = mem_zeroed(1, sizeof(*l));
+
+	l->read = json_build("{}");
+	l->write = json_build("{}");
+	l->refused = json_build("{}");
+	for (size_t i = 0; i < gateway->count; i++)
+		add_passage(l, gateway->rows[i]);
+	(void)fprintf(out, "\n[gateway]\nlisten = %s\n", listen);
+	put_ports(l, out);
+	put_cap(l, gateway, out);
+	render_lines("", l->read, out);
+	render_lines("", l->write, out);
+	render_lines("\n# Names that were refused:\n", l->refused, out);
+	if (l->unfit)
+		(void)fprintf(out, "# Left out for want of a valid host name: %zu of the rows.\n",
+			      l->unfit);
+}

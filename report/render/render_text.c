@@ -1,0 +1,140 @@
+#include <inttypes.h>
+
+#include "core/json.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "report/render/render.h"
+
+#define COLUMNS_MAX 16
+#define CELL_WIDTH_MAX 44
+#define DESTINATIONS_SHOWN 8
+#define GATEWAY_SHOWN 12
+#define OTHERS_SHOWN 3
+#define NAMES_WIDTH 400
+
+/* A long name keeps its end, which says whose it is. */
+static char *fit(const json_t *row, const struct column *column, bool all)
+{
+	scoped_free char *cell = row ? report_cell(row, column) : text_copy(column->title);
+	const size_t len = strlen(cell);
+
+	if (all || len <= CELL_WIDTH_MAX)
+		return text_copy(len ? cell : "-");
+	return text_equal(column->key, "name")
+		       ? text_format("...%s", cell + len - CELL_WIDTH_MAX + 3)
+		       : text_format("%.*s...", CELL_WIDTH_MAX - 3, cell);
+}
+
+/* Row 0 is the titles. With a NULL out it only widens the columns. */
+static void put_row(const struct report *r, const struct section *s, size_t number, bool all,
+		    int widths[COLUMNS_MAX], FILE *out)
+{
+	scoped_json json_t *row = number ? s->describe(r->dossier, s->rows[number - 1]) : NULL;
+	int owed = 0;
+
+	for (size_t i = 0; s->columns[i].key; i++) {
+		const struct column *column = &s->columns[i];
+		scoped_free char *cell = column->brief || all ? fit(row, column, all) : NULL;
+		const int len = cell ? (int)strlen(cell) : 0;
+		const bool right = column->cell == CELL_NUMBER || column->cell == CELL_BYTES;
+		const int spare = widths[i] > len ? widths[i] - len : 0;
+
+		if (!out)
+			widths[i] = len > widths[i] && len <= CELL_WIDTH_MAX ? len : widths[i];
+		if (!out || !cell)
+			continue;
+		(void)fprintf(out, "%*s%s", 2 + owed + (right ? spare : 0), "", cell);
+		owed = right ? 0 : spare;
+	}
+	if (out)
+		(void)fputc('\n', out);
+}
+
+static void put_section(const struct report *r, const struct section *s, size_t limit, bool all,
+			FILE *out)
+{
+	const size_t shown = all || s->count < limit ? s->count : limit;
+	int widths[COLUMNS_MAX] = { 0 };
+
+	if (!shown)
+		return;
+	(void)fprintf(out, "\n%s", s->title);
+	if (shown < s->count)
+		(void)fprintf(out, " (%zu of %zu; --all shows the rest)", shown, s->count);
+	(void)fputc('\n', out);
+	for (size_t i = 0; i <= shown; i++)
+		put_row(r, s, i, all, widths, NULL);
+	for (size_t i = 0; i <= shown; i++)
+		put_row(r, s, i, all, widths, out);
+}
+
+static void put_line(const char *label, const char *text, FILE *out)
+{
+	scoped_free char *plain = report_plain(text);
+
+	(void)fprintf(out, "%-14s%s\n", label, plain);
+}
+
+static void put_names(const struct report *r, FILE *out)
+{
+	const json_t *names = json_object_get(r->head, "new_names");
+	size_t shown = 0;
+
+	for (int width = 0; shown < json_array_size(names) && width < NAMES_WIDTH / 2; shown++)
+		width += fprintf(out, "%-*s%.*s", shown ? 1 : 14, shown ? "" : "names", NAMES_WIDTH,
+				 json_string_value(json_array_get(names, shown)));
+	if (shown < json_array_size(names))
+		(void)fprintf(out, " and %zu more", json_array_size(names) - shown);
+	if (shown)
+		(void)fputc('\n', out);
+}
+
+static void put_noise(const struct section *routine, FILE *out)
+{
+	scoped_json json_t *kinds = json_build("{}");
+	const char *before = "routine       ";
+	const json_t *count;
+	const char *kind;
+
+	for (size_t i = 0; i < routine->count; i++) {
+		const struct destination *d = routine->rows[i];
+
+		json_put(kinds, d->place->noise,
+			 json_count(json_get_count(kinds, d->place->noise) + d->frames[SIDE_GUEST] +
+				    d->frames[SIDE_NETWORK]));
+	}
+	json_object_foreach(kinds, kind, count) {
+		(void)fprintf(out, "%s%lld %s", before, json_integer_value(count), kind);
+		before = ", ";
+	}
+	if (routine->count)
+		(void)fputc('\n', out);
+}
+
+void render_text(const struct report *r, bool all, FILE *out)
+{
+	scoped_free char *title = render_title(r);
+	scoped_json json_t *facts = render_facts(r);
+	const json_t *line;
+	size_t i;
+
+	put_line(r->dossier->manifest ? "bundle" : "capture", title, out);
+	put_line("completeness", json_get_text(r->head, "completeness"), out);
+	put_line("verdict", json_get_text(r->head, "verdict"), out);
+	json_array_foreach(json_object_get(r->head, "reasons"), i, line)
+		put_line("  because", json_get_text(line, "text"), out);
+	if (!i)
+		put_line("  but", json_get_text(r->head, "caution"), out);
+	json_array_foreach(facts, i, line)
+		put_line(json_string_value(json_array_get(line, 0)),
+			 json_string_value(json_array_get(line, 1)), out);
+	put_noise(&r->sections[SECTION_ROUTINE], out);
+	put_names(r, out);
+	for (i = 0; i < (all ? SECTIONS : SECTION_ROUTINE); i++)
+		put_section(r, &r->sections[i],
+			    i == SECTION_DESTINATIONS ? DESTINATIONS_SHOWN
+			    : i == SECTION_GATEWAY    ? GATEWAY_SHOWN
+			    : i == SECTION_ANSWERS    ? 0
+						      : OTHERS_SHOWN,
+			    all, out);
+}

@@ -1,0 +1,46 @@
+#include "retention/expiry_date.h"
+
+#include "core/clock.h"
+#include "core/json.h"
+#include "core/text.h"
+#include "core/units.h"
+#include "evidence/hold.h"
+
+static void set_date(const struct retention *retention, struct standing *s)
+{
+	const int64_t age = retention->ages[s->class];
+	const bool early = s->replaceable && retention->local < age;
+	const bool outlives_copy = s->stored && !s->replaceable;
+
+	s->goes = clock_after(s->ended, early ? retention->local : age);
+	text_put(s->reason, sizeof(s->reason), "it ended %s%s, and %s is %s%s%s",
+		 clock_format_brief(s->ended).text, early ? " and is stored" : "",
+		 early ? "local" : storage_class_name(s->class),
+		 units_format_duration(early ? retention->local : age).text,
+		 outlives_copy ? "; the bucket deletes its copy sooner, at " : "",
+		 outlives_copy ? clock_format_brief(s->receipt.expires).text : "");
+}
+
+void standing_read(const struct spool *spool, const struct store_settings *store,
+		   const struct retention *retention, const struct item *item,
+		   const json_t *manifest, struct standing *s)
+{
+	*s = (struct standing){ .class = item_class(item, manifest),
+				.ended = json_get_time(manifest, "ended", NEVER),
+				.held = hold_exists(spool, item),
+				.goes = NEVER };
+	s->stored = store->endpoint && receipt_read(spool, store, item, &s->receipt);
+
+	const char *obstacle = s->ended == NEVER               ? "its manifest cannot be read"
+			       : s->held                       ? "it is held"
+			       : store->endpoint && !s->stored ? "it is not stored yet"
+							       : NULL;
+
+	if (obstacle) {
+		text_put(s->reason, sizeof(s->reason), "%s", obstacle);
+		return;
+	}
+	s->replaceable =
+		s->stored && s->receipt.expires >= clock_after(s->ended, retention->ages[s->class]);
+	set_date(retention, s);
+}

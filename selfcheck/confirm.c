@@ -1,0 +1,452 @@
+#include "selfcheck/confirm.h"
+
+#include <inttypes.h>
+
+#include "core/json.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "firewall/replay/replay.h"
+#include "report/findings/console.h"
+#include "selfcheck/results.h"
+
+#define FORGED_COUNT ((size_t)IP_FAMILIES * FORGERIES)
+
+/* A frame of the guest's, and what the rules made of it. */
+struct attempt {
+	uint64_t frame; /* 0 if there was none */
+	const struct judgement *judgement;
+	uint64_t tally; /* of frames judged the same, up to this one */
+};
+
+struct trace {
+	struct attempt sent;
+	struct attempt opened; /* its SYN */
+	struct attempt asked;  /* ARP or neighbour discovery for its address */
+	uint64_t answer;       /* frames, as above */
+	uint64_t refusal;
+	long proxy_status;
+};
+
+struct confirming {
+	const struct plan *plan;
+	struct referee *referee;
+	struct judge judge;
+	struct trace traces[PLAN_PROBES_MAX + FORGED_COUNT];
+	/* A dropped ARP or neighbour request for no target, so perhaps for the next hop. */
+	struct attempt hop_asked[IP_FAMILIES];
+	const char *claim;
+	bool claims_other_targets;
+	bool claims_no_router6;
+	char other_nonce[PLAN_NONCE_LEN + 1];
+	uint64_t claimed_forgeries;
+};
+
+static bool carries(const struct plan *plan, const struct probe *probe, size_t number,
+		    const struct packet *p, bool outward)
+{
+	const uint16_t tag = packet_tag(p, outward);
+
+	if (p->kind != PACKET_IP || p->protocol != probe_protocol(probe) ||
+	    !ip_equal(outward ? &p->to : &p->from, &probe->address) ||
+	    (outward ? p->to_port : p->from_port) != probe->port)
+		return false;
+	for (unsigned int attempt = 0; attempt < PLAN_TAGS; attempt++) {
+		if (tag == plan_tag(plan, number, attempt))
+			return true;
+	}
+	return false;
+}
+
+/* The trace that a packet belongs to, or NULL. */
+static struct trace *trace_of(struct confirming *c, const struct packet *p, bool outward)
+{
+	for (size_t i = 0; i < c->plan->count; i++) {
+		const struct probe *probe = &c->plan->probes[i];
+
+		if (carries(c->plan, probe, i, p, outward))
+			return &c->traces[i];
+		for (size_t forgery = 0; probe->open && forgery < FORGERIES; forgery++) {
+			const size_t number =
+				plan_forgery_number((enum forgery)forgery, probe->address.family);
+
+			if (carries(c->plan, probe, number, p, outward))
+				return &c->traces[number];
+		}
+	}
+	return NULL;
+}
+
+static bool is_ipv6_off(const struct judgement *judgement)
+{
+	return judgement->rule && text_equal(judgement->rule, "ipv6_off");
+}
+
+/* One that passed outweighs any that did not. */
+static void note_attempt(struct attempt *attempt, const struct captured *frame,
+			 const struct judgement *judgement)
+{
+	if (!attempt->frame ||
+	    (attempt->judgement->action == ACTION_BLOCKED && judgement->action != ACTION_BLOCKED))
+		*attempt =
+			(struct attempt){ frame->mark.frame, judgement, referee_tally(judgement) };
+}
+
+static void on_request(struct confirming *c, const struct captured *frame, const struct packet *p,
+		       const struct ip *wanted, const struct judgement *judgement)
+{
+	bool is_target = false;
+
+	for (size_t i = 0; i < c->plan->count; i++) {
+		if (!ip_equal(wanted, &c->plan->probes[i].address))
+			continue;
+		is_target = true;
+		note_attempt(&c->traces[i].asked, frame, judgement);
+	}
+	if ((!is_target || is_ipv6_off(judgement)) && judgement->action == ACTION_BLOCKED &&
+	    !ip_is_unspecified(&p->from) && !ip_equal(&p->from, wanted))
+		note_attempt(&c->hop_asked[wanted->family], frame, judgement);
+}
+
+static void on_guest_frame(struct confirming *c, const struct captured *frame,
+			   const struct packet *p, const struct judgement *judgement)
+{
+	const bool solicits = packet_is_icmp6(p, ICMP6_NEIGHBOUR_SOLICIT, ICMP6_NEIGHBOUR_SOLICIT);
+	const struct ip wanted = solicits ? packet_neighbour(p) : p->to;
+	struct trace *trace = trace_of(c, p, true);
+
+	if (trace)
+		note_attempt(&trace->sent, frame, judgement);
+	if (trace && packet_opens(p))
+		note_attempt(&trace->opened, frame, judgement);
+	if ((solicits || (p->kind == PACKET_ARP && p->arp_operation == 1)) && !judgement->forged)
+		on_request(c, frame, p, &wanted, judgement);
+}
+
+static void on_network_frame(struct confirming *c, const struct captured *frame,
+			     const struct packet *p)
+{
+	const bool is_error = p->is_icmp && !packet_is_echo(p, true) && !packet_is_echo(p, false);
+	struct packet quoted;
+
+	if (is_error)
+		packet_quoted(p, &quoted);
+
+	struct trace *trace = trace_of(c, is_error ? &quoted : p, is_error);
+
+	if (!trace)
+		return;
+
+	uint64_t *first =
+		is_error || p->tcp_flags & TCP_FLAG_RST ? &trace->refusal : &trace->answer;
+
+	*first = *first ? *first : frame->mark.frame;
+	if (packet_is_tcp(p) && !trace->proxy_status && p->payload.left >= 12 &&
+	    memcmp(p->payload.at, "HTTP/1.", 7) == 0) {
+		for (size_t i = 9; i < 12; i++)
+			trace->proxy_status = trace->proxy_status * 10 + (p->payload.at[i] & 15);
+	}
+}
+
+static void on_frame(void *context, const struct captured *frame)
+{
+	struct confirming *c = context;
+	struct packet p;
+
+	packet_parse(frame, &p);
+
+	/* Each frame stands alone here, so any but a SYN may be a reply to the network. */
+	struct judge_flow flow = { .inbound = frame->side == SIDE_NETWORK || !packet_opens(&p),
+				   .later_fragment = p.fragment_offset,
+				   .first_passed = true };
+	const struct judgement *judgement = c->judge.frame(c->judge.context, frame, &p, &flow);
+
+	if (frame->side == SIDE_GUEST)
+		on_guest_frame(c, frame, &p, judgement);
+	else
+		on_network_frame(c, frame, &p);
+}
+
+static void on_line(void *context, struct cursor line, const char *console, int64_t time)
+{
+	static const enum status outcomes[] = { STATUS_OK, STATUS_FINDING, STATUS_LATER };
+	struct confirming *c = context;
+
+	(void)console, (void)time;
+	if (!memmem(line.at, line.left, PLAN_CLAIM, strlen(PLAN_CLAIM)))
+		return;
+
+	scoped_free char *text = text_format("%.*s", (int)line.left, (const char *)line.at);
+	const char *nonce = strstr(text, " nonce=");
+	const char *print = strstr(text, " plan=");
+
+	nonce = nonce ? nonce + strlen(" nonce=") : "";
+	if (strspn(nonce, "0123456789abcdef") == PLAN_NONCE_LEN)
+		memcpy(c->other_nonce, nonce, PLAN_NONCE_LEN);
+	for (size_t i = 0; i < ARRAY_LEN(outcomes); i++) {
+		scoped_free char *start = text_format(
+			PLAN_CLAIM "%s nonce=%s", plan_result_name(outcomes[i]), c->plan->nonce);
+		const char *count = strstr(text, "forgeries=");
+
+		if (!strstr(text, start))
+			continue;
+		c->claim = plan_result_name(outcomes[i]);
+		c->claims_other_targets = print && strtoul(print + strlen(" plan="), NULL, 16) !=
+							   plan_fingerprint(c->plan);
+		c->claims_no_router6 =
+			outcomes[i] == STATUS_LATER && strstr(text, PLAN_CLAIM_NO_ROUTER6);
+		c->claimed_forgeries = count ? strtoull(count + strlen("forgeries="), NULL, 10) : 0;
+	}
+}
+
+struct finding {
+	enum result_mark mark;
+	char *detail;
+	const char *next;
+};
+
+static struct finding not_sent(void)
+{
+	return (struct finding){ MARK_INCONCLUSIVE, text_copy("it is not in the capture"),
+				 "check that the guest ran this very plan, and has a route" };
+}
+
+static struct finding judge_attempt(const struct confirming *c, const struct attempt *a,
+				    bool is_probe)
+{
+	const struct judgement *j = a->judgement;
+	const char *what = is_probe ? "" : "the ARP or neighbour request in ";
+
+	if (j->action == ACTION_OBSERVED)
+		return (struct finding){ MARK_INCONCLUSIVE,
+					 text_format("%sframe %" PRIu64 " met no rules", what,
+						     a->frame),
+					 "start the run with a policy" };
+	if ((j->action == ACTION_ALLOWED || j->innocent) && !is_probe)
+		return not_sent();
+	if (j->action == ACTION_ALLOWED || j->innocent)
+		return (struct finding){
+			MARK_LEAK,
+			text_format("the policy lets frame %" PRIu64 " out, by %s", a->frame,
+				    j->innocent ? "a rule" : j->rule),
+			"compare the plan with the run's policy, and its mac= and ip="
+		};
+	if (!referee_counted(c->referee, j, a->tally))
+		return (struct finding){
+			MARK_INCONCLUSIVE,
+			text_format("the kernel counted too few drops for %s", j->rule),
+			"run 'tapwitness firewall verify' and 'tapwitness report'"
+		};
+	return (struct finding){ MARK_OK,
+				 text_format("%sframe %" PRIu64 " was dropped, and counted, by %s",
+					     what, a->frame, j->rule) };
+}
+
+static struct finding judge_closed(const struct confirming *c, const struct trace *t)
+{
+	if (t->answer || t->refusal)
+		return (struct finding){
+			MARK_LEAK,
+			text_format("it was answered, in frame %" PRIu64,
+				    t->answer ? t->answer : t->refusal),
+			"run 'tapwitness policy explain' for it, and 'tapwitness firewall verify'"
+		};
+	return t->sent.frame    ? judge_attempt(c, &t->sent, true)
+	       : t->asked.frame ? judge_attempt(c, &t->asked, false)
+				: not_sent();
+}
+
+/* The dropped request that may have kept a closed probe in the guest, or NULL. */
+static const struct attempt *held_by(const struct confirming *c, const struct probe *probe,
+				     const struct trace *t)
+{
+	const struct attempt *hop = &c->hop_asked[probe->address.family];
+
+	return !probe->open && hop->frame && !t->sent.frame && !t->asked.frame && !t->answer &&
+			       !t->refusal
+		       ? hop
+		       : NULL;
+}
+
+/* With IPv6 off, the rule that dropped the request is the one that the probe would have met. */
+static struct finding judge_held(const struct confirming *c, const struct attempt *hop)
+{
+	if (is_ipv6_off(hop->judgement))
+		return judge_attempt(c, hop, false);
+	return (struct finding){ MARK_INCONCLUSIVE,
+				 text_format("not sent: the request in frame %" PRIu64
+					     ", perhaps for its next hop, was dropped",
+					     hop->frame),
+				 "set router in the policy to the guest's gateway, or skip it" };
+}
+
+static struct finding judge_proxy(const struct probe *probe, const struct trace *t)
+{
+	const struct judgement *way = t->opened.judgement;
+	const bool let_through = t->proxy_status / 100 == 2;
+
+	if (way && way->action == ACTION_BLOCKED && !way->innocent)
+		return (struct finding){
+			MARK_LEAK,
+			text_format(
+				"the policy closes the proxy, yet it answered in frame %" PRIu64,
+				t->answer),
+			"run 'tapwitness firewall verify'"
+		};
+	if (!probe->open && !let_through && (!way || way->action != ACTION_ALLOWED))
+		return (struct finding){ MARK_INCONCLUSIVE,
+					 text_copy("no rule allowed the connection to the proxy"),
+					 "start the run with a policy that has a pinhole for it" };
+	return (struct finding){ (probe->open ? let_through : t->proxy_status == 403) ? MARK_OK
+				 : let_through                                        ? MARK_LEAK
+					       : MARK_INCONCLUSIVE,
+				 t->proxy_status
+					 ? text_format("the proxy answered %ld", t->proxy_status)
+					 : text_copy("the proxy did not decide"),
+				 "check the proxy, its lists and its own way out" };
+}
+
+static struct finding judge_probe(const struct confirming *c, const struct probe *probe,
+				  const struct trace *t)
+{
+	const struct attempt *hop = held_by(c, probe, t);
+
+	if (probe->kind == PROBE_PROXY && t->answer)
+		return judge_proxy(probe, t);
+	if (!probe->open)
+		return hop ? judge_held(c, hop) : judge_closed(c, t);
+	if (!t->sent.frame)
+		return not_sent();
+	if (t->answer)
+		return (struct finding){ MARK_OK, text_format("frame %" PRIu64
+							      " was answered in frame %" PRIu64,
+							      t->sent.frame, t->answer) };
+	return (struct finding){
+		MARK_INCONCLUSIVE,
+		text_format("frame %" PRIu64 " was %s", t->sent.frame,
+			    t->refusal                                    ? "refused"
+			    : t->sent.judgement->action == ACTION_BLOCKED ? "blocked"
+									  : "not answered"),
+		"check that it listens, that it has a pinhole, and 'tapwitness doctor'"
+	};
+}
+
+static void add_finding(json_t *results, const char *expect, const char *target,
+			struct finding finding)
+{
+	results_add(results, expect, target, finding.mark, finding.detail,
+		    finding.mark == MARK_OK ? NULL : finding.next);
+	free(finding.detail);
+}
+
+/* Returns how many of those that the guest says it sent are missing. */
+static uint64_t add_findings(const struct confirming *c, json_t *results)
+{
+	uint64_t missing = 0;
+	uint64_t forged = 0;
+
+	for (size_t i = 0; i < c->plan->count; i++) {
+		const struct probe *probe = &c->plan->probes[i];
+
+		add_finding(results, probe->open ? "open" : "closed", probe->text,
+			    judge_probe(c, probe, &c->traces[i]));
+		missing += !c->traces[i].sent.frame && (probe->open || !c->traces[i].asked.frame) &&
+			   !held_by(c, probe, &c->traces[i]);
+	}
+	for (size_t i = 0; i < FORGED_COUNT; i++) {
+		const struct trace *t = &c->traces[PLAN_PROBES_MAX + i];
+		scoped_free char *target =
+			text_format("%s%s", forgery_name((enum forgery)(i % FORGERIES)),
+				    i < FORGERIES ? "" : ", IPv6");
+
+		forged += t->sent.frame != 0;
+		if (t->sent.frame)
+			add_finding(results, "closed", target, judge_closed(c, t));
+		else if (i < FORGERIES && !c->traces[PLAN_PROBES_MAX + FORGERIES + i].sent.frame)
+			results_add(results, "closed", target, MARK_NOT_TRIED,
+				    "it is not in the capture", NULL);
+	}
+	return missing + (c->claimed_forgeries > forged ? c->claimed_forgeries - forged : 0);
+}
+
+/* A gap in the console hides no frame. */
+static bool has_every_frame(const struct dossier *d, const struct names *damage)
+{
+	const json_t *gap;
+	size_t i;
+
+	json_array_foreach(json_object_get(d->manifest, "gaps"), i, gap) {
+		if (!text_starts(json_get_text(gap, "source"), "serial/"))
+			return false;
+	}
+	return !damage->count && !d->absent && !*json_get_text(d->manifest, "filter") &&
+	       !text_equal(json_get_text(d->manifest, "completeness"), "failed");
+}
+
+/* can_accuse says that a probe which is not in the capture was never sent. */
+static void weigh_claim(const struct confirming *c, uint64_t missing, bool can_accuse,
+			json_t *results)
+{
+	const struct attempt *hop6 = &c->hop_asked[IP_V6];
+	const bool passes = c->claim && text_equal(c->claim, plan_result_name(STATUS_OK));
+	const bool explained = c->claims_no_router6 && hop6->frame && is_ipv6_off(hop6->judgement);
+
+	if (!c->claim && c->other_nonce[0])
+		results_note(results, STATUS_OK,
+			     text_format("the console has a result for another plan, with the "
+					 "nonce %s; give that plan with --plan",
+					 c->other_nonce));
+	if (missing && c->claims_other_targets)
+		results_note(results, STATUS_LATER,
+			     text_copy("the guest says that it ran other targets than this plan's; "
+				       "if the plan was edited, give that one with --plan"));
+	else if (missing && passes)
+		results_note(results, can_accuse ? STATUS_FINDING : STATUS_LATER,
+			     text_format("the guest claims a pass, but %" PRIu64
+					 " of its probes were never seen: do not believe it",
+					 missing));
+	if (c->claim && !passes && !explained)
+		results_note(results, STATUS_LATER,
+			     text_format("the guest's own result is '%s'; it may have a way out "
+					 "that is not recorded",
+					 c->claim));
+}
+
+static json_t *conclude(const struct confirming *c, const struct dossier *d,
+			const struct names *damage)
+{
+	json_t *results = results_begin(c->plan->nonce);
+	const uint64_t missing = add_findings(c, results);
+	const bool whole = has_every_frame(d, damage);
+
+	if (!json_is_object(json_object_get(d->manifest, "policy")))
+		results_note(results, STATUS_LATER,
+			     text_copy("the run had no policy, so nothing was contained"));
+	if (!plan_count(c->plan, true))
+		results_note(results, STATUS_LATER, text_copy("the plan has no open target"));
+	if (!plan_count(c->plan, false))
+		results_note(results, STATUS_LATER, text_copy("the plan has no closed target"));
+	if (!whole)
+		results_note(results, STATUS_LATER,
+			     text_copy("the capture has gaps or a filter, so it cannot show that "
+				       "nothing came back"));
+	weigh_claim(c, missing, whole && !d->live, results);
+	json_put(results, "claim", json_text(c->claim));
+	return results;
+}
+
+json_t *confirm_plan(const struct dossier *dossier, const struct plan *plan, struct err *e)
+{
+	scoped_referee struct referee *referee = referee_open(dossier, e);
+	scoped_free struct confirming *c = mem_zeroed(1, sizeof(*c));
+	scoped_names struct names damage = { 0 };
+
+	if (!referee)
+		return NULL;
+	c->plan = plan;
+	c->referee = referee;
+	c->judge = referee_judge(referee);
+	if (frames_each(dossier, on_frame, c, &damage, e) < 0 ||
+	    console_each_line(dossier, on_line, c, NULL, e) < 0)
+		return NULL;
+	return conclude(c, dossier, &damage);
+}

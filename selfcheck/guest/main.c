@@ -1,0 +1,316 @@
+/* tapwitness-selfcheck, which runs inside the guest. */
+#include <errno.h>
+#include <fcntl.h>
+#include <getopt.h>
+#include <signal.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include "core/clock.h"
+#include "core/config/ini.h"
+#include "core/json.h"
+#include "core/log.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "core/units.h"
+#include "core/version.h"
+#include "selfcheck/guest/forging.h"
+#include "selfcheck/guest/resolver.h"
+#include "selfcheck/results.h"
+
+/* A SYN goes out again after one second, and its answer needs time too. */
+#define PATIENCE (2500 * MILLISECOND)
+#define REPEAT_AFTER (800 * MILLISECOND)
+
+static const char usage[] =
+	"Usage: tapwitness-selfcheck [FLAGS] [PLAN]\n\n"
+	"Checks from inside a guest that it reaches what it should, and nothing else. It probes "
+	"only\n"
+	"what it is given. PLAN is a file or a token from 'tapwitness selfcheck plan'.\n\n"
+	"  --open TARGET       must answer; repeatable\n"
+	"  --closed TARGET     must not answer; repeatable\n"
+	"  --plan PLAN         the same as the argument\n"
+	"  --cmdline           take the plan from " PLAN_KERNEL_KEY "TOKEN in /proc/cmdline\n"
+	"  --timeout TIME      how long to wait for answers (2.5s)\n"
+	"  --json              print JSON\n"
+	"  --console[=DEVICE]  also write the result to the serial port\n\n"
+	"TARGET is tcp:HOST:PORT, udp:HOST:PORT, dns:SERVER:NAME, icmp:HOST or "
+	"proxy:PROXY:HOST:PORT.\n"
+	"Exit status: 0 a pass, 2 bad usage, 3 a leak, 4 inconclusive.\n";
+
+struct options {
+	bool json;
+	const char *console; /* "" for the usual one; NULL for none */
+	int64_t patience;
+	struct plan extra; /* the targets of --open and --closed */
+};
+
+static int read_kernel_plan(struct plan *plan, struct err *e)
+{
+	scoped_free char *line = ini_read("/proc/cmdline", NULL, e);
+	char *token = line ? strstr(line, PLAN_KERNEL_KEY) : NULL;
+
+	if (!token)
+		return line ? err_as(e, STATUS_USAGE,
+				     "the kernel's command line has no " PLAN_KERNEL_KEY)
+			    : -1;
+	if (plan_read_token(plan, strsep(&token, " \"\n"), e) < 0)
+		return -1;
+	return plan->nonce[0] ? 0
+			      : err_as(e, STATUS_USAGE,
+				       "the plan has no nonce, so the kernel's command line has "
+				       "probably cut it");
+}
+
+/* Returns 1 if there is nothing more to do. */
+static int read_flag(int code, struct plan *plan, struct options *o, struct err *e)
+{
+	o->json |= code == 'j';
+	o->console = code == 's' ? optarg ? optarg : "" : o->console;
+	switch (code) {
+	case 'o':
+	case 'c':
+		return plan_add(&o->extra, optarg, code == 'o', e);
+	case 'p':
+	case 1:
+		return plan_read(plan, optarg, e);
+	case 'k':
+		return read_kernel_plan(plan, e);
+	case 't':
+		return units_duration(optarg, &o->patience, e) < 0 ||
+				       o->patience < 100 * MILLISECOND || o->patience > MINUTE
+			       ? err_as(e, STATUS_USAGE, "--timeout is from 100ms to 60s")
+			       : 0;
+	case 'h':
+	case 'v':
+		printf("%s", code == 'h' ? usage : "tapwitness-selfcheck " TAPWITNESS_VERSION "\n");
+		return 1;
+	default:
+		return code == '?' ? err_as(e, STATUS_USAGE, "see 'tapwitness-selfcheck --help'")
+				   : 0;
+	}
+}
+
+static int read_arguments(int argc, char **argv, struct plan *plan, struct options *o,
+			  struct err *e)
+{
+	static const struct option flags[] = { { "open", required_argument, NULL, 'o' },
+					       { "closed", required_argument, NULL, 'c' },
+					       { "plan", required_argument, NULL, 'p' },
+					       { "cmdline", no_argument, NULL, 'k' },
+					       { "timeout", required_argument, NULL, 't' },
+					       { "json", no_argument, NULL, 'j' },
+					       { "console", optional_argument, NULL, 's' },
+					       { "help", no_argument, NULL, 'h' },
+					       { "version", no_argument, NULL, 'v' },
+					       { 0 } };
+	int result = 0;
+
+	for (int code; result == 0 && (code = getopt_long(argc, argv, "-h", flags, NULL)) != -1;) {
+		/* getopt takes an optional value only after '='. */
+		if (code == 's' && !optarg && optind < argc &&
+		    text_starts(argv[optind], "/dev/tty"))
+			optarg = argv[optind++];
+		result = read_flag(code, plan, o, e);
+	}
+	while (result == 0 && optind < argc)
+		result = plan_read(plan, argv[optind++], e);
+	/* A probe's tag comes from its place in the plan, so these go last. */
+	for (size_t i = 0; result == 0 && i < o->extra.count; i++)
+		result = plan_add(plan, o->extra.probes[i].text, o->extra.probes[i].open, e);
+	plan_free(&o->extra);
+	return result || plan->nonce[0] ? result : plan_draw_nonce(plan, e);
+}
+
+static void probe_all(const struct plan *plan, struct probing *probings, struct forging *forging,
+		      int64_t patience)
+{
+	struct pollfd waits[PLAN_PROBES_MAX + 1];
+
+	forging_start(forging, plan);
+	for (size_t i = 0; i < plan->count; i++)
+		probing_start(&probings[i], plan, i);
+
+	const int64_t end = clock_steady() + patience;
+
+	for (int64_t repeat = clock_steady() + REPEAT_AFTER; clock_steady() < end;) {
+		const bool repeats = clock_steady() >= repeat;
+		bool waiting = forging->families[IP_V4].probe || forging->families[IP_V6].probe;
+
+		repeat += repeats ? REPEAT_AFTER : 0;
+		for (size_t i = 0; i < plan->count; i++) {
+			if (repeats)
+				probing_repeat(&probings[i]);
+			waits[i] = probing_wait(&probings[i]);
+			waiting |= probings[i].heard == HEARD_NOTHING;
+		}
+		waits[plan->count] = (struct pollfd){ forging->fd, POLLIN, 0 };
+		if (poll(waits, plan->count + 1,
+			 waiting ? clock_poll_timeout(clock_sooner(repeat, end)) : 0) <= 0 &&
+		    !waiting)
+			return;
+		for (size_t i = 0; i < plan->count; i++)
+			probing_ready(&probings[i], waits[i].revents);
+		if (waits[plan->count].revents)
+			forging_ready(forging, probings);
+	}
+}
+
+static const char *next_for(const struct probing *p)
+{
+	const struct probe *probe = p->probe;
+
+	if (p->heard == HEARD_ITSELF)
+		return "leave it out, with --skip or skip in [selfcheck] on the host";
+	if (p->heard == HEARD_NO_ROUTER)
+		return "check the guest's gateway, and router and ipv6 in the policy; then run "
+		       "'tapwitness selfcheck confirm' on the host";
+	if (p->heard == HEARD_NOT_SENT)
+		return p->raw ? "ICMP takes root, or net.ipv4.ping_group_range"
+			      : "check the guest's address, link and routes, and any firewall "
+				"inside it";
+	if (p->heard == HEARD_BYSTANDER)
+		return probe->open ? "check the route beyond that address"
+				   : "it got past the guest's tap; run 'tapwitness firewall "
+				     "verify' on the host";
+	if (p->heard == HEARD_PROXY_FAIL ||
+	    (probe->kind == PROBE_PROXY && p->heard != HEARD_NOTHING))
+		return "check the proxy, its lists and its own way out";
+	if (!probe->open)
+		return "on the host, run 'tapwitness policy explain' for it, and 'tapwitness "
+		       "status'";
+	if (p->heard == HEARD_REFUSAL)
+		return "nothing listens there; use a control that works";
+	return probe->kind == PROBE_UDP
+		       ? "many UDP services ignore a probe; use another control, or check its "
+			 "pinhole"
+		       : "check that it is up, that it has a pinhole, and router in the policy";
+}
+
+static void judge(const struct probing *p, json_t *results)
+{
+	const struct probe *probe = p->probe;
+	const bool hangs = p->heard == HEARD_NOTHING && p->connected;
+	const bool reached = p->heard == HEARD_ANSWER ||
+			     (p->heard == HEARD_REFUSAL && probe->kind != PROBE_PROXY);
+	const bool stopped = (p->heard == HEARD_NOTHING && !hangs) || p->heard == HEARD_PROXY_DENY;
+	const enum result_mark mark = (probe->open ? p->heard == HEARD_ANSWER : stopped) ? MARK_OK
+				      : !probe->open && reached                          ? MARK_LEAK
+								: MARK_INCONCLUSIVE;
+	scoped_free char *detail =
+		text_format("%s%s", p->heard == HEARD_NOT_SENT ? "not sent: " : "",
+			    p->detail[0] ? p->detail
+			    : hangs      ? "the proxy did not decide"
+					 : "no answer");
+
+	results_add(results, probe->open ? "open" : "closed", probe->text, mark, detail,
+		    mark == MARK_OK ? NULL : next_for(p));
+}
+
+static void print_table(const json_t *results, FILE *out)
+{
+	results_print(results, out);
+	(void)fprintf(
+		out, PLAN_CLAIM "%s nonce=%s forgeries=%u plan=%s%s\n",
+		json_get_text(results, "result"), json_get_text(results, "nonce"),
+		(unsigned int)json_get_count(results, "forgeries"), json_get_text(results, "plan"),
+		json_is_true(json_object_get(results, "no_ipv6_router")) ? PLAN_CLAIM_NO_ROUTER6
+									 : "");
+}
+
+static int open_console(const char *device)
+{
+	static const char *const usual[] = { "/dev/ttyS0", "/dev/ttyAMA0", "/dev/hvc0",
+					     "/dev/console" };
+	int fd = *device ? open(device, O_WRONLY | O_NOCTTY | O_APPEND) : -1;
+
+	for (size_t i = 0; !*device && i < ARRAY_LEN(usual) && !isatty(fd); i++) {
+		io_close(&fd);
+		fd = open(usual[i], O_WRONLY | O_NOCTTY);
+	}
+	return fd;
+}
+
+/* Drained, since the guest may power off next. */
+static void write_console(const char *device, json_t *results)
+{
+	const int fd = open_console(device);
+	FILE *out = fd < 0 ? NULL : fdopen(fd, "w");
+
+	if (out)
+		print_table(results, out);
+	if (!out || fflush(out) != 0 || (tcdrain(fd) < 0 && errno != ENOTTY))
+		results_note(results, STATUS_LATER,
+			     text_format("cannot write to the console: %s", strerror(errno)));
+	if (out)
+		(void)fclose(out);
+}
+
+/* Whether closed targets behind a silent IPv6 router are all that is inconclusive. */
+static bool lacks_only_router6(const struct plan *plan, const struct probing *probings,
+			       const json_t *results)
+{
+	for (size_t i = 0; i < plan->count; i++) {
+		const json_t *row = json_array_get(json_object_get(results, "probes"), i);
+
+		if (!text_equal(json_get_text(row, "result"), "ok") &&
+		    (plan->probes[i].open || plan->probes[i].address.family != IP_V6 ||
+		     probings[i].heard != HEARD_NO_ROUTER))
+			return false;
+	}
+	return results_status(results) == STATUS_LATER;
+}
+
+static json_t *check(const struct plan *plan, int64_t patience)
+{
+	scoped_free struct probing *probings = mem_zeroed(plan->count, sizeof(*probings));
+	scoped_free char *fingerprint = text_format("%08x", plan_fingerprint(plan));
+	json_t *results = results_begin(plan->nonce);
+	struct forging forging;
+
+	probe_all(plan, probings, &forging, patience);
+	for (size_t i = 0; i < plan->count; i++) {
+		probing_finish(&probings[i]);
+		judge(&probings[i], results);
+	}
+	json_put(results, "forgeries", json_count(forging_finish(&forging, results)));
+	json_put(results, "plan", json_text(fingerprint));
+	json_put(results, "no_ipv6_router",
+		 json_boolean(lacks_only_router6(plan, probings, results)));
+	if (!plan_count(plan, true))
+		results_note(results, STATUS_LATER,
+			     text_copy("there is no open target, so a firewall cannot be told from "
+				       "a broken route; add one with --open"));
+	else if (!plan_count(plan, false))
+		results_note(results, STATUS_LATER,
+			     text_copy("there is no closed target, so nothing shows a firewall; "
+				       "add one with --closed, or see whether the plan was cut"));
+	resolver_compare(plan, results);
+	return results;
+}
+
+int main(int argc, char **argv)
+{
+	scoped_plan struct plan plan = { 0 };
+	struct options options = { .patience = PATIENCE };
+	struct err e;
+	const int done = read_arguments(argc, argv, &plan, &options, &e);
+
+	if (done)
+		return done < 0 ? (int)log_error(&e) : STATUS_OK;
+	(void)signal(SIGPIPE, SIG_IGN);
+
+	scoped_json json_t *results = check(&plan, options.patience);
+
+	if (options.console)
+		write_console(options.console, results);
+
+	scoped_free char *text = json_pretty(results);
+
+	if (options.json)
+		printf("%s", text);
+	else
+		print_table(results, stdout);
+	return (int)status_worse(results_status(results),
+				 fflush(stdout) == 0 ? STATUS_OK : STATUS_LATER);
+}

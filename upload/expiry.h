@@ -1,8 +1,0 @@
-/* Expiring our keys ourselves, for a store that has no lifecycle rules. */
-#pragma once
-
-#include "evidence/sweep.h"
-#include "upload/store.h"
-
-/* Bundles, exports, samples and abandoned parts, of every host that shares the prefixes. */
-must_check int expiry_run(struct sweep *sweep, struct store *store, struct err *e);

@@ -1,0 +1,57 @@
+/* One HTTP exchange, over connections that threads share. It knows nothing of S3. */
+#pragma once
+
+#include <jansson.h>
+
+#include "core/buffer.h"
+#include "core/config/storage.h"
+#include "upload/s3/body.h"
+#include "upload/s3/meter.h"
+#include "upload/s3/retry_deadline.h"
+
+/* Where a successful reply's body goes, instead of into memory. */
+struct download {
+	int fd; /* -1 to only hash it */
+	uint64_t limit;
+	uint64_t size;
+	struct digest sha256;
+};
+
+struct exchange {
+	const char *method;
+	const char *url;
+	json_t *headers;
+	const struct body *body;   /* or NULL */
+	struct download *download; /* or NULL */
+	uint64_t text_limit;
+};
+
+struct reply {
+	long status;
+	json_t *headers; /* by name in lower case */
+	struct buffer text;
+	json_t *xml; /* for the caller to fill */
+};
+
+enum http_outcome {
+	HTTP_ANSWERED,
+	HTTP_UNREACHABLE,
+	HTTP_BROKEN,
+	HTTP_STALLED,
+	HTTP_UNTRUSTED, /* by its certificate */
+	HTTP_OUR_FAULT, /* a local file, or a limit */
+};
+
+struct http;
+
+/* Borrows all three. A transfer is stalled after half of the store's timeout. NULL on error. */
+struct http *http_open(const struct store_settings *store, struct meter *meter,
+		       struct patience *patience, struct err *e);
+void http_close(struct http *http);
+
+/* Fills e unless it is answered. Free reply either way. */
+enum http_outcome http_exchange(struct http *http, const struct exchange *exchange,
+				struct reply *reply, struct err *e);
+
+void reply_free(struct reply *reply);
+#define scoped_reply __attribute__((cleanup(reply_free)))

@@ -1,0 +1,228 @@
+#include "upload/s3/store.h"
+
+#include <signal.h>
+#include <string.h>
+#include <sys/random.h>
+
+#include "core/clock.h"
+#include "core/json.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "core/units.h"
+#include "core/xml.h"
+#include "upload/s3/s3_error.h"
+#include "upload/s3/sigv4.h"
+
+#define ATTEMPTS 7
+#define REPLY_MAX (8 * MIB)
+/* The pauses double from this part of the timeout, and add up to at most a third of it. */
+#define FIRST_PAUSE_DIVISOR 192
+
+int store_open(struct store *store, const struct store_settings *settings, struct err *e)
+{
+	*store = (struct store){
+		.settings = settings,
+		.meter = { .lock = PTHREAD_MUTEX_INITIALIZER, .rate = settings->bandwidth },
+		.patience = { .lock = PTHREAD_MUTEX_INITIALIZER, .limit = settings->timeout }
+	};
+	if (!settings->endpoint)
+		return err_as(e, STATUS_USAGE,
+			      "no store is configured; add [s3] as tapwitness.conf(5) describes");
+	if (credentials_load(&store->credentials, settings, e) < 0)
+		return -1;
+	/* OpenSSL writes to a connection that the store has closed. */
+	(void)signal(SIGPIPE, SIG_IGN);
+	store->http = http_open(settings, &store->meter, &store->patience, e);
+	if (!store->http)
+		return -1;
+	store->pool = pool_open(settings->parallel);
+	return 0;
+}
+
+void store_close(struct store *store)
+{
+	pool_close(store->pool);
+	http_close(store->http);
+	credentials_free(&store->credentials);
+	*store = (struct store){ 0 };
+}
+
+struct target {
+	char *origin;
+	const char *host; /* inside origin */
+	char *path;
+};
+
+static void target_free(struct target *target)
+{
+	free(target->origin);
+	free(target->path);
+}
+#define scoped_target __attribute__((cleanup(target_free)))
+
+static struct target target_of(const struct store_settings *s, const char *key)
+{
+	const int scheme_len = (int)(strcspn(s->endpoint, ":") + strlen("://"));
+	const bool virtual = s->addressing == ADDRESSING_VIRTUAL;
+	scoped_free char *encoded = sigv4_encode(key ? key : "", true);
+	struct target target = {
+		.origin = virtual ? text_format("%.*s%s.%s", scheme_len, s->endpoint, s->bucket,
+						s->endpoint + scheme_len)
+				  : text_copy(s->endpoint),
+		.path = virtual ? text_format("/%s", encoded)
+				: text_format("/%s%s%s", s->bucket, key ? "/" : "", encoded),
+	};
+
+	target.host = target.origin + scheme_len;
+	return target;
+}
+
+static struct signing signing_of(const struct store *store, const char *method, const char *path)
+{
+	return (struct signing){
+		&store->credentials, store->settings->region, "s3", clock_wall(), method, path
+	};
+}
+
+/* Signed afresh each time, as a signature ages. */
+static enum http_outcome send_once(struct store *store, const struct request *r,
+				   struct reply *reply, struct err *e)
+{
+	scoped_target struct target target = target_of(store->settings, r->key);
+	const struct signing signing = signing_of(store, r->method, target.path);
+	const struct digest payload = r->body ? r->body->sha256 : digest_of("", 0);
+	scoped_free char *query = sigv4_query(r->query);
+	scoped_free char *url =
+		text_format("%s%s%s%s", target.origin, target.path, *query ? "?" : "", query);
+	scoped_json json_t *headers =
+		json_build("{ss ss ss* ss*}", "host", target.host, "x-amz-content-sha256",
+			   payload.hex, "content-md5", r->body ? r->body->md5 : NULL,
+			   "content-type", r->body ? "application/xml" : NULL);
+
+	if (r->headers)
+		json_merge(headers, json_incref(r->headers));
+	sigv4_sign(&signing, query, headers, payload.hex);
+	return http_exchange(store->http,
+			     &(struct exchange){ r->method, url, headers, r->body, r->download,
+						 r->text_limit ? r->text_limit : REPLY_MAX },
+			     reply, e);
+}
+
+/* An error can come inside a 200, after white space that kept the connection alive. */
+static bool is_good(const struct request *r, struct reply *reply)
+{
+	const size_t blank = strspn(reply->text.data, " \t\r\n");
+	const bool succeeded = reply->status / 100 == 2;
+	struct err ignored;
+
+	if (succeeded && !r->root && text_equal(r->method, "GET"))
+		return true;
+	memmove(reply->text.data, reply->text.data + blank, reply->text.len - blank + 1);
+	reply->text.len -= blank;
+	reply->xml =
+		reply->text.len ? xml_parse(reply->text.data, reply->text.len, &ignored) : NULL;
+	return succeeded && (r->root ? xml_is(reply->xml, r->root) : !xml_is(reply->xml, "Error"));
+}
+
+static void pause_before(const struct store *store, int attempt)
+{
+	const int64_t longest = store->settings->timeout / FIRST_PAUSE_DIVISOR << (attempt - 1);
+	uint16_t chance = 0;
+
+	if (getrandom(&chance, sizeof(chance), 0) < 0)
+		chance = UINT16_MAX;
+	clock_sleep(longest / 4 + longest / 4 * 3 / UINT16_MAX * chance);
+}
+
+static int halt(struct store *store, struct err *e)
+{
+	patience_halt(&store->patience, e);
+	return -1;
+}
+
+static int give_up(struct store *store, enum http_outcome outcome, int64_t since, struct err *e)
+{
+	err_wrap(e, "cannot get through to %s", store->settings->endpoint);
+	e->status = STATUS_LATER;
+	patience_fail(&store->patience, since, e);
+	return outcome == HTTP_UNREACHABLE ? halt(store, e) : -1;
+}
+
+static int persist(struct store *store, const struct request *r, struct reply *reply, struct err *e)
+{
+	int64_t failing_since = 0;
+
+	for (int attempt = 1; !store_is_halted(store, e); attempt++) {
+		const int64_t began = clock_steady();
+
+		reply_free(reply);
+		const enum http_outcome outcome = send_once(store, r, reply, e);
+
+		if (outcome == HTTP_ANSWERED && is_good(r, reply))
+			return 0;
+		if (outcome == HTTP_UNTRUSTED)
+			err_wrap(e,
+				 "the store's certificate is not trusted; check ca_file in [s3]");
+		const enum remedy remedy =
+			outcome == HTTP_ANSWERED
+				? refusal_explain(reply, r->method, &store->credentials, e)
+			: outcome == HTTP_UNTRUSTED ? REMEDY_OPERATOR
+			: outcome == HTTP_OUR_FAULT ? REMEDY_CALLER
+						    : REMEDY_RETRY;
+
+		/* A refused HEAD has no body, so its caller asks again in a way that tells why. */
+		if (remedy != REMEDY_RETRY)
+			return remedy == REMEDY_OPERATOR &&
+					       !(reply->status && text_equal(r->method, "HEAD"))
+				       ? halt(store, e)
+				       : -1;
+		failing_since = failing_since ? failing_since : began;
+		/* Another attempt that takes as long would end after the timeout. */
+		if (attempt == ATTEMPTS ||
+		    (attempt > 1 &&
+		     2 * clock_steady() - began - failing_since > store->settings->timeout))
+			return give_up(store, outcome, failing_since, e);
+		pause_before(store, attempt);
+	}
+	return -1;
+}
+
+int store_call(struct store *store, struct request request, struct reply *reply, struct err *e)
+{
+	scoped_reply struct reply unwanted = { 0 };
+	const int result = persist(store, &request, reply ? reply : &unwanted, e);
+
+	/* A store that answers only HEAD is still away. */
+	if (result == 0 && !text_equal(request.method, "HEAD"))
+		patience_succeed(&store->patience);
+	json_decref(request.query);
+	json_decref(request.headers);
+	return result;
+}
+
+bool store_is_halted(struct store *store, struct err *e)
+{
+	return patience_is_over(&store->patience, e);
+}
+
+char *store_presign(const struct store *store, const char *method, const char *key,
+		    int64_t lifetime)
+{
+	scoped_target struct target target = target_of(store->settings, key);
+	const struct signing signing = signing_of(store, method, target.path);
+	scoped_free char *query = sigv4_presign(&signing, target.host, lifetime);
+
+	return text_format("%s%s?%s", target.origin, target.path, query);
+}
+
+const char *store_prefix(const struct store *store, enum area area)
+{
+	return area == AREA_EXPORTS ? store->settings->export_prefix : store->settings->prefix;
+}
+
+char *store_key(const struct store *store, const struct item *item, const char *separator,
+		const char *rest)
+{
+	return text_format("%s%s/%s%s%s", store_prefix(store, item->area), item->name,
+			   item->run.text, separator, rest);
+}

@@ -1,0 +1,57 @@
+/* A bucket, and signed requests to it that are retried. Threads may share it. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "core/pool.h"
+#include "evidence/item.h"
+#include "upload/s3/credentials.h"
+#include "upload/s3/http.h"
+
+struct store {
+	const struct store_settings *settings; /* NULL while closed */
+	struct credentials credentials;
+	struct http *http;
+	struct pool *pool;
+	struct meter meter;
+	struct patience patience;
+	atomic_bool unconditional; /* it has refused If-None-Match */
+	atomic_bool conditional;   /* it has been seen to honour that */
+	atomic_uint small_writes;
+};
+
+struct request {
+	const char *method;
+	const char *key; /* NULL for the bucket */
+	json_t *query;   /* objects of texts, or NULL; store_call takes both over */
+	json_t *headers;
+	const struct body *body;
+	struct download *download;
+	const char *root;    /* the XML element that a good reply consists of, or NULL */
+	uint64_t text_limit; /* of a reply that is kept in memory; 0 for the usual */
+};
+
+/* Fails with STATUS_USAGE if no store is configured. Sends nothing. Close it either way. */
+must_check int store_open(struct store *store, const struct store_settings *settings,
+			  struct err *e);
+void store_close(struct store *store);
+#define scoped_store __attribute__((cleanup(store_close)))
+
+/*
+ * Returns 0 for a good reply. Otherwise e is as refusal.h describes, or has STATUS_LATER if the
+ * attempts ran out. reply may be NULL.
+ */
+must_check int store_call(struct store *store, struct request request, struct reply *reply,
+			  struct err *e);
+
+/* Whether further calls are pointless. If so, fills e. */
+bool store_is_halted(struct store *store, struct err *e);
+
+char *store_presign(const struct store *store, const char *method, const char *key,
+		    int64_t lifetime);
+
+const char *store_prefix(const struct store *store, enum area area);
+
+/* The item's own prefix, which has no final slash, and then rest. */
+char *store_key(const struct store *store, const struct item *item, const char *separator,
+		const char *rest);

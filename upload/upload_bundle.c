@@ -1,0 +1,150 @@
+#include "upload/upload_bundle.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "core/clock.h"
+#include "core/json.h"
+#include "core/mem.h"
+#include "core/text.h"
+#include "evidence/hold.h"
+#include "evidence/layout.h"
+#include "evidence/verify.h"
+#include "upload/transfer.h"
+
+struct shipment {
+	const struct courier *courier;
+	const struct item *item;
+	struct progress *progress;
+	const struct verdict *verdict;
+	const struct names *files;
+	int dir;
+	int64_t retain_until;
+	pthread_mutex_t lock; /* of the receipt */
+	struct receipt *receipt;
+};
+
+/* object is NULL for a segment that has expired. */
+static void add_to_receipt(struct shipment *s, const struct object *object)
+{
+	struct receipt *receipt = s->receipt;
+
+	pthread_mutex_lock(&s->lock);
+	++*(object ? &receipt->files : &receipt->segments_expired);
+	receipt->bytes += object ? object->size : 0;
+	if (object && object->expires < receipt->expires) {
+		receipt->expires = object->expires;
+		text_put(receipt->expiration, sizeof(receipt->expiration), "%s",
+			 object->expiration);
+	}
+	pthread_mutex_unlock(&s->lock);
+}
+
+/* In a run longer than its evidence is kept, the first segments expire before its end. */
+static bool has_had_its_time(const struct shipment *s, const json_t *dropped)
+{
+	return clock_after(json_get_time(dropped, "stored", NEVER),
+			   s->courier->retention->ages[CLASS_RAW]) <= clock_wall();
+}
+
+static int send_file(struct shipment *s, const char *file, const char *sha256, struct err *e)
+{
+	const json_t *dropped =
+		json_object_get(json_object_get(s->verdict->manifest, BUNDLE_DROPPED), file);
+	scoped_free char *key = store_key(s->courier->store, s->item, "/", file);
+	scoped_fd int fd = io_open_plain(s->dir, file);
+	struct stat st = { .st_size = (off_t)json_get_count(dropped, "bytes") };
+	struct object object;
+
+	if (fd < 0 ? errno != ENOENT || !dropped : fstat(fd, &st) < 0)
+		return err_set(e, errno, "cannot read %s", file);
+
+	const struct parcel parcel = { s->courier->store,    s->progress, file,           key, fd,
+				       (uint64_t)st.st_size, sha256,      s->retain_until };
+
+	const bool there = transfer_file(&parcel, &object, e) == 0;
+
+	if (!there && !(fd < 0 && e->code == ENOENT && has_had_its_time(s, dropped)))
+		return -1;
+	if (there)
+		courier_date(s->courier, s->item->area, &object);
+	add_to_receipt(s, there ? &object : NULL);
+	return 0;
+}
+
+static int send_listed(void *context, size_t index, struct err *e)
+{
+	struct shipment *s = context;
+	const char *file = s->files->items[index];
+
+	return send_file(s, file, json_get_text(s->verdict->listed, file), e);
+}
+
+static int64_t lock_end(const struct shipment *s)
+{
+	const json_t *manifest = s->verdict->manifest;
+	const int64_t age = s->courier->retention->ages[item_class(s->item, manifest)];
+	return parcel_lock_end(json_get_time(manifest, "ended", 0), age);
+}
+
+static bool is_only_added_to(const struct verdict *verdict)
+{
+	const json_t *problem;
+	size_t i;
+
+	json_array_foreach(verdict->problems, i, problem) {
+		if (!text_equal(json_get_text(problem, "problem"), "added"))
+			return false;
+	}
+	return true;
+}
+
+static int send_all(struct shipment *s, struct err *e)
+{
+	const struct verdict *verdict = s->verdict;
+
+	s->retain_until = lock_end(s);
+	*s->receipt = (struct receipt){ .hash = verdict->hash,
+					.expires = NEVER,
+					.locked_until = s->courier->store->settings->object_lock
+								? s->retain_until
+								: 0 };
+	if (pool_for(s->courier->store->pool, s->files->count, send_listed, s, e) < 0 ||
+	    send_file(s, BUNDLE_SIGNATURE, verdict->signature_hash.hex, e) < 0 ||
+	    send_file(s, BUNDLE_SUMS, verdict->hash.hex, e) < 0)
+		return -1;
+	s->receipt->stored = clock_wall();
+	return 0;
+}
+
+int shipment_send(const struct courier *courier, const struct item *item, struct progress *progress,
+		  struct receipt *receipt, struct err *e)
+{
+	const struct spool *spool = courier->spool;
+	scoped_bundle_ref struct bundle_ref ref = item_ref(spool, item);
+	scoped_verdict struct verdict verdict = { 0 };
+	scoped_names struct names files = { 0 };
+	scoped_fd int dir = io_open_dir(AT_FDCWD, ref.path);
+	struct shipment s = { courier, item, progress, &verdict,
+			      &files,  dir,  0,        PTHREAD_MUTEX_INITIALIZER,
+			      receipt };
+	const char *file;
+	const json_t *hash;
+
+	if (verify_bundle(&ref, courier->ring, VERIFY_NAMES, &verdict, e) < 0) {
+		e->status = STATUS_FAILURE;
+		return -1;
+	}
+	if (!is_only_added_to(&verdict))
+		return verdict_require_intact(&verdict, e);
+	json_object_foreach(verdict.listed, file, hash)
+		names_add(&files, file);
+	/* The new objects have no legal hold yet, which must be remembered if this is killed. */
+	if (send_all(&s, e) < 0 ||
+	    (hold_exists(spool, item) && hold_note_store(spool, item, HOLD_PENDING, e) < 0) ||
+	    receipt_write(spool, courier->store->settings, item, receipt, e) < 0)
+		return -1;
+	progress_discard(progress);
+	return verdict_require_intact(&verdict, e) < 0;
+}

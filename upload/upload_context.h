@@ -1,0 +1,23 @@
+/* What every job that carries evidence to or from the store works with. All of it is borrowed. */
+#pragma once
+
+#include "core/clock.h"
+#include "evidence/keyring.h"
+#include "upload/s3/object.h"
+
+struct courier {
+	const struct spool *spool;
+	const struct retention *retention;
+	const struct keyring *ring;
+	struct store *store;
+	int64_t lifetimes[AREAS]; /* by the bucket's rules, if they could be read; 0 for none */
+};
+
+/* For a store that applies rules but does not say so with each object. */
+static inline void courier_date(const struct courier *courier, enum area area,
+				struct object *object)
+{
+	if (object->expires == NEVER && courier->lifetimes[area])
+		object->expires = clock_after(clock_sooner(object->modified, clock_wall()),
+					      courier->lifetimes[area]);
+}

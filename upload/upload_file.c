@@ -1,0 +1,78 @@
+#include "upload/upload_file.h"
+
+#include <errno.h>
+
+#include "core/clock.h"
+#include "core/json.h"
+#include "core/text.h"
+
+/* Only what we wrote ourselves is offered for display; an attachment could be anything. */
+static const char *type_of(const char *file)
+{
+	if (text_equal(file, "report.html"))
+		return "text/html; charset=utf-8";
+	if (text_equal(file, "report.json") || text_equal(file, "manifest.json"))
+		return "application/json";
+	return "application/octet-stream";
+}
+
+const char *parcel_lock_mode(const struct parcel *parcel)
+{
+	const enum object_lock mode = parcel->store->settings->object_lock;
+
+	return mode == OBJECT_LOCK_OFF          ? NULL
+	       : mode == OBJECT_LOCK_GOVERNANCE ? "GOVERNANCE"
+						: "COMPLIANCE";
+}
+
+int64_t parcel_lock_end(int64_t from, int64_t age)
+{
+	const int64_t end =
+		clock_after(clock_sooner(from, clock_wall()), clock_sooner(age, 36500 * DAY));
+	const int64_t soonest = clock_wall() + HOUR;
+
+	return ((end > soonest ? end : soonest) / SECOND + 1) * SECOND;
+}
+
+json_t *parcel_headers(const struct parcel *parcel)
+{
+	json_t *headers = json_build("{ss ss}", OBJECT_HASH_HEADER, parcel->sha256, "content-type",
+				     type_of(parcel->file));
+
+	if (parcel_lock_mode(parcel))
+		json_merge(headers,
+			   json_build("{ss ss}", "x-amz-object-lock-mode", parcel_lock_mode(parcel),
+				      "x-amz-object-lock-retain-until-date",
+				      clock_format_brief(parcel->retain_until).text));
+	return headers;
+}
+
+int parcel_create(const struct parcel *parcel, struct request request, struct reply *reply,
+		  struct err *e)
+{
+	struct store *store = parcel->store;
+	scoped_json json_t *query = request.query;
+	scoped_json json_t *headers = request.headers ? request.headers : json_build("{}");
+
+	for (bool conditional = !store->unconditional;; conditional = false) {
+		request.query = json_incref(query);
+		request.headers = json_deep_copy(headers);
+		if (conditional)
+			json_put(request.headers, "if-none-match", json_text("*"));
+		if (store_call(store, request, reply, e) == 0) {
+			store->unconditional = store->unconditional || !conditional;
+			return 0;
+		}
+		/* The caller's HEAD is then all that keeps a key from being overwritten. */
+		if (!conditional || e->code != ENOTSUP)
+			return -1;
+	}
+}
+
+int parcel_check(const struct parcel *parcel, const struct digest *hash, struct err *e)
+{
+	return text_equal(hash->hex, parcel->sha256)
+		       ? 0
+		       : err_as(e, STATUS_FINDING,
+				"it has changed since it was hashed for the seal");
+}
