@@ -29,7 +29,7 @@ json_t *bucket_rules_check(struct bucket_rules *rules, struct store *store, stru
 }
 
 /* On a connection of its own, so that a refusal halts nothing else. */
-void bucket_rules_glance(const struct store_settings *settings, int64_t lifetimes[AREAS])
+void bucket_rules_check_once(const struct store_settings *settings, int64_t lifetimes[AREAS])
 {
 	struct store_settings brief = *settings;
 	scoped_store struct store store = { 0 };

@@ -17,8 +17,8 @@ must_check int bucket_rules_read(struct bucket_rules *rules, struct store *store
 /* As lifecycle_check, or NULL. Exports and samples need a rule only once there are some. */
 json_t *bucket_rules_check(struct bucket_rules *rules, struct store *store, struct err *e);
 
-/* Fills in a courier's lifetimes if the rules can be read at once; not every uploader may. */
-void bucket_rules_glance(const struct store_settings *settings, int64_t lifetimes[AREAS]);
+/* Fills in an upload's lifetimes if the rules can be read at once; not every uploader may. */
+void bucket_rules_check_once(const struct store_settings *settings, int64_t lifetimes[AREAS]);
 
 void bucket_rules_free(struct bucket_rules *rules);
 #define scoped_bucket_rules __attribute__((cleanup(bucket_rules_free)))

@@ -1,5 +1,5 @@
 /*
- * What the supervisor and its recorder share: a board of counters in shared memory, which outlives
+ * What the supervisor and its recorder share: counters in shared memory, which outlives
  * a recorder that crashes, and fixed-size messages. The recorder never names a path, and the
  * supervisor checks every index that it is sent.
  */
@@ -19,10 +19,10 @@ enum direction {
 };
 
 /* Where the link stands relative to the guest, which decides a frame's direction. */
-enum vantage {
-	VANTAGE_PORT,     /* tap, veth: what the link receives comes from the guest */
-	VANTAGE_REVERSED, /* macvtap: what the link sends comes from the guest */
-	VANTAGE_SHARED,   /* bridge: only the source MAC tells */
+enum link_role {
+	LINK_ROLE_PORT,     /* tap, veth: what the link receives comes from the guest */
+	LINK_ROLE_REVERSED, /* macvtap: what the link sends comes from the guest */
+	LINK_ROLE_SHARED,   /* bridge: only the source MAC tells */
 };
 
 enum discard {
@@ -37,10 +37,10 @@ enum discard {
 
 #define POSITION_BLOCK_BITS 16
 
-struct board_nic {
+struct nic_counters {
 	/* Written by the supervisor. */
 	struct nic_spec spec;
-	_Atomic enum vantage vantage;
+	_Atomic enum link_role role;
 	_Atomic uint64_t ring_drops;
 	/*
 	 * Frames taken from the ring, above the next block's index: one word, so no crash parts
@@ -53,7 +53,7 @@ struct board_nic {
 	_Atomic uint64_t in_open_segment[DIRECTIONS];
 };
 
-struct board_port {
+struct serial_counters {
 	_Atomic uint64_t taken;
 	_Atomic uint64_t discarded[DISCARDS];
 };
@@ -70,16 +70,16 @@ struct limits {
 	char filter[SPEC_FILTER_MAX];
 };
 
-struct board {
+struct shared_counters {
 	struct limits limits;
-	struct board_nic nics[SPEC_NICS_MAX];
-	struct board_port ports[SPEC_PORTS_MAX];
+	struct nic_counters nics[SPEC_NICS_MAX];
+	struct serial_counters ports[SPEC_PORTS_MAX];
 	/* Before compression, in the open bundle. */
 	_Atomic uint64_t packet_bytes;
 	_Atomic uint64_t serial_bytes;
 	/* Steady times at which each thread last went round its loop. */
-	_Atomic int64_t drain_beat;
-	_Atomic int64_t writer_beat;
+	_Atomic int64_t drain_heartbeat;
+	_Atomic int64_t writer_heartbeat;
 	/* Why evidence is being thrown away right now. */
 	_Atomic enum discard refusing;
 };
@@ -93,18 +93,18 @@ enum source_kind {
 };
 
 /* Supervisor to recorder. */
-enum order_type {
-	ORDER_ADD_NIC, /* with the packet socket */
-	ORDER_ADD_PORT,
-	ORDER_SOURCE, /* with the descriptor to read a port from */
-	ORDER_VIEW,   /* with a socket for struct view_message */
-	ORDER_ARM,    /* answered by NOTE_ARMED once all before it is in place */
-	ORDER_CUT,    /* write out all that has come so far, close every file, send NOTE_CUT */
-	ORDER_FINISH, /* the same, then NOTE_FINISHED and exit */
+enum command_type {
+	COMMAND_ADD_NIC, /* with the packet socket */
+	COMMAND_ADD_PORT,
+	COMMAND_SOURCE, /* with the descriptor to read a port from */
+	COMMAND_VIEW,   /* with a socket for struct view_message */
+	COMMAND_ARM,    /* answered by MESSAGE_ARMED once all before it is in place */
+	COMMAND_CUT,    /* write out all that has come so far, close every file, send MESSAGE_CUT */
+	COMMAND_FINISH, /* the same, then MESSAGE_FINISHED and exit */
 };
 
-struct order {
-	enum order_type type;
+struct recorder_command {
+	enum command_type type;
 	uint32_t index;
 	enum source_kind source;
 	uint32_t generation; /* tells a port's sources apart */
@@ -118,16 +118,16 @@ enum file_kind {
 };
 
 /* Recorder to supervisor. */
-enum note_type {
-	NOTE_ARMED,
-	NOTE_OPEN, /* answered by an errno value, with the file if it is 0 */
-	NOTE_CLOSED,
-	NOTE_SYNC_FAILED,
-	NOTE_ROLLOVER_DUE,
-	NOTE_CUT, /* answered by 0 once the next bundle is open */
-	NOTE_FINISHED,
-	NOTE_SOURCE_CLOSED,
-	NOTE_SOURCE_CUT, /* a followed file was truncated */
+enum message_type {
+	MESSAGE_ARMED,
+	MESSAGE_OPEN, /* answered by an errno value, with the file if it is 0 */
+	MESSAGE_CLOSED,
+	MESSAGE_SYNC_FAILED,
+	MESSAGE_ROLLOVER_DUE,
+	MESSAGE_CUT, /* answered by 0 once the next bundle is open */
+	MESSAGE_FINISHED,
+	MESSAGE_SOURCE_CLOSED,
+	MESSAGE_SOURCE_CUT, /* a followed file was truncated */
 };
 
 /* A finished file. Only segments have frames. */
@@ -137,8 +137,8 @@ struct file_summary {
 	uint64_t frames[DIRECTIONS];
 };
 
-struct note {
-	enum note_type type;
+struct recorder_message {
+	enum message_type type;
 	enum file_kind kind;
 	uint32_t index;
 	uint32_t generation;

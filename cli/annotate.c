@@ -15,7 +15,7 @@
 static int send_request(const struct call *call, json_t *request, int fd, struct err *e)
 {
 	scoped_json json_t *reply =
-		client_ask(&call->spool, call->operands[0], request, fd, NULL, CLIENT_PATIENCE, e);
+		client_ask(&call->spool, call->operands[0], request, fd, NULL, CLIENT_TIMEOUT, e);
 
 	return reply ? STATUS_OK : -1;
 }

@@ -14,7 +14,7 @@
 #include "retention/samples.h"
 #include "upload/remote_expiry.h"
 
-struct output {
+struct cleanup_output {
 	bool json;
 	bool dry_run;
 	struct json_rows rows;
@@ -31,7 +31,7 @@ static const char *verb_for(const char *action, bool dry_run)
 
 static void print_decision(void *context, const json_t *decision)
 {
-	struct output *out = context;
+	struct cleanup_output *out = context;
 	const char *place = json_get_text(decision, "place");
 
 	if (out->json) {
@@ -48,7 +48,7 @@ static void print_decision(void *context, const json_t *decision)
 	putchar('\n');
 }
 
-static void print_each(struct output *out, const struct names *things, const char *action,
+static void print_each(struct cleanup_output *out, const struct names *things, const char *action,
 		       const char *place, const char *reason)
 {
 	for (size_t i = 0; i < things->count; i++) {
@@ -76,20 +76,20 @@ static int list_dead(const struct spool *spool, const char *name, struct names *
 }
 
 /* A host that has never contained a guest may have no nftables at all. */
-static enum status sweep_rules(struct output *out)
+static enum status sweep_rules(struct cleanup_output *out)
 {
-	scoped_closure struct closure closure = { .nft = -1 };
+	scoped_tap_handles struct tap_handles handles = { .nft = -1 };
 	scoped_names struct names tables = { 0 };
 	struct err e;
 
-	if (closure_open(&closure, &e) < 0 ||
-	    closure_sweep(&closure, out->dry_run, &tables, &e) < 0)
+	if (tap_handles_open(&handles, &e) < 0 ||
+	    closed_tap_sweep(&handles, out->dry_run, &tables, &e) < 0)
 		return e.code == EPROTONOSUPPORT ? STATUS_OK : log_error(&e);
 	print_each(out, &tables, "remove", "kernel", "whose tap is gone");
 	return STATUS_OK;
 }
 
-static enum status salvage(const struct spool *spool, struct output *out)
+static enum status salvage(const struct spool *spool, struct cleanup_output *out)
 {
 	scoped_names struct names guests = { 0 };
 	scoped_names struct names paths = { 0 };
@@ -111,10 +111,12 @@ static enum status salvage(const struct spool *spool, struct output *out)
 	return status;
 }
 
-/* Each step goes on after another has failed, since a full disk is mended by a later one. */
+/* Each step goes on after another has failed, since a full disk is repaired by a later one. */
 static int cleanup(struct call *call, struct err *e)
 {
-	struct output out = { cli_flag(call, "json"), cli_flag(call, "dry-run"), { "decisions" } };
+	struct cleanup_output out = { cli_flag(call, "json"),
+				      cli_flag(call, "dry-run"),
+				      { "decisions" } };
 	struct sweep sweep = { &call->spool, &call->config.store,      &call->config.retention,
 			       out.dry_run,  .listen = print_decision, .context = &out,
 			       .log = -1 };

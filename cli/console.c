@@ -54,7 +54,7 @@ static enum step open_view(struct console *c, struct err *e)
 			client_call(c->control,
 				    json_build("{ss so sb}", "op", "view", "port",
 					       json_count(c->port), "backlog", true),
-				    -1, &c->view, CLIENT_PATIENCE, e);
+				    -1, &c->view, CLIENT_TIMEOUT, e);
 
 		if (!reply)
 			return ended_or_failed(e);
@@ -112,7 +112,7 @@ static enum step read_input(struct console *c, struct err *e)
 		scoped_json json_t *reply = client_call(
 			c->control,
 			json_build("{ss so}", "op", "input", "port", json_count(c->port)), bytes,
-			NULL, CLIENT_PATIENCE, e);
+			NULL, CLIENT_TIMEOUT, e);
 
 		if (!reply)
 			return ended_or_failed(e);

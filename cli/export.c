@@ -25,27 +25,27 @@ static size_t say_left_out(const json_t *description)
 
 static int write_pcap(const struct call *call, const char *file, struct err *e)
 {
-	scoped_inquiry struct inquiry q = INQUIRY_INIT;
+	scoped_report_input struct report_input q = REPORT_INPUT_INIT;
 
 	if (text_equal(file, "-") && isatty(STDOUT_FILENO))
 		return err_as(e, STATUS_USAGE,
 			      "a capture is not for a terminal; pipe it into 'tcpdump -r -'");
 
-	scoped_json json_t *result = inquiry_open(&q, call, call->operands[0], "pcap", e) < 0
+	scoped_json json_t *result = report_input_open(&q, call, call->operands[0], "pcap", e) < 0
 					     ? NULL
-					     : inquiry_write(&q, OUTLET_PCAP, file, e);
+					     : report_input_write(&q, OUTPUT_PCAP, file, e);
 
 	if (!result)
 		return -1;
-	if (q.exhibits[EXHIBIT_RUN].absent)
+	if (q.inputs[INPUT_RUN].absent)
 		log_line("left out: the segments that only the store has; 'tapwitness fetch' gets "
 			 "them");
-	return say_left_out(result) || q.exhibits[EXHIBIT_RUN].absent ? STATUS_FINDING : STATUS_OK;
+	return say_left_out(result) || q.inputs[INPUT_RUN].absent ? STATUS_FINDING : STATUS_OK;
 }
 
 /* Signed if this host's key can be read, which an analyst's account cannot do. */
-static json_t *export_elsewhere(const struct call *call, const struct inquiry *q, const char *path,
-				struct err *e)
+static json_t *export_elsewhere(const struct call *call, const struct report_input *q,
+				const char *path, struct err *e)
 {
 	scoped_free char *private = text_format("%s/keys/host.key", call->spool.path);
 	scoped_key EVP_PKEY *key =
@@ -66,15 +66,15 @@ static json_t *export_elsewhere(const struct call *call, const struct inquiry *q
 		err_as(e, STATUS_USAGE,
 		       "%s is not empty, or lies in the bundle; give --output a new folder", path);
 	else
-		return export_fill(&readers, dir, q->commission, key, e);
+		return export_fill(&readers, dir, q->request, key, e);
 	return NULL;
 }
 
 /* What is there stays as it is, since the store may have it already. */
-static json_t *export_here(const struct call *call, const struct inquiry *q, char **path,
+static json_t *export_here(const struct call *call, const struct report_input *q, char **path,
 			   struct err *e)
 {
-	const json_t *manifest = q->exhibits[EXHIBIT_RUN].manifest;
+	const json_t *manifest = q->inputs[INPUT_RUN].manifest;
 	scoped_free char *id = text_format("%s/%s", json_get_text(manifest, "name"),
 					   json_get_text(manifest, "run"));
 	struct item item;
@@ -85,7 +85,7 @@ static json_t *export_here(const struct call *call, const struct inquiry *q, cha
 	}
 	*path = item_path(&call->spool, &item);
 	if (item_state(&call->spool, &item) == ITEM_ABSENT)
-		return export_keep(&call->spool, &item, &q->commission, e);
+		return export_keep(&call->spool, &item, &q->request, e);
 
 	json_t *earlier = cli_flag(call, "baseline") || cli_flag(call, "ignore")
 				  ? NULL
@@ -100,18 +100,18 @@ static json_t *export_here(const struct call *call, const struct inquiry *q, cha
 static int export(struct call *call, struct err *e)
 {
 	const char *output = cli_flag(call, "output");
-	scoped_inquiry struct inquiry q = INQUIRY_INIT;
+	scoped_report_input struct report_input q = REPORT_INPUT_INIT;
 	scoped_free char *path = output ? text_copy(output) : NULL;
 
 	if (cli_flag(call, "pcap"))
 		return write_pcap(call, cli_flag(call, "pcap"), e);
-	if (inquiry_open(&q, call, call->operands[0], "export", e) < 0)
+	if (report_input_open(&q, call, call->operands[0], "export", e) < 0)
 		return -1;
-	if (!q.exhibits[EXHIBIT_RUN].manifest)
+	if (!q.inputs[INPUT_RUN].manifest)
 		return err_as(
 			e, STATUS_USAGE,
 			"only a bundle has an export; for a capture file, use report or --pcap");
-	if (q.exhibits[EXHIBIT_RUN].live)
+	if (q.inputs[INPUT_RUN].live)
 		return err_as(e, STATUS_LATER,
 			      "%s is not sealed yet; report and --pcap work on it as it is",
 			      q.path);

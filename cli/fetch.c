@@ -8,7 +8,7 @@ static int fetch(struct call *call, struct err *e)
 	const char *output = cli_flag(call, "output");
 	scoped_store struct store store = { 0 };
 	scoped_keyring struct keyring ring = { 0 };
-	scoped_verdict struct verdict verdict = { 0 };
+	scoped_verification struct verification verification = { 0 };
 	struct item item;
 
 	if (!output || !*output)
@@ -17,17 +17,18 @@ static int fetch(struct call *call, struct err *e)
 	    cli_load_keyring(call, output, &ring, e) < 0 ||
 	    fetch_find(&store, cli_flag(call, "export") ? AREA_EXPORTS : AREA_EVIDENCE,
 		       call->operands[0], &item, e) < 0 ||
-	    fetch_bundle(&(struct courier){ &call->spool, &call->config.retention, &ring, &store },
+	    fetch_bundle(&(struct upload_context){ &call->spool, &call->config.retention, &ring,
+						   &store },
 			 &item, output, e) < 0)
 		return -1;
 
 	scoped_bundle_ref struct bundle_ref ref = { .path = text_copy(output), .run = item.run };
 
 	text_put(ref.name, sizeof(ref.name), "%s", item.name);
-	if (verify_bundle(&ref, &ring, VERIFY_WHOLE, &verdict, e) < 0)
+	if (verify_bundle(&ref, &ring, VERIFY_WHOLE, &verification, e) < 0)
 		return -1;
-	cli_print_verdict(call, output, &ring, &verdict);
-	return json_array_size(verdict.problems) ? STATUS_FINDING : STATUS_OK;
+	cli_print_verification(call, output, &ring, &verification);
+	return json_array_size(verification.problems) ? STATUS_FINDING : STATUS_OK;
 }
 
 const struct verb verb_fetch = {

@@ -77,7 +77,7 @@ static void collect_closed(void *context, const struct link *link, bool removed)
 	struct closed_links *closed = context;
 	struct closed_note note;
 
-	if (removed || !closure_read_note(link, &note) ||
+	if (removed || !closed_tap_read_note(link, &note) ||
 	    (closed->guest && !text_equal(note.guest, closed->guest)))
 		return;
 	closed->items = mem_grow(closed->items, closed->count, sizeof(*link));
@@ -92,20 +92,20 @@ static void add_finding(json_t *findings, const char *name, const char *state,
 			     !differences->count, "differences", json_names(differences)));
 }
 
-static int compare_run(const struct call *call, const struct closure *closure, const char *name,
+static int compare_run(const struct call *call, const struct tap_handles *handles, const char *name,
 		       struct names *differences, struct err *e)
 {
-	scoped_json json_t *record = installed_read(&call->spool, name);
+	scoped_json json_t *record = rules_record_read(&call->spool, name);
 
 	names_free(differences);
 	if (!record)
 		return errno == ENOENT ? 0
 				       : err_set(e, errno,
 						 "cannot read what the run of %s installed", name);
-	if (!installed_is_here(record))
+	if (!rules_record_is_here(record))
 		return err_as(e, STATUS_LATER,
 			      "the rules of %s are from another boot or network namespace", name);
-	scoped_json json_t *found = snapshot_take(closure->nft, json_get_text(record, "table"), e);
+	scoped_json json_t *found = snapshot_take(handles->nft, json_get_text(record, "table"), e);
 
 	if (!found)
 		return -1;
@@ -114,18 +114,18 @@ static int compare_run(const struct call *call, const struct closure *closure, c
 }
 
 /* A live run may be changing its rules, and writes its record just after. */
-static int verify_run(const struct call *call, const struct closure *closure, const char *name,
+static int verify_run(const struct call *call, const struct tap_handles *handles, const char *name,
 		      json_t *findings, struct err *e)
 {
 	scoped_names struct names differences = { 0 };
-	int result = compare_run(call, closure, name, &differences, e);
+	int result = compare_run(call, handles, name, &differences, e);
 
 	for (int tries = 1; tries < VERIFY_TRIES && result > 0 && differences.count &&
 			    client_is_live(&call->spool, name);
 	     tries++)
-		result = compare_run(call, closure, name, &differences, e);
+		result = compare_run(call, handles, name, &differences, e);
 	if (result > 0)
-		add_finding(findings, name, claim_is_live(&call->spool, name) ? "live" : "dead",
+		add_finding(findings, name, run_lock_is_live(&call->spool, name) ? "live" : "dead",
 			    &differences);
 	return result;
 }
@@ -134,25 +134,25 @@ static int gather_findings(const struct call *call, json_t *findings, struct err
 {
 	const char *name = guest_name(call);
 	__attribute__((cleanup(closed_links_free))) struct closed_links closed = { .guest = name };
-	scoped_closure struct closure closure = { .nft = -1 };
+	scoped_tap_handles struct tap_handles handles = { .nft = -1 };
 	scoped_names struct names guests = { 0 };
 
 	if (name)
 		names_add(&guests, name);
-	if (closure_open(&closure, e) < 0 ||
+	if (tap_handles_open(&handles, e) < 0 ||
 	    (!name && spool_guests(&call->spool, "run", &guests, e) < 0) ||
-	    links_list(&closure.links, collect_closed, &closed, e) < 0)
+	    links_list(&handles.links, collect_closed, &closed, e) < 0)
 		return -1;
 	for (size_t i = 0; i < guests.count; i++) {
-		if (verify_run(call, &closure, guests.items[i], findings, e) < 0)
+		if (verify_run(call, &handles, guests.items[i], findings, e) < 0)
 			return -1;
 	}
 	for (size_t i = 0; i < closed.count; i++) {
 		scoped_names struct names differences = { 0 };
 		struct closed_note note;
 
-		closure_read_note(&closed.items[i], &note);
-		if (closure_check(&closure, &closed.items[i], &differences, e) < 0)
+		closed_tap_read_note(&closed.items[i], &note);
+		if (closed_tap_check(&handles, &closed.items[i], &differences, e) < 0)
 			return -1;
 		add_finding(findings, note.guest, "closed", &differences);
 	}
@@ -208,37 +208,37 @@ static int verify(struct call *call, struct err *e)
 	return (int)status;
 }
 
-static int remove_claimed(const struct call *call, const char *name, bool dry_run, struct err *e)
+static int remove_locked(const struct call *call, const char *name, bool dry_run, struct err *e)
 {
-	const struct table_name table = closure_table_name(&call->spool, name);
+	const struct table_name table = closed_tap_table_name(&call->spool, name);
 	__attribute__((cleanup(closed_links_free))) struct closed_links closed = { .guest = name };
-	scoped_closure struct closure closure = { .nft = -1 };
+	scoped_tap_handles struct tap_handles handles = { .nft = -1 };
 
-	if (closure_open(&closure, e) < 0 ||
-	    links_list(&closure.links, collect_closed, &closed, e) < 0)
+	if (tap_handles_open(&handles, e) < 0 ||
+	    links_list(&handles.links, collect_closed, &closed, e) < 0)
 		return -1;
-	scoped_json json_t *parts = snapshot_take(closure.nft, table.text, e);
+	scoped_json json_t *parts = snapshot_take(handles.nft, table.text, e);
 
-	if (!parts || (!dry_run && closure_remove_tables(&closure, table.text, e) < 0))
+	if (!parts || (!dry_run && closed_tap_remove_tables(&handles, table.text, e) < 0))
 		return -1;
 	if (json_object_size(parts))
 		printf("%s %s\n", dry_run ? "would remove" : "removed", table.text);
 	for (size_t i = 0; i < closed.count; i++) {
-		if (!dry_run && closure_lift(&closure, &closed.items[i], e) < 0)
+		if (!dry_run && closed_tap_lift(&handles, &closed.items[i], e) < 0)
 			return -1;
 		printf("%s %s, which is then not contained\n", dry_run ? "would open" : "opened",
 		       closed.items[i].name);
 	}
 	if (!json_object_size(parts) && !closed.count)
 		printf("%s has no rules\n", name);
-	return closure_sweep(&closure, dry_run, NULL, e);
+	return closed_tap_sweep(&handles, dry_run, NULL, e);
 }
 
 static int remove_rules(struct call *call, struct err *e)
 {
 	const char *name = guest_name(call);
 	const bool dry_run = cli_flag(call, "dry-run");
-	scoped_claim struct claim claim = { 0 };
+	scoped_run_lock struct run_lock lock = { 0 };
 
 	if (!name)
 		return err_as(e, STATUS_USAGE,
@@ -248,15 +248,15 @@ static int remove_rules(struct call *call, struct err *e)
 		return -1;
 	const bool live = client_is_live(&call->spool, name);
 	const int taken =
-		live || dry_run ? !live : claim_take(&claim, &call->spool, name, false, e);
+		live || dry_run ? !live : run_lock_take(&lock, &call->spool, name, false, e);
 
 	if (taken == 0)
 		return err_set(e, 0, "%s has a live run; end it first with 'tapwitness stop %s'",
 			       name, name);
-	if (taken < 0 || remove_claimed(call, name, dry_run, e) < 0)
+	if (taken < 0 || remove_locked(call, name, dry_run, e) < 0)
 		return -1;
 	if (!dry_run)
-		installed_forget(&claim);
+		rules_record_forget(&lock);
 	return STATUS_OK;
 }
 

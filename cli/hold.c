@@ -14,14 +14,14 @@
 
 #define REASON_MAX 1024
 
-struct table {
+struct hold_listing {
 	const struct call *call;
 	struct json_rows rows;
 };
 
 static int print_hold(void *context, const struct item *item, struct err *e)
 {
-	struct table *t = context;
+	struct hold_listing *t = context;
 	scoped_json json_t *note = hold_read(&t->call->spool, item);
 	scoped_json json_t *row = item_json(item);
 
@@ -40,7 +40,7 @@ static int print_hold(void *context, const struct item *item, struct err *e)
 
 static int list_holds(const struct call *call, struct err *e)
 {
-	struct table table = { call, { "holds" } };
+	struct hold_listing table = { call, { "holds" } };
 
 	if (hold_each(&call->spool, print_hold, &table, e) < 0)
 		return -1;
@@ -49,7 +49,7 @@ static int list_holds(const struct call *call, struct err *e)
 	return STATUS_OK;
 }
 
-struct search {
+struct hold_search {
 	const char *name;
 	struct item found;
 	size_t count;
@@ -57,7 +57,7 @@ struct search {
 
 static int match_hold(void *context, const struct item *item, struct err *e)
 {
-	struct search *s = context;
+	struct hold_search *s = context;
 
 	if (!text_equal(item->name, s->name))
 		return 0;
@@ -72,7 +72,7 @@ static int match_hold(void *context, const struct item *item, struct err *e)
 static int find_run(const struct call *call, struct item *item, struct err *e)
 {
 	const char *rest = item_parse(call->operands[0], AREA_EVIDENCE, item);
-	struct search search = { call->operands[0] };
+	struct hold_search search = { call->operands[0] };
 
 	if (rest && !*rest)
 		return 0;
@@ -130,14 +130,14 @@ static int place_here(const struct call *call, const struct item *item, const ch
 	return hold_place(&call->spool, item, reason, e);
 }
 
-static void print_custody(const struct custody *custody)
+static void print_remote_hold(const struct remote_hold *remote)
 {
-	if (custody->legal)
-		printf("The store has %zu objects under legal hold.\n", custody->objects);
-	else if (custody->expires != NEVER)
+	if (remote->legal)
+		printf("The store has %zu objects under legal hold.\n", remote->objects);
+	else if (remote->expires != NEVER)
 		printf("The store has no legal hold: the bucket will still delete its copy on "
 		       "%.10s.\n",
-		       clock_format_brief(custody->expires).text);
+		       clock_format_brief(remote->expires).text);
 	else
 		printf("The store has no legal hold, and names no date: any lifecycle rule will "
 		       "still delete its copy.\n");
@@ -148,30 +148,30 @@ static int place(const struct call *call, const struct item *item, const char *r
 {
 	scoped_store struct store store = { 0 };
 	scoped_json json_t *out = item_json(item);
-	struct custody custody = { .expires = NEVER };
+	struct remote_hold remote = { .expires = NEVER };
 
 	if (place_here(call, item, reason, e) < 0)
 		return -1;
 	if (call->config.store.endpoint &&
 	    (store_open(&store, &call->config.store, e) < 0 ||
-	     custody_place(&call->spool, &store, item, &custody, e) < 0))
+	     remote_hold_place(&call->spool, &store, item, &remote, e) < 0))
 		return err_wrap(
 			e, "it is held on this host only, until 'tapwitness upload' gets through");
-	if (!custody.finished && !is_here(&call->spool, item))
+	if (!remote.finished && !is_here(&call->spool, item))
 		return err_as(
 			e, STATUS_FINDING,
 			"it is held, but the store has only a part of it, and this host nothing");
 	json_merge(out,
-		   json_build("{sb sb so}", "held", true, "legal_hold", custody.legal,
-			      "store_expires", json_time(custody.legal ? NEVER : custody.expires)));
+		   json_build("{sb sb so}", "held", true, "legal_hold", remote.legal,
+			      "store_expires", json_time(remote.legal ? NEVER : remote.expires)));
 	if (cli_flag(call, "json")) {
 		cli_print_json(out);
 		return STATUS_OK;
 	}
 	printf("%s is held.\n", item_format(item).text);
 	if (store.settings)
-		print_custody(&custody);
-	if (store.settings && !custody.legal && !is_whole_here(&call->spool, item))
+		print_remote_hold(&remote);
+	if (store.settings && !remote.legal && !is_whole_here(&call->spool, item))
 		printf("This host has no whole copy; keep one with 'tapwitness fetch'.\n");
 	return STATUS_OK;
 }
@@ -187,7 +187,7 @@ static int release(const struct call *call, const struct item *item, struct err 
 	if (call->config.store.endpoint &&
 	    (store_open(&store, &call->config.store, e) < 0 ||
 	     hold_note_store(&call->spool, item, HOLD_PENDING, e) < 0 ||
-	     (remote = custody_release(&store, item, e)) < 0))
+	     (remote = remote_hold_release(&store, item, e)) < 0))
 		return err_wrap(e, "it is still held here, but perhaps not in the store; release "
 				   "it again, or restore that with 'tapwitness upload'");
 	if (!held && !remote)
@@ -222,7 +222,7 @@ static int hold(struct call *call, struct err *e)
 
 	scoped_fd int lock = find_run(call, &item, e) < 0 || spool_prepare(&call->spool, e) < 0
 				     ? -1
-				     : custody_lock(&call->spool, e);
+				     : remote_hold_lock(&call->spool, e);
 
 	if (lock < 0)
 		return -1;

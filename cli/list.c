@@ -13,7 +13,7 @@
 #include "evidence/layout.h"
 #include "retention/expiry_date.h"
 
-struct table {
+struct run_listing {
 	const struct call *call;
 	int name_width;
 	struct json_rows rows;
@@ -43,13 +43,13 @@ static json_t *describe_sealed(json_t *entry, const json_t *manifest)
 	return entry;
 }
 
-static json_t *describe_standing(const struct call *call, const struct item *item,
-				 const json_t *manifest)
+static json_t *describe_expiry_date(const struct call *call, const struct item *item,
+				    const json_t *manifest)
 {
-	struct standing s;
+	struct expiry_date s;
 
-	standing_read(&call->spool, &call->config.store, &call->config.retention, item, manifest,
-		      &s);
+	expiry_date_read(&call->spool, &call->config.store, &call->config.retention, item, manifest,
+			 &s);
 	return json_build("{ss sb so so so ss}", "class", storage_class_name(s.class), "held",
 			  s.held, "stored", json_time(s.stored ? s.receipt.stored : NEVER),
 			  "store_expires", json_time(s.stored ? s.receipt.expires : NEVER),
@@ -66,12 +66,12 @@ static json_t *describe(const struct call *call, const struct item *item)
 	json_t *entry = item_json(item);
 
 	if (state == ITEM_OPEN)
-		word = claim_is_live(&call->spool, item->name) ? "live" : "dead";
+		word = run_lock_is_live(&call->spool, item->name) ? "live" : "dead";
 	json_merge(entry, json_build("{so ss}", "path", json_text(path), "state",
 				     manifest ? "sealed" : word));
 	/* With a broken configuration the dates would be those of the defaults. */
 	if (manifest && !call->config_error)
-		json_merge(entry, describe_standing(call, item, manifest));
+		json_merge(entry, describe_expiry_date(call, item, manifest));
 	return manifest ? describe_sealed(entry, manifest) : entry;
 }
 
@@ -112,7 +112,7 @@ static void print_row(const json_t *entry, int name_width)
 
 static int print_item(void *context, const struct item *item, struct err *e)
 {
-	struct table *table = context;
+	struct run_listing *table = context;
 	scoped_json json_t *entry = describe(table->call, item);
 
 	(void)e;
@@ -148,7 +148,7 @@ static int list(struct call *call, struct err *e)
 	else if (spool_guests(&call->spool, item_area_name(area), &guests, e) < 0)
 		return -1;
 
-	struct table table = { call, widest(&guests), { "bundles" } };
+	struct run_listing table = { call, widest(&guests), { "bundles" } };
 
 	if (!cli_flag(call, "json"))
 		printf("%-*s  %-25s  %-10s%10s%8s  %-10s  %-10s  %s\n", table.name_width, "NAME",

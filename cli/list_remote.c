@@ -11,15 +11,15 @@
 #include "upload/catalog.h"
 #include "upload/s3/object.h"
 
-struct table {
+struct remote_listing {
 	const struct call *call;
 	struct store *store;
 	struct json_rows rows;
 };
 
 /* Returns 1 if the date is known: from the store if asked for, and else from our own receipt. */
-static int find_expiry(const struct table *t, const struct stored *stored, int64_t *expires,
-		       struct err *e)
+static int find_expiry(const struct remote_listing *t, const struct stored *stored,
+		       int64_t *expires, struct err *e)
 {
 	scoped_free char *key = store_key(t->store, &stored->item, "/", stored->oldest);
 	struct object object = { .expires = NEVER };
@@ -35,7 +35,7 @@ static int find_expiry(const struct table *t, const struct stored *stored, int64
 
 static int print_stored(void *context, const struct stored *stored, struct err *e)
 {
-	struct table *t = context;
+	struct remote_listing *t = context;
 	const char *state = stored->finished ? "stored" : "unfinished";
 	scoped_json json_t *entry = item_json(&stored->item);
 	int64_t expires;
@@ -63,7 +63,7 @@ static int print_stored(void *context, const struct stored *stored, struct err *
 int list_remote(const struct call *call, enum area area, const char *name, struct err *e)
 {
 	scoped_store struct store store = { 0 };
-	struct table table = { call, &store, { "bundles" } };
+	struct remote_listing table = { call, &store, { "bundles" } };
 
 	if (call->config_error)
 		return STATUS_USAGE;

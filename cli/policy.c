@@ -119,7 +119,7 @@ static int explain(struct call *call, struct err *e)
 
 static char *policy_path_of(const struct call *call, const char *name, struct err *e)
 {
-	scoped_json json_t *status = client_status(&call->spool, name, CLIENT_PATIENCE, e);
+	scoped_json json_t *status = client_status(&call->spool, name, CLIENT_TIMEOUT, e);
 	const char *path = json_get_text(json_object_get(status, "policy"), "path");
 
 	if (status && !*path)

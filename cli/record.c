@@ -26,7 +26,7 @@ static int failed_to_start(const struct call *call)
 {
 	const char *name = cli_flag(call, "name");
 
-	if (name && name_is_valid(name) && !claim_is_live(&call->spool, name))
+	if (name && name_is_valid(name) && !run_lock_is_live(&call->spool, name))
 		spool_note_start(&call->spool, name, false);
 	return -1;
 }
@@ -85,7 +85,7 @@ static int stop(struct call *call, struct err *e)
 {
 	struct outcome outcome = { 0 };
 	const int result =
-		client_stop(&call->spool, call->operands[0], CLIENT_STOP_PATIENCE, &outcome, e) < 0
+		client_stop(&call->spool, call->operands[0], CLIENT_STOP_TIMEOUT, &outcome, e) < 0
 			? -1
 			: (int)announce(&outcome);
 

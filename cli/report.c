@@ -52,8 +52,7 @@ static bool has_gaps(const json_t *result)
 }
 
 /* A CI job must not pass because there was nothing to look at. */
-static const char *doubt_of(enum condition condition, const struct exhibit *run,
-			    const json_t *result)
+static const char *doubt_of(enum condition condition, const struct input *run, const json_t *result)
 {
 	const json_t *counters = json_object_get(result, "counters");
 	const json_t *totals = json_object_get(result, "totals");
@@ -79,7 +78,7 @@ static const char *doubt_of(enum condition condition, const struct exhibit *run,
 	return NULL;
 }
 
-static enum status check(enum condition condition, const struct exhibit *run, const json_t *result)
+static enum status check(enum condition condition, const struct input *run, const json_t *result)
 {
 	const bool holds = condition == ON_GAPS ? has_gaps(result)
 			   : condition == ON_NEW_HOST
@@ -99,19 +98,19 @@ static bool is_page(const char *path)
 	return text_ends(path, ".html") || text_ends(path, ".htm");
 }
 
-static int ask_for_class(struct inquiry *inquiry, const char *class, struct err *e)
+static int ask_for_class(struct report_input *input, const char *class, struct err *e)
 {
-	const struct exhibit *run = &inquiry->exhibits[EXHIBIT_RUN];
+	const struct input *run = &input->inputs[INPUT_RUN];
 
 	if (!class)
 		return 0;
 	if (!text_equal(class, "read") && !text_equal(class, "write"))
 		return err_as(e, STATUS_USAGE, "--class takes read or write, not '%.40s'", class);
-	if (!gateway_log_exists(&(struct dossier){ run->manifest, .files = run->files }))
+	if (!gateway_log_exists(&(struct input_reader){ run->manifest, .files = run->files }))
 		return err_as(
 			e, STATUS_USAGE,
 			"--class needs a gateway log, which only a run with mode = controlled has");
-	json_put(inquiry->commission.job, "class", json_text(class));
+	json_put(input->request.job, "class", json_text(class));
 	return 0;
 }
 
@@ -123,7 +122,7 @@ static int report(struct call *call, struct err *e)
 						     : "text";
 	const bool page_first = call->operand_count == 2 && is_page(call->operands[0]);
 	const char *page = call->operand_count == 2 ? call->operands[!page_first] : NULL;
-	scoped_inquiry struct inquiry inquiry = INQUIRY_INIT;
+	scoped_report_input struct report_input input = REPORT_INPUT_INIT;
 	bool wanted[CONDITIONS] = { 0 };
 	enum status status = STATUS_OK;
 
@@ -133,12 +132,12 @@ static int report(struct call *call, struct err *e)
 		return err_as(e, STATUS_USAGE,
 			      "unexpected argument '%s'; name an output file with --output", page);
 	if (read_conditions(call, wanted, e) < 0 ||
-	    inquiry_open(&inquiry, call, call->operands[page_first], task, e) < 0 ||
-	    ask_for_class(&inquiry, cli_flag(call, "class"), e) < 0)
+	    report_input_open(&input, call, call->operands[page_first], task, e) < 0 ||
+	    ask_for_class(&input, cli_flag(call, "class"), e) < 0)
 		return -1;
 
 	scoped_json json_t *result =
-		inquiry_write(&inquiry, OUTLET_TEXT, page ? page : cli_flag(call, "output"), e);
+		report_input_write(&input, OUTPUT_TEXT, page ? page : cli_flag(call, "output"), e);
 
 	if (!result)
 		return -1;
@@ -148,25 +147,24 @@ static int report(struct call *call, struct err *e)
 	    (json_get_count(result, "timeline_cut") || has_reason(result, "cut")))
 		log_line("the timeline is not whole; the report says what was cut");
 	for (size_t i = 0; i < CONDITIONS; i++)
-		status = wanted[i] ? status_worse(status,
-						  check((enum condition)i,
-							&inquiry.exhibits[EXHIBIT_RUN], result))
+		status = wanted[i] ? status_worse(status, check((enum condition)i,
+								&input.inputs[INPUT_RUN], result))
 				   : status;
 	return (int)status;
 }
 
 static int suggest(struct call *call, struct err *e)
 {
-	scoped_inquiry struct inquiry inquiry = INQUIRY_INIT;
+	scoped_report_input struct report_input input = REPORT_INPUT_INIT;
 	scoped_json json_t *result =
-		inquiry_open(&inquiry, call, call->operands[0], "policy", e) < 0
+		report_input_open(&input, call, call->operands[0], "policy", e) < 0
 			? NULL
-			: inquiry_write(&inquiry, OUTLET_TEXT, NULL, e);
+			: report_input_write(&input, OUTPUT_TEXT, NULL, e);
 
 	if (!result)
 		return -1;
-	if (doubt_of(ON_GAPS, &inquiry.exhibits[EXHIBIT_RUN], result) || has_gaps(result) ||
-	    *json_get_text(inquiry.exhibits[EXHIBIT_RUN].manifest, "filter"))
+	if (doubt_of(ON_GAPS, &input.inputs[INPUT_RUN], result) || has_gaps(result) ||
+	    *json_get_text(input.inputs[INPUT_RUN].manifest, "filter"))
 		return err_as(e, STATUS_LATER, "this policy may lack rules; see its notes");
 	return STATUS_OK;
 }

@@ -16,13 +16,13 @@
 #include "evidence/progress.h"
 #include "report/findings/ignore_list.h"
 
-#define STATUS_PATIENCE (2 * SECOND)
+#define STATUS_TIMEOUT (2 * SECOND)
 
 /* The journal's counters can be some seconds old, so the run itself is asked first. */
 static json_t *unsealed_manifest(const struct spool *spool, const struct bundle_ref *ref)
 {
 	struct err ignored;
-	scoped_json json_t *status = client_status(spool, ref->name, STATUS_PATIENCE, &ignored);
+	scoped_json json_t *status = client_status(spool, ref->name, STATUS_TIMEOUT, &ignored);
 	scoped_json json_t *journal = spool_read_journal(spool, ref->name, ref->run.text);
 
 	return json_incref(text_equal(json_get_text(status, "run"), ref->run.text)
@@ -30,27 +30,27 @@ static json_t *unsealed_manifest(const struct spool *spool, const struct bundle_
 				   : json_object_get(journal, "manifest"));
 }
 
-static int open_sealed(const struct call *call, const struct bundle_ref *ref, struct exhibit *x,
+static int open_sealed(const struct call *call, const struct bundle_ref *ref, struct input *x,
 		       struct err *e)
 {
 	scoped_keyring struct keyring ring = { 0 };
-	scoped_verdict struct verdict verdict = { 0 };
+	scoped_verification struct verification verification = { 0 };
 
 	if (cli_load_keyring(call, ref->path, &ring, e) < 0 ||
-	    verify_bundle(ref, &ring, VERIFY_CONTENTS, &verdict, e) < 0)
+	    verify_bundle(ref, &ring, VERIFY_CONTENTS, &verification, e) < 0)
 		return -1;
-	if (verdict_require_intact(&verdict, e) < 0)
+	if (verification_require_intact(&verification, e) < 0)
 		return err_wrap(e, "%s", ref->path);
-	if (text_equal(json_get_text(verdict.manifest, "kind"), "export"))
+	if (text_equal(json_get_text(verification.manifest, "kind"), "export"))
 		return err_as(e, STATUS_USAGE, "%s is an export; its report is report.html in it",
 			      ref->path);
-	x->manifest = json_incref(verdict.manifest);
-	x->absent = json_array_size(verdict.in_store);
-	x->seal = verdict.hash;
+	x->manifest = json_incref(verification.manifest);
+	x->absent = json_array_size(verification.in_store);
+	x->seal = verification.hash;
 	return 0;
 }
 
-static int open_bundle(const struct call *call, const struct bundle_ref *ref, struct exhibit *x,
+static int open_bundle(const struct call *call, const struct bundle_ref *ref, struct input *x,
 		       struct err *e)
 {
 	struct item item = { AREA_EVIDENCE, .run = ref->run };
@@ -71,8 +71,8 @@ static int open_bundle(const struct call *call, const struct bundle_ref *ref, st
 			 : layout_walk(x->fd, &x->files, e);
 }
 
-static int open_exhibit(const struct call *call, const char *run, struct exhibit *x, char **path,
-			struct err *e)
+static int open_input(const struct call *call, const char *run, struct input *x, char **path,
+		      struct err *e)
 {
 	scoped_bundle_ref struct bundle_ref ref = { 0 };
 	const bool piped = text_equal(run, "-");
@@ -104,10 +104,10 @@ static int open_exhibit(const struct call *call, const char *run, struct exhibit
 
 static int on_ignored(void *context, const char *entry, struct err *e)
 {
-	struct aside trial = { 0 };
-	const int result = aside_ignore(&trial, entry, e);
+	struct ignore_list trial = { 0 };
+	const int result = ignore_list_add(&trial, entry, e);
 
-	aside_free(&trial);
+	ignore_list_free(&trial);
 	json_push(context, json_text(entry));
 	return result;
 }
@@ -136,21 +136,21 @@ static int read_options(const struct call *call, json_t *job, struct err *e)
 	return 0;
 }
 
-int inquiry_open(struct inquiry *q, const struct call *call, const char *run, const char *task,
-		 struct err *e)
+int report_input_open(struct report_input *q, const struct call *call, const char *run,
+		      const char *task, struct err *e)
 {
 	const char *baseline = cli_flag(call, "baseline");
 	scoped_free char *baseline_path = NULL;
 
-	q->commission = (struct commission){ { &q->exhibits[EXHIBIT_RUN],
-					       baseline ? &q->exhibits[EXHIBIT_BASELINE] : NULL },
-					     json_build("{ss}", "task", task),
-					     { -1, -1, -1, -1 } };
-	if (read_options(call, q->commission.job, e) < 0 ||
-	    open_exhibit(call, run, &q->exhibits[EXHIBIT_RUN], &q->path, e) < 0)
+	q->request = (struct report_request){ { &q->inputs[INPUT_RUN],
+						baseline ? &q->inputs[INPUT_BASELINE] : NULL },
+					      json_build("{ss}", "task", task),
+					      { -1, -1, -1, -1 } };
+	if (read_options(call, q->request.job, e) < 0 ||
+	    open_input(call, run, &q->inputs[INPUT_RUN], &q->path, e) < 0)
 		return -1;
 	if (baseline &&
-	    open_exhibit(call, baseline, &q->exhibits[EXHIBIT_BASELINE], &baseline_path, e) < 0)
+	    open_input(call, baseline, &q->inputs[INPUT_BASELINE], &baseline_path, e) < 0)
 		return err_wrap(e, "--baseline");
 	/* NAME is that guest's latest, which is easily the run itself. */
 	if (baseline && io_lies_inside(baseline_path, q->path))
@@ -159,7 +159,8 @@ int inquiry_open(struct inquiry *q, const struct call *call, const char *run, co
 	return 0;
 }
 
-json_t *inquiry_write(struct inquiry *q, enum outlet outlet, const char *file, struct err *e)
+json_t *report_input_write(struct report_input *q, enum output output, const char *file,
+			   struct err *e)
 {
 	const bool standard = !file || text_equal(file, "-");
 	scoped_free char *absolute = standard ? NULL : io_absolute(NULL, file);
@@ -174,9 +175,9 @@ json_t *inquiry_write(struct inquiry *q, enum outlet outlet, const char *file, s
 		standard ? -1
 			 : open(file, O_WRONLY | O_CREAT | O_TRUNC | O_NOCTTY | O_CLOEXEC, 0666);
 
-	q->commission.outlets[outlet] = standard ? STDOUT_FILENO : fd;
+	q->request.outputs[output] = standard ? STDOUT_FILENO : fd;
 
-	scoped_json json_t *result = standard || fd >= 0 ? analyst_ask(&q->commission, e) : NULL;
+	scoped_json json_t *result = standard || fd >= 0 ? report_worker_run(&q->request, e) : NULL;
 
 	if (!standard && (fd < 0 || (result && fsync(fd) < 0 && errno != EINVAL))) {
 		err_set(e, errno, "cannot write %s", file);
@@ -185,10 +186,10 @@ json_t *inquiry_write(struct inquiry *q, enum outlet outlet, const char *file, s
 	return json_incref(result);
 }
 
-void inquiry_free(struct inquiry *q)
+void report_input_free(struct report_input *q)
 {
-	for (size_t i = 0; i < EXHIBITS; i++)
-		exhibit_free(&q->exhibits[i]);
-	json_decref(q->commission.job);
+	for (size_t i = 0; i < INPUTS; i++)
+		input_free(&q->inputs[i]);
+	json_decref(q->request.job);
 	free(q->path);
 }

@@ -21,13 +21,13 @@
 		"max-unpacked", "SIZE", "let a packed file unpack to this much more"               \
 	}
 
-struct inquiry {
-	struct exhibit exhibits[EXHIBITS];
+struct report_input {
+	struct input inputs[INPUTS];
 	char *path; /* of the first */
-	struct commission commission;
+	struct report_request request;
 };
 
-#define INQUIRY_INIT                                                                               \
+#define REPORT_INPUT_INIT                                                                          \
 	{                                                                                          \
 		{                                                                                  \
 			{ .fd = -1 },                                                              \
@@ -37,12 +37,13 @@ struct inquiry {
 		}                                                                                  \
 	}
 
-/* A sealed bundle is verified first; a broken seal is STATUS_FINDING. No outlet is set. */
-must_check int inquiry_open(struct inquiry *inquiry, const struct call *call, const char *run,
-			    const char *task, struct err *e);
+/* A sealed bundle is verified first; a broken seal is STATUS_FINDING. No output is set. */
+must_check int report_input_open(struct report_input *input, const struct call *call,
+				 const char *run, const char *task, struct err *e);
 
-/* Runs it with one outlet, into the file or, for NULL or "-", standard output. */
-json_t *inquiry_write(struct inquiry *inquiry, enum outlet outlet, const char *file, struct err *e);
+/* Runs it with one output, into the file or, for NULL or "-", standard output. */
+json_t *report_input_write(struct report_input *input, enum output output, const char *file,
+			   struct err *e);
 
-void inquiry_free(struct inquiry *inquiry);
-#define scoped_inquiry __attribute__((cleanup(inquiry_free)))
+void report_input_free(struct report_input *input);
+#define scoped_report_input __attribute__((cleanup(report_input_free)))

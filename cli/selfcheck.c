@@ -74,7 +74,7 @@ static int keep(const struct spool *spool, const char *name, bool live, const st
 	scoped_json json_t *reply =
 		live ? client_ask(spool, name,
 				  json_build("{ss ss}", "op", "attach", "name", attachment), file,
-				  NULL, CLIENT_PATIENCE, e)
+				  NULL, CLIENT_TIMEOUT, e)
 		     : NULL;
 
 	return live && !reply ? -1 : 0;
@@ -117,7 +117,7 @@ static int plan(struct call *call, struct err *e)
 	const char *name = named ? named : "guest";
 	const bool may_run = named && name_is_valid(name);
 	scoped_json json_t *run =
-		may_run ? client_status(&call->spool, name, CLIENT_PATIENCE, e) : NULL;
+		may_run ? client_status(&call->spool, name, CLIENT_TIMEOUT, e) : NULL;
 	scoped_derivation struct derivation d = { 0 };
 
 	if (may_run && !run && e->code == ETIMEDOUT && !cli_flag(call, "policy"))
@@ -143,9 +143,9 @@ static int plan(struct call *call, struct err *e)
 	return STATUS_OK;
 }
 
-static char *find_plan(const struct call *call, const struct inquiry *q)
+static char *find_plan(const struct call *call, const struct report_input *q)
 {
-	const json_t *manifest = q->exhibits[EXHIBIT_RUN].manifest;
+	const json_t *manifest = q->inputs[INPUT_RUN].manifest;
 	const json_t *attachments = json_object_get(manifest, "attachments");
 
 	if (cli_flag(call, "plan"))
@@ -154,7 +154,7 @@ static char *find_plan(const struct call *call, const struct inquiry *q)
 		const char *file = json_get_text(json_array_get(attachments, i), "file");
 
 		if (text_starts(file, "attachments/" ATTACHED) && text_ends(file, ".plan") &&
-		    names_has(&q->exhibits[EXHIBIT_RUN].files, file))
+		    names_has(&q->inputs[INPUT_RUN].files, file))
 			return text_format("%s/%s", q->path, file);
 	}
 	return text_format("%s/" PLANS "/%s", call->spool.path,
@@ -163,12 +163,12 @@ static char *find_plan(const struct call *call, const struct inquiry *q)
 				   : "-");
 }
 
-static int read_plan(const struct call *call, struct inquiry *q, struct err *e)
+static int read_plan(const struct call *call, struct report_input *q, struct err *e)
 {
 	scoped_free char *source = find_plan(call, q);
 	scoped_plan struct plan plan = { 0 };
 
-	if (!q->exhibits[EXHIBIT_RUN].manifest)
+	if (!q->inputs[INPUT_RUN].manifest)
 		return err_as(e, STATUS_USAGE,
 			      "only a bundle has the counters that confirm a self-check");
 	if (plan_read(&plan, source, e) < 0)
@@ -183,20 +183,20 @@ static int read_plan(const struct call *call, struct inquiry *q, struct err *e)
 
 	scoped_free char *token = plan_format(&plan, ',');
 
-	json_merge(q->commission.job,
+	json_merge(q->request.job,
 		   json_build("{ss sb}", "plan", token, "json", cli_flag(call, "json") != NULL));
 	return 0;
 }
 
 static int confirm(struct call *call, struct err *e)
 {
-	scoped_inquiry struct inquiry q = INQUIRY_INIT;
+	scoped_report_input struct report_input q = REPORT_INPUT_INIT;
 
-	if (inquiry_open(&q, call, call->operands[0], "confirm", e) < 0 ||
+	if (report_input_open(&q, call, call->operands[0], "confirm", e) < 0 ||
 	    read_plan(call, &q, e) < 0)
 		return -1;
 
-	scoped_json json_t *result = inquiry_write(&q, OUTLET_TEXT, NULL, e);
+	scoped_json json_t *result = report_input_write(&q, OUTPUT_TEXT, NULL, e);
 
 	return result ? (int)results_status(result) : -1;
 }

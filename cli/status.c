@@ -9,12 +9,12 @@
 #include "core/text.h"
 #include "core/units.h"
 
-#define ANSWER_PATIENCE (3 * SECOND)
+#define ANSWER_TIMEOUT (3 * SECOND)
 
 /* Adds the guest's entry, if it has one, and returns the exit status that it calls for. */
 static int look_at(const struct spool *spool, const char *name, json_t *runs, struct err *e)
 {
-	json_t *entry = client_status(spool, name, ANSWER_PATIENCE, e);
+	json_t *entry = client_status(spool, name, ANSWER_TIMEOUT, e);
 	scoped_names struct names open = { 0 };
 
 	if (entry) {

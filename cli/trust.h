@@ -8,5 +8,5 @@
 must_check int cli_load_keyring(const struct call *call, const char *bundle, struct keyring *ring,
 				struct err *e);
 
-void cli_print_verdict(const struct call *call, const char *path, const struct keyring *ring,
-		       const struct verdict *verdict);
+void cli_print_verification(const struct call *call, const char *path, const struct keyring *ring,
+			    const struct verification *verification);

@@ -56,7 +56,7 @@ static void print_outcome(void *context, const json_t *outcome)
 }
 
 /* Returns how many guests have a folder. What lies behind a link is not ours, but is not silent. */
-static int survey(const struct spool *spool, enum status *status, struct err *e)
+static int list_pending(const struct spool *spool, enum status *status, struct err *e)
 {
 	int count = 0;
 
@@ -85,7 +85,7 @@ static int send_queue(const struct call *call, struct json_rows *rows, struct er
 	const struct retention *retention = &call->config.retention;
 	scoped_store struct store store = { 0 };
 	scoped_keyring struct keyring ring = { 0 };
-	struct courier courier = { &call->spool, retention, &ring, &store };
+	struct upload_context context = { &call->spool, retention, &ring, &store };
 	enum status status = STATUS_OK;
 	struct item only;
 	const struct queue_options options = { call->operand_count ? &only : NULL,
@@ -96,7 +96,7 @@ static int send_queue(const struct call *call, struct json_rows *rows, struct er
 					       rows };
 	const int guests = store_open(&store, &call->config.store, e) < 0
 				   ? -1
-				   : survey(&call->spool, &status, e);
+				   : list_pending(&call->spool, &status, e);
 
 	/* Before its first run a host has no key, and nothing that needs one. */
 	if (guests < 0 ||
@@ -104,9 +104,9 @@ static int send_queue(const struct call *call, struct json_rows *rows, struct er
 	    (guests && cli_load_keyring(call, NULL, &ring, e) < 0))
 		return -1;
 	if (guests && (retention->local != NEVER || retention->budget || retention->drop_segments))
-		bucket_rules_glance(store.settings, courier.lifetimes);
+		bucket_rules_check_once(store.settings, context.lifetimes);
 
-	const int result = queue_run(&courier, &options, e);
+	const int result = queue_run(&context, &options, e);
 
 	return result < 0 ? -1 : (int)status_worse(status, (enum status)result);
 }

@@ -9,7 +9,7 @@
 #include "core/text.h"
 
 /* Going on without a hash would seal a false list. */
-static void insist(int result)
+static void must(int result)
 {
 	if (result != 1) {
 		log_line("OpenSSL cannot compute SHA-256; check its configuration");
@@ -21,13 +21,13 @@ EVP_MD_CTX *digest_begin(void)
 {
 	EVP_MD_CTX *state = mem_must(EVP_MD_CTX_new());
 
-	insist(EVP_DigestInit_ex(state, EVP_sha256(), NULL));
+	must(EVP_DigestInit_ex(state, EVP_sha256(), NULL));
 	return state;
 }
 
 void digest_add(EVP_MD_CTX *state, const void *data, size_t len)
 {
-	insist(EVP_DigestUpdate(state, data, len));
+	must(EVP_DigestUpdate(state, data, len));
 }
 
 int digest_add_file(EVP_MD_CTX *state, int fd, uint64_t *size)
@@ -45,7 +45,7 @@ struct digest digest_end(EVP_MD_CTX *state)
 	uint8_t raw[DIGEST_HEX_LEN / 2];
 	struct digest digest;
 
-	insist(EVP_DigestFinal_ex(state, raw, NULL));
+	must(EVP_DigestFinal_ex(state, raw, NULL));
 	EVP_MD_CTX_free(state);
 	text_hex(digest.hex, raw, sizeof(raw));
 	return digest;

@@ -77,7 +77,7 @@ bool json_to_error(const json_t *value, struct err *e)
 	return true;
 }
 
-static void insist(int result)
+static void must(int result)
 {
 	if (result < 0) {
 		log_line("cannot extend a JSON value");
@@ -87,17 +87,17 @@ static void insist(int result)
 
 void json_put(json_t *object, const char *key, json_t *value)
 {
-	insist(json_object_set_new(object, key, value));
+	must(json_object_set_new(object, key, value));
 }
 
 void json_push(json_t *array, json_t *value)
 {
-	insist(json_array_append_new(array, value));
+	must(json_array_append_new(array, value));
 }
 
 void json_merge(json_t *object, json_t *value)
 {
-	insist(json_object_update_new(object, value));
+	must(json_object_update_new(object, value));
 }
 
 const char *json_get_text(const json_t *object, const char *key)

@@ -2,10 +2,10 @@
 
 #include <string.h>
 
-struct endpoint endpoint_of(const struct ip *ip, uint16_t port)
+struct socket_address socket_address_of(const struct ip *ip, uint16_t port)
 {
-	struct endpoint out = { .v6 = { .sin6_family = AF_INET6, .sin6_port = htons(port) },
-				.len = sizeof(out.v6) };
+	struct socket_address out = { .v6 = { .sin6_family = AF_INET6, .sin6_port = htons(port) },
+				      .len = sizeof(out.v6) };
 
 	if (ip->family == IP_V4) {
 		out.v4.sin_family = AF_INET;
@@ -16,7 +16,7 @@ struct endpoint endpoint_of(const struct ip *ip, uint16_t port)
 	return out;
 }
 
-uint16_t endpoint_port(const struct endpoint *endpoint)
+uint16_t socket_address_port(const struct socket_address *endpoint)
 {
 	return ntohs(endpoint->v4.sin_port);
 }

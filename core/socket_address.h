@@ -6,7 +6,7 @@
 
 #include "core/address.h"
 
-struct endpoint {
+struct socket_address {
 	union {
 		struct sockaddr any;
 		struct sockaddr_in v4;
@@ -15,8 +15,8 @@ struct endpoint {
 	socklen_t len;
 };
 
-struct endpoint endpoint_of(const struct ip *ip, uint16_t port);
-uint16_t endpoint_port(const struct endpoint *endpoint);
+struct socket_address socket_address_of(const struct ip *ip, uint16_t port);
+uint16_t socket_address_port(const struct socket_address *endpoint);
 
 /* False for any other family. */
 bool ip_of_socket(const struct sockaddr *address, struct ip *ip);

@@ -156,7 +156,7 @@ const char *xml_attribute(const json_t *element, const char *name)
 
 struct printer {
 	struct names pieces;
-	xml_censor *censor;
+	xml_redactor *redact;
 	const char *replacement;
 };
 
@@ -169,7 +169,7 @@ static void put(struct printer *p, char *piece)
 static void put_text(struct printer *p, const char *element, const char *attribute,
 		     const char *value)
 {
-	put(p, xml_escape(p->censor(element, attribute, value) ? p->replacement : value));
+	put(p, xml_escape(p->redact(element, attribute, value) ? p->replacement : value));
 }
 
 static void put_start_tag(struct printer *p, const json_t *element)
@@ -187,9 +187,9 @@ static void put_start_tag(struct printer *p, const json_t *element)
 	names_add(&p->pieces, json_array_size(xml_children(element)) ? ">" : "/>");
 }
 
-char *xml_format(const json_t *root, xml_censor *censor, const char *replacement)
+char *xml_format(const json_t *root, xml_redactor *redact, const char *replacement)
 {
-	struct printer p = { .censor = censor, .replacement = replacement };
+	struct printer p = { .redact = redact, .replacement = replacement };
 	struct {
 		const json_t *element;
 		size_t next;
@@ -201,7 +201,7 @@ char *xml_format(const json_t *root, xml_censor *censor, const char *replacement
 		const char *name = json_get_text(element, "name");
 		const json_t *child = json_array_get(xml_children(element), open[depth - 1].next++);
 
-		if (child && censor(name, NULL, NULL)) {
+		if (child && redact(name, NULL, NULL)) {
 			names_add(&p.pieces, replacement);
 			open[depth - 1].next = json_array_size(xml_children(element));
 		} else if (json_is_string(child)) {

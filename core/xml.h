@@ -33,7 +33,7 @@ const char *xml_attribute(const json_t *element, const char *name);
  * Decides what is left out: an attribute's value; with a NULL attribute, a text in the element;
  * with a NULL value too, all that the element holds.
  */
-typedef bool xml_censor(const char *element, const char *attribute, const char *value);
+typedef bool xml_redactor(const char *element, const char *attribute, const char *value);
 
 /* The tree as XML again, with replacement for what is censored. The caller frees it. */
-char *xml_format(const json_t *root, xml_censor *censor, const char *replacement);
+char *xml_format(const json_t *root, xml_redactor *redact, const char *replacement);

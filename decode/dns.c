@@ -113,9 +113,9 @@ static void read_answer(struct cursor message, struct cursor *c, const char *ask
 	if (c->bad)
 		return;
 	read_value(message, type, data, &value);
-	o->see(o->context, SIGHTING_ANSWER,
-	       (const char *[SIGHTING_TEXTS]){ asked ? asked : owner.text, dns_type_name(type).text,
-					       value.text, status });
+	o->see(o->context, OBSERVATION_ANSWER,
+	       (const char *[OBSERVATION_TEXTS]){ asked ? asked : owner.text,
+						  dns_type_name(type).text, value.text, status });
 }
 
 void dns_decode(struct cursor message, bool from_network, const struct observer *o)
@@ -135,15 +135,15 @@ void dns_decode(struct cursor message, bool from_network, const struct observer 
 
 		/* A guest can also put its question into what it calls a response. */
 		if (!c.bad && !from_network)
-			o->see(o->context, SIGHTING_QUESTION,
-			       (const char *[SIGHTING_TEXTS]){ name.text, type.text });
+			o->see(o->context, OBSERVATION_QUESTION,
+			       (const char *[OBSERVATION_TEXTS]){ name.text, type.text });
 		else if (!c.bad && response && !answers)
-			o->see(o->context, SIGHTING_ANSWER,
-			       (const char *[SIGHTING_TEXTS]){ name.text, type.text, "",
-							       status_name(flags) });
+			o->see(o->context, OBSERVATION_ANSWER,
+			       (const char *[OBSERVATION_TEXTS]){ name.text, type.text, "",
+								  status_name(flags) });
 	}
 	for (uint16_t i = 0; response && from_network && i < answers && !c.bad; i++)
 		read_answer(message, &c, questions == 1 ? name.text : NULL, status_name(flags), o);
-	o->mishaps[MISHAP_GUEST_ANSWER] += response && !from_network && !c.bad;
-	o->mishaps[MISHAP_UNDECODED] += c.bad;
+	o->decode_errors[DECODE_ERROR_GUEST_ANSWER] += response && !from_network && !c.bad;
+	o->decode_errors[DECODE_ERROR_UNDECODED] += c.bad;
 }

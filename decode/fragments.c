@@ -17,7 +17,7 @@ struct datagram_key {
 void fragments_forget(struct fragments *f, struct datagram *d)
 {
 	f->bytes -= d->charged;
-	assembly_free(&d->assembly);
+	reassembly_free(&d->reassembly);
 	buffer_free(&d->bytes);
 	map_remove(&f->datagrams, d);
 }
@@ -59,10 +59,10 @@ struct datagram *fragments_add(struct fragments *f, const struct captured *frame
 	if (!p->more_fragments && !p->missing)
 		d->size = (uint32_t)end;
 	if (end <= DATAGRAM_MAX &&
-	    !assembly_add(&d->assembly, p->fragment_offset, p->transport, on_bytes, &d->bytes))
+	    !reassembly_add(&d->reassembly, p->fragment_offset, p->transport, on_bytes, &d->bytes))
 		f->given_up++;
 	f->bytes -= d->charged;
-	d->charged = sizeof(*d) + sizeof(key) + d->assembly.bytes + d->bytes.room;
+	d->charged = sizeof(*d) + sizeof(key) + d->reassembly.bytes + d->bytes.room;
 	f->bytes += d->charged;
 	return d;
 }

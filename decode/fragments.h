@@ -16,7 +16,7 @@ struct datagram {
 	uint8_t protocol;
 	uint32_t size; /* 0 until the last has come */
 	size_t charged;
-	struct assembly assembly;
+	struct reassembly reassembly;
 	struct buffer bytes;
 };
 

@@ -44,7 +44,7 @@ static size_t span_until(struct cursor c, const char *stops)
 }
 
 /* A proxy goes by the target and a server by Host, so where they differ both are reported. */
-static void report(struct request_reader *r)
+static void report(struct http_reader *r)
 {
 	const struct observer *o = r->observer;
 	struct request_line line;
@@ -63,12 +63,12 @@ static void report(struct request_reader *r)
 	shown_host(&named, cursor_take(&rest, absolute || connects ? span_until(rest, "/?#") : 0));
 	shown_host(&host, cursor_of(r->host.data, r->host.len));
 	shown_bytes(&path, connects ? line.target : rest);
-	o->see(o->context, SIGHTING_HTTP,
-	       (const char *[SIGHTING_TEXTS]){ named.text[0] ? named.text : host.text, method.text,
-					       path.text });
+	o->see(o->context, OBSERVATION_HTTP,
+	       (const char *[OBSERVATION_TEXTS]){ named.text[0] ? named.text : host.text,
+						  method.text, path.text });
 	if (named.text[0] && host.text[0] && !text_equal(named.text, host.text))
-		o->see(o->context, SIGHTING_HTTP,
-		       (const char *[SIGHTING_TEXTS]){ host.text, method.text, path.text });
+		o->see(o->context, OBSERVATION_HTTP,
+		       (const char *[OBSERVATION_TEXTS]){ host.text, method.text, path.text });
 }
 
 static void add_some(struct buffer *buffer, const char *data, size_t len, size_t limit)
@@ -78,7 +78,7 @@ static void add_some(struct buffer *buffer, const char *data, size_t len, size_t
 
 static int on_field(http_parser *parser, const char *data, size_t len)
 {
-	struct request_reader *r = parser->data;
+	struct http_reader *r = parser->data;
 
 	if (r->in_value)
 		buffer_clear(&r->field);
@@ -89,7 +89,7 @@ static int on_field(http_parser *parser, const char *data, size_t len)
 
 static int on_value(http_parser *parser, const char *data, size_t len)
 {
-	struct request_reader *r = parser->data;
+	struct http_reader *r = parser->data;
 
 	if (r->field.data && strcasecmp(r->field.data, "host") == 0 && !r->reported) {
 		if (!r->in_value && r->host.len) {
@@ -120,7 +120,7 @@ static const http_parser_settings settings = { .on_header_field = on_field,
 					       .on_headers_complete = on_headers,
 					       .on_message_complete = on_end };
 
-static enum request_state read_line(struct request_reader *r, struct cursor *bytes)
+static enum http_reader_state read_line(struct http_reader *r, struct cursor *bytes)
 {
 	static const char stand_in[] = "GET / HTTP/1.1\r\n";
 	const struct cursor part = cursor_take(bytes, span_until(*bytes, "\n"));
@@ -146,8 +146,8 @@ static enum request_state read_line(struct request_reader *r, struct cursor *byt
 	return REQUEST_MORE;
 }
 
-enum request_state request_read(struct request_reader *r, struct cursor *bytes,
-				const struct observer *observer)
+enum http_reader_state http_reader_read(struct http_reader *r, struct cursor *bytes,
+					const struct observer *observer)
 {
 	r->observer = observer;
 	if (!r->has_line)
@@ -157,11 +157,11 @@ enum request_state request_read(struct request_reader *r, struct cursor *bytes,
 	if (r->parser.http_errno == HPE_OK || r->parser.http_errno == HPE_PAUSED)
 		return r->parser.http_errno == HPE_OK && !bytes->left ? REQUEST_MORE
 								      : REQUEST_ENDED;
-	observer->mishaps[MISHAP_UNDECODED]++;
+	observer->decode_errors[DECODE_ERROR_UNDECODED]++;
 	return REQUEST_NOT_HTTP;
 }
 
-void request_finish(struct request_reader *r, const struct observer *observer)
+void http_reader_finish(struct http_reader *r, const struct observer *observer)
 {
 	r->observer = observer;
 	if (r->has_line && !r->reported)
@@ -169,5 +169,5 @@ void request_finish(struct request_reader *r, const struct observer *observer)
 	buffer_free(&r->line);
 	buffer_free(&r->field);
 	buffer_free(&r->host);
-	*r = (struct request_reader){ 0 };
+	*r = (struct http_reader){ 0 };
 }

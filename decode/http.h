@@ -9,7 +9,7 @@
 #define REQUEST_LINE_MAX ((size_t)16 * 1024)
 
 /* A zeroed struct is before a request. */
-struct request_reader {
+struct http_reader {
 	http_parser parser;
 	bool has_line;
 	bool reported;
@@ -20,15 +20,15 @@ struct request_reader {
 	const struct observer *observer;
 };
 
-enum request_state {
+enum http_reader_state {
 	REQUEST_MORE,
 	REQUEST_ENDED,
 	REQUEST_NOT_HTTP,
 };
 
 /* Takes bytes up to the end of one request. Unless more is wanted, finish the reader. */
-enum request_state request_read(struct request_reader *reader, struct cursor *bytes,
-				const struct observer *observer);
+enum http_reader_state http_reader_read(struct http_reader *reader, struct cursor *bytes,
+					const struct observer *observer);
 
 /* Reports a request whose headers never ended, and makes the reader as new. */
-void request_finish(struct request_reader *reader, const struct observer *observer);
+void http_reader_finish(struct http_reader *reader, const struct observer *observer);

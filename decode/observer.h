@@ -3,31 +3,31 @@
 
 #include "core/cursor.h"
 
-enum sighting_kind {
-	SIGHTING_QUESTION, /* name, type */
-	SIGHTING_ANSWER,   /* name, type, value, status */
-	SIGHTING_TLS,      /* name, alpn, ja4, transport */
-	SIGHTING_HTTP,     /* name, method, path */
-	SIGHTING_CONSOLE,  /* kind, detail, text, console */
-	SIGHTING_KINDS,
+enum observation_kind {
+	OBSERVATION_QUESTION, /* name, type */
+	OBSERVATION_ANSWER,   /* name, type, value, status */
+	OBSERVATION_TLS,      /* name, alpn, ja4, transport */
+	OBSERVATION_HTTP,     /* name, method, path */
+	OBSERVATION_CONSOLE,  /* kind, detail, text, console */
+	OBSERVATION_KINDS,
 };
 
-#define SIGHTING_TEXTS 4
+#define OBSERVATION_TEXTS 4
 
-enum mishap {
-	MISHAP_UNDECODED,    /* it began as a protocol that we know, and went wrong */
-	MISHAP_GUEST_ANSWER, /* a DNS answer that the guest sent */
-	MISHAP_HOLE,         /* bytes of a stream that never came */
-	MISHAP_LIMIT,        /* more was waiting, or a message was longer, than we keep */
-	MISHAPS,
+enum decode_error {
+	DECODE_ERROR_UNDECODED,    /* it began as a protocol that we know, and went wrong */
+	DECODE_ERROR_GUEST_ANSWER, /* a DNS answer that the guest sent */
+	DECODE_ERROR_HOLE,         /* bytes of a stream that never came */
+	DECODE_ERROR_LIMIT,        /* more was waiting, or a message was longer, than we keep */
+	DECODE_ERRORS,
 };
 
 struct observer {
 	/* Unused texts are NULL. */
-	void (*see)(void *context, enum sighting_kind kind,
-		    const char *const texts[SIGHTING_TEXTS]);
+	void (*see)(void *context, enum observation_kind kind,
+		    const char *const texts[OBSERVATION_TEXTS]);
 	void *context;
-	uint64_t *mishaps; /* MISHAPS counts */
+	uint64_t *decode_errors; /* DECODE_ERRORS counts */
 };
 
 #define SHOWN_BYTES_MAX 512

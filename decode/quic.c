@@ -146,8 +146,8 @@ void quic_decode_frames(struct quic *q, struct cursor frames, const struct obser
 		const uint64_t offset = varint(&frames);
 		const uint64_t len = varint(&frames);
 
-		o->mishaps[MISHAP_LIMIT] += !assembly_add(
-			&q->assembly, offset, cursor_take(&frames, len), on_handshake, q);
+		o->decode_errors[DECODE_ERROR_LIMIT] += !reassembly_add(
+			&q->reassembly, offset, cursor_take(&frames, len), on_handshake, q);
 	}
 
 	const enum hello_state state = hello_state_of(&q->handshake);
@@ -157,7 +157,8 @@ void quic_decode_frames(struct quic *q, struct cursor frames, const struct obser
 	if (state == HELLO_WHOLE)
 		hello_report(&q->handshake, true, o);
 	else
-		o->mishaps[state == HELLO_TOO_LONG ? MISHAP_LIMIT : MISHAP_UNDECODED]++;
+		o->decode_errors[state == HELLO_TOO_LONG ? DECODE_ERROR_LIMIT
+							 : DECODE_ERROR_UNDECODED]++;
 	quic_free(q);
 	q->done = true;
 }
@@ -173,10 +174,10 @@ static void decode_packet(struct quic *q, const struct initial *packet, const st
 		const struct quic_keys keys = derive(packet);
 
 		frames = unseal(&keys, packet, bytes);
-		o->mishaps[MISHAP_UNDECODED] += frames.bad && !q->done;
+		o->decode_errors[DECODE_ERROR_UNDECODED] += frames.bad && !q->done;
 		if (frames.bad)
 			return;
-		o->mishaps[MISHAP_HOLE] += q->handshake.len || q->assembly.pieces;
+		o->decode_errors[DECODE_ERROR_HOLE] += q->handshake.len || q->reassembly.pieces;
 		quic_free(q);
 		q->keys = keys;
 	}
@@ -202,7 +203,7 @@ void quic_decode(struct quic *q, struct cursor datagram, const struct observer *
 		packet.header.left -= datagram.left;
 		packet.sealed = cursor_take(&datagram, len);
 		if (packet.sealed.left < SAMPLE_AT + TAG_SIZE)
-			o->mishaps[MISHAP_UNDECODED]++;
+			o->decode_errors[DECODE_ERROR_UNDECODED]++;
 		else
 			decode_packet(q, &packet, o);
 	}
@@ -210,7 +211,7 @@ void quic_decode(struct quic *q, struct cursor datagram, const struct observer *
 
 void quic_free(struct quic *q)
 {
-	assembly_free(&q->assembly);
+	reassembly_free(&q->reassembly);
 	buffer_free(&q->handshake);
 	q->done = false;
 }

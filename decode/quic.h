@@ -15,7 +15,7 @@ struct quic_keys {
 /* A zeroed struct is ready. */
 struct quic {
 	struct quic_keys keys;
-	struct assembly assembly;
+	struct reassembly reassembly;
 	struct buffer handshake;
 	bool done;
 };

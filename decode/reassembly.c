@@ -9,8 +9,8 @@ struct piece {
 	uint8_t bytes[];
 };
 
-static void deliver(struct assembly *a, uint64_t offset, struct cursor bytes, assembly_sink *sink,
-		    void *context)
+static void deliver(struct reassembly *a, uint64_t offset, struct cursor bytes,
+		    reassembly_sink *sink, void *context)
 {
 	cursor_take_some(&bytes, a->next - offset);
 	a->next += bytes.left;
@@ -18,7 +18,7 @@ static void deliver(struct assembly *a, uint64_t offset, struct cursor bytes, as
 		sink(context, bytes);
 }
 
-static struct piece *pop(struct assembly *a)
+static struct piece *pop(struct reassembly *a)
 {
 	struct piece *piece = a->waiting;
 
@@ -28,7 +28,7 @@ static struct piece *pop(struct assembly *a)
 	return piece;
 }
 
-static void drain(struct assembly *a, assembly_sink *sink, void *context)
+static void drain(struct reassembly *a, reassembly_sink *sink, void *context)
 {
 	while (a->waiting && a->waiting->offset <= a->next) {
 		scoped_free struct piece *piece = pop(a);
@@ -37,8 +37,8 @@ static void drain(struct assembly *a, assembly_sink *sink, void *context)
 	}
 }
 
-bool assembly_add(struct assembly *a, uint64_t offset, struct cursor bytes, assembly_sink *sink,
-		  void *context)
+bool reassembly_add(struct reassembly *a, uint64_t offset, struct cursor bytes,
+		    reassembly_sink *sink, void *context)
 {
 	struct piece **link = &a->waiting;
 
@@ -47,7 +47,7 @@ bool assembly_add(struct assembly *a, uint64_t offset, struct cursor bytes, asse
 		drain(a, sink, context);
 		return true;
 	}
-	if (a->pieces == ASSEMBLY_PIECES_MAX || a->bytes + bytes.left > ASSEMBLY_BYTES_MAX)
+	if (a->pieces == REASSEMBLY_PIECES_MAX || a->bytes + bytes.left > REASSEMBLY_BYTES_MAX)
 		return false;
 	while (*link && (*link)->offset <= offset)
 		link = &(*link)->next;
@@ -62,13 +62,13 @@ bool assembly_add(struct assembly *a, uint64_t offset, struct cursor bytes, asse
 	return true;
 }
 
-void assembly_skip(struct assembly *a, assembly_sink *sink, void *context)
+void reassembly_skip(struct reassembly *a, reassembly_sink *sink, void *context)
 {
 	a->next = a->waiting->offset;
 	drain(a, sink, context);
 }
 
-void assembly_free(struct assembly *a)
+void reassembly_free(struct reassembly *a)
 {
 	while (a->waiting)
 		free(pop(a));

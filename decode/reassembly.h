@@ -5,23 +5,23 @@
 #include "core/err.h"
 
 /* What may wait behind a hole. */
-#define ASSEMBLY_PIECES_MAX 512
-#define ASSEMBLY_BYTES_MAX ((size_t)512 * 1024)
+#define REASSEMBLY_PIECES_MAX 512
+#define REASSEMBLY_BYTES_MAX ((size_t)512 * 1024)
 
-struct assembly {
+struct reassembly {
 	uint64_t next; /* the offset of the first byte that has not come out */
 	struct piece *waiting;
 	size_t pieces;
 	size_t bytes; /* of memory */
 };
 
-typedef void assembly_sink(void *context, struct cursor bytes);
+typedef void reassembly_sink(void *context, struct cursor bytes);
 
 /* Returns false, and takes nothing, if too much is waiting already. */
-must_check bool assembly_add(struct assembly *assembly, uint64_t offset, struct cursor bytes,
-			     assembly_sink *sink, void *context);
+must_check bool reassembly_add(struct reassembly *reassembly, uint64_t offset, struct cursor bytes,
+			       reassembly_sink *sink, void *context);
 
 /* Gives up on the first hole, which must exist. */
-void assembly_skip(struct assembly *assembly, assembly_sink *sink, void *context);
+void reassembly_skip(struct reassembly *reassembly, reassembly_sink *sink, void *context);
 
-void assembly_free(struct assembly *assembly);
+void reassembly_free(struct reassembly *reassembly);

@@ -6,7 +6,7 @@
 
 static void reset(struct stream *s, enum stream_mode mode)
 {
-	request_finish(&s->request, s->observer);
+	http_reader_finish(&s->request, s->observer);
 	buffer_free(&s->hello.handshake);
 	s->hello = (struct hello_reader){ 0 };
 	s->mode = mode;
@@ -49,14 +49,14 @@ static void read_tls(struct stream *s, struct cursor *bytes)
 		return;
 	if (state == HELLO_WHOLE)
 		hello_report(&s->hello.handshake, false, s->observer);
-	s->observer->mishaps[MISHAP_LIMIT] += state == HELLO_TOO_LONG;
+	s->observer->decode_errors[DECODE_ERROR_LIMIT] += state == HELLO_TOO_LONG;
 	reset(s, state == HELLO_WHOLE ? STREAM_DONE : STREAM_UNKNOWN);
 	bytes->left = 0;
 }
 
 static void read_http(struct stream *s, struct cursor *bytes)
 {
-	const enum request_state state = request_read(&s->request, bytes, s->observer);
+	const enum http_reader_state state = http_reader_read(&s->request, bytes, s->observer);
 
 	s->is_not_dns |= s->request.reported;
 	if (state != REQUEST_MORE)
@@ -84,36 +84,36 @@ static void on_bytes(void *context, struct cursor bytes)
 		read_dns(s, &as_dns);
 }
 
-static void lose_the_thread(struct stream *s)
+static void stop_decoding(struct stream *s)
 {
 	if (s->mode == STREAM_DONE)
 		return;
-	s->observer->mishaps[MISHAP_HOLE]++;
+	s->observer->decode_errors[DECODE_ERROR_HOLE]++;
 	buffer_free(&s->message);
 	reset(s, STREAM_UNKNOWN);
 }
 
 static void skip_holes(struct stream *s)
 {
-	while (s->assembly.waiting) {
-		lose_the_thread(s);
-		assembly_skip(&s->assembly, on_bytes, s);
+	while (s->reassembly.waiting) {
+		stop_decoding(s);
+		reassembly_skip(&s->reassembly, on_bytes, s);
 	}
 }
 
 void stream_add(struct stream *s, uint32_t sequence, struct cursor bytes, uint32_t missing,
 		const struct observer *observer)
 {
-	int64_t offset = (int64_t)s->assembly.next +
-			 (int32_t)(sequence - s->start - s->shift - (uint32_t)s->assembly.next);
+	int64_t offset = (int64_t)s->reassembly.next +
+			 (int32_t)(sequence - s->start - s->shift - (uint32_t)s->reassembly.next);
 
 	s->observer = observer;
 	/* Data before the start: that was guessed, or came from a SYN that the server ignored. */
 	if (offset < 0 && offset + (int64_t)bytes.left <= 0 && offset < -1) {
 		skip_holes(s);
-		lose_the_thread(s);
+		stop_decoding(s);
 		s->shift = sequence - s->start;
-		s->assembly.next = 0;
+		s->reassembly.next = 0;
 		offset = 0;
 	}
 	if (offset < 0)
@@ -121,26 +121,26 @@ void stream_add(struct stream *s, uint32_t sequence, struct cursor bytes, uint32
 
 	const uint64_t at = offset < 0 ? 0 : (uint64_t)offset;
 
-	while (!assembly_add(&s->assembly, at, bytes, on_bytes, s) && s->assembly.waiting) {
-		observer->mishaps[MISHAP_LIMIT] += s->mode != STREAM_DONE;
-		lose_the_thread(s);
-		assembly_skip(&s->assembly, on_bytes, s);
+	while (!reassembly_add(&s->reassembly, at, bytes, on_bytes, s) && s->reassembly.waiting) {
+		observer->decode_errors[DECODE_ERROR_LIMIT] += s->mode != STREAM_DONE;
+		stop_decoding(s);
+		reassembly_skip(&s->reassembly, on_bytes, s);
 	}
-	if (missing && s->assembly.next == at + bytes.left) {
-		lose_the_thread(s);
-		s->assembly.next += missing;
+	if (missing && s->reassembly.next == at + bytes.left) {
+		stop_decoding(s);
+		s->reassembly.next += missing;
 	}
 }
 
 size_t stream_size(const struct stream *s)
 {
-	return s->assembly.bytes + s->request.line.room + s->request.host.room +
+	return s->reassembly.bytes + s->request.line.room + s->request.host.room +
 	       s->hello.handshake.room + s->message.room;
 }
 
 bool stream_is_pending(const struct stream *s)
 {
-	return s->assembly.waiting || s->hello.handshake.len || s->message.len ||
+	return s->reassembly.waiting || s->hello.handshake.len || s->message.len ||
 	       (s->request.line.len && !s->request.reported);
 }
 
@@ -148,7 +148,7 @@ void stream_finish(struct stream *s, const struct observer *observer)
 {
 	s->observer = observer;
 	skip_holes(s);
-	observer->mishaps[MISHAP_HOLE] += s->hello.handshake.len || s->message.len;
+	observer->decode_errors[DECODE_ERROR_HOLE] += s->hello.handshake.len || s->message.len;
 	buffer_free(&s->message);
 	reset(s, STREAM_DONE);
 }

@@ -20,8 +20,8 @@ struct stream {
 	bool is_not_dns;
 	uint32_t shift; /* of start, once that has proved wrong */
 	enum stream_mode mode;
-	struct assembly assembly;
-	struct request_reader request;
+	struct reassembly reassembly;
+	struct http_reader request;
 	struct hello_reader hello;
 	struct buffer message;
 	const struct observer *observer;

@@ -226,10 +226,10 @@ void hello_report(const struct buffer *handshake, bool quic, const struct observ
 	const bool sound = hello_parse(handshake, quic, &hello);
 
 	shown_host(&name, hello.server_name);
-	o->mishaps[MISHAP_UNDECODED] += !sound;
+	o->decode_errors[DECODE_ERROR_UNDECODED] += !sound;
 	if (sound || hello.server_names)
-		o->see(o->context, SIGHTING_TLS,
-		       (const char *[SIGHTING_TEXTS]){ name.text, hello.alpn.text,
-						       sound ? hello.ja4 : "",
-						       quic ? "quic" : "tcp" });
+		o->see(o->context, OBSERVATION_TLS,
+		       (const char *[OBSERVATION_TEXTS]){ name.text, hello.alpn.text,
+							  sound ? hello.ja4 : "",
+							  quic ? "quic" : "tcp" });
 }

@@ -9,11 +9,11 @@
 
 #define LINE_LEN_MAX (1024 * 1024)
 
-int dossier_each_whole_line(const struct dossier *dossier, const char *file, dossier_visitor *visit,
-			    void *context, bool *torn, struct err *e)
+int input_each_whole_line(const struct input_reader *input, const char *file, input_visitor *visit,
+			  void *context, bool *torn, struct err *e)
 {
 	static char line[LINE_LEN_MAX];
-	scoped_unpack struct unpack *in = unpack_open(dossier, file, UNPACK_NEVER, e);
+	scoped_unpack struct unpack *in = unpack_open(input, file, UNPACK_NEVER, e);
 	int others = 0;
 
 	if (!in)
@@ -24,7 +24,7 @@ int dossier_each_whole_line(const struct dossier *dossier, const char *file, dos
 		if (json_is_object(object))
 			visit(context, object);
 		else if (feof(unpack_stream(in)))
-			*torn = !dossier->live;
+			*torn = !input->live;
 		else if (others < INT_MAX - 1)
 			others++;
 	}
@@ -32,11 +32,11 @@ int dossier_each_whole_line(const struct dossier *dossier, const char *file, dos
 				  : others;
 }
 
-int dossier_each_line(const struct dossier *dossier, const char *file, dossier_visitor *visit,
-		      void *context, struct err *e)
+int input_each_line(const struct input_reader *input, const char *file, input_visitor *visit,
+		    void *context, struct err *e)
 {
 	bool torn = false;
-	const int others = dossier_each_whole_line(dossier, file, visit, context, &torn, e);
+	const int others = input_each_whole_line(input, file, visit, context, &torn, e);
 
 	return others < 0 ? -1 : others + torn;
 }

@@ -71,7 +71,7 @@ void receipt_remove(const struct spool *spool, const struct item *item)
 	unlink(progress);
 }
 
-struct census {
+struct backlog_scan {
 	const struct spool *spool;
 	const struct store_settings *store;
 	struct backlog *backlog;
@@ -79,7 +79,7 @@ struct census {
 
 static int count_waiting(void *context, const struct item *item, struct err *e)
 {
-	const struct census *c = context;
+	const struct backlog_scan *c = context;
 	struct receipt receipt;
 
 	(void)e;
@@ -101,10 +101,10 @@ static int count_waiting(void *context, const struct item *item, struct err *e)
 int receipt_backlog(const struct spool *spool, const struct store_settings *store,
 		    struct backlog *backlog, struct err *e)
 {
-	struct census census = { spool, store, backlog };
+	struct backlog_scan backlog_scan = { spool, store, backlog };
 
 	*backlog = (struct backlog){ .oldest = NEVER };
-	return item_each(spool, AREA_EVIDENCE, count_waiting, &census, e) < 0
+	return item_each(spool, AREA_EVIDENCE, count_waiting, &backlog_scan, e) < 0
 		       ? -1
-		       : item_each(spool, AREA_EXPORTS, count_waiting, &census, e);
+		       : item_each(spool, AREA_EXPORTS, count_waiting, &backlog_scan, e);
 }

@@ -10,7 +10,7 @@
 #include "core/mem.h"
 #include "core/text.h"
 
-static json_t *describe(const char *action, const struct ruling *d)
+static json_t *describe(const char *action, const struct sweep_entry *d)
 {
 	return json_build("{so ss ss so so so so}", "time", json_time(clock_wall()), "action",
 			  action, "place", d->in_store ? "store" : "local", "what",
@@ -18,9 +18,9 @@ static json_t *describe(const char *action, const struct ruling *d)
 			  json_count(d->bytes), "sha256", json_text(d->sha256));
 }
 
-static int append(struct sweep *sweep, const json_t *ruling, struct err *e)
+static int append(struct sweep *sweep, const json_t *entry, struct err *e)
 {
-	scoped_free char *line = json_line(ruling);
+	scoped_free char *line = json_line(entry);
 
 	if (sweep->log < 0) {
 		scoped_fd int state = open(sweep->spool->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -37,9 +37,9 @@ static int append(struct sweep *sweep, const json_t *ruling, struct err *e)
 	return err_set(e, errno, "cannot write %s/" SWEEP_LOG, sweep->spool->path);
 }
 
-int sweep_remove(struct sweep *sweep, const struct ruling *ruling, struct err *e)
+int sweep_remove(struct sweep *sweep, const struct sweep_entry *entry, struct err *e)
 {
-	scoped_json json_t *told = describe("remove", ruling);
+	scoped_json json_t *told = describe("remove", entry);
 
 	if (!sweep->dry_run && append(sweep, told, e) < 0)
 		return -1;
@@ -47,13 +47,13 @@ int sweep_remove(struct sweep *sweep, const struct ruling *ruling, struct err *e
 	return 0;
 }
 
-void sweep_keep(struct sweep *sweep, const struct ruling *ruling, enum status status)
+void sweep_keep(struct sweep *sweep, const struct sweep_entry *entry, enum status status)
 {
 	sweep->status = status_worse(sweep->status, status);
 	if (!sweep->dry_run && status == STATUS_OK)
 		return;
 
-	scoped_json json_t *told = describe("keep", ruling);
+	scoped_json json_t *told = describe("keep", entry);
 
 	sweep->listen(sweep->context, told);
 }

@@ -15,13 +15,13 @@ struct sweep {
 	bool dry_run;
 	int64_t now;
 	/* Told { action, place, what, reason, bytes, sha256 }. Only dry runs tell all they keep. */
-	void (*listen)(void *context, const json_t *ruling);
+	void (*listen)(void *context, const json_t *entry);
 	void *context;
 	enum status status;
 	int log; /* -1 until it is needed */
 };
 
-struct ruling {
+struct sweep_entry {
 	bool in_store;
 	const char *what;
 	const char *reason;
@@ -30,10 +30,10 @@ struct ruling {
 };
 
 /* Call it before removing anything. A kill then costs a line too many, and never one too few. */
-must_check int sweep_remove(struct sweep *sweep, const struct ruling *ruling, struct err *e);
+must_check int sweep_remove(struct sweep *sweep, const struct sweep_entry *entry, struct err *e);
 
 /* A status other than STATUS_OK means that the operator should look. */
-void sweep_keep(struct sweep *sweep, const struct ruling *ruling, enum status status);
+void sweep_keep(struct sweep *sweep, const struct sweep_entry *entry, enum status status);
 
 /* Logs an error that the pass goes on after. */
 void sweep_complain(struct sweep *sweep, const struct err *e);

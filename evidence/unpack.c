@@ -126,10 +126,10 @@ static void detect(struct unpack *u)
 	}
 }
 
-struct unpack *unpack_open(const struct dossier *dossier, const char *file, enum unpacking how,
+struct unpack *unpack_open(const struct input_reader *input, const char *file, enum unpacking how,
 			   struct err *e)
 {
-	const int fd = dossier->open(dossier, file);
+	const int fd = input->open(input, file);
 
 	if (fd < 0) {
 		err_set(e, errno, "cannot read %s", file);
@@ -141,8 +141,8 @@ struct unpack *unpack_open(const struct dossier *dossier, const char *file, enum
 	u->fd = fd;
 	u->how = how;
 	u->in.src = u->packed;
-	u->allowance = UNPACK_FREE +
-		       (dossier->unpack_limit < INT64_MAX ? dossier->unpack_limit : INT64_MAX);
+	u->allowance =
+		UNPACK_FREE + (input->unpack_limit < INT64_MAX ? input->unpack_limit : INT64_MAX);
 	if (how != UNPACK_NEVER)
 		detect(u);
 	u->stream = mem_must(fopencookie(u, "r", (cookie_io_functions_t){ .read = on_read }));

@@ -1,4 +1,4 @@
-/* A file of a dossier as a stream, unpacked if it is gzip or zstd. */
+/* A file of an input as a stream, unpacked if it is gzip or zstd. */
 #pragma once
 
 #include <stdio.h>
@@ -16,7 +16,7 @@ enum unpacking {
 	UNPACK_SEGMENT, /* one zstd frame, whose end a live recorder keeps overwriting */
 };
 
-struct unpack *unpack_open(const struct dossier *dossier, const char *file, enum unpacking how,
+struct unpack *unpack_open(const struct input_reader *input, const char *file, enum unpacking how,
 			   struct err *e);
 FILE *unpack_stream(const struct unpack *unpack);
 

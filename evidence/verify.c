@@ -14,7 +14,7 @@ struct check {
 	enum verify_depth depth;
 	json_t *unseen; /* the list; an entry goes once its file has been seen */
 	bool trusted;   /* the list carries a good signature */
-	struct verdict *verdict;
+	struct verification *verification;
 	struct err *e;
 };
 
@@ -22,7 +22,7 @@ static void problem(const struct check *c, const char *file, const char *what)
 {
 	scoped_free char *shown = text_escape(file);
 
-	json_push(c->verdict->problems, json_build("{ss ss}", "file", shown, "problem", what));
+	json_push(c->verification->problems, json_build("{ss ss}", "file", shown, "problem", what));
 }
 
 /* Sorts the errno of a failed read into a finding (0) and a failure to check (-1). */
@@ -50,8 +50,8 @@ static int check_signature(struct check *c, const struct keyring *ring, const ch
 	const int signer = ring ? keyring_signer(ring, sums, len, signature, size) : 0;
 
 	c->trusted = signer >= 0;
-	c->verdict->signer = c->trusted ? (size_t)signer : 0;
-	c->verdict->signature_hash = digest_of(signature, size);
+	c->verification->signer = c->trusted ? (size_t)signer : 0;
+	c->verification->signature_hash = digest_of(signature, size);
 	if (!c->trusted)
 		problem(c, BUNDLE_SIGNATURE,
 			"wrong signature: the trusted key did not sign this " BUNDLE_SUMS);
@@ -69,8 +69,8 @@ static int hash_manifest(const struct check *c, const char *expected, struct dig
 	*digest = digest_of(text, len);
 	if (!c->trusted || !text_equal(digest->hex, expected))
 		return 0;
-	c->verdict->manifest = json_loadb(text, len, JSON_REJECT_DUPLICATES, NULL);
-	if (!c->verdict->manifest)
+	c->verification->manifest = json_loadb(text, len, JSON_REJECT_DUPLICATES, NULL);
+	if (!c->verification->manifest)
 		problem(c, BUNDLE_MANIFEST, "not JSON");
 	return 0;
 }
@@ -104,7 +104,7 @@ static int check_file(const struct check *c, const char *path)
 					       : hash_file(c, path, &digest)) < 0)
 		return unreadable(c, path);
 	if (text_equal(digest.hex, expected))
-		c->verdict->files++;
+		c->verification->files++;
 	else
 		problem(c, path, "changed or cut");
 	return 0;
@@ -112,7 +112,7 @@ static int check_file(const struct check *c, const char *path)
 
 static bool is_dropped(const struct check *c, const char *path)
 {
-	return json_object_get(json_object_get(c->verdict->manifest, BUNDLE_DROPPED), path);
+	return json_object_get(json_object_get(c->verification->manifest, BUNDLE_DROPPED), path);
 }
 
 static int check_files(const struct check *c)
@@ -133,7 +133,7 @@ static int check_files(const struct check *c)
 	}
 	json_object_foreach(c->unseen, path, hash) {
 		if (c->depth != VERIFY_WHOLE && is_dropped(c, path))
-			json_push(c->verdict->in_store, json_text(path));
+			json_push(c->verification->in_store, json_text(path));
 		else
 			problem(c, path, "removed");
 	}
@@ -142,7 +142,7 @@ static int check_files(const struct check *c)
 
 static int check_identity(const struct check *c, const struct bundle_ref *ref)
 {
-	const json_t *manifest = c->verdict->manifest;
+	const json_t *manifest = c->verification->manifest;
 
 	if (!manifest)
 		return 0;
@@ -162,48 +162,48 @@ static int run_checks(struct check *c, const struct bundle_ref *ref, const struc
 
 	if (!sums)
 		return unreadable(c, BUNDLE_SUMS);
-	c->verdict->hash = digest_of(sums, len);
+	c->verification->hash = digest_of(sums, len);
 	if (check_signature(c, ring, sums, len) < 0)
 		return -1;
-	if (!layout_read_sums(sums, len, c->verdict->listed))
+	if (!layout_read_sums(sums, len, c->verification->listed))
 		problem(c, BUNDLE_SUMS, "malformed or cut");
-	json_merge(c->unseen, json_incref(c->verdict->listed));
+	json_merge(c->unseen, json_incref(c->verification->listed));
 	return check_files(c) < 0 ? -1 : check_identity(c, ref);
 }
 
 int verify_bundle(const struct bundle_ref *ref, const struct keyring *ring, enum verify_depth depth,
-		  struct verdict *verdict, struct err *e)
+		  struct verification *verification, struct err *e)
 {
 	scoped_json json_t *unseen = json_build("{}");
 	scoped_fd int dir = open(ref->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	struct check check = {
-		.dir = dir, .depth = depth, .unseen = unseen, .verdict = verdict, .e = e
+		.dir = dir, .depth = depth, .unseen = unseen, .verification = verification, .e = e
 	};
 
 	if (dir < 0)
 		err_set(e, errno, "cannot open it");
-	*verdict = (struct verdict){ .problems = json_build("[]"),
-				     .listed = json_build("{}"),
-				     .in_store = json_build("[]") };
+	*verification = (struct verification){ .problems = json_build("[]"),
+					       .listed = json_build("{}"),
+					       .in_store = json_build("[]") };
 	if (dir >= 0 && run_checks(&check, ref, ring) == 0)
 		return 0;
 	e->status = STATUS_LATER;
 	return err_wrap(e, "could not check %s", ref->path);
 }
 
-int verdict_require_intact(const struct verdict *verdict, struct err *e)
+int verification_require_intact(const struct verification *verification, struct err *e)
 {
-	const json_t *first = json_array_get(verdict->problems, 0);
+	const json_t *first = json_array_get(verification->problems, 0);
 
 	return first ? err_as(e, STATUS_FINDING, "its seal is broken (%s: %s)",
 			      json_get_text(first, "file"), json_get_text(first, "problem"))
 		     : 0;
 }
 
-void verdict_free(struct verdict *verdict)
+void verification_free(struct verification *verification)
 {
-	json_decref(verdict->listed);
-	json_decref(verdict->in_store);
-	json_decref(verdict->problems);
-	json_decref(verdict->manifest);
+	json_decref(verification->listed);
+	json_decref(verification->in_store);
+	json_decref(verification->problems);
+	json_decref(verification->manifest);
 }

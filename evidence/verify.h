@@ -12,7 +12,7 @@ enum verify_depth {
 	VERIFY_NAMES, /* of the files, only the manifest is read */
 };
 
-struct verdict {
+struct verification {
 	json_t *problems;   /* of { file, problem }, with the file escaped; empty if intact */
 	json_t *manifest;   /* NULL unless the signature vouches for it */
 	json_t *listed;     /* hashes by path */
@@ -28,10 +28,11 @@ struct verdict {
  * a NULL ring, the list is taken as it stands.
  */
 must_check int verify_bundle(const struct bundle_ref *ref, const struct keyring *ring,
-			     enum verify_depth depth, struct verdict *verdict, struct err *e);
+			     enum verify_depth depth, struct verification *verification,
+			     struct err *e);
 
 /* Turns the first problem, if there is one, into an error with STATUS_FINDING. */
-must_check int verdict_require_intact(const struct verdict *verdict, struct err *e);
+must_check int verification_require_intact(const struct verification *verification, struct err *e);
 
-void verdict_free(struct verdict *verdict);
-#define scoped_verdict __attribute__((cleanup(verdict_free)))
+void verification_free(struct verification *verification);
+#define scoped_verification __attribute__((cleanup(verification_free)))

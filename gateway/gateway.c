@@ -14,7 +14,7 @@
 #define TICK (250 * MILLISECOND)
 
 struct gateway {
-	struct gate gate;
+	struct gateway_state state;
 	struct dns_server *dns;
 	struct proxy *proxy;
 	int orders;
@@ -24,13 +24,13 @@ struct gateway {
 	struct err failure;
 };
 
-static int take_brief(struct gate *gate, int fd, struct err *e)
+static int take_config(struct gateway_state *state, int fd, struct err *e)
 {
-	policy_free(&gate->policy);
-	prefixes_free(&gate->guests);
-	if (brief_read(fd, &gate->policy, &gate->guests, e) < 0)
+	policy_free(&state->policy);
+	prefixes_free(&state->guests);
+	if (gateway_config_read(fd, &state->policy, &state->guests, e) < 0)
 		return -1;
-	gate->log.cap = gate->policy.gateway_settings.log_cap;
+	state->log.cap = state->policy.gateway_settings.log_cap;
 	return 0;
 }
 
@@ -50,13 +50,13 @@ static void on_order(void *context)
 	if (message_receive(g->orders, &order, 1, &fd) != 1) {
 		g->ended = true;
 	} else if (order == GATEWAY_NEW_LOG) {
-		logbook_switch(&g->gate.log, io_take(&fd));
+		access_log_switch(&g->state.log, io_take(&fd));
 		g->failed = tell(g, GATEWAY_NEW_LOG, &g->failure) < 0;
-	} else if (take_brief(&g->gate, fd, &g->failure) < 0) {
+	} else if (take_config(&g->state, fd, &g->failure) < 0) {
 		g->failed = true;
 	} else {
 		proxy_review(g->proxy);
-		g->failed = tell(g, GATEWAY_NEW_BRIEF, &g->failure) < 0;
+		g->failed = tell(g, GATEWAY_NEW_CONFIG, &g->failure) < 0;
 	}
 }
 
@@ -72,30 +72,30 @@ static int allow_descriptors(struct err *e)
 
 static int set_up(struct gateway *g, int first_fd, struct err *e)
 {
-	struct gate *gate = &g->gate;
-	scoped_fd int brief = first_fd + GATEWAY_FD_BRIEF;
+	struct gateway_state *state = &g->state;
+	scoped_fd int config = first_fd + GATEWAY_FD_CONFIG;
 
-	gate->tally = mmap(NULL, sizeof(*gate->tally), PROT_READ | PROT_WRITE, MAP_SHARED,
-			   first_fd + GATEWAY_FD_TALLY, 0);
-	if (gate->tally == MAP_FAILED)
+	state->usage = mmap(NULL, sizeof(*state->usage), PROT_READ | PROT_WRITE, MAP_SHARED,
+			    first_fd + GATEWAY_FD_USAGE, 0);
+	if (state->usage == MAP_FAILED)
 		return err_set(e, errno, "cannot map the tally");
-	gate->names.value_size = sizeof(struct known_name);
-	for (size_t i = 0; i < gate->tally->names; i++)
-		map_add_text(&gate->names, gate->tally->admitted[i], NULL);
-	gate->log = (struct logbook){ .fd = -1, .tally = gate->tally };
-	logbook_switch(&gate->log, first_fd + GATEWAY_FD_LOG);
+	state->names.value_size = sizeof(struct known_name);
+	for (size_t i = 0; i < state->usage->names; i++)
+		map_add_text(&state->names, state->usage->admitted[i], NULL);
+	state->log = (struct access_log){ .fd = -1, .usage = state->usage };
+	access_log_switch(&state->log, first_fd + GATEWAY_FD_LOG);
 	g->orders = first_fd + GATEWAY_FD_ORDERS;
 	g->orders_watch = (struct watch){ on_order, g };
-	if (allow_descriptors(e) < 0 || take_brief(gate, brief, e) < 0 ||
-	    loop_open(&gate->loop, e) < 0 ||
-	    loop_add(&gate->loop, g->orders, &g->orders_watch, e) < 0)
+	if (allow_descriptors(e) < 0 || take_config(state, config, e) < 0 ||
+	    loop_open(&state->loop, e) < 0 ||
+	    loop_add(&state->loop, g->orders, &g->orders_watch, e) < 0)
 		return -1;
-	gate->upstream = upstream_open(&gate->loop, &gate->policy.gateway_settings.upstreams, e);
-	if (gate->upstream)
-		g->dns = dns_server_open(gate, first_fd + SOCKET_DNS_UDP, first_fd + SOCKET_DNS_TCP,
-					 e);
+	state->upstream = upstream_open(&state->loop, &state->policy.gateway_settings.upstreams, e);
+	if (state->upstream)
+		g->dns = dns_server_open(state, first_fd + SOCKET_DNS_UDP,
+					 first_fd + SOCKET_DNS_TCP, e);
 	if (g->dns)
-		g->proxy = proxy_open(gate, first_fd + SOCKET_PROXY, e);
+		g->proxy = proxy_open(state, first_fd + SOCKET_PROXY, e);
 	return g->proxy ? 0 : -1;
 }
 
@@ -109,11 +109,11 @@ struct gateway *gateway_open(int first_fd, struct err *e)
 /* Returns whether there is more to look after. */
 static bool tick(struct gateway *g)
 {
-	upstream_tick(g->gate.upstream);
-	logbook_sum_up_floods(&g->gate.log);
+	upstream_tick(g->state.upstream);
+	access_log_sum_up_floods(&g->state.log);
 	const bool has_streams = dns_server_tick(g->dns);
 
-	return proxy_tick(g->proxy) || has_streams || upstream_is_busy(g->gate.upstream);
+	return proxy_tick(g->proxy) || has_streams || upstream_is_busy(g->state.upstream);
 }
 
 int gateway_run(struct gateway *g, struct err *e)
@@ -123,15 +123,15 @@ int gateway_run(struct gateway *g, struct err *e)
 	if (tell(g, GATEWAY_READY, e) < 0)
 		return -1;
 	while (!g->ended && !g->failed) {
-		loop_step(&g->gate.loop, tick_at);
+		loop_step(&g->state.loop, tick_at);
 		if (tick_at == NEVER)
 			tick_at = clock_steady() + TICK;
 		else if (clock_steady() >= tick_at && !g->failed)
 			tick_at = tick(g) ? clock_steady() + TICK : NEVER;
 	}
-	upstream_cancel(g->gate.upstream);
+	upstream_cancel(g->state.upstream);
 	proxy_finish(g->proxy);
-	logbook_sum_up_floods(&g->gate.log);
+	access_log_sum_up_floods(&g->state.log);
 	*e = g->failure;
 	return g->failed ? -1 : 0;
 }

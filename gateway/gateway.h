@@ -1,4 +1,4 @@
-/* The gateway process: one for each run in controlled mode. contract.h has what it is given. */
+/* The gateway process: one for each run in controlled mode. protocol.h has what it is given. */
 #pragma once
 
 #include "core/err.h"
@@ -8,5 +8,5 @@ struct gateway;
 /* Does all that needs the file system. Its descriptors start at first_fd. NULL on error. */
 struct gateway *gateway_open(int first_fd, struct err *e);
 
-/* Serves until its orders end. Only exiting may follow. */
+/* Serves until its channel ends. Only exiting may follow. */
 must_check int gateway_run(struct gateway *gateway, struct err *e);

@@ -9,8 +9,8 @@
 #include "core/units.h"
 
 /* A line of JSON, and then the policy's bytes. */
-int brief_write(const struct policy_source *source, const struct prefixes *host,
-		const struct prefixes *guests)
+int gateway_config_write(const struct policy_source *source, const struct prefixes *host,
+			 const struct prefixes *guests)
 {
 	scoped_json json_t *head =
 		json_build("{sO sO so so}", "resolved", source->resolved, "lists", source->lists,
@@ -23,7 +23,7 @@ int brief_write(const struct policy_source *source, const struct prefixes *host,
 	return io_memory_file(all.data, all.len);
 }
 
-int brief_read(int fd, struct policy *policy, struct prefixes *guests, struct err *e)
+int gateway_config_read(int fd, struct policy *policy, struct prefixes *guests, struct err *e)
 {
 	size_t len;
 	scoped_free char *data = io_slurp(fd, GIB, &len);

@@ -4,8 +4,9 @@
 #include "firewall/policy/policy.h"
 
 /* guests are the addresses that may use it. Returns the file, or -1 with errno set. */
-int brief_write(const struct policy_source *source, const struct prefixes *host,
-		const struct prefixes *guests);
+int gateway_config_write(const struct policy_source *source, const struct prefixes *host,
+			 const struct prefixes *guests);
 
 /* Free policy and guests either way. */
-must_check int brief_read(int fd, struct policy *policy, struct prefixes *guests, struct err *e);
+must_check int gateway_config_read(int fd, struct policy *policy, struct prefixes *guests,
+				   struct err *e);

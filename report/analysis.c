@@ -16,62 +16,62 @@
 #include "selfcheck/confirm.h"
 #include "selfcheck/results.h"
 
-struct study {
-	struct referee *referee;
+struct analysis_state {
+	struct policy_replay *replay;
 	struct findings findings;
 };
 
-static void study_free(struct study *study)
+static void state_free(struct analysis_state *state)
 {
-	findings_free(&study->findings);
-	referee_close(&study->referee);
+	findings_free(&state->findings);
+	replay_close(&state->replay);
 }
 
-#define scoped_study __attribute__((cleanup(study_free)))
+#define scoped_state __attribute__((cleanup(state_free)))
 
 static void on_host_event(void *context, json_t *event)
 {
 	findings_add_host_event(context, event);
 }
 
-static int study_dossier(struct study *s, const struct dossier *d, const json_t *job,
-			 const struct aside *aside, struct err *e)
+static int read_input(struct analysis_state *s, const struct input_reader *d, const json_t *job,
+		      const struct ignore_list *ignored, struct err *e)
 {
 	const char *guest = json_get_text(job, "guest");
 	struct guest_hint hint = { 0 };
 
 	hint.has_ip = ip_try(guest, &hint.ip);
 	hint.has_mac = !hint.has_ip && *guest && mac_parse(guest, &hint.mac, e) == 0;
-	findings_init(&s->findings, aside);
-	s->referee = referee_open(d, e);
-	if (!s->referee || (d->manifest && dossier_each_line(d, BUNDLE_EVENTS, on_host_event,
-							     &s->findings, e) < 0))
+	findings_init(&s->findings, ignored);
+	s->replay = replay_open(d, e);
+	if (!s->replay ||
+	    (d->manifest && input_each_line(d, BUNDLE_EVENTS, on_host_event, &s->findings, e) < 0))
 		return -1;
 	if (gateway_log_read(d, &s->findings, e) < 0)
 		return -1;
 
-	const struct judge judge = referee_judge(s->referee);
+	const struct judge judge = replay_flow(s->replay);
 
 	return traffic_read(d, &judge, &hint, &s->findings, e) < 0
 		       ? -1
 		       : console_read(d, &s->findings, e);
 }
 
-static int prepare_aside(const struct analysis *a, struct aside *aside, struct err *e)
+static int prepare_ignore_list(const struct analysis *a, struct ignore_list *ignored, struct err *e)
 {
-	static const struct aside nothing = { 0 };
-	scoped_study struct study baseline = { 0 };
+	static const struct ignore_list nothing = { 0 };
+	scoped_state struct analysis_state baseline = { 0 };
 	const json_t *entry;
 	size_t i;
 
 	json_array_foreach(json_object_get(a->job, "ignore"), i, entry) {
-		if (aside_ignore(aside, json_string_value(entry), e) < 0)
+		if (ignore_list_add(ignored, json_string_value(entry), e) < 0)
 			return -1;
 	}
 	if (a->has_baseline &&
-	    study_dossier(&baseline, &a->dossiers[EXHIBIT_BASELINE], a->job, &nothing, e) < 0)
+	    read_input(&baseline, &a->readers[INPUT_BASELINE], a->job, &nothing, e) < 0)
 		return err_wrap(e, "the baseline");
-	aside_learn(aside, &baseline.findings);
+	ignore_list_learn(ignored, &baseline.findings);
 	return 0;
 }
 
@@ -107,9 +107,9 @@ static json_t *list_left_out(const struct report *r)
 						       .text,
 					       (unsigned int)json_get_count(value, "console")));
 	}
-	for (i = 0; i < r->dossier->files.count; i++) {
-		if (text_starts(r->dossier->files.items[i], "attachments/"))
-			json_push(lines, json_text(r->dossier->files.items[i]));
+	for (i = 0; i < r->input->files.count; i++) {
+		if (text_starts(r->input->files.items[i], "attachments/"))
+			json_push(lines, json_text(r->input->files.items[i]));
 	}
 	return lines;
 }
@@ -121,18 +121,18 @@ static int write_export(const struct analysis *a, struct report *r, struct err *
 	size_t i;
 
 	json_put(r->head, "left_out", list_left_out(r));
-	render_json(r, a->outlets[OUTLET_TEXT]);
-	render_page(r, a->outlets[OUTLET_PAGE]);
+	render_json(r, a->outputs[OUTPUT_TEXT]);
+	render_page(r, a->outputs[OUTPUT_PAGE]);
 	json_array_foreach(r->findings->consoles, i, console) {
 		if (json_array_size(r->findings->consoles) > 1)
-			(void)fprintf(a->outlets[OUTLET_CONSOLE], "%s==> console %u <==\n",
+			(void)fprintf(a->outputs[OUTPUT_CONSOLE], "%s==> console %u <==\n",
 				      i ? "\n" : "",
 				      (unsigned int)json_get_count(console, "console"));
-		(void)fputs(json_get_text(console, "tail"), a->outlets[OUTLET_CONSOLE]);
+		(void)fputs(json_get_text(console, "tail"), a->outputs[OUTPUT_CONSOLE]);
 	}
 	return merge_size(&r->findings->totals) > EXPORT_PCAP_MAX
 		       ? 0
-		       : merge_write(r->dossier, a->outlets[OUTLET_PCAP], &damage, e);
+		       : merge_write(r->input, a->outputs[OUTPUT_PCAP], &damage, e);
 }
 
 static json_t *result_of(const struct report *r)
@@ -159,19 +159,19 @@ static json_t *result_of(const struct report *r)
 			  "gateway_damage", json_count(cuts[CUT_GATEWAY_LINES]));
 }
 
-static json_t *render(const struct analysis *a, struct study *s, struct err *e)
+static json_t *render(const struct analysis *a, struct analysis_state *s, struct err *e)
 {
 	const char *task = json_get_text(a->job, "task");
 	const bool all = json_is_true(json_object_get(a->job, "all"));
 	const char *class = json_get_text(a->job, "class");
 	const bool exports = text_equal(task, "export");
-	scoped_json json_t *settings = referee_settings(s->referee);
-	FILE *out = a->outlets[OUTLET_TEXT];
+	scoped_json json_t *settings = replay_settings(s->replay);
+	FILE *out = a->outputs[OUTPUT_TEXT];
 	struct report r;
 
-	report_init(&r, &a->dossiers[EXHIBIT_RUN], &s->findings,
+	report_init(&r, &a->readers[INPUT_RUN], &s->findings,
 		    exports || (text_equal(task, "html") && !all) ? PAGE_ROWS_MAX : SIZE_MAX);
-	summary_make(&r, *a->seal ? a->seal : NULL, referee_audit(s->referee));
+	summary_make(&r, *a->seal ? a->seal : NULL, replay_audit(s->replay));
 
 	/* Before the report is narrowed, since --fail-on is about the whole run. */
 	scoped_json json_t *result = result_of(&r);
@@ -200,7 +200,7 @@ static json_t *write_pcap(const struct analysis *a, struct err *e)
 {
 	scoped_names struct names damage = { 0 };
 
-	return merge_write(&a->dossiers[EXHIBIT_RUN], a->outlets[OUTLET_PCAP], &damage, e) < 0
+	return merge_write(&a->readers[INPUT_RUN], a->outputs[OUTPUT_PCAP], &damage, e) < 0
 		       ? NULL
 		       : json_build("{so}", "left_out", json_names(&damage));
 }
@@ -210,9 +210,9 @@ static json_t *confirm(const struct analysis *a, struct err *e)
 	scoped_plan struct plan plan = { 0 };
 	scoped_json json_t *results = plan_read_token(&plan, json_get_text(a->job, "plan"), e) < 0
 					      ? NULL
-					      : confirm_plan(&a->dossiers[EXHIBIT_RUN], &plan, e);
+					      : confirm_plan(&a->readers[INPUT_RUN], &plan, e);
 	scoped_free char *text = results ? json_pretty(results) : NULL;
-	FILE *out = a->outlets[OUTLET_TEXT];
+	FILE *out = a->outputs[OUTPUT_TEXT];
 
 	if (!results)
 		return NULL;
@@ -230,8 +230,8 @@ static json_t *confirm(const struct analysis *a, struct err *e)
 
 json_t *analysis_run(const struct analysis *a, struct err *e)
 {
-	scoped_study struct study study = { 0 };
-	struct aside aside = { 0 };
+	scoped_state struct analysis_state state = { 0 };
+	struct ignore_list ignored = { 0 };
 
 	if (text_equal(json_get_text(a->job, "task"), "pcap"))
 		return write_pcap(a, e);
@@ -239,11 +239,11 @@ json_t *analysis_run(const struct analysis *a, struct err *e)
 		return confirm(a, e);
 
 	json_t *result =
-		prepare_aside(a, &aside, e) < 0 || study_dossier(&study, &a->dossiers[EXHIBIT_RUN],
-								 a->job, &aside, e) < 0
+		prepare_ignore_list(a, &ignored, e) < 0 ||
+				read_input(&state, &a->readers[INPUT_RUN], a->job, &ignored, e) < 0
 			? NULL
-			: render(a, &study, e);
+			: render(a, &state, e);
 
-	aside_free(&aside);
+	ignore_list_free(&ignored);
 	return result;
 }

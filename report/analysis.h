@@ -16,10 +16,10 @@
 
 struct analysis {
 	const json_t *job;
-	struct dossier dossiers[EXHIBITS];
+	struct input_reader readers[INPUTS];
 	bool has_baseline;
 	const char *seal;
-	FILE *outlets[OUTLETS];
+	FILE *outputs[OUTPUTS];
 };
 
 /* Returns { verdict, codes{}, new_hosts, totals, counters, left_out[] } or part of it, or NULL. */

@@ -16,10 +16,10 @@
 
 #define DRAFT ".draft"
 
-static const char *const outlet_files[OUTLETS] = { [OUTLET_TEXT] = "report.json",
-						   [OUTLET_PAGE] = "report.html",
-						   [OUTLET_CONSOLE] = "console.txt",
-						   [OUTLET_PCAP] = "capture.pcap" };
+static const char *const output_files[OUTPUTS] = { [OUTPUT_TEXT] = "report.json",
+						   [OUTPUT_PAGE] = "report.html",
+						   [OUTPUT_CONSOLE] = "console.txt",
+						   [OUTPUT_PCAP] = "capture.pcap" };
 
 static int write_file(const struct spool *spool, int dir, const char *name, const void *data,
 		      size_t len, struct err *e)
@@ -45,7 +45,7 @@ static int finish_file(int dir, const char *name, int fd, struct buffer *sums, s
 	return 0;
 }
 
-static json_t *describe(const struct exhibit *run, const json_t *result)
+static json_t *describe(const struct input *run, const json_t *result)
 {
 	static const char *const copied[] = { "format",  "name",  "run",        "host",
 					      "started", "ended", "end_reason", "completeness",
@@ -77,26 +77,26 @@ static int seal(const struct spool *spool, int dir, const json_t *manifest, stru
 	return fsync(dir) < 0 ? err_set(e, errno, "cannot write the export") : 0;
 }
 
-json_t *export_fill(const struct spool *spool, int dir, struct commission c, EVP_PKEY *key,
+json_t *export_fill(const struct spool *spool, int dir, struct report_request c, EVP_PKEY *key,
 		    struct err *e)
 {
 	scoped_buffer struct buffer sums = { 0 };
 	bool good = true;
 
-	c.outlet_limit = 2 * EXPORT_PCAP_MAX;
-	for (size_t i = 0; i < OUTLETS; i++) {
-		c.outlets[i] = spool_make_file(spool, dir, outlet_files[i], O_EXCL);
-		if (c.outlets[i] < 0)
-			good = err_set(e, errno, "cannot write %s", outlet_files[i]) == 0;
+	c.output_limit = 2 * EXPORT_PCAP_MAX;
+	for (size_t i = 0; i < OUTPUTS; i++) {
+		c.outputs[i] = spool_make_file(spool, dir, output_files[i], O_EXCL);
+		if (c.outputs[i] < 0)
+			good = err_set(e, errno, "cannot write %s", output_files[i]) == 0;
 	}
 
-	scoped_json json_t *result = good ? analyst_ask(&c, e) : NULL;
-	scoped_json json_t *manifest = describe(c.exhibits[EXHIBIT_RUN], result);
+	scoped_json json_t *result = good ? report_worker_run(&c, e) : NULL;
+	scoped_json json_t *manifest = describe(c.inputs[INPUT_RUN], result);
 
 	good = result;
-	for (size_t i = 0; i < OUTLETS; i++) {
-		good = good && finish_file(dir, outlet_files[i], c.outlets[i], &sums, e) == 0;
-		io_close(&c.outlets[i]);
+	for (size_t i = 0; i < OUTPUTS; i++) {
+		good = good && finish_file(dir, output_files[i], c.outputs[i], &sums, e) == 0;
+		io_close(&c.outputs[i]);
 	}
 	return good && seal(spool, dir, manifest, &sums, key, e) == 0 ? json_incref(manifest)
 								      : NULL;
@@ -113,8 +113,8 @@ static int empty(int dir)
 }
 
 /* One at a time, in one draft folder, so that a kill leaves at most one behind. */
-json_t *export_keep(const struct spool *spool, const struct item *item, const struct commission *c,
-		    struct err *e)
+json_t *export_keep(const struct spool *spool, const struct item *item,
+		    const struct report_request *c, struct err *e)
 {
 	scoped_key EVP_PKEY *key = spool_prepare(spool, e) < 0 ? NULL : key_load_host(spool, e);
 	scoped_free char *path = text_format("%s/%s", spool->path, item_area_name(AREA_EXPORTS));

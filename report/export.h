@@ -8,9 +8,9 @@
  * Fills an empty folder, and returns the export's manifest, or NULL. commission needs no outlets.
  * With a NULL key, the list of hashes is not signed.
  */
-json_t *export_fill(const struct spool *spool, int dir, struct commission commission, EVP_PKEY *key,
-		    struct err *e);
+json_t *export_fill(const struct spool *spool, int dir, struct report_request request,
+		    EVP_PKEY *key, struct err *e);
 
 /* The same into the state folder, where it appears whole or not at all. */
 json_t *export_keep(const struct spool *spool, const struct item *item,
-		    const struct commission *commission, struct err *e);
+		    const struct report_request *request, struct err *e);

@@ -18,20 +18,20 @@
 #define RESULT_MAX (4 * MIB)
 
 struct session {
-	const struct commission *commission;
+	const struct report_request *request;
 	int socket;
-	uint64_t written[OUTLETS];
+	uint64_t written[OUTPUTS];
 	struct buffer result;
 };
 
-void exhibit_free(struct exhibit *exhibit)
+void input_free(struct input *input)
 {
-	io_close(&exhibit->fd);
-	json_decref(exhibit->manifest);
-	names_free(&exhibit->files);
+	io_close(&input->fd);
+	json_decref(input->manifest);
+	names_free(&input->files);
 }
 
-static int misbehaved(struct err *e)
+static int protocol_error(struct err *e)
 {
 	return err_set(e, 0,
 		       "the decoder broke its rules, so it was stopped; do not trust its output");
@@ -42,7 +42,7 @@ static int compare_names(const void *name, const void *item)
 	return strcmp(name, *(char *const *)item);
 }
 
-static int open_file(const struct exhibit *x, const char *file)
+static int open_file(const struct input *x, const char *file)
 {
 	errno = ENOENT;
 	if (!x || !x->files.count ||
@@ -54,10 +54,9 @@ static int open_file(const struct exhibit *x, const char *file)
 								: fcntl(x->fd, F_DUPFD_CLOEXEC, 0);
 }
 
-static int lend(const struct session *s, size_t exhibit, const char *file, struct err *e)
+static int send_file(const struct session *s, size_t input, const char *file, struct err *e)
 {
-	scoped_fd int fd =
-		open_file(exhibit < EXHIBITS ? s->commission->exhibits[exhibit] : NULL, file);
+	scoped_fd int fd = open_file(input < INPUTS ? s->request->inputs[input] : NULL, file);
 	const int cause = fd < 0 ? errno : 0;
 
 	return message_send(s->socket, &cause, sizeof(cause), fd) < 0
@@ -74,49 +73,49 @@ static bool is_plain(const char *data, size_t len)
 	return true;
 }
 
-static int relay(struct session *s, size_t outlet, const char *data, size_t len, struct err *e)
+static int relay(struct session *s, size_t output, const char *data, size_t len, struct err *e)
 {
-	const struct commission *c = s->commission;
+	const struct report_request *c = s->request;
 
-	if (outlet > OUTLETS || (outlet != OUTLET_PCAP && !is_plain(data, len)))
-		return misbehaved(e);
-	if (outlet == OUTLETS) {
+	if (output > OUTPUTS || (output != OUTPUT_PCAP && !is_plain(data, len)))
+		return protocol_error(e);
+	if (output == OUTPUTS) {
 		buffer_add(&s->result, data, len);
-		return s->result.len > RESULT_MAX ? misbehaved(e) : 0;
+		return s->result.len > RESULT_MAX ? protocol_error(e) : 0;
 	}
-	s->written[outlet] += len;
-	if (c->outlets[outlet] < 0 || (c->outlet_limit && s->written[outlet] > c->outlet_limit))
-		return misbehaved(e);
-	return io_write(c->outlets[outlet], data, len) < 0
+	s->written[output] += len;
+	if (c->outputs[output] < 0 || (c->output_limit && s->written[output] > c->output_limit))
+		return protocol_error(e);
+	return io_write(c->outputs[output], data, len) < 0
 		       ? err_set(e, errno, "cannot write the output")
 		       : 0;
 }
 
 static int serve(struct session *s, struct err *e)
 {
-	scoped_free char *message = mem_zeroed(ANALYST_MESSAGE_MAX + 1, 1);
+	scoped_free char *message = mem_zeroed(WORKER_MESSAGE_MAX + 1, 1);
 
 	for (ssize_t len;
-	     (len = message_receive(s->socket, message, ANALYST_MESSAGE_MAX, NULL)) != 0;) {
+	     (len = message_receive(s->socket, message, WORKER_MESSAGE_MAX, NULL)) != 0;) {
 		if (len < 0 && errno == ECONNRESET)
 			break;
 		if (len < 2)
-			return misbehaved(e);
+			return protocol_error(e);
 		message[len] = '\0';
-		if ((message[0] == ANALYST_OPEN
-			     ? lend(s, (uint8_t)message[1], message + 2, e)
+		if ((message[0] == WORKER_OPEN
+			     ? send_file(s, (uint8_t)message[1], message + 2, e)
 			     : relay(s, (uint8_t)message[1], message + 2, (size_t)len - 2, e)) < 0)
 			return -1;
 	}
 	return 0;
 }
 
-static int write_job(const struct commission *c)
+static int write_job(const struct report_request *c)
 {
 	scoped_json json_t *job = json_build("{sO s[]}", "job", c->job, "exhibits");
 
-	for (size_t i = 0; i < EXHIBITS && c->exhibits[i]; i++) {
-		const struct exhibit *x = c->exhibits[i];
+	for (size_t i = 0; i < INPUTS && c->inputs[i]; i++) {
+		const struct input *x = c->inputs[i];
 
 		json_push(json_object_get(job, "exhibits"),
 			  json_build("{sO* so sb so ss}", "manifest", x->manifest, "files",
@@ -129,7 +128,7 @@ static int write_job(const struct commission *c)
 	return io_memory_file(text, strlen(text));
 }
 
-json_t *analyst_ask(const struct commission *c, struct err *e)
+json_t *report_worker_run(const struct report_request *c, struct err *e)
 {
 	scoped_fd int job = write_job(c);
 	struct role role = { 0 };

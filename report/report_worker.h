@@ -1,6 +1,6 @@
 /*
  * Guest bytes are decoded in a process of their own, with no privileges and under seccomp. It can
- * open nothing: it asks for the files of an exhibit, and sends what it writes, over one socket.
+ * open nothing: it asks for the files of an input, and sends what it writes, over one socket.
  */
 #pragma once
 
@@ -10,7 +10,7 @@
 #include "core/io.h"
 
 /* A bundle, or another tool's capture file. */
-struct exhibit {
+struct input {
 	int fd;           /* the folder or the file; -1 for none */
 	json_t *manifest; /* NULL for a capture */
 	struct names files;
@@ -19,36 +19,36 @@ struct exhibit {
 	struct digest seal; /* or "" */
 };
 
-void exhibit_free(struct exhibit *exhibit);
+void input_free(struct input *input);
 
-enum outlet {
-	OUTLET_TEXT, /* this and the next two pass only printable ASCII and line feeds */
-	OUTLET_PAGE,
-	OUTLET_CONSOLE,
-	OUTLET_PCAP,
-	OUTLETS,
+enum output {
+	OUTPUT_TEXT, /* this and the next two pass only printable ASCII and line feeds */
+	OUTPUT_PAGE,
+	OUTPUT_CONSOLE,
+	OUTPUT_PCAP,
+	OUTPUTS,
 };
 
-enum exhibit_role {
-	EXHIBIT_RUN,
-	EXHIBIT_BASELINE,
-	EXHIBITS,
+enum input_role {
+	INPUT_RUN,
+	INPUT_BASELINE,
+	INPUTS,
 };
 
-struct commission {
-	const struct exhibit *exhibits[EXHIBITS]; /* may be NULL but for the first */
-	json_t *job;                              /* { task, ... }; see analysis.h */
-	int outlets[OUTLETS];                     /* -1 for none */
-	uint64_t outlet_limit;                    /* for each; 0 for none */
+struct report_request {
+	const struct input *inputs[INPUTS]; /* may be NULL but for the first */
+	json_t *job;                        /* { task, ... }; see analysis.h */
+	int outputs[OUTPUTS];               /* -1 for none */
+	uint64_t output_limit;              /* for each; 0 for none */
 };
 
 /* Returns the task's result, or NULL. */
-json_t *analyst_ask(const struct commission *commission, struct err *e);
+json_t *report_worker_run(const struct report_request *request, struct err *e);
 
 /* What the two sides say: a kind, a number, and then bytes. */
-enum analyst_message {
-	ANALYST_OPEN = 'o', /* an exhibit, a file's name; answered with an errno and a descriptor */
-	ANALYST_WRITE = 'w', /* an outlet, or OUTLETS for the result */
+enum worker_message {
+	WORKER_OPEN = 'o',  /* an input, a file's name; answered with an errno and a descriptor */
+	WORKER_WRITE = 'w', /* an output, or OUTPUTS for the result */
 };
 
-#define ANALYST_MESSAGE_MAX ((size_t)64 * 1024)
+#define WORKER_MESSAGE_MAX ((size_t)64 * 1024)

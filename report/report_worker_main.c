@@ -18,14 +18,14 @@
 
 #define JOB_FD ROLE_FIRST_FD
 #define SOCKET (ROLE_FIRST_FD + 1)
-#define CHUNK (ANALYST_MESSAGE_MAX - 2)
+#define CHUNK (WORKER_MESSAGE_MAX - 2)
 
 static uint8_t numbers[] = { 0, 1, 2, 3, 4 };
-_Static_assert(ARRAY_LEN(numbers) > OUTLETS, "each outlet needs a number to point to");
+_Static_assert(ARRAY_LEN(numbers) > OUTPUTS, "each outlet needs a number to point to");
 
-static int say(enum analyst_message kind, const uint8_t *number, const char *data, size_t len)
+static int say(enum worker_message kind, const uint8_t *number, const char *data, size_t len)
 {
-	static uint8_t message[ANALYST_MESSAGE_MAX];
+	static uint8_t message[WORKER_MESSAGE_MAX];
 
 	message[0] = (uint8_t)kind;
 	message[1] = *number;
@@ -33,12 +33,12 @@ static int say(enum analyst_message kind, const uint8_t *number, const char *dat
 	return message_send(SOCKET, message, len + 2, -1);
 }
 
-static int borrow(const struct dossier *dossier, const char *file)
+static int ask_for_file(const struct input_reader *input, const char *file)
 {
 	int cause = EIO;
 	int fd = -1;
 
-	if (say(ANALYST_OPEN, dossier->context, file, strnlen(file, CHUNK)) < 0 ||
+	if (say(WORKER_OPEN, input->context, file, strnlen(file, CHUNK)) < 0 ||
 	    message_receive(SOCKET, &cause, sizeof(cause), &fd) < 0)
 		return -1;
 	errno = cause;
@@ -49,39 +49,39 @@ static int borrow(const struct dossier *dossier, const char *file)
 static ssize_t on_write(void *context, const char *data, size_t len)
 {
 	for (size_t done = 0; done < len; done += CHUNK) {
-		if (say(ANALYST_WRITE, context, data + done,
+		if (say(WORKER_WRITE, context, data + done,
 			len - done < CHUNK ? len - done : CHUNK) < 0)
 			_exit(STATUS_FAILURE);
 	}
 	return (ssize_t)len;
 }
 
-static FILE *open_outlet(size_t outlet)
+static FILE *open_output(size_t output)
 {
-	static char buffers[OUTLETS + 1][CHUNK];
+	static char buffers[OUTPUTS + 1][CHUNK];
 	FILE *out = mem_must(
-		fopencookie(&numbers[outlet], "w", (cookie_io_functions_t){ .write = on_write }));
+		fopencookie(&numbers[output], "w", (cookie_io_functions_t){ .write = on_write }));
 
-	(void)setvbuf(out, buffers[outlet], _IOFBF, CHUNK);
+	(void)setvbuf(out, buffers[output], _IOFBF, CHUNK);
 	return out;
 }
 
-static struct dossier dossier_of(const json_t *exhibit, size_t number, const json_t *job)
+static struct input_reader reader_of(const json_t *input, size_t number, const json_t *job)
 {
-	const json_t *manifest = json_object_get(exhibit, "manifest");
+	const json_t *manifest = json_object_get(input, "manifest");
 	const uint64_t recorded =
 		json_get_count(json_object_get(manifest, "limits"), "max_packets");
 	const uint64_t asked = json_get_count(job, "max_unpacked");
-	struct dossier d = { manifest,
-			     json_is_true(json_object_get(exhibit, "live")),
-			     .absent = json_get_count(exhibit, "absent"),
-			     .unpack_limit = asked > recorded ? asked : recorded,
-			     .open = borrow,
-			     .context = &numbers[number] };
+	struct input_reader d = { manifest,
+				  json_is_true(json_object_get(input, "live")),
+				  .absent = json_get_count(input, "absent"),
+				  .unpack_limit = asked > recorded ? asked : recorded,
+				  .open = ask_for_file,
+				  .context = &numbers[number] };
 	const json_t *file;
 	size_t i;
 
-	json_array_foreach(json_object_get(exhibit, "files"), i, file)
+	json_array_foreach(json_object_get(input, "files"), i, file)
 		names_add(&d.files, json_string_value(file));
 	return d;
 }
@@ -100,30 +100,30 @@ static int confine(struct err *e)
 	return confine_filter(calls, ARRAY_LEN(calls), e);
 }
 
-int analyst_role_run(struct err *e)
+int report_worker_main(struct err *e)
 {
 	scoped_free char *text = io_slurp(JOB_FD, SIZE_MAX / 2, NULL);
 	scoped_json json_t *all = text ? json_loads(text, 0, NULL) : NULL;
-	const json_t *exhibits = json_object_get(all, "exhibits");
+	const json_t *inputs = json_object_get(all, "exhibits");
 	struct analysis a = { .job = json_object_get(all, "job"),
-			      .seal = json_get_text(json_array_get(exhibits, EXHIBIT_RUN), "seal"),
-			      .has_baseline = json_array_size(exhibits) > 1 };
+			      .seal = json_get_text(json_array_get(inputs, INPUT_RUN), "seal"),
+			      .has_baseline = json_array_size(inputs) > 1 };
 
 	if (!all)
 		return err_set(e, 0, "cannot read the decoder's job");
 	if (confine(e) < 0)
 		return -1;
-	for (size_t i = 0; i < EXHIBITS; i++)
-		a.dossiers[i] = dossier_of(json_array_get(exhibits, i), i, a.job);
-	for (size_t i = 0; i < OUTLETS; i++)
-		a.outlets[i] = open_outlet(i);
+	for (size_t i = 0; i < INPUTS; i++)
+		a.readers[i] = reader_of(json_array_get(inputs, i), i, a.job);
+	for (size_t i = 0; i < OUTPUTS; i++)
+		a.outputs[i] = open_output(i);
 
 	json_t *result = analysis_run(&a, e);
 	scoped_json json_t *answer = result ? result : json_of_error(e);
 	scoped_free char *line = json_line(answer);
 
-	(void)fputs(line, open_outlet(OUTLETS));
-	for (size_t i = 0; i < EXHIBITS; i++)
-		names_free(&a.dossiers[i].files);
+	(void)fputs(line, open_output(OUTPUTS));
+	for (size_t i = 0; i < INPUTS; i++)
+		names_free(&a.readers[i].files);
 	return fflush(NULL) == 0 ? 0 : err_set(e, errno, "cannot send the report");
 }

@@ -1,7 +1,7 @@
-/* The confined side of analyst.h. */
+/* The confined side of report_worker.h. */
 #pragma once
 
 #include "core/err.h"
 
 /* Finds its job and its socket at ROLE_FIRST_FD. */
-must_check int analyst_role_run(struct err *e);
+must_check int report_worker_main(struct err *e);

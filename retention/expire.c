@@ -14,46 +14,48 @@
 #include "retention/trash.h"
 
 /* Why bytes that count against the budget cannot be freed. */
-enum burden {
-	BURDEN_LIVE,
-	BURDEN_HELD,
-	BURDEN_UNSTORED,
-	BURDEN_ONLY_COPY,
-	BURDEN_DAMAGED,
-	BURDENS,
+enum keep_reason {
+	KEEP_REASON_LIVE,
+	KEEP_REASON_HELD,
+	KEEP_REASON_UNSTORED,
+	KEEP_REASON_ONLY_COPY,
+	KEEP_REASON_DAMAGED,
+	KEEP_REASONS,
 };
 
-static const char *const burden_names[BURDENS] = { "in live runs", "held", "not stored",
-						   "that the bucket deletes too early", "damaged" };
+static const char *const keep_reason_names[KEEP_REASONS] = { "in live runs", "held", "not stored",
+							     "that the bucket deletes too early",
+							     "damaged" };
 
-struct spare {
+struct candidate {
 	struct item item;
 	int64_t ended;
 	uint64_t bytes;
 };
 
-struct expiry {
+struct local_expiry {
 	struct sweep *sweep;
-	struct spare *spares; /* what the budget may evict */
-	size_t spare_count;
+	struct candidate *candidates; /* what the budget may evict */
+	size_t candidate_count;
 	uint64_t total;
-	uint64_t burdens[BURDENS];
+	uint64_t keep_reasons[KEEP_REASONS];
 };
 
-static void read_standing(const struct sweep *s, const struct item *item, struct standing *standing)
+static void read_expiry_date(const struct sweep *s, const struct item *item,
+			     struct expiry_date *date)
 {
 	scoped_json json_t *manifest = item_manifest(s->spool, item);
 
-	standing_read(s->spool, s->store, s->retention, item, manifest, standing);
+	expiry_date_read(s->spool, s->store, s->retention, item, manifest, date);
 }
 
-static void keep(struct expiry *x, const struct item *item, uint64_t bytes, enum burden burden,
-		 const char *reason)
+static void keep(struct local_expiry *x, const struct item *item, uint64_t bytes,
+		 enum keep_reason keep_reason, const char *reason)
 {
 	x->total += bytes;
-	x->burdens[burden] += bytes;
-	sweep_keep(x->sweep, &(struct ruling){ false, item_format(item).text, reason, bytes },
-		   burden == BURDEN_DAMAGED ? STATUS_FINDING : STATUS_OK);
+	x->keep_reasons[keep_reason] += bytes;
+	sweep_keep(x->sweep, &(struct sweep_entry){ false, item_format(item).text, reason, bytes },
+		   keep_reason == KEEP_REASON_DAMAGED ? STATUS_FINDING : STATUS_OK);
 }
 
 /* Anything but exactly what was sealed, and stored, may be somebody's only copy of something. */
@@ -61,20 +63,20 @@ static int check_removable(const struct sweep *s, const struct item *item, struc
 			   struct err *e)
 {
 	scoped_bundle_ref struct bundle_ref ref = item_ref(s->spool, item);
-	scoped_verdict struct verdict verdict = { 0 };
+	scoped_verification struct verification verification = { 0 };
 	struct receipt receipt;
 
-	if (verify_bundle(&ref, NULL, VERIFY_NAMES, &verdict, e) < 0 ||
-	    verdict_require_intact(&verdict, e) < 0)
+	if (verify_bundle(&ref, NULL, VERIFY_NAMES, &verification, e) < 0 ||
+	    verification_require_intact(&verification, e) < 0)
 		return -1;
-	*hash = verdict.hash;
+	*hash = verification.hash;
 	if (s->store->endpoint && (!receipt_read(s->spool, s->store, item, &receipt) ||
 				   !text_equal(receipt.hash.hex, hash->hex)))
 		return err_set(e, 0, "its receipt is withdrawn, or for other content");
 	return 0;
 }
 
-static int remove_item(struct expiry *x, const struct item *item, uint64_t bytes,
+static int remove_item(struct local_expiry *x, const struct item *item, uint64_t bytes,
 		       const char *reason, struct err *e)
 {
 	struct sweep *s = x->sweep;
@@ -88,13 +90,14 @@ static int remove_item(struct expiry *x, const struct item *item, uint64_t bytes
 	const bool removable = check_removable(s, item, &hash, e) == 0;
 
 	if (!removable || hold_exists(s->spool, item)) {
-		keep(x, item, bytes, removable ? BURDEN_HELD : BURDEN_DAMAGED,
+		keep(x, item, bytes, removable ? KEEP_REASON_HELD : KEEP_REASON_DAMAGED,
 		     removable ? "it is held" : e->text);
 		return 0;
 	}
-	if (sweep_remove(s,
-			 &(struct ruling){ false, item_format(item).text, reason, bytes, hash.hex },
-			 e) < 0)
+	if (sweep_remove(
+		    s,
+		    &(struct sweep_entry){ false, item_format(item).text, reason, bytes, hash.hex },
+		    e) < 0)
 		return -1;
 	if (!s->dry_run && trash_put(s->spool, item, e) < 0) {
 		x->total += bytes;
@@ -103,85 +106,90 @@ static int remove_item(struct expiry *x, const struct item *item, uint64_t bytes
 	return 0;
 }
 
-static enum burden burden_of(const struct standing *s)
+static enum keep_reason keep_reason_of(const struct expiry_date *s)
 {
 	if (s->ended == NEVER)
-		return BURDEN_DAMAGED;
-	return s->held ? BURDEN_HELD : s->stored ? BURDEN_ONLY_COPY : BURDEN_UNSTORED;
+		return KEEP_REASON_DAMAGED;
+	return s->held     ? KEEP_REASON_HELD
+	       : s->stored ? KEEP_REASON_ONLY_COPY
+			   : KEEP_REASON_UNSTORED;
 }
 
 static int judge(void *context, const struct item *item, struct err *e)
 {
-	struct expiry *x = context;
+	struct local_expiry *x = context;
 	const struct sweep *s = x->sweep;
 	const enum item_state state = item_state(s->spool, item);
 	const uint64_t bytes = item_size(s->spool, item);
-	struct standing standing;
+	struct expiry_date date;
 
 	if (state == ITEM_OPEN)
-		keep(x, item, bytes, BURDEN_LIVE, "it is not sealed yet");
+		keep(x, item, bytes, KEEP_REASON_LIVE, "it is not sealed yet");
 	if (state == ITEM_UNSIGNED)
-		keep(x, item, bytes, BURDEN_DAMAGED, "it has no signature");
+		keep(x, item, bytes, KEEP_REASON_DAMAGED, "it has no signature");
 	if (state != ITEM_SEALED)
 		return 0;
-	read_standing(s, item, &standing);
-	if (standing.goes <= s->now)
-		return remove_item(x, item, bytes, standing.reason, e);
-	if (!standing.replaceable || !s->retention->budget) {
+	read_expiry_date(s, item, &date);
+	if (date.goes <= s->now)
+		return remove_item(x, item, bytes, date.reason, e);
+	if (!date.replaceable || !s->retention->budget) {
 		if (item_state(s->spool, item) != ITEM_ABSENT)
-			keep(x, item, bytes, burden_of(&standing), standing.reason);
+			keep(x, item, bytes, keep_reason_of(&date), date.reason);
 		return 0;
 	}
 	x->total += bytes;
-	x->spares = mem_grow(x->spares, x->spare_count, sizeof(*x->spares));
-	x->spares[x->spare_count++] = (struct spare){ *item, standing.ended, bytes };
+	x->candidates = mem_grow(x->candidates, x->candidate_count, sizeof(*x->candidates));
+	x->candidates[x->candidate_count++] = (struct candidate){ *item, date.ended, bytes };
 	return 0;
 }
 
-static int compare_spares(const void *left, const void *right)
+static int compare_candidates(const void *left, const void *right)
 {
-	const struct spare *a = left;
-	const struct spare *b = right;
+	const struct candidate *a = left;
+	const struct candidate *b = right;
 
 	return (a->ended > b->ended) - (a->ended < b->ended);
 }
 
-static int evict(struct expiry *x, struct err *e)
+static int evict(struct local_expiry *x, struct err *e)
 {
 	const uint64_t budget = x->sweep->retention->budget;
 	scoped_free char *reason =
 		text_format("it is the oldest that is stored, and the budget is %s",
 			    units_format_size(budget).text);
 
-	if (x->spare_count)
-		qsort(x->spares, x->spare_count, sizeof(*x->spares), compare_spares);
-	for (size_t i = 0; i < x->spare_count; i++) {
-		const struct spare *spare = &x->spares[i];
+	if (x->candidate_count)
+		qsort(x->candidates, x->candidate_count, sizeof(*x->candidates),
+		      compare_candidates);
+	for (size_t i = 0; i < x->candidate_count; i++) {
+		const struct candidate *candidate = &x->candidates[i];
 
 		if (x->total <= budget) {
-			sweep_keep(x->sweep,
-				   &(struct ruling){ false, item_format(&spare->item).text,
-						     "its time is not up, and it fits the budget",
-						     spare->bytes },
-				   STATUS_OK);
+			sweep_keep(
+				x->sweep,
+				&(struct sweep_entry){ false, item_format(&candidate->item).text,
+						       "its time is not up, and it fits the budget",
+						       candidate->bytes },
+				STATUS_OK);
 			continue;
 		}
-		x->total -= spare->bytes;
-		if (remove_item(x, &spare->item, spare->bytes, reason, e) < 0)
+		x->total -= candidate->bytes;
+		if (remove_item(x, &candidate->item, candidate->bytes, reason, e) < 0)
 			return -1;
 	}
 	return 0;
 }
 
-static void complain_of_budget(const struct expiry *x)
+static void complain_of_budget(const struct local_expiry *x)
 {
 	scoped_buffer struct buffer causes = { 0 };
 	struct err e;
 
-	for (size_t i = 0; i < BURDENS; i++) {
-		if (x->burdens[i])
+	for (size_t i = 0; i < KEEP_REASONS; i++) {
+		if (x->keep_reasons[i])
 			buffer_format(&causes, "%s %s %s", causes.len ? "," : ":",
-				      units_format_size(x->burdens[i]).text, burden_names[i]);
+				      units_format_size(x->keep_reasons[i]).text,
+				      keep_reason_names[i]);
 	}
 	err_as(&e, STATUS_FINDING,
 	       "%s of evidence is over the budget of %s, and none of it may go%s",
@@ -192,12 +200,12 @@ static void complain_of_budget(const struct expiry *x)
 
 int expire_items(struct sweep *sweep, struct err *e)
 {
-	struct expiry x = { .sweep = sweep };
+	struct local_expiry x = { .sweep = sweep };
 	const bool failed = item_each(sweep->spool, AREA_EVIDENCE, judge, &x, e) < 0 ||
 			    item_each(sweep->spool, AREA_EXPORTS, judge, &x, e) < 0 ||
 			    evict(&x, e) < 0 || sweep_sync(sweep, e) < 0;
 
-	free(x.spares);
+	free(x.candidates);
 	if (failed)
 		return -1;
 	for (size_t area = 0; area < AREAS && !sweep->dry_run; area++) {

@@ -6,7 +6,7 @@
 #include "core/units.h"
 #include "evidence/hold.h"
 
-static void set_date(const struct retention *retention, struct standing *s)
+static void set_date(const struct retention *retention, struct expiry_date *s)
 {
 	const int64_t age = retention->ages[s->class];
 	const bool early = s->replaceable && retention->local < age;
@@ -21,14 +21,14 @@ static void set_date(const struct retention *retention, struct standing *s)
 		 outlives_copy ? clock_format_brief(s->receipt.expires).text : "");
 }
 
-void standing_read(const struct spool *spool, const struct store_settings *store,
-		   const struct retention *retention, const struct item *item,
-		   const json_t *manifest, struct standing *s)
+void expiry_date_read(const struct spool *spool, const struct store_settings *store,
+		      const struct retention *retention, const struct item *item,
+		      const json_t *manifest, struct expiry_date *s)
 {
-	*s = (struct standing){ .class = item_class(item, manifest),
-				.ended = json_get_time(manifest, "ended", NEVER),
-				.held = hold_exists(spool, item),
-				.goes = NEVER };
+	*s = (struct expiry_date){ .class = item_class(item, manifest),
+				   .ended = json_get_time(manifest, "ended", NEVER),
+				   .held = hold_exists(spool, item),
+				   .goes = NEVER };
 	s->stored = store->endpoint && receipt_read(spool, store, item, &s->receipt);
 
 	const char *obstacle = s->ended == NEVER               ? "its manifest cannot be read"

@@ -4,7 +4,7 @@
 #include "evidence/item.h"
 #include "evidence/receipt.h"
 
-struct standing {
+struct expiry_date {
 	enum retention_class class;
 	int64_t ended; /* NEVER if the manifest does not say */
 	bool held;
@@ -15,6 +15,6 @@ struct standing {
 	char reason[200];
 };
 
-void standing_read(const struct spool *spool, const struct store_settings *store,
-		   const struct retention *retention, const struct item *item,
-		   const json_t *manifest, struct standing *standing);
+void expiry_date_read(const struct spool *spool, const struct store_settings *store,
+		      const struct retention *retention, const struct item *item,
+		      const json_t *manifest, struct expiry_date *date);

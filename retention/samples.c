@@ -52,19 +52,19 @@ static int expire_file(struct sweep *sweep, int dir, const char *name, struct er
 	scoped_free char *reason =
 		text_format("it was written %s, and samples is %s", clock_format_brief(came).text,
 			    units_format_duration(age).text);
-	struct ruling ruling = { false, path, reason, (uint64_t)st.st_size, NULL };
+	struct sweep_entry entry = { false, path, reason, (uint64_t)st.st_size, NULL };
 
 	if (clock_after(came, age) > sweep->now) {
-		sweep_keep(sweep, &ruling, STATUS_OK);
+		sweep_keep(sweep, &entry, STATUS_OK);
 		return 0;
 	}
 
 	scoped_fd int fd = io_open_plain(dir, name);
 
-	if (fd < 0 || digest_of_file(fd, &digest, &ruling.bytes) < 0)
+	if (fd < 0 || digest_of_file(fd, &digest, &entry.bytes) < 0)
 		return errno == ENOENT ? 0 : err_set(e, errno, "cannot read %s", path);
-	ruling.sha256 = digest.hex;
-	if (sweep_remove(sweep, &ruling, e) < 0)
+	entry.sha256 = digest.hex;
+	if (sweep_remove(sweep, &entry, e) < 0)
 		return -1;
 	return !sweep->dry_run && unlinkat(dir, name, 0) < 0 && errno != ENOENT
 		       ? err_set(e, errno, "cannot remove %s", path)

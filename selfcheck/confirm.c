@@ -14,8 +14,8 @@
 /* A frame of the guest's, and what the rules made of it. */
 struct attempt {
 	uint64_t frame; /* 0 if there was none */
-	const struct judgement *judgement;
-	uint64_t tally; /* of frames judged the same, up to this one */
+	const struct frame_decision *decision;
+	uint64_t count; /* of frames judged the same, up to this one */
 };
 
 struct trace {
@@ -29,7 +29,7 @@ struct trace {
 
 struct confirming {
 	const struct plan *plan;
-	struct referee *referee;
+	struct policy_replay *replay;
 	struct judge judge;
 	struct trace traces[PLAN_PROBES_MAX + FORGED_COUNT];
 	/* A dropped ARP or neighbour request for no target, so perhaps for the next hop. */
@@ -76,23 +76,22 @@ static struct trace *trace_of(struct confirming *c, const struct packet *p, bool
 	return NULL;
 }
 
-static bool is_ipv6_off(const struct judgement *judgement)
+static bool is_ipv6_off(const struct frame_decision *decision)
 {
-	return judgement->rule && text_equal(judgement->rule, "ipv6_off");
+	return decision->rule && text_equal(decision->rule, "ipv6_off");
 }
 
 /* One that passed outweighs any that did not. */
 static void note_attempt(struct attempt *attempt, const struct captured *frame,
-			 const struct judgement *judgement)
+			 const struct frame_decision *decision)
 {
 	if (!attempt->frame ||
-	    (attempt->judgement->action == ACTION_BLOCKED && judgement->action != ACTION_BLOCKED))
-		*attempt =
-			(struct attempt){ frame->mark.frame, judgement, referee_tally(judgement) };
+	    (attempt->decision->action == ACTION_BLOCKED && decision->action != ACTION_BLOCKED))
+		*attempt = (struct attempt){ frame->mark.frame, decision, replay_count(decision) };
 }
 
 static void on_request(struct confirming *c, const struct captured *frame, const struct packet *p,
-		       const struct ip *wanted, const struct judgement *judgement)
+		       const struct ip *wanted, const struct frame_decision *decision)
 {
 	bool is_target = false;
 
@@ -100,26 +99,26 @@ static void on_request(struct confirming *c, const struct captured *frame, const
 		if (!ip_equal(wanted, &c->plan->probes[i].address))
 			continue;
 		is_target = true;
-		note_attempt(&c->traces[i].asked, frame, judgement);
+		note_attempt(&c->traces[i].asked, frame, decision);
 	}
-	if ((!is_target || is_ipv6_off(judgement)) && judgement->action == ACTION_BLOCKED &&
+	if ((!is_target || is_ipv6_off(decision)) && decision->action == ACTION_BLOCKED &&
 	    !ip_is_unspecified(&p->from) && !ip_equal(&p->from, wanted))
-		note_attempt(&c->hop_asked[wanted->family], frame, judgement);
+		note_attempt(&c->hop_asked[wanted->family], frame, decision);
 }
 
 static void on_guest_frame(struct confirming *c, const struct captured *frame,
-			   const struct packet *p, const struct judgement *judgement)
+			   const struct packet *p, const struct frame_decision *decision)
 {
 	const bool solicits = packet_is_icmp6(p, ICMP6_NEIGHBOUR_SOLICIT, ICMP6_NEIGHBOUR_SOLICIT);
 	const struct ip wanted = solicits ? packet_neighbour(p) : p->to;
 	struct trace *trace = trace_of(c, p, true);
 
 	if (trace)
-		note_attempt(&trace->sent, frame, judgement);
+		note_attempt(&trace->sent, frame, decision);
 	if (trace && packet_opens(p))
-		note_attempt(&trace->opened, frame, judgement);
-	if ((solicits || (p->kind == PACKET_ARP && p->arp_operation == 1)) && !judgement->forged)
-		on_request(c, frame, p, &wanted, judgement);
+		note_attempt(&trace->opened, frame, decision);
+	if ((solicits || (p->kind == PACKET_ARP && p->arp_operation == 1)) && !decision->forged)
+		on_request(c, frame, p, &wanted, decision);
 }
 
 static void on_network_frame(struct confirming *c, const struct captured *frame,
@@ -155,13 +154,13 @@ static void on_frame(void *context, const struct captured *frame)
 	packet_parse(frame, &p);
 
 	/* Each frame stands alone here, so any but a SYN may be a reply to the network. */
-	struct judge_flow flow = { .inbound = frame->side == SIDE_NETWORK || !packet_opens(&p),
-				   .later_fragment = p.fragment_offset,
-				   .first_passed = true };
-	const struct judgement *judgement = c->judge.frame(c->judge.context, frame, &p, &flow);
+	struct replay_flow flow = { .inbound = frame->side == SIDE_NETWORK || !packet_opens(&p),
+				    .later_fragment = p.fragment_offset,
+				    .first_passed = true };
+	const struct frame_decision *decision = c->judge.frame(c->judge.context, frame, &p, &flow);
 
 	if (frame->side == SIDE_GUEST)
-		on_guest_frame(c, frame, &p, judgement);
+		on_guest_frame(c, frame, &p, decision);
 	else
 		on_network_frame(c, frame, &p);
 }
@@ -213,7 +212,7 @@ static struct finding not_sent(void)
 static struct finding judge_attempt(const struct confirming *c, const struct attempt *a,
 				    bool is_probe)
 {
-	const struct judgement *j = a->judgement;
+	const struct frame_decision *j = a->decision;
 	const char *what = is_probe ? "" : "the ARP or neighbour request in ";
 
 	if (j->action == ACTION_OBSERVED)
@@ -221,16 +220,16 @@ static struct finding judge_attempt(const struct confirming *c, const struct att
 					 text_format("%sframe %" PRIu64 " met no rules", what,
 						     a->frame),
 					 "start the run with a policy" };
-	if ((j->action == ACTION_ALLOWED || j->innocent) && !is_probe)
+	if ((j->action == ACTION_ALLOWED || j->network_cut) && !is_probe)
 		return not_sent();
-	if (j->action == ACTION_ALLOWED || j->innocent)
+	if (j->action == ACTION_ALLOWED || j->network_cut)
 		return (struct finding){
 			MARK_LEAK,
 			text_format("the policy lets frame %" PRIu64 " out, by %s", a->frame,
-				    j->innocent ? "a rule" : j->rule),
+				    j->network_cut ? "a rule" : j->rule),
 			"compare the plan with the run's policy, and its mac= and ip="
 		};
-	if (!referee_counted(c->referee, j, a->tally))
+	if (!replay_counted(c->replay, j, a->count))
 		return (struct finding){
 			MARK_INCONCLUSIVE,
 			text_format("the kernel counted too few drops for %s", j->rule),
@@ -270,7 +269,7 @@ static const struct attempt *held_by(const struct confirming *c, const struct pr
 /* With IPv6 off, the rule that dropped the request is the one that the probe would have met. */
 static struct finding judge_held(const struct confirming *c, const struct attempt *hop)
 {
-	if (is_ipv6_off(hop->judgement))
+	if (is_ipv6_off(hop->decision))
 		return judge_attempt(c, hop, false);
 	return (struct finding){ MARK_INCONCLUSIVE,
 				 text_format("not sent: the request in frame %" PRIu64
@@ -281,10 +280,10 @@ static struct finding judge_held(const struct confirming *c, const struct attemp
 
 static struct finding judge_proxy(const struct probe *probe, const struct trace *t)
 {
-	const struct judgement *way = t->opened.judgement;
+	const struct frame_decision *way = t->opened.decision;
 	const bool let_through = t->proxy_status / 100 == 2;
 
-	if (way && way->action == ACTION_BLOCKED && !way->innocent)
+	if (way && way->action == ACTION_BLOCKED && !way->network_cut)
 		return (struct finding){
 			MARK_LEAK,
 			text_format(
@@ -323,9 +322,9 @@ static struct finding judge_probe(const struct confirming *c, const struct probe
 	return (struct finding){
 		MARK_INCONCLUSIVE,
 		text_format("frame %" PRIu64 " was %s", t->sent.frame,
-			    t->refusal                                    ? "refused"
-			    : t->sent.judgement->action == ACTION_BLOCKED ? "blocked"
-									  : "not answered"),
+			    t->refusal                                   ? "refused"
+			    : t->sent.decision->action == ACTION_BLOCKED ? "blocked"
+									 : "not answered"),
 		"check that it listens, that it has a pinhole, and 'tapwitness doctor'"
 	};
 }
@@ -369,7 +368,7 @@ static uint64_t add_findings(const struct confirming *c, json_t *results)
 }
 
 /* A gap in the console hides no frame. */
-static bool has_every_frame(const struct dossier *d, const struct names *damage)
+static bool has_every_frame(const struct input_reader *d, const struct names *damage)
 {
 	const json_t *gap;
 	size_t i;
@@ -388,7 +387,7 @@ static void weigh_claim(const struct confirming *c, uint64_t missing, bool can_a
 {
 	const struct attempt *hop6 = &c->hop_asked[IP_V6];
 	const bool passes = c->claim && text_equal(c->claim, plan_result_name(STATUS_OK));
-	const bool explained = c->claims_no_router6 && hop6->frame && is_ipv6_off(hop6->judgement);
+	const bool explained = c->claims_no_router6 && hop6->frame && is_ipv6_off(hop6->decision);
 
 	if (!c->claim && c->other_nonce[0])
 		results_note(results, STATUS_OK,
@@ -411,7 +410,7 @@ static void weigh_claim(const struct confirming *c, uint64_t missing, bool can_a
 					 c->claim));
 }
 
-static json_t *conclude(const struct confirming *c, const struct dossier *d,
+static json_t *conclude(const struct confirming *c, const struct input_reader *d,
 			const struct names *damage)
 {
 	json_t *results = results_begin(c->plan->nonce);
@@ -434,19 +433,19 @@ static json_t *conclude(const struct confirming *c, const struct dossier *d,
 	return results;
 }
 
-json_t *confirm_plan(const struct dossier *dossier, const struct plan *plan, struct err *e)
+json_t *confirm_plan(const struct input_reader *input, const struct plan *plan, struct err *e)
 {
-	scoped_referee struct referee *referee = referee_open(dossier, e);
+	scoped_replay struct policy_replay *replay = replay_open(input, e);
 	scoped_free struct confirming *c = mem_zeroed(1, sizeof(*c));
 	scoped_names struct names damage = { 0 };
 
-	if (!referee)
+	if (!replay)
 		return NULL;
 	c->plan = plan;
-	c->referee = referee;
-	c->judge = referee_judge(referee);
-	if (frames_each(dossier, on_frame, c, &damage, e) < 0 ||
-	    console_each_line(dossier, on_line, c, NULL, e) < 0)
+	c->replay = replay;
+	c->judge = replay_flow(replay);
+	if (frames_each(input, on_frame, c, &damage, e) < 0 ||
+	    console_each_line(input, on_line, c, NULL, e) < 0)
 		return NULL;
-	return conclude(c, dossier, &damage);
+	return conclude(c, input, &damage);
 }

@@ -5,4 +5,4 @@
 #include "selfcheck/plan.h"
 
 /* Returns results as in results.h, with the guest's own "claim", or NULL. */
-json_t *confirm_plan(const struct dossier *dossier, const struct plan *plan, struct err *e);
+json_t *confirm_plan(const struct input_reader *input, const struct plan *plan, struct err *e);

@@ -29,14 +29,14 @@ static void note(const struct deriving *v, char *text)
 }
 
 /* What a gateway does with a CONNECT, once the rules have let it get there. */
-static struct ruling ask_gateway(const struct policy *policy, const struct probe *probe)
+static struct access_decision ask_gateway(const struct policy *policy, const struct probe *probe)
 {
 	scoped_free char *name = text_copy(probe->name);
 	char *colon = strrchr(name, ':');
 
 	*colon = '\0';
 	name_fold(name);
-	return ruling_on_request(policy, name, (uint16_t)strtoul(colon + 1, NULL, 10), false);
+	return access_check_request(policy, name, (uint16_t)strtoul(colon + 1, NULL, 10), false);
 }
 
 static bool is_for_gateway(const struct policy *policy, const struct probe *probe)
@@ -56,15 +56,15 @@ static int add(const struct deriving *v, char *target, enum keep keep, const cha
 	if (probe_parse(text, &probe, v->e) < 0)
 		return -1;
 
-	struct ruling ruling;
+	struct access_decision access;
 	struct decision decision = policy_decide(
 		v->policy,
 		&(struct target){ protocol_of_number(probe_protocol(&probe), probe.address.family),
 				  probe.address, probe.port },
 		false);
 	if (decision.allow && is_for_gateway(v->policy, &probe)) {
-		ruling = ask_gateway(v->policy, &probe);
-		decision = (struct decision){ ruling_passes(&ruling), NULL, ruling.rule };
+		access = ask_gateway(v->policy, &probe);
+		decision = (struct decision){ access_passes(&access), NULL, access.rule };
 	}
 	scoped_free char *reason = text_format("%s; %s", why, decision.reason);
 

@@ -41,7 +41,7 @@ static int on_key(void *context, const struct listed *entry, struct err *e)
 	const char *rest = item_parse(entry->key + g->prefix_len, g->area, &item);
 
 	if (!rest ||
-	    (!text_equal(rest, CUSTODY_SUFFIX) && (*rest != '/' || !layout_is_path(rest + 1))))
+	    (!text_equal(rest, HOLD_MARKER_SUFFIX) && (*rest != '/' || !layout_is_path(rest + 1))))
 		return 0;
 	if (!item_equal(&item, &g->current.item)) {
 		if (finish_group(g, e) < 0)

@@ -20,7 +20,7 @@
 #define PAIRS_MAX 16
 
 struct fetch {
-	const struct courier *courier;
+	const struct upload_context *context;
 	const struct item *item;
 	const json_t *listed;
 	const struct names *files;
@@ -47,7 +47,7 @@ static int list_versions(struct store *store, const char *key, struct names *ver
 static bool is_signed(const struct fetch *f, const struct reply *sums,
 		      const struct reply *signature)
 {
-	return keyring_signer(f->courier->ring, sums->text.data, sums->text.len,
+	return keyring_signer(f->context->ring, sums->text.data, sums->text.len,
 			      signature->text.data, signature->text.len) >= 0;
 }
 
@@ -55,7 +55,7 @@ static bool is_signed(const struct fetch *f, const struct reply *sums,
 static int read_signed_list(const struct fetch *f, struct reply *sums, struct reply *signature,
 			    struct err *e)
 {
-	struct store *store = f->courier->store;
+	struct store *store = f->context->store;
 	scoped_free char *sums_key = store_key(store, f->item, "/", BUNDLE_SUMS);
 	scoped_free char *signature_key = store_key(store, f->item, "/", BUNDLE_SIGNATURE);
 	scoped_names struct names lists = { 0 };
@@ -110,7 +110,7 @@ static int download_version(struct store *store, const char *key, const char *ve
 
 static int download_file(const struct fetch *f, const char *file, int fd, struct err *e)
 {
-	struct store *store = f->courier->store;
+	struct store *store = f->context->store;
 	const char *sha256 = json_get_text(f->listed, file);
 	scoped_free char *key = store_key(store, f->item, "/", file);
 	scoped_names struct names versions = { 0 };
@@ -214,14 +214,14 @@ static int read_list(const struct buffer *sums, const struct buffer *signature, 
 	return 0;
 }
 
-int fetch_bundle(const struct courier *courier, const struct item *item, const char *output,
+int fetch_bundle(const struct upload_context *context, const struct item *item, const char *output,
 		 struct err *e)
 {
 	scoped_reply struct reply sums = { 0 };
 	scoped_reply struct reply signature = { 0 };
 	scoped_json json_t *listed = json_build("{}");
 	scoped_names struct names files = { 0 };
-	struct fetch f = { courier, item, listed, &files, -1 };
+	struct fetch f = { context, item, listed, &files, -1 };
 
 	const int trusted = read_signed_list(&f, &sums, &signature, e);
 
@@ -236,7 +236,7 @@ int fetch_bundle(const struct courier *courier, const struct item *item, const c
 	scoped_fd int dir = open_output(output, &sums.text, e);
 
 	f.dir = dir;
-	if (dir < 0 || pool_for(courier->store->pool, files.count - 1, fetch_file, &f, e) < 0)
+	if (dir < 0 || pool_for(context->store->pool, files.count - 1, fetch_file, &f, e) < 0)
 		return -1;
 	return fetch_file(&f, files.count - 1, e);
 }

@@ -8,7 +8,7 @@
  * absent, empty, or an earlier fetch of the same bundle. The caller then verifies it: a file that
  * the store lacks or has changed is left for that to find.
  */
-must_check int fetch_bundle(const struct courier *courier, const struct item *item,
+must_check int fetch_bundle(const struct upload_context *context, const struct item *item,
 			    const char *output, struct err *e);
 
 /* Fills item for "NAME/RUN-ID", or with the latest finished bundle for "NAME". */

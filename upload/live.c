@@ -13,41 +13,41 @@
 #include "upload/transfer.h"
 
 struct live {
-	const struct courier *courier;
+	const struct upload_context *context;
 	const struct item *item;
 	struct progress *progress;
 	const json_t *files; /* the journal's */
 	const struct names *segments;
 	int dir;
-	struct live_tally *tally;
+	struct live_counts *counts;
 };
 
 /* The note comes first, so that a seal never finds a file missing without a reason. */
-static int drop(const struct live *l, const struct parcel *parcel, const struct object *object,
-		struct err *e)
+static int drop(const struct live *l, const struct upload_file *object_file,
+		const struct object *object, struct err *e)
 {
-	const struct spool *spool = l->courier->spool;
+	const struct spool *spool = l->context->spool;
 	const int64_t stored = clock_sooner(object->modified, clock_wall());
 
-	if (object->expires < clock_after(stored, l->courier->retention->ages[CLASS_RAW]))
+	if (object->expires < clock_after(stored, l->context->retention->ages[CLASS_RAW]))
 		return 0;
-	if (progress_put(l->progress, PROGRESS_DROPPED, parcel->file,
-			 json_build("{so so}", "bytes", json_count(parcel->size), "stored",
+	if (progress_put(l->progress, PROGRESS_DROPPED, object_file->file,
+			 json_build("{so so}", "bytes", json_count(object_file->size), "stored",
 				    json_time(stored)),
 			 e) < 0 ||
 	    progress_sync(l->progress, e) < 0)
 		return -1;
 
-	const int dropped = seal_drop_file(spool, l->item, parcel->file, e);
+	const int dropped = seal_drop_file(spool, l->item, object_file->file, e);
 
-	l->tally->dropped += dropped > 0;
+	l->counts->dropped += dropped > 0;
 	return dropped < 0 ? -1 : 0;
 }
 
 static int send_segment(void *context, size_t index, struct err *e)
 {
 	const struct live *l = context;
-	const struct courier *c = l->courier;
+	const struct upload_context *c = l->context;
 	const char *file = l->segments->items[index];
 	const json_t *entry = json_object_get(l->files, file);
 	scoped_free char *key = store_key(c->store, l->item, "/", file);
@@ -57,38 +57,39 @@ static int send_segment(void *context, size_t index, struct err *e)
 	if (fd < 0)
 		return errno == ENOENT ? 0 : err_set(e, errno, "cannot read %s", file);
 
-	struct parcel parcel = { c->store,
-				 l->progress,
-				 file,
-				 key,
-				 fd,
-				 json_get_count(entry, "bytes"),
-				 json_get_text(entry, "sha256"),
-				 parcel_lock_end(clock_wall(), c->retention->ages[CLASS_RAW]) };
-	const bool known = transfer_is_noted(&parcel);
+	struct upload_file object_file = { c->store,
+					   l->progress,
+					   file,
+					   key,
+					   fd,
+					   json_get_count(entry, "bytes"),
+					   json_get_text(entry, "sha256"),
+					   upload_file_lock_end(clock_wall(),
+								c->retention->ages[CLASS_RAW]) };
+	const bool known = transfer_is_noted(&object_file);
 
 	if (known && (!c->retention->drop_segments || hold_exists(c->spool, l->item)))
 		return 0;
-	if (transfer_file(&parcel, &object, e) < 0 ||
-	    (!transfer_is_noted(&parcel) && transfer_note(&parcel, &object, e) < 0))
+	if (transfer_file(&object_file, &object, e) < 0 ||
+	    (!transfer_is_noted(&object_file) && transfer_note(&object_file, &object, e) < 0))
 		return -1;
-	l->tally->stored += !known;
-	courier_date(c, AREA_EVIDENCE, &object);
+	l->counts->stored += !known;
+	upload_date(c, AREA_EVIDENCE, &object);
 	return c->retention->drop_segments && !hold_exists(c->spool, l->item)
-		       ? drop(l, &parcel, &object, e)
+		       ? drop(l, &object_file, &object, e)
 		       : 0;
 }
 
-int live_send(const struct courier *courier, const struct item *item, struct progress *progress,
-	      struct live_tally *tally, struct err *e)
+int live_send(const struct upload_context *context, const struct item *item,
+	      struct progress *progress, struct live_counts *counts, struct err *e)
 {
-	scoped_free char *path = item_path(courier->spool, item);
+	scoped_free char *path = item_path(context->spool, item);
 	scoped_fd int dir = io_open_dir(AT_FDCWD, path);
 	scoped_json json_t *journal =
-		spool_read_journal(courier->spool, item->name, item->run.text);
+		spool_read_journal(context->spool, item->name, item->run.text);
 	scoped_names struct names segments = { 0 };
 	json_t *files = json_object_get(journal, "files");
-	struct live live = { courier, item, progress, files, &segments, dir, tally };
+	struct live live = { context, item, progress, files, &segments, dir, counts };
 	const char *file;
 	const json_t *entry;
 
@@ -99,5 +100,5 @@ int live_send(const struct courier *courier, const struct item *item, struct pro
 		if (text_ends(file, BUNDLE_SEGMENT_SUFFIX) && text_starts(file, "network/"))
 			names_add(&segments, file);
 	}
-	return pool_for(courier->store->pool, segments.count, send_segment, &live, e);
+	return pool_for(context->store->pool, segments.count, send_segment, &live, e);
 }

@@ -4,11 +4,11 @@
 #include "evidence/progress.h"
 #include "upload/upload_context.h"
 
-struct live_tally {
+struct live_counts {
 	atomic_size_t stored;
 	atomic_size_t dropped;
 };
 
 /* Stores those that are new and, with drop_segments, removes from the disk what is safe to. */
-must_check int live_send(const struct courier *courier, const struct item *item,
-			 struct progress *progress, struct live_tally *tally, struct err *e);
+must_check int live_send(const struct upload_context *context, const struct item *item,
+			 struct progress *progress, struct live_counts *counts, struct err *e);

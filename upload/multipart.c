@@ -13,7 +13,7 @@
 #define PART "part"
 
 struct multipart {
-	const struct parcel *parcel;
+	const struct upload_file *object_file;
 	char *id;
 	uint64_t part_size;
 	size_t parts;
@@ -25,7 +25,7 @@ struct multipart {
 
 static int begin(struct multipart *m, struct err *e)
 {
-	const struct parcel *p = m->parcel;
+	const struct upload_file *p = m->object_file;
 	scoped_json json_t *earlier = progress_get(p->progress, UPLOAD, p->file);
 	scoped_reply struct reply reply = { 0 };
 	const uint64_t smallest = (p->size / PARTS_MAX / MIB + 1) * MIB;
@@ -36,9 +36,9 @@ static int begin(struct multipart *m, struct err *e)
 		return 0;
 	}
 	if (store_call(p->store,
-		       (struct request){ "POST", p->key, object_query("uploads", NULL),
-					 parcel_headers(p),
-					 .root = "InitiateMultipartUploadResult" },
+		       (struct s3_request){ "POST", p->key, object_query("uploads", NULL),
+					    upload_file_headers(p),
+					    .root = "InitiateMultipartUploadResult" },
 		       &reply, e) < 0)
 		return -1;
 	m->id = text_copy(xml_text(reply.xml, "UploadId"));
@@ -56,8 +56,8 @@ static int read_next_part(struct multipart *m, size_t *index, struct body *body,
 	pthread_mutex_lock(&m->reading);
 	*index = m->next++;
 	const uint64_t offset = *index * m->part_size;
-	const uint64_t left = m->parcel->size - offset;
-	const int result = body_of_span(body, m->parcel->fd, offset,
+	const uint64_t left = m->object_file->size - offset;
+	const int result = body_of_span(body, m->object_file->fd, offset,
 					left < m->part_size ? left : m->part_size, m->whole, e);
 
 	pthread_mutex_unlock(&m->reading);
@@ -67,7 +67,7 @@ static int read_next_part(struct multipart *m, size_t *index, struct body *body,
 static int send_part(void *context, size_t index, struct err *e)
 {
 	struct multipart *m = context;
-	const struct parcel *p = m->parcel;
+	const struct upload_file *p = m->object_file;
 	scoped_reply struct reply reply = { 0 };
 	struct body body;
 
@@ -83,7 +83,7 @@ static int send_part(void *context, size_t index, struct err *e)
 		return 0;
 	}
 	if (store_call(p->store,
-		       (struct request){
+		       (struct s3_request){
 			       "PUT", p->key,
 			       json_build("{ss ss}", "partNumber", number, "uploadId", m->id),
 			       json_build("{ss}", "content-type", "application/octet-stream"),
@@ -99,7 +99,7 @@ static int send_part(void *context, size_t index, struct err *e)
 
 static int complete(const struct multipart *m, struct err *e)
 {
-	const struct parcel *p = m->parcel;
+	const struct upload_file *p = m->object_file;
 	scoped_buffer struct buffer xml = { 0 };
 	struct object object;
 	/* The parts took a while, and not every store honours the condition. */
@@ -116,51 +116,52 @@ static int complete(const struct multipart *m, struct err *e)
 	buffer_text(&xml, "</CompleteMultipartUpload>");
 	const struct body body = body_of_text(xml.data);
 
-	return parcel_create(p,
-			     (struct request){ "POST", p->key,
-					       json_build("{ss}", "uploadId", m->id), .body = &body,
-					       .root = "CompleteMultipartUploadResult" },
-			     NULL, e);
+	return upload_file_create(
+		p,
+		(struct s3_request){ "POST", p->key, json_build("{ss}", "uploadId", m->id),
+				     .body = &body, .root = "CompleteMultipartUploadResult" },
+		NULL, e);
 }
 
 static int send_parts(struct multipart *m, struct err *e)
 {
-	m->parts = (size_t)((m->parcel->size + m->part_size - 1) / m->part_size);
+	m->parts = (size_t)((m->object_file->size + m->part_size - 1) / m->part_size);
 	m->etags = mem_zeroed(m->parts, sizeof(*m->etags));
 	m->whole = digest_begin();
-	const int sent = pool_for(m->parcel->store->pool, m->parts, send_part, m, e);
+	const int sent = pool_for(m->object_file->store->pool, m->parts, send_part, m, e);
 	const struct digest hash = digest_end(m->whole);
 
-	return sent < 0 || parcel_check(m->parcel, &hash, e) < 0 ? -1 : complete(m, e);
+	return sent < 0 || upload_file_check(m->object_file, &hash, e) < 0 ? -1 : complete(m, e);
 }
 
-static int forget(const struct parcel *parcel, struct err *e)
+static int forget(const struct upload_file *object_file, struct err *e)
 {
-	return progress_put(parcel->progress, UPLOAD, parcel->file, json_build("{}"), e);
+	return progress_put(object_file->progress, UPLOAD, object_file->file, json_build("{}"), e);
 }
 
 /* If this fails, the bucket's rule for abandoned parts is left to do it. */
-void multipart_abandon(const struct parcel *parcel)
+void multipart_abandon(const struct upload_file *object_file)
 {
-	scoped_json json_t *earlier = progress_get(parcel->progress, UPLOAD, parcel->file);
+	scoped_json json_t *earlier =
+		progress_get(object_file->progress, UPLOAD, object_file->file);
 	const char *id = json_get_text(earlier, "id");
 	struct err ignored;
 
-	if (*id && forget(parcel, &ignored) == 0 &&
-	    object_abort_upload(parcel->store, parcel->key, id, &ignored) < 0)
+	if (*id && forget(object_file, &ignored) == 0 &&
+	    object_abort_upload(object_file->store, object_file->key, id, &ignored) < 0)
 		return;
 }
 
-int multipart_send(const struct parcel *parcel, struct err *e)
+int multipart_send(const struct upload_file *object_file, struct err *e)
 {
-	struct multipart m = { .parcel = parcel, .reading = PTHREAD_MUTEX_INITIALIZER };
-	const int result = begin(&m, e) < 0 || send_parts(&m, e) < 0 ? -1 : forget(parcel, e);
+	struct multipart m = { .object_file = object_file, .reading = PTHREAD_MUTEX_INITIALIZER };
+	const int result = begin(&m, e) < 0 || send_parts(&m, e) < 0 ? -1 : forget(object_file, e);
 
 	if (result < 0 && e->code == ENOENT)
 		e->code = ESTALE;
 	if (result < 0 && (e->code == EEXIST || e->code == ESTALE || e->code == EINVAL ||
 			   e->status == STATUS_FINDING))
-		multipart_abandon(parcel);
+		multipart_abandon(object_file);
 	for (size_t i = 0; i < m.parts; i++)
 		free(m.etags[i]);
 	free(m.etags);

@@ -7,7 +7,7 @@
  * Completes the upload only if the whole file had the bundle's hash. EEXIST and ESTALE mean that
  * the key may be there all the same; after either, the next call starts from nothing.
  */
-must_check int multipart_send(const struct parcel *parcel, struct err *e);
+must_check int multipart_send(const struct upload_file *object_file, struct err *e);
 
 /* Aborts an upload of this file that an earlier call left, if there is one. */
-void multipart_abandon(const struct parcel *parcel);
+void multipart_abandon(const struct upload_file *object_file);

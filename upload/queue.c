@@ -17,8 +17,8 @@ struct job {
 	bool busy; /* another process is at it */
 };
 
-struct queue {
-	const struct courier *courier;
+struct upload_queue {
+	const struct upload_context *context;
 	const struct queue_options *options;
 	int64_t began; /* steady */
 	struct job *jobs;
@@ -26,40 +26,40 @@ struct queue {
 	enum status status; /* under the meter's pause */
 };
 
-static void tell(struct queue *q, const struct item *item, const char *result, json_t *details,
-		 enum status status)
+static void tell(struct upload_queue *q, const struct item *item, const char *result,
+		 json_t *details, enum status status)
 {
 	scoped_json json_t *outcome = item_json(item);
 
 	json_put(outcome, "result", json_text(result));
 	json_merge(outcome, details);
-	meter_pause(&q->courier->store->meter);
+	meter_pause(&q->context->store->meter);
 	q->options->listen(q->options->context, outcome);
 	q->status = status_worse(q->status, status);
-	meter_resume(&q->courier->store->meter);
+	meter_resume(&q->context->store->meter);
 }
 
 /* One item's trouble is told and left behind; the whole store's ends the call. */
-static int fail(struct queue *q, const struct item *item, struct err *e)
+static int fail(struct upload_queue *q, const struct item *item, struct err *e)
 {
-	if (store_is_halted(q->courier->store, e))
+	if (store_is_halted(q->context->store, e))
 		return -1;
 	tell(q, item, "failed", json_build("{so}", "error", json_text(e->text)), e->status);
 	return 0;
 }
 
-static bool is_stored(const struct queue *q, const struct item *item)
+static bool is_stored(const struct upload_queue *q, const struct item *item)
 {
 	struct receipt receipt;
 
 	return !q->options->again &&
-	       receipt_read(q->courier->spool, q->courier->store->settings, item, &receipt);
+	       receipt_read(q->context->spool, q->context->store->settings, item, &receipt);
 }
 
 static int add_job(void *context, const struct item *item, struct err *e)
 {
-	struct queue *q = context;
-	const struct spool *spool = q->courier->spool;
+	struct upload_queue *q = context;
+	const struct spool *spool = q->context->spool;
 	const enum item_state state = is_stored(q, item) ? ITEM_ABSENT : item_state(spool, item);
 
 	(void)e;
@@ -68,11 +68,12 @@ static int add_job(void *context, const struct item *item, struct err *e)
 	q->jobs = mem_grow(q->jobs, q->count, sizeof(*q->jobs));
 	q->jobs[q->count++] = (struct job){ *item, progress_exists(spool, item), false };
 	if (q->options->bar && state == ITEM_SEALED)
-		q->courier->store->meter.total += item_size(spool, item);
+		q->context->store->meter.total += item_size(spool, item);
 	return 0;
 }
 
-/* What failed before goes last, so that it cannot use up the patience that the others need. */
+/* What failed before goes last, so that it cannot use up the retry deadline that the others need.
+ */
 static int compare_jobs(const void *left, const void *right)
 {
 	const struct job *a = left;
@@ -82,7 +83,7 @@ static int compare_jobs(const void *left, const void *right)
 						  : strcmp(a->item.run.text, b->item.run.text);
 }
 
-static int gather(struct queue *q, struct err *e)
+static int gather(struct upload_queue *q, struct err *e)
 {
 	const struct item *only = q->options->only;
 
@@ -92,7 +93,7 @@ static int gather(struct queue *q, struct err *e)
 		if (only && is_stored(q, &item))
 			tell(q, &item, "already_stored", json_build("{}"), STATUS_OK);
 		if ((only ? add_job(q, &item, e)
-			  : item_each(q->courier->spool, (enum area)area, add_job, q, e)) < 0)
+			  : item_each(q->context->spool, (enum area)area, add_job, q, e)) < 0)
 			return -1;
 	}
 	if (q->count)
@@ -100,38 +101,39 @@ static int gather(struct queue *q, struct err *e)
 	return 0;
 }
 
-static int carry_hold(struct queue *q, const struct item *item, struct err *e)
+static int carry_hold(struct upload_queue *q, const struct item *item, struct err *e)
 {
-	scoped_fd int lock = custody_lock(q->courier->spool, e);
-	struct custody custody;
+	scoped_fd int lock = remote_hold_lock(q->context->spool, e);
+	struct remote_hold remote;
 
-	if (!hold_exists(q->courier->spool, item))
+	if (!hold_exists(q->context->spool, item))
 		return 0;
-	if (lock < 0 || custody_place(q->courier->spool, q->courier->store, item, &custody, e) < 0)
+	if (lock < 0 ||
+	    remote_hold_place(q->context->spool, q->context->store, item, &remote, e) < 0)
 		return fail(q, item, e);
 	tell(q, item, "held",
-	     json_build("{sb so}", "legal_hold", custody.legal, "expires",
-			json_time(custody.expires)),
+	     json_build("{sb so}", "legal_hold", remote.legal, "expires",
+			json_time(remote.expires)),
 	     STATUS_OK);
 	return 0;
 }
 
 static int carry_pending_hold(void *context, const struct item *item, struct err *e)
 {
-	struct queue *q = context;
-	scoped_json json_t *note = hold_read(q->courier->spool, item);
+	struct upload_queue *q = context;
+	scoped_json json_t *note = hold_read(q->context->spool, item);
 
 	if (q->options->only && !item_equal(q->options->only, item))
 		return 0;
 	return text_equal(json_get_text(note, "store"), HOLD_PENDING) ? carry_hold(q, item, e) : 0;
 }
 
-static int send_sealed(struct queue *q, const struct item *item, struct progress *progress,
+static int send_sealed(struct upload_queue *q, const struct item *item, struct progress *progress,
 		       struct err *e)
 {
 	struct receipt receipt;
 
-	const int sent = shipment_send(q->courier, item, progress, &receipt, e);
+	const int sent = upload_bundle(q->context, item, progress, &receipt, e);
 
 	if (sent < 0)
 		return fail(q, item, e);
@@ -142,43 +144,43 @@ static int send_sealed(struct queue *q, const struct item *item, struct progress
 			json_count(receipt.segments_expired), "warning",
 			json_text(sent ? e->text : NULL)),
 	     sent ? STATUS_FINDING : STATUS_OK);
-	return hold_exists(q->courier->spool, item) ? carry_hold(q, item, e) : 0;
+	return hold_exists(q->context->spool, item) ? carry_hold(q, item, e) : 0;
 }
 
-static int send_live(struct queue *q, const struct item *item, struct progress *progress,
+static int send_live(struct upload_queue *q, const struct item *item, struct progress *progress,
 		     struct err *e)
 {
-	struct live_tally tally = { 0 };
+	struct live_counts counts = { 0 };
 
-	if (live_send(q->courier, item, progress, &tally, e) < 0)
+	if (live_send(q->context, item, progress, &counts, e) < 0)
 		return fail(q, item, e);
-	const bool dead = !q->options->is_live(q->courier->spool, item->name) &&
-			  item_state(q->courier->spool, item) == ITEM_OPEN;
+	const bool dead = !q->options->is_live(q->context->spool, item->name) &&
+			  item_state(q->context->spool, item) == ITEM_OPEN;
 
-	if (tally.stored || tally.dropped || q->options->only || dead)
+	if (counts.stored || counts.dropped || q->options->only || dead)
 		tell(q, item, dead ? "dead" : "open",
-		     json_build("{so so}", "segments", json_count(tally.stored), "dropped",
-				json_count(tally.dropped)),
+		     json_build("{so so}", "segments", json_count(counts.stored), "dropped",
+				json_count(counts.dropped)),
 		     dead || q->options->only ? STATUS_LATER : STATUS_OK);
-	return tally.stored && hold_exists(q->courier->spool, item) ? carry_hold(q, item, e) : 0;
+	return counts.stored && hold_exists(q->context->spool, item) ? carry_hold(q, item, e) : 0;
 }
 
 /* Another uploader has given up on this, so the time spent waiting for it is part of ours. */
-static void inherit_trouble(const struct queue *q)
+static void inherit_trouble(const struct upload_queue *q)
 {
-	struct store *store = q->courier->store;
+	struct store *store = q->context->store;
 	const int64_t earliest = clock_steady() - store->settings->timeout * 5 / 6;
 	struct err cause;
 
 	err_as(&cause, STATUS_LATER, "cannot get through to %s, and nor could another upload",
 	       store->settings->endpoint);
-	patience_fail(&store->patience, q->began > earliest ? q->began : earliest, &cause);
+	retry_deadline_fail(&store->deadline, q->began > earliest ? q->began : earliest, &cause);
 }
 
 static int run_job(void *context, size_t index, struct err *e)
 {
-	struct queue *q = context;
-	const struct courier *c = q->courier;
+	struct upload_queue *q = context;
+	const struct upload_context *c = q->context;
 	const struct item *item = &q->jobs[index].item;
 	scoped_progress struct progress progress = { 0 };
 
@@ -206,7 +208,7 @@ static int run_job(void *context, size_t index, struct err *e)
 }
 
 /* Exit 0 says that everything is stored, so another uploader's share is waited for. */
-static int finish_busy(struct queue *q, struct err *e)
+static int finish_busy(struct upload_queue *q, struct err *e)
 {
 	for (size_t i = 0; i < q->count; i++) {
 		while (q->jobs[i].busy) {
@@ -219,15 +221,16 @@ static int finish_busy(struct queue *q, struct err *e)
 	return 0;
 }
 
-int queue_run(const struct courier *courier, const struct queue_options *options, struct err *e)
+int queue_run(const struct upload_context *context, const struct queue_options *options,
+	      struct err *e)
 {
-	struct queue q = { courier, options, clock_steady() };
+	struct upload_queue q = { context, options, clock_steady() };
 	const bool failed =
-		gather(&q, e) < 0 || pool_for(courier->store->pool, q.count, run_job, &q, e) < 0 ||
-		finish_busy(&q, e) < 0 || hold_each(courier->spool, carry_pending_hold, &q, e) < 0;
+		gather(&q, e) < 0 || pool_for(context->store->pool, q.count, run_job, &q, e) < 0 ||
+		finish_busy(&q, e) < 0 || hold_each(context->spool, carry_pending_hold, &q, e) < 0;
 
-	meter_pause(&courier->store->meter);
-	meter_resume(&courier->store->meter);
+	meter_pause(&context->store->meter);
+	meter_resume(&context->store->meter);
 	free(q.jobs);
 	return failed ? -1 : (int)q.status;
 }

@@ -16,5 +16,5 @@ struct queue_options {
 };
 
 /* Returns the exit status, or -1 if the store is away or refuses everything. */
-must_check int queue_run(const struct courier *courier, const struct queue_options *options,
+must_check int queue_run(const struct upload_context *context, const struct queue_options *options,
 			 struct err *e);

@@ -15,19 +15,19 @@
 #include "upload/s3/listing.h"
 #include "upload/s3/object.h"
 
-struct expiry {
+struct remote_expiry {
 	struct sweep *sweep;
 	struct store *store;
 	enum area area;
 };
 
 /* Keys and versions, side by side. */
-struct doomed {
+struct expired_key {
 	struct names keys;
 	struct names versions;
 };
 
-static int go_on(const struct expiry *x, const char *what, struct err *e)
+static int go_on(const struct remote_expiry *x, const char *what, struct err *e)
 {
 	if (store_is_halted(x->store, e))
 		return -1;
@@ -36,14 +36,14 @@ static int go_on(const struct expiry *x, const char *what, struct err *e)
 	return 0;
 }
 
-static int add_doomed(void *context, const struct listed *entry, struct err *e)
+static int add_expired_key(void *context, const struct listed *entry, struct err *e)
 {
-	struct doomed *doomed = context;
+	struct expired_key *expired = context;
 
 	(void)e;
 	if (layout_is_path(entry->rest)) {
-		names_add(&doomed->keys, entry->key);
-		names_add(&doomed->versions, entry->id);
+		names_add(&expired->keys, entry->key);
+		names_add(&expired->versions, entry->id);
 	}
 	return 0;
 }
@@ -54,7 +54,8 @@ static int turn_of(const char *file)
 	return text_equal(file, BUNDLE_SUMS) ? 0 : text_equal(file, BUNDLE_MANIFEST) ? 2 : 1;
 }
 
-static int delete_key(const struct expiry *x, const char *key, const char *version, struct err *e)
+static int delete_key(const struct remote_expiry *x, const char *key, const char *version,
+		      struct err *e)
 {
 	const int hidden = object_delete(x->store, key, version, e);
 
@@ -65,25 +66,25 @@ static int delete_key(const struct expiry *x, const char *key, const char *versi
 	return hidden;
 }
 
-static int delete_bundle(const struct expiry *x, const struct item *item, struct err *e)
+static int delete_bundle(const struct remote_expiry *x, const struct item *item, struct err *e)
 {
 	scoped_free char *prefix = store_key(x->store, item, "/", "");
-	struct doomed doomed = { 0 };
-	int result = listing_each_version(x->store, prefix, add_doomed, &doomed, e);
+	struct expired_key expired = { 0 };
+	int result = listing_each_version(x->store, prefix, add_expired_key, &expired, e);
 
 	for (int turn = 0; turn <= turn_of(BUNDLE_MANIFEST); turn++) {
-		for (size_t i = doomed.keys.count; result == 0 && i-- > 0;) {
-			if (turn_of(doomed.keys.items[i] + strlen(prefix)) == turn)
-				result = delete_key(x, doomed.keys.items[i],
-						    doomed.versions.items[i], e);
+		for (size_t i = expired.keys.count; result == 0 && i-- > 0;) {
+			if (turn_of(expired.keys.items[i] + strlen(prefix)) == turn)
+				result = delete_key(x, expired.keys.items[i],
+						    expired.versions.items[i], e);
 		}
 	}
-	names_free(&doomed.keys);
-	names_free(&doomed.versions);
+	names_free(&expired.keys);
+	names_free(&expired.versions);
 	return result;
 }
 
-static int head_of(const struct expiry *x, const struct item *item, const char *separator,
+static int head_of(const struct remote_expiry *x, const struct item *item, const char *separator,
 		   const char *rest, struct object *object, struct err *e)
 {
 	scoped_free char *key = store_key(x->store, item, separator, rest);
@@ -93,7 +94,7 @@ static int head_of(const struct expiry *x, const struct item *item, const char *
 }
 
 /* Gives the reason either way, and returns 1 if its time is up. */
-static int is_due(const struct expiry *x, const struct item *item, struct buffer *reason,
+static int is_due(const struct remote_expiry *x, const struct item *item, struct buffer *reason,
 		  struct err *e)
 {
 	scoped_free char *key = store_key(x->store, item, "/", BUNDLE_MANIFEST);
@@ -127,7 +128,7 @@ static int is_due(const struct expiry *x, const struct item *item, struct buffer
 }
 
 /* Spares a request for each bundle whose run did not even start long enough ago. */
-static bool is_young(const struct expiry *x, const struct item *item)
+static bool is_young(const struct remote_expiry *x, const struct item *item)
 {
 	const int64_t *ages = x->sweep->retention->ages;
 	const int64_t shortest = item->area == AREA_EXPORTS
@@ -137,7 +138,7 @@ static bool is_young(const struct expiry *x, const struct item *item)
 	return clock_after(spool_id_time(&item->run), shortest) > x->sweep->now;
 }
 
-static const char *obstacle(const struct expiry *x, const struct stored *stored)
+static const char *obstacle(const struct remote_expiry *x, const struct stored *stored)
 {
 	if (stored->held || hold_exists(x->sweep->spool, &stored->item))
 		return "it is held";
@@ -146,16 +147,16 @@ static const char *obstacle(const struct expiry *x, const struct stored *stored)
 	return is_young(x, &stored->item) ? "its time is not up" : NULL;
 }
 
-static int expire_bundle(const struct expiry *x, const struct stored *stored, struct err *e)
+static int expire_bundle(const struct remote_expiry *x, const struct stored *stored, struct err *e)
 {
 	const struct item run = item_in(&stored->item, AREA_EVIDENCE);
 	const struct item_text what = item_format(&stored->item);
-	struct ruling ruling = { true, what.text, obstacle(x, stored), stored->bytes, NULL };
+	struct sweep_entry record = { true, what.text, obstacle(x, stored), stored->bytes, NULL };
 	scoped_buffer struct buffer reason = { 0 };
 	struct object object;
-	const int due = ruling.reason ? 0 : is_due(x, &stored->item, &reason, e);
+	const int due = record.reason ? 0 : is_due(x, &stored->item, &reason, e);
 	const bool deletes = due > 0 && !x->sweep->dry_run;
-	scoped_fd int lock = deletes ? custody_lock(x->sweep->spool, e) : -1;
+	scoped_fd int lock = deletes ? remote_hold_lock(x->sweep->spool, e) : -1;
 
 	if (deletes && lock < 0)
 		return -1;
@@ -164,19 +165,19 @@ static int expire_bundle(const struct expiry *x, const struct stored *stored, st
 	const int held = due <= 0 ? 0
 			 : hold_exists(x->sweep->spool, &run)
 				 ? 1
-				 : head_of(x, &run, CUSTODY_SUFFIX, "", &object, e);
+				 : head_of(x, &run, HOLD_MARKER_SUFFIX, "", &object, e);
 
 	if (due < 0 || held < 0)
 		return -1;
-	ruling.reason = held ? "it is held" : ruling.reason ? ruling.reason : reason.data;
+	record.reason = held ? "it is held" : record.reason ? record.reason : reason.data;
 	if (!due || held) {
-		sweep_keep(x->sweep, &ruling, STATUS_OK);
+		sweep_keep(x->sweep, &record, STATUS_OK);
 		return 0;
 	}
 	if (head_of(x, &stored->item, "/", BUNDLE_SUMS, &object, e) < 0)
 		return -1;
-	ruling.sha256 = digest_is_hex(object.claimed_hash.hex) ? object.claimed_hash.hex : NULL;
-	if (sweep_remove(x->sweep, &ruling, e) < 0 || sweep_sync(x->sweep, e) < 0)
+	record.sha256 = digest_is_hex(object.claimed_hash.hex) ? object.claimed_hash.hex : NULL;
+	if (sweep_remove(x->sweep, &record, e) < 0 || sweep_sync(x->sweep, e) < 0)
 		return -1;
 	return x->sweep->dry_run ? 0 : delete_bundle(x, &stored->item, e);
 }
@@ -190,21 +191,21 @@ static int on_bundle(void *context, const struct stored *stored, struct err *e)
 
 static int on_sample(void *context, const struct listed *entry, struct err *e)
 {
-	const struct expiry *x = context;
+	const struct remote_expiry *x = context;
 	const int64_t age = x->sweep->retention->samples_remote;
 	scoped_free char *reason =
 		text_format("it came %s, and samples_remote is %s",
 			    clock_format_brief(entry->time).text, units_format_duration(age).text);
-	const struct ruling ruling = { true, entry->key, reason, entry->size, entry->rest };
+	const struct sweep_entry record = { true, entry->key, reason, entry->size, entry->rest };
 
 	if (strlen(entry->rest) != DIGEST_HEX_LEN || !digest_is_hex(entry->rest) ||
 	    entry->is_delete_marker)
 		return 0;
 	if (clock_after(entry->time, age) > x->sweep->now) {
-		sweep_keep(x->sweep, &ruling, STATUS_OK);
+		sweep_keep(x->sweep, &record, STATUS_OK);
 		return 0;
 	}
-	if (sweep_remove(x->sweep, &ruling, e) < 0)
+	if (sweep_remove(x->sweep, &record, e) < 0)
 		return -1;
 	return !x->sweep->dry_run && delete_key(x, entry->key, entry->id, e) < 0
 		       ? go_on(x, entry->key, e)
@@ -213,7 +214,7 @@ static int on_sample(void *context, const struct listed *entry, struct err *e)
 
 static int on_upload(void *context, const struct listed *entry, struct err *e)
 {
-	const struct expiry *x = context;
+	const struct remote_expiry *x = context;
 	struct item item;
 	const char *rest = item_parse(entry->rest, x->area, &item);
 
@@ -221,8 +222,8 @@ static int on_upload(void *context, const struct listed *entry, struct err *e)
 	    clock_after(entry->time, STORAGE_ABANDONED_DAYS * DAY) > x->sweep->now)
 		return 0;
 	if (sweep_remove(x->sweep,
-			 &(struct ruling){ true, entry->key,
-					   "these are the parts of an abandoned upload" },
+			 &(struct sweep_entry){ true, entry->key,
+						"these are the parts of an abandoned upload" },
 			 e) < 0)
 		return -1;
 	return !x->sweep->dry_run && object_abort_upload(x->store, entry->key, entry->id, e) < 0
@@ -232,7 +233,7 @@ static int on_upload(void *context, const struct listed *entry, struct err *e)
 
 int expiry_run(struct sweep *sweep, struct store *store, struct err *e)
 {
-	struct expiry x = { sweep, store, AREA_EVIDENCE };
+	struct remote_expiry x = { sweep, store, AREA_EVIDENCE };
 
 	for (size_t area = 0; area < AREAS; area++) {
 		x.area = (enum area)area;

@@ -17,10 +17,10 @@
 struct walk {
 	struct store *store;
 	bool on;
-	struct custody *custody;
+	struct remote_hold *remote;
 };
 
-int custody_lock(const struct spool *spool, struct err *e)
+int remote_hold_lock(const struct spool *spool, struct err *e)
 {
 	scoped_free char *path = text_format("%s/holds.lock", spool->path);
 	scoped_fd int lock = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
@@ -34,7 +34,7 @@ static char *marker_key(const struct store *store, const struct item *item)
 {
 	const struct item run = item_in(item, AREA_EVIDENCE);
 
-	return store_key(store, &run, CUSTODY_SUFFIX, "");
+	return store_key(store, &run, HOLD_MARKER_SUFFIX, "");
 }
 
 /* Read back into object, since a store may say yes and do nothing. */
@@ -62,10 +62,10 @@ static int visit_object(void *context, const struct listed *entry, struct err *e
 
 	if (present <= 0)
 		return present;
-	w->custody->objects++;
-	w->custody->finished |= text_equal(entry->rest, BUNDLE_SUMS);
-	w->custody->expires = clock_sooner(w->custody->expires, object.expires);
-	if (object.legal_hold == w->on || (w->on && !w->custody->legal))
+	w->remote->objects++;
+	w->remote->finished |= text_equal(entry->rest, BUNDLE_SUMS);
+	w->remote->expires = clock_sooner(w->remote->expires, object.expires);
+	if (object.legal_hold == w->on || (w->on && !w->remote->legal))
 		return 0;
 	return set_legal_hold(w->store, entry->key, entry->id, w->on, &object, e);
 }
@@ -94,9 +94,9 @@ static int place_marker(struct store *store, const char *key, const json_t *note
 	struct object marker = { 0 };
 
 	if (store_call(store,
-		       (struct request){ "PUT", key, NULL,
-					 json_build("{ss}", "content-type", "application/json"),
-					 &body },
+		       (struct s3_request){ "PUT", key, NULL,
+					    json_build("{ss}", "content-type", "application/json"),
+					    &body },
 		       NULL, e) < 0 ||
 	    object_head(store, key, NULL, &marker, e) < 0)
 		return -1;
@@ -104,20 +104,20 @@ static int place_marker(struct store *store, const char *key, const json_t *note
 	return *legal || !marker.versioned || e->code == ENOTSUP || e->code == EINVAL ? 0 : -1;
 }
 
-int custody_place(const struct spool *spool, struct store *store, const struct item *item,
-		  struct custody *custody, struct err *e)
+int remote_hold_place(const struct spool *spool, struct store *store, const struct item *item,
+		      struct remote_hold *remote, struct err *e)
 {
 	scoped_free char *key = marker_key(store, item);
 	scoped_json json_t *note = hold_read(spool, item);
 	scoped_json json_t *marker = json_build("{ss ss}", "reason", json_get_text(note, "reason"),
 						"time", json_get_text(note, "time"));
-	struct walk walk = { store, true, custody };
+	struct walk walk = { store, true, remote };
 
-	*custody = (struct custody){ .expires = NEVER };
-	if (place_marker(store, key, marker, &custody->legal, e) < 0 ||
+	*remote = (struct remote_hold){ .expires = NEVER };
+	if (place_marker(store, key, marker, &remote->legal, e) < 0 ||
 	    visit_run(&walk, item, e) < 0)
 		return err_wrap(e, "the store does not know of the hold yet");
-	return hold_note_store(spool, item, custody->legal ? HOLD_LEGAL : HOLD_MARKED, e);
+	return hold_note_store(spool, item, remote->legal ? HOLD_LEGAL : HOLD_MARKED, e);
 }
 
 static int remove_marker(void *context, const struct listed *entry, struct err *e)
@@ -132,11 +132,11 @@ static int remove_marker(void *context, const struct listed *entry, struct err *
 		       : 0;
 }
 
-int custody_release(struct store *store, const struct item *item, struct err *e)
+int remote_hold_release(struct store *store, const struct item *item, struct err *e)
 {
 	scoped_free char *key = marker_key(store, item);
-	struct custody objects = { 0 };
-	struct custody markers = { 0 };
+	struct remote_hold objects = { 0 };
+	struct remote_hold markers = { 0 };
 
 	if (visit_run(&(struct walk){ store, false, &objects }, item, e) < 0 ||
 	    listing_each_version(store, key, remove_marker,

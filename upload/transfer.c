@@ -16,29 +16,30 @@
 #define ROUNDS 3
 #define TRY_CONDITION_AT 100
 
-bool transfer_is_noted(const struct parcel *parcel)
+bool transfer_is_noted(const struct upload_file *object_file)
 {
-	scoped_json json_t *note = progress_get(parcel->progress, FILE_NOTE, parcel->file);
+	scoped_json json_t *note =
+		progress_get(object_file->progress, FILE_NOTE, object_file->file);
 
-	return text_equal(json_get_text(note, "sha256"), parcel->sha256);
+	return text_equal(json_get_text(note, "sha256"), object_file->sha256);
 }
 
-int transfer_note(const struct parcel *parcel, const struct object *object, struct err *e)
+int transfer_note(const struct upload_file *object_file, const struct object *object, struct err *e)
 {
-	return progress_put(
-		parcel->progress, FILE_NOTE, parcel->file,
-		json_build("{ss so}", "sha256", parcel->sha256, "etag", json_text(object->etag)),
-		e);
+	return progress_put(object_file->progress, FILE_NOTE, object_file->file,
+			    json_build("{ss so}", "sha256", object_file->sha256, "etag",
+				       json_text(object->etag)),
+			    e);
 }
 
-static int conflict(const struct parcel *p, struct err *e)
+static int conflict(const struct upload_file *p, struct err *e)
 {
 	return err_as(e, STATUS_FINDING,
 		      "the store has different content under %s, which was left as it is", p->key);
 }
 
 /* Anyone who may write can claim a hash, so an object that we did not see arrive is read back. */
-static int compare(const struct parcel *p, const struct object *object, struct err *e)
+static int compare(const struct upload_file *p, const struct object *object, struct err *e)
 {
 	scoped_json json_t *note = progress_get(p->progress, FILE_NOTE, p->file);
 	struct download copy = { .fd = -1, .limit = p->size };
@@ -57,7 +58,7 @@ static int compare(const struct parcel *p, const struct object *object, struct e
  * A store that refuses to write the same bytes twice needs no HEAD before each small file, which
  * saves a third of the requests. It is asked once, when there seem to be many.
  */
-static void try_the_condition(const struct parcel *p, const struct body *body)
+static void try_the_condition(const struct upload_file *p, const struct body *body)
 {
 	struct store *store = p->store;
 	struct err e;
@@ -65,26 +66,28 @@ static void try_the_condition(const struct parcel *p, const struct body *body)
 	if (p->size < NOTE_FROM && !store->unconditional &&
 	    ++store->small_writes == TRY_CONDITION_AT)
 		store->conditional =
-			parcel_create(
-				p, (struct request){ "PUT", p->key, NULL, parcel_headers(p), body },
-				NULL, &e) < 0 &&
+			upload_file_create(p,
+					   (struct s3_request){ "PUT", p->key, NULL,
+								upload_file_headers(p), body },
+					   NULL, &e) < 0 &&
 			e.code == EEXIST;
 }
 
-static int send_whole(const struct parcel *p, struct err *e)
+static int send_whole(const struct upload_file *p, struct err *e)
 {
 	struct body body;
 
 	if (body_of_span(&body, p->fd, 0, p->size, NULL, e) < 0 ||
-	    parcel_check(p, &body.sha256, e) < 0 ||
-	    parcel_create(p, (struct request){ "PUT", p->key, NULL, parcel_headers(p), &body },
-			  NULL, e) < 0)
+	    upload_file_check(p, &body.sha256, e) < 0 ||
+	    upload_file_create(
+		    p, (struct s3_request){ "PUT", p->key, NULL, upload_file_headers(p), &body },
+		    NULL, e) < 0)
 		return -1;
 	try_the_condition(p, &body);
 	return 0;
 }
 
-static int confirm(const struct parcel *p, struct object *object, struct err *e)
+static int confirm(const struct upload_file *p, struct object *object, struct err *e)
 {
 	const int present = object_head(p->store, p->key, NULL, object, e);
 
@@ -98,7 +101,7 @@ static int confirm(const struct parcel *p, struct object *object, struct err *e)
 }
 
 /* After a lost reply, "it exists" and "no such upload" may both be our own work. */
-static int deliver(const struct parcel *p, struct object *object, struct err *e)
+static int deliver(const struct upload_file *p, struct object *object, struct err *e)
 {
 	struct err refusal = { 0 };
 
@@ -132,21 +135,21 @@ static int deliver(const struct parcel *p, struct object *object, struct err *e)
 	return -1;
 }
 
-static bool is_locked(const struct parcel *p, const struct object *object, int64_t until)
+static bool is_locked(const struct upload_file *p, const struct object *object, int64_t until)
 {
 	return object->locked_until >= until &&
-	       (strcasecmp(object->lock_mode, parcel_lock_mode(p)) == 0 ||
+	       (strcasecmp(object->lock_mode, upload_file_lock_mode(p)) == 0 ||
 		strcasecmp(object->lock_mode, "COMPLIANCE") == 0);
 }
 
 /* A store without versions has no locks, and might take this PUT for a new object. */
-static int ensure_lock(const struct parcel *p, struct object *object, struct err *e)
+static int ensure_lock(const struct upload_file *p, struct object *object, struct err *e)
 {
-	if (!parcel_lock_mode(p) || is_locked(p, object, p->retain_until))
+	if (!upload_file_lock_mode(p) || is_locked(p, object, p->retain_until))
 		return 0;
 	scoped_free char *xml = text_format(
 		"<Retention><Mode>%s</Mode><RetainUntilDate>%s</RetainUntilDate></Retention>",
-		parcel_lock_mode(p), clock_format_brief(p->retain_until).text);
+		upload_file_lock_mode(p), clock_format_brief(p->retain_until).text);
 
 	if (object->versioned &&
 	    (object_configure(p->store, p->key, NULL, "retention", xml, NULL, e) < 0
@@ -158,14 +161,14 @@ static int ensure_lock(const struct parcel *p, struct object *object, struct err
 	err_set(e, 0,
 		"the store does not show the Object Lock that was asked for; it ignores locks, or "
 		"the key may not read them. Mend that, or remove object_lock from [s3]");
-	patience_halt(&p->store->patience, e);
+	retry_deadline_halt(&p->store->deadline, e);
 	return -1;
 }
 
-int transfer_file(const struct parcel *parcel, struct object *object, struct err *e)
+int transfer_file(const struct upload_file *object_file, struct object *object, struct err *e)
 {
-	if (deliver(parcel, object, e) < 0 || ensure_lock(parcel, object, e) < 0 ||
-	    (parcel->size >= NOTE_FROM && transfer_note(parcel, object, e) < 0))
-		return err_wrap(e, "%s", parcel->file);
+	if (deliver(object_file, object, e) < 0 || ensure_lock(object_file, object, e) < 0 ||
+	    (object_file->size >= NOTE_FROM && transfer_note(object_file, object, e) < 0))
+		return err_wrap(e, "%s", object_file->file);
 	return 0;
 }

@@ -7,9 +7,10 @@
  * Fills object from the HEAD that confirmed it. Never overwrites: other content under the key is
  * an error with STATUS_FINDING. A file that neither side has is one too, with ENOENT.
  */
-must_check int transfer_file(const struct parcel *parcel, struct object *object, struct err *e);
+must_check int transfer_file(const struct upload_file *object_file, struct object *object,
+			     struct err *e);
 
 /* Whether an earlier call confirmed the file, and noted so for its size or with transfer_note. */
-bool transfer_is_noted(const struct parcel *parcel);
-must_check int transfer_note(const struct parcel *parcel, const struct object *object,
+bool transfer_is_noted(const struct upload_file *object_file);
+must_check int transfer_note(const struct upload_file *object_file, const struct object *object,
 			     struct err *e);

@@ -13,11 +13,11 @@
 #include "evidence/verify.h"
 #include "upload/transfer.h"
 
-struct shipment {
-	const struct courier *courier;
+struct bundle_upload {
+	const struct upload_context *context;
 	const struct item *item;
 	struct progress *progress;
-	const struct verdict *verdict;
+	const struct verification *verification;
 	const struct names *files;
 	int dir;
 	int64_t retain_until;
@@ -26,7 +26,7 @@ struct shipment {
 };
 
 /* object is NULL for a segment that has expired. */
-static void add_to_receipt(struct shipment *s, const struct object *object)
+static void add_to_receipt(struct bundle_upload *s, const struct object *object)
 {
 	struct receipt *receipt = s->receipt;
 
@@ -42,17 +42,17 @@ static void add_to_receipt(struct shipment *s, const struct object *object)
 }
 
 /* In a run longer than its evidence is kept, the first segments expire before its end. */
-static bool has_had_its_time(const struct shipment *s, const json_t *dropped)
+static bool has_had_its_time(const struct bundle_upload *s, const json_t *dropped)
 {
 	return clock_after(json_get_time(dropped, "stored", NEVER),
-			   s->courier->retention->ages[CLASS_RAW]) <= clock_wall();
+			   s->context->retention->ages[CLASS_RAW]) <= clock_wall();
 }
 
-static int send_file(struct shipment *s, const char *file, const char *sha256, struct err *e)
+static int send_file(struct bundle_upload *s, const char *file, const char *sha256, struct err *e)
 {
 	const json_t *dropped =
-		json_object_get(json_object_get(s->verdict->manifest, BUNDLE_DROPPED), file);
-	scoped_free char *key = store_key(s->courier->store, s->item, "/", file);
+		json_object_get(json_object_get(s->verification->manifest, BUNDLE_DROPPED), file);
+	scoped_free char *key = store_key(s->context->store, s->item, "/", file);
 	scoped_fd int fd = io_open_plain(s->dir, file);
 	struct stat st = { .st_size = (off_t)json_get_count(dropped, "bytes") };
 	struct object object;
@@ -60,91 +60,93 @@ static int send_file(struct shipment *s, const char *file, const char *sha256, s
 	if (fd < 0 ? errno != ENOENT || !dropped : fstat(fd, &st) < 0)
 		return err_set(e, errno, "cannot read %s", file);
 
-	const struct parcel parcel = { s->courier->store,    s->progress, file,           key, fd,
-				       (uint64_t)st.st_size, sha256,      s->retain_until };
+	const struct upload_file object_file = {
+		s->context->store,    s->progress, file,           key, fd,
+		(uint64_t)st.st_size, sha256,      s->retain_until
+	};
 
-	const bool there = transfer_file(&parcel, &object, e) == 0;
+	const bool there = transfer_file(&object_file, &object, e) == 0;
 
 	if (!there && !(fd < 0 && e->code == ENOENT && has_had_its_time(s, dropped)))
 		return -1;
 	if (there)
-		courier_date(s->courier, s->item->area, &object);
+		upload_date(s->context, s->item->area, &object);
 	add_to_receipt(s, there ? &object : NULL);
 	return 0;
 }
 
 static int send_listed(void *context, size_t index, struct err *e)
 {
-	struct shipment *s = context;
+	struct bundle_upload *s = context;
 	const char *file = s->files->items[index];
 
-	return send_file(s, file, json_get_text(s->verdict->listed, file), e);
+	return send_file(s, file, json_get_text(s->verification->listed, file), e);
 }
 
-static int64_t lock_end(const struct shipment *s)
+static int64_t lock_end(const struct bundle_upload *s)
 {
-	const json_t *manifest = s->verdict->manifest;
-	const int64_t age = s->courier->retention->ages[item_class(s->item, manifest)];
-	return parcel_lock_end(json_get_time(manifest, "ended", 0), age);
+	const json_t *manifest = s->verification->manifest;
+	const int64_t age = s->context->retention->ages[item_class(s->item, manifest)];
+	return upload_file_lock_end(json_get_time(manifest, "ended", 0), age);
 }
 
-static bool is_only_added_to(const struct verdict *verdict)
+static bool is_only_added_to(const struct verification *verification)
 {
 	const json_t *problem;
 	size_t i;
 
-	json_array_foreach(verdict->problems, i, problem) {
+	json_array_foreach(verification->problems, i, problem) {
 		if (!text_equal(json_get_text(problem, "problem"), "added"))
 			return false;
 	}
 	return true;
 }
 
-static int send_all(struct shipment *s, struct err *e)
+static int send_all(struct bundle_upload *s, struct err *e)
 {
-	const struct verdict *verdict = s->verdict;
+	const struct verification *verification = s->verification;
 
 	s->retain_until = lock_end(s);
-	*s->receipt = (struct receipt){ .hash = verdict->hash,
+	*s->receipt = (struct receipt){ .hash = verification->hash,
 					.expires = NEVER,
-					.locked_until = s->courier->store->settings->object_lock
+					.locked_until = s->context->store->settings->object_lock
 								? s->retain_until
 								: 0 };
-	if (pool_for(s->courier->store->pool, s->files->count, send_listed, s, e) < 0 ||
-	    send_file(s, BUNDLE_SIGNATURE, verdict->signature_hash.hex, e) < 0 ||
-	    send_file(s, BUNDLE_SUMS, verdict->hash.hex, e) < 0)
+	if (pool_for(s->context->store->pool, s->files->count, send_listed, s, e) < 0 ||
+	    send_file(s, BUNDLE_SIGNATURE, verification->signature_hash.hex, e) < 0 ||
+	    send_file(s, BUNDLE_SUMS, verification->hash.hex, e) < 0)
 		return -1;
 	s->receipt->stored = clock_wall();
 	return 0;
 }
 
-int shipment_send(const struct courier *courier, const struct item *item, struct progress *progress,
-		  struct receipt *receipt, struct err *e)
+int upload_bundle(const struct upload_context *context, const struct item *item,
+		  struct progress *progress, struct receipt *receipt, struct err *e)
 {
-	const struct spool *spool = courier->spool;
+	const struct spool *spool = context->spool;
 	scoped_bundle_ref struct bundle_ref ref = item_ref(spool, item);
-	scoped_verdict struct verdict verdict = { 0 };
+	scoped_verification struct verification verification = { 0 };
 	scoped_names struct names files = { 0 };
 	scoped_fd int dir = io_open_dir(AT_FDCWD, ref.path);
-	struct shipment s = { courier, item, progress, &verdict,
-			      &files,  dir,  0,        PTHREAD_MUTEX_INITIALIZER,
-			      receipt };
+	struct bundle_upload s = { context, item, progress, &verification,
+				   &files,  dir,  0,        PTHREAD_MUTEX_INITIALIZER,
+				   receipt };
 	const char *file;
 	const json_t *hash;
 
-	if (verify_bundle(&ref, courier->ring, VERIFY_NAMES, &verdict, e) < 0) {
+	if (verify_bundle(&ref, context->ring, VERIFY_NAMES, &verification, e) < 0) {
 		e->status = STATUS_FAILURE;
 		return -1;
 	}
-	if (!is_only_added_to(&verdict))
-		return verdict_require_intact(&verdict, e);
-	json_object_foreach(verdict.listed, file, hash)
+	if (!is_only_added_to(&verification))
+		return verification_require_intact(&verification, e);
+	json_object_foreach(verification.listed, file, hash)
 		names_add(&files, file);
 	/* The new objects have no legal hold yet, which must be remembered if this is killed. */
 	if (send_all(&s, e) < 0 ||
 	    (hold_exists(spool, item) && hold_note_store(spool, item, HOLD_PENDING, e) < 0) ||
-	    receipt_write(spool, courier->store->settings, item, receipt, e) < 0)
+	    receipt_write(spool, context->store->settings, item, receipt, e) < 0)
 		return -1;
 	progress_discard(progress);
-	return verdict_require_intact(&verdict, e) < 0;
+	return verification_require_intact(&verification, e) < 0;
 }

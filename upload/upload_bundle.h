@@ -10,5 +10,5 @@
  * that is not what was sealed fails with STATUS_FINDING, and never looks finished in the store.
  * One that only has a file too many is stored without it: that returns 1, and fills e.
  */
-must_check int shipment_send(const struct courier *courier, const struct item *item,
+must_check int upload_bundle(const struct upload_context *context, const struct item *item,
 			     struct progress *progress, struct receipt *receipt, struct err *e);

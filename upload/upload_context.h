@@ -5,7 +5,7 @@
 #include "evidence/keyring.h"
 #include "upload/s3/object.h"
 
-struct courier {
+struct upload_context {
 	const struct spool *spool;
 	const struct retention *retention;
 	const struct keyring *ring;
@@ -14,10 +14,10 @@ struct courier {
 };
 
 /* For a store that applies rules but does not say so with each object. */
-static inline void courier_date(const struct courier *courier, enum area area,
-				struct object *object)
+static inline void upload_date(const struct upload_context *context, enum area area,
+			       struct object *object)
 {
-	if (object->expires == NEVER && courier->lifetimes[area])
+	if (object->expires == NEVER && context->lifetimes[area])
 		object->expires = clock_after(clock_sooner(object->modified, clock_wall()),
-					      courier->lifetimes[area]);
+					      context->lifetimes[area]);
 }

@@ -16,16 +16,16 @@ static const char *type_of(const char *file)
 	return "application/octet-stream";
 }
 
-const char *parcel_lock_mode(const struct parcel *parcel)
+const char *upload_file_lock_mode(const struct upload_file *object_file)
 {
-	const enum object_lock mode = parcel->store->settings->object_lock;
+	const enum object_lock mode = object_file->store->settings->object_lock;
 
 	return mode == OBJECT_LOCK_OFF          ? NULL
 	       : mode == OBJECT_LOCK_GOVERNANCE ? "GOVERNANCE"
 						: "COMPLIANCE";
 }
 
-int64_t parcel_lock_end(int64_t from, int64_t age)
+int64_t upload_file_lock_end(int64_t from, int64_t age)
 {
 	const int64_t end =
 		clock_after(clock_sooner(from, clock_wall()), clock_sooner(age, 36500 * DAY));
@@ -34,23 +34,23 @@ int64_t parcel_lock_end(int64_t from, int64_t age)
 	return ((end > soonest ? end : soonest) / SECOND + 1) * SECOND;
 }
 
-json_t *parcel_headers(const struct parcel *parcel)
+json_t *upload_file_headers(const struct upload_file *object_file)
 {
-	json_t *headers = json_build("{ss ss}", OBJECT_HASH_HEADER, parcel->sha256, "content-type",
-				     type_of(parcel->file));
+	json_t *headers = json_build("{ss ss}", OBJECT_HASH_HEADER, object_file->sha256,
+				     "content-type", type_of(object_file->file));
 
-	if (parcel_lock_mode(parcel))
-		json_merge(headers,
-			   json_build("{ss ss}", "x-amz-object-lock-mode", parcel_lock_mode(parcel),
-				      "x-amz-object-lock-retain-until-date",
-				      clock_format_brief(parcel->retain_until).text));
+	if (upload_file_lock_mode(object_file))
+		json_merge(headers, json_build("{ss ss}", "x-amz-object-lock-mode",
+					       upload_file_lock_mode(object_file),
+					       "x-amz-object-lock-retain-until-date",
+					       clock_format_brief(object_file->retain_until).text));
 	return headers;
 }
 
-int parcel_create(const struct parcel *parcel, struct request request, struct reply *reply,
-		  struct err *e)
+int upload_file_create(const struct upload_file *object_file, struct s3_request request,
+		       struct reply *reply, struct err *e)
 {
-	struct store *store = parcel->store;
+	struct store *store = object_file->store;
 	scoped_json json_t *query = request.query;
 	scoped_json json_t *headers = request.headers ? request.headers : json_build("{}");
 
@@ -69,9 +69,10 @@ int parcel_create(const struct parcel *parcel, struct request request, struct re
 	}
 }
 
-int parcel_check(const struct parcel *parcel, const struct digest *hash, struct err *e)
+int upload_file_check(const struct upload_file *object_file, const struct digest *hash,
+		      struct err *e)
 {
-	return text_equal(hash->hex, parcel->sha256)
+	return text_equal(hash->hex, object_file->sha256)
 		       ? 0
 		       : err_as(e, STATUS_FINDING,
 				"it has changed since it was hashed for the seal");

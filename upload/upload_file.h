@@ -4,7 +4,7 @@
 #include "evidence/progress.h"
 #include "upload/s3/object.h"
 
-struct parcel {
+struct upload_file {
 	struct store *store;
 	struct progress *progress;
 	const char *file; /* in the bundle */
@@ -16,16 +16,17 @@ struct parcel {
 };
 
 /* The headers that describe the object, on PUT or when a multipart upload is created. */
-json_t *parcel_headers(const struct parcel *parcel);
+json_t *upload_file_headers(const struct upload_file *object_file);
 
-const char *parcel_lock_mode(const struct parcel *parcel);
+const char *upload_file_lock_mode(const struct upload_file *object_file);
 
 /* A lock needs a date, in whole seconds and an hour ahead. "forever" is a hundred years. */
-int64_t parcel_lock_end(int64_t from, int64_t age);
+int64_t upload_file_lock_end(int64_t from, int64_t age);
 
 /* Sends the request that makes the key appear, on condition that it does not exist yet. */
-must_check int parcel_create(const struct parcel *parcel, struct request request,
-			     struct reply *reply, struct err *e);
+must_check int upload_file_create(const struct upload_file *object_file, struct s3_request request,
+				  struct reply *reply, struct err *e);
 
 /* Fails with STATUS_FINDING unless hash is the bundle's. */
-must_check int parcel_check(const struct parcel *parcel, const struct digest *hash, struct err *e);
+must_check int upload_file_check(const struct upload_file *object_file, const struct digest *hash,
+				 struct err *e);

@@ -17,7 +17,7 @@
 #include "firewall/policy/in_force.h"
 
 #define PINHOLES_TRIED 200
-#define ANSWER_PATIENCE (3 * SECOND)
+#define ANSWER_TIMEOUT (3 * SECOND)
 
 static void check_channels(struct doctor *d, const json_t *guest)
 {
@@ -36,8 +36,8 @@ static void check_channels(struct doctor *d, const json_t *guest)
 	}
 }
 
-static void check_belief(struct doctor *d, const struct policy *policy, const char *text,
-			 bool is_router)
+static void check_claim(struct doctor *d, const struct policy *policy, const char *text,
+			bool is_router)
 {
 	struct ip ip;
 
@@ -92,19 +92,19 @@ static const char *bridge_of(const struct nic_spec *nic, char name[IF_NAMESIZE])
 	return !present ? NULL : link.master ? if_indextoname((unsigned int)link.master, name) : "";
 }
 
-static struct journey journey_for(const struct rule *rule, const struct policy *policy,
-				  const struct nic_spec *nic, const char *bridge,
-				  const struct prefixes *host)
+static struct test_packet test_packet_for(const struct rule *rule, const struct policy *policy,
+					  const struct nic_spec *nic, const char *bridge,
+					  const struct prefixes *host)
 {
 	const struct ip *ip = &rule->prefix.base;
 	const enum protocol protocol = rule->protocol != PROTOCOL_ANY ? rule->protocol
 				       : rule->first_port == 53       ? PROTOCOL_UDP
 								      : PROTOCOL_TCP;
-	struct journey j = { { protocol, *ip, rule->first_port },
-			     .tap = nic->name,
-			     .bridge = bridge,
-			     .to_host = is_host(host, ip),
-			     .to_router = bridge && !*bridge };
+	struct test_packet j = { { protocol, *ip, rule->first_port },
+				 .tap = nic->name,
+				 .bridge = bridge,
+				 .to_host = is_host(host, ip),
+				 .to_router = bridge && !*bridge };
 
 	for (size_t i = 0; i < policy->routers.count; i++)
 		j.to_router |= is_host(host, &policy->routers.items[i].base);
@@ -118,19 +118,19 @@ static struct journey journey_for(const struct rule *rule, const struct policy *
 	return j;
 }
 
-static void check_rivals(struct doctor *d, const struct policy *policy, const struct nic_spec *nic,
-			 const struct prefixes *host)
+static void check_foreign_tables(struct doctor *d, const struct policy *policy,
+				 const struct nic_spec *nic, const struct prefixes *host)
 {
 	struct err e;
-	scoped_rivals struct rivals *rivals = rivals_read(&e);
+	scoped_foreign_tables struct foreign_tables *tables = foreign_tables_read(&e);
 	scoped_names struct names named = { 0 };
 	char master[IF_NAMESIZE];
 	const char *bridge = bridge_of(nic, master);
 	char chain[600];
 
-	if (!rivals)
+	if (!tables)
 		doctor_say(d, LEVEL_UNKNOWN, "tables", "run this as root", "%s", e.text);
-	for (size_t i = 0, tried = 0; rivals && i < policy->egress.count && tried < PINHOLES_TRIED;
+	for (size_t i = 0, tried = 0; tables && i < policy->egress.count && tried < PINHOLES_TRIED;
 	     i++) {
 		const struct rule *rule = &policy->egress.items[i];
 
@@ -138,18 +138,19 @@ static void check_rivals(struct doctor *d, const struct policy *policy, const st
 		    (rule->prefix.base.family == IP_V6 && !policy->ipv6))
 			continue;
 
-		const struct journey journey = journey_for(rule, policy, nic, bridge, host);
-		const enum fate fate = rivals_judge(rivals, &journey, chain, sizeof(chain));
+		const struct test_packet packet = test_packet_for(rule, policy, nic, bridge, host);
+		const enum foreign_verdict verdict =
+			foreign_tables_judge(tables, &packet, chain, sizeof(chain));
 
 		tried++;
-		if (fate == FATE_PASSES || names_has(&named, chain))
+		if (verdict == VERDICT_PASS || names_has(&named, chain))
 			continue;
 		names_add(&named, chain);
-		doctor_say(d, fate == FATE_DROPPED ? LEVEL_PROBLEM : LEVEL_NOTE, "tables",
+		doctor_say(d, verdict == VERDICT_DROP ? LEVEL_PROBLEM : LEVEL_NOTE, "tables",
 			   "accept it there too, since every table has a veto; a self-check shows "
 			   "the result",
 			   "the chain '%s' %s what '%s' lets through", chain,
-			   fate == FATE_DROPPED ? "drops" : "may drop", rule->text);
+			   verdict == VERDICT_DROP ? "drops" : "may drop", rule->text);
 	}
 
 	scoped_free char *legacy = io_slurp_at(AT_FDCWD, "/proc/net/ip_tables_names", 4096, NULL);
@@ -164,10 +165,10 @@ static json_t *ask_run(struct doctor *d, const char *name)
 {
 	struct err e;
 
-	if (!name_is_valid(name) || !claim_is_live(d->spool, name))
+	if (!name_is_valid(name) || !run_lock_is_live(d->spool, name))
 		return NULL;
 
-	json_t *run = client_status(d->spool, name, ANSWER_PATIENCE, &e);
+	json_t *run = client_status(d->spool, name, ANSWER_TIMEOUT, &e);
 
 	if (!run && e.code != ESRCH)
 		doctor_say(d, e.code == ETIMEDOUT ? LEVEL_PROBLEM : LEVEL_UNKNOWN, "supervisor",
@@ -194,8 +195,7 @@ static void check_in_force(struct doctor *d, const json_t *run, const struct pol
 			   json_get_text(record, "path"), wanted->path);
 }
 
-void doctor_check_spec(struct doctor *d, const struct spec *spec,
-		       const struct guest_beliefs *beliefs)
+void doctor_check_spec(struct doctor *d, const struct spec *spec, const struct guest_claims *claims)
 {
 	scoped_policy_source struct policy_source source = { 0 };
 	scoped_policy struct policy policy = { 0 };
@@ -224,18 +224,18 @@ void doctor_check_spec(struct doctor *d, const struct spec *spec,
 		   spec->policy);
 	if (run)
 		check_in_force(d, run, &source);
-	if (policy.mode == MODE_CONTROLLED && keeper_check(&policy, spec, &e) < 0)
+	if (policy.mode == MODE_CONTROLLED && gateway_process_check(&policy, spec, &e) < 0)
 		doctor_say(d, LEVEL_PROBLEM, "gateway", "until then the guest cannot start", "%s",
 			   e.text);
 	json_array_foreach(advice, i, warning)
 		doctor_say(d, LEVEL_NOTE, "policy", "see 'tapwitness policy check'", "%s",
 			   json_get_text(warning, "warning"));
-	for (i = 0; i < beliefs->resolvers.count + beliefs->routers.count; i++)
-		check_belief(d, &policy,
-			     i < beliefs->routers.count
-				     ? beliefs->routers.items[i]
-				     : beliefs->resolvers.items[i - beliefs->routers.count],
-			     i < beliefs->routers.count);
+	for (i = 0; i < claims->resolvers.count + claims->routers.count; i++)
+		check_claim(d, &policy,
+			    i < claims->routers.count
+				    ? claims->routers.items[i]
+				    : claims->resolvers.items[i - claims->routers.count],
+			    i < claims->routers.count);
 	for (i = 0; i < spec->nic_count; i++) {
 		if (!spec->nics[i].ips.count || !spec->nics[i].has_mac)
 			doctor_say(d, LEVEL_NOTE, "address",
@@ -243,5 +243,5 @@ void doctor_check_spec(struct doctor *d, const struct spec *spec,
 				   "forgery is not checked on %s", spec->nics[i].name);
 	}
 	if (spec->nic_count && !spec->netns)
-		check_rivals(d, &policy, &spec->nics[0], &host);
+		check_foreign_tables(d, &policy, &spec->nics[0], &host);
 }

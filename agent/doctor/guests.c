@@ -55,7 +55,7 @@ static void check_recorder(struct doctor *d, const char *name, bool running)
 }
 
 static void check_hooked(struct doctor *d, struct hook *hook, int described,
-			 const struct guest_beliefs *beliefs, struct err *e)
+			 const struct guest_claims *claims, struct err *e)
 {
 	if (described < 0 || spec_finish(&hook->spec, e) < 0) {
 		doctor_say(d, LEVEL_PROBLEM, "start", "mend that",
@@ -67,7 +67,7 @@ static void check_hooked(struct doctor *d, struct hook *hook, int described,
 			   "make the two agree; the guest's packets would be dropped as forged",
 			   "its own configuration has %s, which its section does not",
 			   hook->overruled.items[i]);
-	doctor_check_spec(d, &hook->spec, beliefs);
+	doctor_check_spec(d, &hook->spec, claims);
 }
 
 static void check_hookscript(struct doctor *d, const struct proxmox_facts *facts)
@@ -114,7 +114,7 @@ static bool check_proxmox(struct doctor *d, const char *vmid, bool asked_for)
 	check_hookscript(d, &facts);
 	check_recorder(d, vmid, facts.running);
 	check_hooked(d, &hook, proxmox_describe(&hook, d->config, vmid, &e),
-		     &(struct guest_beliefs){ facts.nameservers, facts.gateways }, &e);
+		     &(struct guest_claims){ facts.nameservers, facts.gateways }, &e);
 	return true;
 }
 
@@ -179,9 +179,9 @@ static bool check_libvirt(struct doctor *d, const char *title)
 	}
 	check_libvirt_hook(d, folder);
 	hook_name_of(title, name);
-	check_recorder(d, name, presence_has_process(signs));
+	check_recorder(d, name, guest_has_process(signs));
 	check_hooked(d, &hook, libvirt_describe(&hook, d->config, title, domain, true, &e),
-		     &(struct guest_beliefs){ 0 }, &e);
+		     &(struct guest_claims){ 0 }, &e);
 	return true;
 }
 
@@ -225,7 +225,7 @@ static void check_by_hand(struct doctor *d, const char *name)
 			   "check the name, unless it is started with --interface or runs on "
 			   "another node",
 			   "no hypervisor here has it, so no hook starts its runs");
-	doctor_check_spec(d, &spec, &(struct guest_beliefs){ 0 });
+	doctor_check_spec(d, &spec, &(struct guest_claims){ 0 });
 }
 
 static void add_stems(struct names *names, const char *folder, const char *pattern)

@@ -14,7 +14,7 @@
 #include "upload/s3/object.h"
 
 /* The timer has had four tries by then. */
-#define BACKLOG_PATIENCE HOUR
+#define BACKLOG_TIMEOUT HOUR
 
 static void check_dead_runs(struct doctor *d)
 {
@@ -49,7 +49,7 @@ void doctor_check_backlog(struct doctor *d)
 		doctor_say(d, LEVEL_OK, "backlog", NULL, "every sealed bundle is stored");
 	else
 		doctor_say(d,
-			   clock_after(backlog.oldest, BACKLOG_PATIENCE) < clock_wall()
+			   clock_after(backlog.oldest, BACKLOG_TIMEOUT) < clock_wall()
 				   ? LEVEL_PROBLEM
 				   : LEVEL_NOTE,
 			   "backlog", "run 'tapwitness upload', which says what is wrong",
@@ -71,7 +71,7 @@ static int write_and_read(struct doctor *d, struct store *store, struct err *e)
 	scoped_free char *key = text_format("%s.doctor-%s", store->settings->prefix, id.text);
 	const struct body body = body_of_text(id.text);
 
-	if (store_call(store, (struct request){ "PUT", key, .body = &body }, &written, e) < 0)
+	if (store_call(store, (struct s3_request){ "PUT", key, .body = &body }, &written, e) < 0)
 		return err_wrap(e, "cannot write");
 	if (object_read(store, key, NULL, KIB, &read, e) < 0 || listing_has_any(store, key, e) < 0)
 		return err_wrap(e, "cannot read or list %s", key);

@@ -14,19 +14,19 @@
 #define NOTE_UP " (was up, "
 #define NOTE_DOWN " (was down, "
 
-int closure_open(struct closure *closure, struct err *e)
+int tap_handles_open(struct tap_handles *handles, struct err *e)
 {
-	*closure = (struct closure){ .nft = nft_open(e) };
-	return closure->nft < 0 ? -1 : links_open(&closure->links, NULL, NULL, e);
+	*handles = (struct tap_handles){ .nft = nft_open(e) };
+	return handles->nft < 0 ? -1 : links_open(&handles->links, NULL, NULL, e);
 }
 
-void closure_close(struct closure *closure)
+void tap_handles_close(struct tap_handles *handles)
 {
-	io_close(&closure->nft);
-	links_close(&closure->links);
+	io_close(&handles->nft);
+	links_close(&handles->links);
 }
 
-struct table_name closure_table_name(const struct spool *spool, const char *guest)
+struct table_name closed_tap_table_name(const struct spool *spool, const char *guest)
 {
 	scoped_free char *real = realpath(spool->path, NULL);
 	const char *state = real ? real : spool->path;
@@ -50,7 +50,7 @@ static struct table_name closed_table_name(int index)
 	return name;
 }
 
-bool closure_read_note(const struct link *link, struct closed_note *note)
+bool closed_tap_read_note(const struct link *link, struct closed_note *note)
 {
 	if (!text_starts(link->alias, NOTE_START))
 		return false;
@@ -72,7 +72,7 @@ static const char *own_alias(const struct link *link)
 	return text_starts(link->alias, NOTE_START) && end ? text_after(end + 1, " ") : link->alias;
 }
 
-static int write_note(const struct closure *closure, const struct link *link,
+static int write_note(const struct tap_handles *handles, const struct link *link,
 		      const struct closed_note *note, struct err *e)
 {
 	char alias[sizeof(link->alias)];
@@ -80,14 +80,14 @@ static int write_note(const struct closure *closure, const struct link *link,
 	text_put(alias, sizeof(alias), NOTE_START "%s%s%s)%s%s", note->guest,
 		 note->was_up ? NOTE_UP : NOTE_DOWN, note->table_hash, *own_alias(link) ? " " : "",
 		 own_alias(link));
-	return links_change(&closure->links, link, false, alias, e);
+	return links_change(&handles->links, link, false, alias, e);
 }
 
-static int hash_table(const struct closure *closure, const struct link *link,
+static int hash_table(const struct tap_handles *handles, const struct link *link,
 		      struct closed_note *note, struct err *e)
 {
 	scoped_json json_t *parts =
-		snapshot_take(closure->nft, closed_table_name(link->index).text, e);
+		snapshot_take(handles->nft, closed_table_name(link->index).text, e);
 	scoped_free char *text = parts ? json_line(parts) : NULL;
 
 	if (text)
@@ -96,8 +96,8 @@ static int hash_table(const struct closure *closure, const struct link *link,
 	return text ? 0 : -1;
 }
 
-int closure_check(const struct closure *closure, const struct link *link, struct names *differences,
-		  struct err *e)
+int closed_tap_check(const struct tap_handles *handles, const struct link *link,
+		     struct names *differences, struct err *e)
 {
 	struct closed_note noted;
 	struct closed_note found;
@@ -105,16 +105,16 @@ int closure_check(const struct closure *closure, const struct link *link, struct
 		text_format("the table that closes %s is missing or changed", link->name);
 	scoped_free char *up = text_format("%s was set up again", link->name);
 
-	if (hash_table(closure, link, &found, e) < 0)
+	if (hash_table(handles, link, &found, e) < 0)
 		return -1;
-	if (!closure_read_note(link, &noted) || !text_equal(noted.table_hash, found.table_hash))
+	if (!closed_tap_read_note(link, &noted) || !text_equal(noted.table_hash, found.table_hash))
 		names_add(differences, no_table);
 	if (link->up)
 		names_add(differences, up);
 	return 0;
 }
 
-static int close_link(const struct closure *closure, const char *guest, const struct link *link,
+static int close_link(const struct tap_handles *handles, const char *guest, const struct link *link,
 		      struct err *e)
 {
 	const struct table_name table = closed_table_name(link->index);
@@ -122,24 +122,24 @@ static int close_link(const struct closure *closure, const char *guest, const st
 	scoped_batch struct batch batch = { 0 };
 	struct closed_note note = { .was_up = link->up };
 
-	if (!closure_read_note(link, &note))
+	if (!closed_tap_read_note(link, &note))
 		text_put(note.guest, sizeof(note.guest), "%s", guest);
 	compile_closed(&ruleset, &table, link->name, link->index);
 	/* Down first, which closes it whatever else fails. */
-	if (write_note(closure, link, &note, e) < 0 ||
-	    install_plan_fresh(&batch, closure->nft, &ruleset, 0, e) < 0 ||
-	    batch_commit(&batch, closure->nft, e) < 0 || hash_table(closure, link, &note, e) < 0)
+	if (write_note(handles, link, &note, e) < 0 ||
+	    install_plan_fresh(&batch, handles->nft, &ruleset, 0, e) < 0 ||
+	    batch_commit(&batch, handles->nft, e) < 0 || hash_table(handles, link, &note, e) < 0)
 		return -1;
-	return write_note(closure, link, &note, e);
+	return write_note(handles, link, &note, e);
 }
 
-int closure_close_taps(const struct closure *closure, const char *guest, const struct names *taps,
-		       struct names *closed, struct err *e)
+int closed_tap_close_all(const struct tap_handles *handles, const char *guest,
+			 const struct names *taps, struct names *closed, struct err *e)
 {
 	for (size_t i = 0; i < taps->count; i++) {
 		struct link link;
 		struct err ignored;
-		const int found = links_query(&closure->links, 0, taps->items[i], &link, e);
+		const int found = links_query(&handles->links, 0, taps->items[i], &link, e);
 
 		if (found < 0)
 			return -1;
@@ -147,8 +147,8 @@ int closure_close_taps(const struct closure *closure, const char *guest, const s
 		if (!found || link_is_shared(&link))
 			continue;
 		/* A tap that goes while it is being closed needs no closing. */
-		if (close_link(closure, guest, &link, e) < 0 &&
-		    links_query(&closure->links, link.index, link.name, &link, &ignored) != 0)
+		if (close_link(handles, guest, &link, e) < 0 &&
+		    links_query(&handles->links, link.index, link.name, &link, &ignored) != 0)
 			return err_wrap(e, "cannot close %s", taps->items[i]);
 		if (closed && !text_starts(link.alias, NOTE_START))
 			names_add(closed, taps->items[i]);
@@ -156,44 +156,45 @@ int closure_close_taps(const struct closure *closure, const char *guest, const s
 	return 0;
 }
 
-int closure_remove_tables(const struct closure *closure, const char *table, struct err *e)
+int closed_tap_remove_tables(const struct tap_handles *handles, const char *table, struct err *e)
 {
 	scoped_batch struct batch batch = { 0 };
 
-	if (install_plan_removal(&batch, closure->nft, table, e) < 0)
+	if (install_plan_removal(&batch, handles->nft, table, e) < 0)
 		return -1;
-	return batch_commit(&batch, closure->nft, e) < 0 && e->code != ENOENT ? -1 : 0;
+	return batch_commit(&batch, handles->nft, e) < 0 && e->code != ENOENT ? -1 : 0;
 }
 
-int closure_lift(const struct closure *closure, const struct link *link, struct err *e)
+int closed_tap_lift(const struct tap_handles *handles, const struct link *link, struct err *e)
 {
 	struct closed_note note;
 
 	/* Also without a note, which someone may have overwritten. */
 	if (link->index &&
-	    closure_remove_tables(closure, closed_table_name(link->index).text, e) < 0)
+	    closed_tap_remove_tables(handles, closed_table_name(link->index).text, e) < 0)
 		return -1;
-	return closure_read_note(link, &note)
-		       ? links_change(&closure->links, link, note.was_up || link->up,
+	return closed_tap_read_note(link, &note)
+		       ? links_change(&handles->links, link, note.was_up || link->up,
 				      own_alias(link), e)
 		       : 0;
 }
 
-int closure_sweep(const struct closure *closure, bool dry_run, struct names *tables, struct err *e)
+int closed_tap_sweep(const struct tap_handles *handles, bool dry_run, struct names *tables,
+		     struct err *e)
 {
 	scoped_names struct names all = { 0 };
 
-	if (install_list(closure->nft, FAMILY_NETDEV, CLOSED_TABLE, &all, e) < 0)
+	if (install_list(handles->nft, FAMILY_NETDEV, CLOSED_TABLE, &all, e) < 0)
 		return -1;
 	for (size_t i = 0; i < all.count; i++) {
 		const long index = strtol(all.items[i] + strlen(CLOSED_TABLE), NULL, 10);
 		struct link link;
 		const int found =
-			index > 0 ? links_query(&closure->links, (int)index, all.items[i], &link, e)
+			index > 0 ? links_query(&handles->links, (int)index, all.items[i], &link, e)
 				  : 1;
 
 		if (found < 0 ||
-		    (!found && !dry_run && closure_remove_tables(closure, all.items[i], e) < 0))
+		    (!found && !dry_run && closed_tap_remove_tables(handles, all.items[i], e) < 0))
 			return -1;
 		if (!found && tables)
 			names_add(tables, all.items[i]);

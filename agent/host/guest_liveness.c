@@ -16,12 +16,12 @@
 #define START_TIME_FIELD 22
 #define CLOCK_SLACK MINUTE
 
-bool presence_is_guarded(const json_t *guest)
+bool guest_is_guarded(const json_t *guest)
 {
 	return json_array_size(json_object_get(guest, "link_prefixes")) > 0;
 }
 
-bool presence_owns_link(const json_t *guest, const char *link)
+bool guest_owns_link(const json_t *guest, const char *link)
 {
 	const json_t *prefix;
 	size_t i;
@@ -47,14 +47,14 @@ static uint64_t start_time(uint64_t pid)
 	return at ? strtoull(at, NULL, 10) + 1 : 0;
 }
 
-json_t *presence_of_caller(void)
+json_t *guest_caller(void)
 {
 	const uint64_t pid = (uint64_t)getppid();
 
 	return json_build("{so so}", "pid", json_count(pid), "start", json_count(start_time(pid)));
 }
 
-bool presence_has_process(const json_t *guest)
+bool guest_has_process(const json_t *guest)
 {
 	scoped_free char *text = io_slurp_at(AT_FDCWD, json_get_text(guest, "pid_file"), 64, NULL);
 
@@ -81,13 +81,13 @@ static bool has_monitor(const json_t *guest)
 	return *monitor && (!sockets || strstr(sockets, monitor));
 }
 
-bool presence_has_links(const json_t *guest)
+bool guest_has_links(const json_t *guest)
 {
 	struct if_nameindex *links = if_nameindex();
 	bool found = !links;
 
 	for (const struct if_nameindex *link = links; link && link->if_name; link++)
-		found |= presence_owns_link(guest, link->if_name);
+		found |= guest_owns_link(guest, link->if_name);
 	if (links)
 		if_freenameindex(links);
 	return found;
@@ -106,14 +106,14 @@ static bool is_starting(const json_t *guest)
 	       start_time(json_get_count(caller, "pid")) == json_get_count(caller, "start");
 }
 
-bool presence_is_surely_stopped(const json_t *guest, bool has_run)
+bool guest_is_surely_stopped(const json_t *guest, bool has_run)
 {
-	return !json_object_get(guest, "monitor") && presence_is_stopped(guest, has_run);
+	return !json_object_get(guest, "monitor") && guest_is_stopped(guest, has_run);
 }
 
-bool presence_is_stopped(const json_t *guest, bool has_run)
+bool guest_is_stopped(const json_t *guest, bool has_run)
 {
 	/* In this order: a start that ends between the two tests has left a process to be seen. */
-	return (has_run || !is_starting(guest)) && !presence_has_process(guest) &&
-	       !has_monitor(guest) && !presence_has_links(guest);
+	return (has_run || !is_starting(guest)) && !guest_has_process(guest) &&
+	       !has_monitor(guest) && !guest_has_links(guest);
 }

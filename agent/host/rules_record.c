@@ -14,7 +14,7 @@
 
 #define RECORD_NAME "rules.json"
 
-static json_t *whereabouts(void)
+static json_t *boot_and_netns(void)
 {
 	struct stat namespace = { 0 };
 
@@ -22,41 +22,41 @@ static json_t *whereabouts(void)
 	return json_build("{so so}", "boot", facts_boot(), "netns", json_count(namespace.st_ino));
 }
 
-int installed_write(const struct claim *claim, const char *table, const struct names *taps,
-		    json_t *guest, json_t *snapshot, struct err *e)
+int rules_record_write(const struct run_lock *lock, const char *table, const struct names *taps,
+		       json_t *guest, json_t *snapshot, struct err *e)
 {
 	scoped_json json_t *record =
 		json_build("{ss sO? so so sO?}", "table", table, "guest", guest, "where",
-			   whereabouts(), "taps", json_names(taps), "snapshot", snapshot);
+			   boot_and_netns(), "taps", json_names(taps), "snapshot", snapshot);
 	scoped_free char *text = json_line(record);
 
 	/* Rules do not outlive a power cut either, so this need not. */
-	if (io_replace(claim->dir, RECORD_NAME, text, 0600, false) < 0)
-		return err_set(e, errno, "cannot write %s/" RECORD_NAME, claim->path);
+	if (io_replace(lock->dir, RECORD_NAME, text, 0600, false) < 0)
+		return err_set(e, errno, "cannot write %s/" RECORD_NAME, lock->path);
 	return 0;
 }
 
-void installed_forget(const struct claim *claim)
+void rules_record_forget(const struct run_lock *lock)
 {
-	unlinkat(claim->dir, RECORD_NAME, 0);
+	unlinkat(lock->dir, RECORD_NAME, 0);
 }
 
-json_t *installed_read(const struct spool *spool, const char *name)
+json_t *rules_record_read(const struct spool *spool, const char *name)
 {
 	scoped_free char *path = text_format("%s/run/%s/" RECORD_NAME, spool->path, name);
 
 	return json_read_at(AT_FDCWD, path, 16 * MIB);
 }
 
-bool installed_is_here(const json_t *record)
+bool rules_record_is_here(const json_t *record)
 {
-	scoped_json json_t *here = whereabouts();
+	scoped_json json_t *here = boot_and_netns();
 
 	return json_equal(here, json_object_get(record, "where"));
 }
 
-int installed_check_free(const struct spool *spool, const char *name, const struct names *taps,
-			 struct err *e)
+int rules_record_check_free(const struct spool *spool, const char *name, const struct names *taps,
+			    struct err *e)
 {
 	scoped_names struct names guests = { 0 };
 
@@ -65,13 +65,14 @@ int installed_check_free(const struct spool *spool, const char *name, const stru
 	for (size_t g = 0; g < guests.count; g++) {
 		scoped_json json_t *record = text_equal(guests.items[g], name)
 						     ? NULL
-						     : installed_read(spool, guests.items[g]);
+						     : rules_record_read(spool, guests.items[g]);
 		const json_t *tap;
 		size_t i;
 
 		json_array_foreach(json_object_get(record, "taps"), i, tap) {
 			if (json_is_string(tap) && names_has(taps, json_string_value(tap)) &&
-			    installed_is_here(record) && claim_is_live(spool, guests.items[g]))
+			    rules_record_is_here(record) &&
+			    run_lock_is_live(spool, guests.items[g]))
 				return err_set(
 					e, 0,
 					"%s is already contained by the run of %s; stop that first",
@@ -90,29 +91,29 @@ static bool is_taken_over(const struct spec *successor, const char *tap)
 	return false;
 }
 
-int installed_retire(const struct spool *spool, const char *name, const struct claim *claim,
-		     const struct spec *successor, bool gone, struct err *e)
+int rules_record_retire(const struct spool *spool, const char *name, const struct run_lock *lock,
+			const struct spec *successor, bool gone, struct err *e)
 {
-	scoped_json json_t *record = installed_read(spool, name);
-	scoped_closure struct closure closure = { .nft = -1 };
+	scoped_json json_t *record = rules_record_read(spool, name);
+	scoped_tap_handles struct tap_handles handles = { .nft = -1 };
 	scoped_names struct names taps = { 0 };
 	scoped_names struct names closed = { 0 };
 	const json_t *tap;
 	size_t i;
 
 	if (!record && errno != ENOENT && errno != EBADMSG)
-		return err_set(e, errno, "cannot read %s/" RECORD_NAME, claim->path);
+		return err_set(e, errno, "cannot read %s/" RECORD_NAME, lock->path);
 	/* After a reboot there are no such rules. In another namespace they remain, closed. */
-	if (!record || !installed_is_here(record)) {
-		installed_forget(claim);
+	if (!record || !rules_record_is_here(record)) {
+		rules_record_forget(lock);
 		return 0;
 	}
 	json_array_foreach(json_object_get(record, "taps"), i, tap) {
 		if (json_is_string(tap) && !is_taken_over(successor, json_string_value(tap)))
 			names_add(&taps, json_string_value(tap));
 	}
-	if (closure_open(&closure, e) < 0 ||
-	    closure_close_taps(&closure, name, &taps, &closed, e) < 0)
+	if (tap_handles_open(&handles, e) < 0 ||
+	    closed_tap_close_all(&handles, name, &taps, &closed, e) < 0)
 		return -1;
 	for (i = 0; i < closed.count; i++)
 		log_line("%s outlived the run of %s, and is closed and down", closed.items[i],
@@ -120,10 +121,10 @@ int installed_retire(const struct spool *spool, const char *name, const struct c
 	const json_t *guest = json_object_get(record, "guest");
 
 	if (successor ||
-	    (!gone && presence_is_guarded(guest) && !presence_is_surely_stopped(guest, false)))
+	    (!gone && guest_is_guarded(guest) && !guest_is_surely_stopped(guest, false)))
 		return 0;
-	if (closure_remove_tables(&closure, json_get_text(record, "table"), e) < 0)
+	if (closed_tap_remove_tables(&handles, json_get_text(record, "table"), e) < 0)
 		return -1;
-	installed_forget(claim);
+	rules_record_forget(lock);
 	return 0;
 }

@@ -6,26 +6,26 @@
 
 #include "agent/host/closed_tap.h"
 
-must_check int installed_write(const struct claim *claim, const char *table,
-			       const struct names *taps, json_t *guest, json_t *snapshot,
-			       struct err *e);
-void installed_forget(const struct claim *claim);
+must_check int rules_record_write(const struct run_lock *lock, const char *table,
+				  const struct names *taps, json_t *guest, json_t *snapshot,
+				  struct err *e);
+void rules_record_forget(const struct run_lock *lock);
 
 /* NULL with errno set, which is ENOENT if the guest has no rules on record. */
-json_t *installed_read(const struct spool *spool, const char *name);
+json_t *rules_record_read(const struct spool *spool, const char *name);
 
 /* Fails if another live run contains one of the taps: the first to end would close both. */
-must_check int installed_check_free(const struct spool *spool, const char *name,
-				    const struct names *taps, struct err *e);
+must_check int rules_record_check_free(const struct spool *spool, const char *name,
+				       const struct names *taps, struct err *e);
 
 /* Whether the record is of this boot and this network namespace. */
-bool installed_is_here(const json_t *record);
+bool rules_record_is_here(const json_t *record);
 
 /*
  * Closes the taps of a dead run and removes its tables. If a successor is about to contain the
  * guest, its taps and the tables are left for it to take over. successor may be NULL.
- * The tables of a guarded guest (see presence.h) stay until it has stopped, or with gone.
+ * The tables of a guarded guest (see guest_liveness.h) stay until it has stopped, or with gone.
  */
-must_check int installed_retire(const struct spool *spool, const char *name,
-				const struct claim *claim, const struct spec *successor, bool gone,
-				struct err *e);
+must_check int rules_record_retire(const struct spool *spool, const char *name,
+				   const struct run_lock *lock, const struct spec *successor,
+				   bool gone, struct err *e);

@@ -10,7 +10,7 @@
 #include "core/text.h"
 
 #define LOCK_NAME "lock"
-#define PATIENCE (60 * SECOND)
+#define TAKE_TIMEOUT (60 * SECOND)
 #define RETRY_INTERVAL (5 * MILLISECOND)
 
 /* Each is a lock on one byte of the lock file. */
@@ -20,7 +20,7 @@ enum lock_byte {
 	BYTE_WRITER,
 };
 
-enum attempt {
+enum lock_result {
 	ATTEMPT_FAILED = -1,
 	ATTEMPT_LIVE,
 	ATTEMPT_TAKEN,
@@ -29,59 +29,59 @@ enum attempt {
 
 static int lock_byte(int fd, enum lock_byte byte, short type)
 {
-	struct flock lock = { .l_type = type, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1 };
+	struct flock range = { .l_type = type, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1 };
 
-	return fcntl(fd, F_OFD_SETLK, &lock);
+	return fcntl(fd, F_OFD_SETLK, &range);
 }
 
 /* If the kernel will not say, the run is taken for alive. */
 static bool is_held(int fd, enum lock_byte byte)
 {
-	struct flock lock = {
+	struct flock range = {
 		.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1
 	};
 
-	return fcntl(fd, F_OFD_GETLK, &lock) < 0 || lock.l_type != F_UNLCK;
+	return fcntl(fd, F_OFD_GETLK, &range) < 0 || range.l_type != F_UNLCK;
 }
 
-static enum attempt attempt(struct claim *claim, const char *path, bool live)
+static enum lock_result attempt(struct run_lock *lock, const char *path, bool live)
 {
 	struct stat st;
 
 	if (mkdir(path, 0700) < 0 && errno != EEXIST)
 		return ATTEMPT_FAILED;
 	scoped_fd int dir = io_open_dir(AT_FDCWD, path);
-	scoped_fd int lock =
+	scoped_fd int fd =
 		dir < 0 ? -1
 			: openat(dir, LOCK_NAME, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
 
 	/* The last owner removes the folder and the file as it leaves. */
-	if (lock < 0)
+	if (fd < 0)
 		return errno == ENOENT ? ATTEMPT_BUSY : ATTEMPT_FAILED;
-	if (is_held(lock, BYTE_LIVE))
+	if (is_held(fd, BYTE_LIVE))
 		return ATTEMPT_LIVE;
-	if (lock_byte(lock, BYTE_OWNER, F_WRLCK) < 0)
+	if (lock_byte(fd, BYTE_OWNER, F_WRLCK) < 0)
 		return errno == EAGAIN || errno == EACCES ? ATTEMPT_BUSY : ATTEMPT_FAILED;
-	if (fstat(lock, &st) < 0)
+	if (fstat(fd, &st) < 0)
 		return ATTEMPT_FAILED;
-	if (st.st_nlink == 0 || is_held(lock, BYTE_WRITER))
+	if (st.st_nlink == 0 || is_held(fd, BYTE_WRITER))
 		return ATTEMPT_BUSY;
-	if (live && lock_byte(lock, BYTE_LIVE, F_WRLCK) < 0)
+	if (live && lock_byte(fd, BYTE_LIVE, F_WRLCK) < 0)
 		return ATTEMPT_FAILED;
-	*claim = (struct claim){ .path = text_copy(path),
-				 .dir = io_take(&dir),
-				 .lock = io_take(&lock) };
+	*lock = (struct run_lock){ .path = text_copy(path),
+				   .dir = io_take(&dir),
+				   .fd = io_take(&fd) };
 	return ATTEMPT_TAKEN;
 }
 
-int claim_take(struct claim *claim, const struct spool *spool, const char *name, bool live,
-	       struct err *e)
+int run_lock_take(struct run_lock *lock, const struct spool *spool, const char *name, bool live,
+		  struct err *e)
 {
 	scoped_free char *path = spool_run_path(spool, name);
-	const int64_t deadline = clock_steady() + PATIENCE;
-	enum attempt result;
+	const int64_t deadline = clock_steady() + TAKE_TIMEOUT;
+	enum lock_result result;
 
-	while ((result = attempt(claim, path, live)) == ATTEMPT_BUSY) {
+	while ((result = attempt(lock, path, live)) == ATTEMPT_BUSY) {
 		if (clock_steady() > deadline)
 			return err_as(
 				e, STATUS_LATER,
@@ -92,32 +92,32 @@ int claim_take(struct claim *claim, const struct spool *spool, const char *name,
 	return result == ATTEMPT_FAILED ? err_set(e, errno, "cannot lock %s", path) : (int)result;
 }
 
-int claim_for_writer(const struct claim *claim, struct err *e)
+int run_lock_for_writer(const struct run_lock *lock, struct err *e)
 {
-	scoped_fd int fd = openat(claim->dir, LOCK_NAME, O_RDONLY | O_CLOEXEC);
+	scoped_fd int fd = openat(lock->dir, LOCK_NAME, O_RDONLY | O_CLOEXEC);
 
 	if (fd < 0 || lock_byte(fd, BYTE_WRITER, F_RDLCK) < 0)
-		return err_set(e, errno, "cannot lock %s", claim->path);
+		return err_set(e, errno, "cannot lock %s", lock->path);
 	return io_take(&fd);
 }
 
-void claim_release(struct claim *claim)
+void run_lock_release(struct run_lock *lock)
 {
-	if (!claim->path)
+	if (!lock->path)
 		return;
-	unlinkat(claim->dir, CLAIM_CONTROL, 0);
-	unlinkat(claim->dir, LOCK_NAME, 0);
-	rmdir(claim->path);
-	io_close(&claim->lock);
-	io_close(&claim->dir);
-	free(claim->path);
-	claim->path = NULL;
+	unlinkat(lock->dir, RUN_LOCK_CONTROL, 0);
+	unlinkat(lock->dir, LOCK_NAME, 0);
+	rmdir(lock->path);
+	io_close(&lock->fd);
+	io_close(&lock->dir);
+	free(lock->path);
+	lock->path = NULL;
 }
 
-bool claim_is_live(const struct spool *spool, const char *name)
+bool run_lock_is_live(const struct spool *spool, const char *name)
 {
 	scoped_free char *path = text_format("%s/run/%s/" LOCK_NAME, spool->path, name);
-	scoped_fd int lock = open(path, O_RDONLY | O_CLOEXEC);
+	scoped_fd int fd = open(path, O_RDONLY | O_CLOEXEC);
 
-	return lock >= 0 && is_held(lock, BYTE_LIVE);
+	return fd >= 0 && is_held(fd, BYTE_LIVE);
 }

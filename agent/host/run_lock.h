@@ -8,27 +8,27 @@
 
 #include "evidence/spool.h"
 
-#define CLAIM_CONTROL "control"
+#define RUN_LOCK_CONTROL "control"
 
-struct claim {
-	char *path; /* the run folder; NULL if nothing is claimed */
+struct run_lock {
+	char *path; /* the run folder; NULL if nothing is locked */
 	int dir;
-	int lock;
+	int fd;
 };
 
 /*
  * Takes the name, once any salvage and any orphaned recorder are done. With live, others see a
  * live run from now on. Returns 1, or 0 if a live run has the name, or -1.
  */
-must_check int claim_take(struct claim *claim, const struct spool *spool, const char *name,
-			  bool live, struct err *e);
+must_check int run_lock_take(struct run_lock *lock, const struct spool *spool, const char *name,
+			     bool live, struct err *e);
 
 /* A descriptor for the recorder to hold. Nobody can take the name while it is open anywhere. */
-must_check int claim_for_writer(const struct claim *claim, struct err *e);
+must_check int run_lock_for_writer(const struct run_lock *lock, struct err *e);
 
 /* Gives the name up, and removes the run folder if nothing is left in it. */
-void claim_release(struct claim *claim);
-#define scoped_claim __attribute__((cleanup(claim_release)))
+void run_lock_release(struct run_lock *lock);
+#define scoped_run_lock __attribute__((cleanup(run_lock_release)))
 
 /* Looks without taking anything. */
-bool claim_is_live(const struct spool *spool, const char *name);
+bool run_lock_is_live(const struct spool *spool, const char *name);

@@ -10,42 +10,42 @@
 #include "core/text.h"
 #include "core/units.h"
 
-#define ORDER_MAX (16 * MIB)
+#define SAVED_SPEC_MAX (16 * MIB)
 
 static int store(const struct spool *spool, const struct spec *spec, json_t *content)
 {
-	scoped_json json_t *order = content;
+	scoped_json json_t *saved_as = content;
 	scoped_free char *folder = spool_run_path(spool, spec->name);
 	scoped_fd int dir = io_open_dir(AT_FDCWD, folder);
 
-	json_put(order, "boot", facts_boot());
-	scoped_free char *text = json_line(order);
+	json_put(saved_as, "boot", facts_boot());
+	scoped_free char *text = json_line(saved_as);
 
-	return dir < 0 ? -1 : io_replace(dir, spec->order, text, 0600, false);
+	return dir < 0 ? -1 : io_replace(dir, spec->saved_as, text, 0600, false);
 }
 
-static json_t *fetch(const struct spool *spool, const char *name, const char *order)
+static json_t *fetch(const struct spool *spool, const char *name, const char *saved_as)
 {
-	scoped_free char *path = text_format("%s/run/%s/%s", spool->path, name, order);
+	scoped_free char *path = text_format("%s/run/%s/%s", spool->path, name, saved_as);
 
-	return json_read_at(AT_FDCWD, path, ORDER_MAX);
+	return json_read_at(AT_FDCWD, path, SAVED_SPEC_MAX);
 }
 
-int orders_write(const struct spool *spool, const struct spec *spec, struct err *e)
+int saved_spec_write(const struct spool *spool, const struct spec *spec, struct err *e)
 {
 	if (store(spool, spec,
 		  json_build("{sO sO? sI sI}", "settings", spec->applied, "guest", spec->guest,
-			     "since", (json_int_t)spec->ordered_at, "group",
+			     "since", (json_int_t)spec->saved_at, "group",
 			     (json_int_t)spool->group)) < 0)
 		return err_set(e, errno, "cannot save the run's settings under %s/run",
 			       spool->path);
 	return 0;
 }
 
-int orders_read(struct spool *spool, const char *name, const char *order, struct spec *spec,
-		struct err *e)
+int saved_spec_read(struct spool *spool, const char *name, const char *saved_as, struct spec *spec,
+		    struct err *e)
 {
-	scoped_json json_t *saved = fetch(spool, name, order);
+	scoped_json json_t *saved = fetch(spool, name, saved_as);
 	json_t *guest = json_object_get(saved, "guest");
 	const json_t *entry;
 	size_t i;
@@ -53,8 +53,8 @@ int orders_read(struct spool *spool, const char *name, const char *order, struct
 	if (!saved)
 		return errno == ENOENT ? 0 : err_set(e, errno, "cannot read the run's settings");
 	text_put(spec->name, sizeof(spec->name), "%s", name);
-	spec->order = text_copy(order);
-	spec->ordered_at = (int64_t)json_get_count(saved, "since");
+	spec->saved_as = text_copy(saved_as);
+	spec->saved_at = (int64_t)json_get_count(saved, "since");
 	spec->guest = json_is_object(guest) ? json_incref(guest) : NULL;
 	spool->group = (gid_t)json_get_count(saved, "group");
 	json_array_foreach(json_object_get(saved, "settings"), i, entry) {
@@ -70,41 +70,43 @@ int orders_read(struct spool *spool, const char *name, const char *order, struct
 	return spec_finish(spec, e) < 0 ? -1 : 1;
 }
 
-void orders_refuse(const struct spool *spool, const struct spec *spec, const struct err *why)
+void saved_spec_write_error(const struct spool *spool, const struct spec *spec,
+			    const struct err *why)
 {
-	if (spec->order && store(spool, spec, json_of_error(why)) < 0)
-		orders_remove(spool, spec);
+	if (spec->saved_as && store(spool, spec, json_of_error(why)) < 0)
+		saved_spec_remove(spool, spec);
 }
 
-bool orders_read_refusal(const struct spool *spool, const struct spec *spec, struct err *why)
+bool saved_spec_read_error(const struct spool *spool, const struct spec *spec, struct err *why)
 {
-	scoped_json json_t *saved = fetch(spool, spec->name, spec->order);
+	scoped_json json_t *saved = fetch(spool, spec->name, spec->saved_as);
 
 	return json_to_error(saved, why);
 }
 
-void orders_remove(const struct spool *spool, const struct spec *spec)
+void saved_spec_remove(const struct spool *spool, const struct spec *spec)
 {
 	scoped_free char *folder = spool_run_path(spool, spec->name);
-	scoped_free char *path = spec->order ? io_absolute(folder, spec->order) : NULL;
+	scoped_free char *path = spec->saved_as ? io_absolute(folder, spec->saved_as) : NULL;
 
 	if (path && unlink(path) == 0)
 		rmdir(folder);
 }
 
-void orders_cancel(const struct claim *claim, bool all)
+void saved_spec_cancel(const struct run_lock *lock, bool all)
 {
 	scoped_names struct names entries = { 0 };
 	scoped_json json_t *boot = facts_boot();
 
-	if (io_list(claim->dir, ".", &entries) < 0)
+	if (io_list(lock->dir, ".", &entries) < 0)
 		return;
 	for (size_t i = 0; i < entries.count; i++) {
 		if (!text_starts(entries.items[i], "order-"))
 			continue;
-		scoped_json json_t *order = json_read_at(claim->dir, entries.items[i], ORDER_MAX);
+		scoped_json json_t *saved_as =
+			json_read_at(lock->dir, entries.items[i], SAVED_SPEC_MAX);
 
-		if (all || !json_equal(boot, json_object_get(order, "boot")))
-			unlinkat(claim->dir, entries.items[i], 0);
+		if (all || !json_equal(boot, json_object_get(saved_as, "boot")))
+			unlinkat(lock->dir, entries.items[i], 0);
 	}
 }

@@ -18,7 +18,7 @@
 /* An empty policy isolates. */
 #define ISOLATING_POLICY "/dev/null"
 /* Proxmox gives up on a VM's lock after 10 s. A supervisor that takes longer still seals. */
-#define SEAL_PATIENCE (7 * SECOND)
+#define SEAL_TIMEOUT (7 * SECOND)
 
 void hook_name_of(const char *title, char name[NAME_LEN_MAX + 1])
 {
@@ -190,10 +190,10 @@ static void add_fingerprint(struct spec *spec)
 	json_put(spec->guest, "fingerprint", json_text(digest_of(text, strlen(text)).hex));
 }
 
-static int seal_live(const struct spool *spool, const char *name, int64_t patience, struct err *e)
+static int seal_live(const struct spool *spool, const char *name, int64_t timeout, struct err *e)
 {
 	struct outcome outcome = { 0 };
-	const int result = client_stop(spool, name, patience, &outcome, e);
+	const int result = client_stop(spool, name, timeout, &outcome, e);
 
 	if (result == 0)
 		log_line("sealed %s (%s)", outcome.path, completeness_name(outcome.completeness));
@@ -214,11 +214,11 @@ int hook_arm(struct hook *hook, const struct spool *spool, struct err *e)
 				   json_build("{ss sO sO?}", "op", "rearm", "fingerprint",
 					      json_object_get(spec->guest, "fingerprint"), "caller",
 					      json_object_get(spec->guest, "caller")),
-				   -1, NULL, CLIENT_PATIENCE, e);
+				   -1, NULL, CLIENT_TIMEOUT, e);
 
 		if (json_is_true(json_object_get(reply, "kept")))
 			return 0;
-		if (seal_live(spool, spec->name, CLIENT_PATIENCE, e) < 0)
+		if (seal_live(spool, spec->name, CLIENT_TIMEOUT, e) < 0)
 			return -1;
 	}
 	if (launch_detached(spool, spec, e) == 0)
@@ -231,9 +231,9 @@ int hook_seal(const struct spool *spool, const char *name, struct err *e)
 {
 	scoped_free char *folder = spool_run_path(spool, name);
 	scoped_free char *evidence = spool_bundle_path(spool, name, ".");
-	scoped_closure struct closure closure = { .nft = -1 };
+	scoped_tap_handles struct tap_handles handles = { .nft = -1 };
 
-	if (client_is_live(spool, name) && seal_live(spool, name, SEAL_PATIENCE, e) < 0)
+	if (client_is_live(spool, name) && seal_live(spool, name, SEAL_TIMEOUT, e) < 0)
 		return -1;
 	if (access(folder, F_OK) == 0 &&
 	    recover_guest(spool, name, RECOVER_GUEST_STOPPED, NULL, e) < 0)
@@ -242,5 +242,5 @@ int hook_seal(const struct spool *spool, const char *name, struct err *e)
 	if (access(evidence, F_OK) < 0)
 		return 0;
 	/* The run may have ended first, as at a deadline, and closed taps that are gone now. */
-	return closure_open(&closure, e) < 0 ? -1 : closure_sweep(&closure, false, NULL, e);
+	return tap_handles_open(&handles, e) < 0 ? -1 : closed_tap_sweep(&handles, false, NULL, e);
 }

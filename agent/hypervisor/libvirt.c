@@ -204,7 +204,7 @@ static int add_ptys(const struct spool *spool, const char *name, struct err *e)
 			continue;
 		scoped_json json_t *reply = client_ask(
 			spool, name, json_build("{ss ss}", "op", "add_serial", "path", path), -1,
-			NULL, CLIENT_PATIENCE, e);
+			NULL, CLIENT_TIMEOUT, e);
 
 		if (!reply)
 			return -1;
@@ -227,7 +227,7 @@ int libvirt_hook(const struct config *config, const struct err *config_error,
 		return config_guest(config, domain) ? start(config, spool, domain, e) : 0;
 	/* From here on the state folder, not the configuration, says which domains are ours. */
 	hook_name_of(domain, name);
-	if (text_equal(operation, "started") && claim_is_live(spool, name))
+	if (text_equal(operation, "started") && run_lock_is_live(spool, name))
 		result = add_ptys(spool, name, e);
 	else if (text_equal(operation, "stopped") || text_equal(operation, "release"))
 		result = hook_seal(spool, name, e);

@@ -196,7 +196,7 @@ static void add_channels(struct hook *hook, const struct vm *vm)
 static json_t *signs_of_life(const struct config *config, const struct vm *vm)
 {
 	json_t *signs = json_build("{s[s++ s++] so}", "link_prefixes", "tap", vm->id, "i", "veth",
-				   vm->id, "i", "caller", presence_of_caller());
+				   vm->id, "i", "caller", guest_caller());
 	scoped_free char *pid_file = run_file(config, vm->id, "pid");
 	scoped_free char *lock_dir =
 		folder(config, config->proxmox_lock_dir, "/var/lock/qemu-server");
@@ -255,7 +255,7 @@ int proxmox_read_facts(const struct config *config, const char *vmid, struct pro
 
 	facts->hookscript = text_copy(json_get_text(vm.config, "hookscript"));
 	facts->script_path = storages ? proxmox_volume_path(storages, facts->hookscript) : NULL;
-	facts->running = presence_has_process(signs) || presence_has_links(signs);
+	facts->running = guest_has_process(signs) || guest_has_links(signs);
 	proxmox_list_unhooking(vm.text, facts->hookscript, &facts->unhooking);
 	for (char *rest = servers; rest;)
 		names_add(&facts->nameservers, strsep(&rest, " ,;"));
@@ -290,7 +290,7 @@ static int post_stop(const struct config *config, const struct spool *spool, con
 
 	scoped_json json_t *container = json_build("{s[s++]}", "link_prefixes", "veth", vmid, "i");
 
-	if (presence_has_process(signs) || presence_has_links(container)) {
+	if (guest_has_process(signs) || guest_has_links(container)) {
 		log_line("%s is running, so its run goes on", vmid);
 		return 0;
 	}

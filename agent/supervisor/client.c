@@ -16,7 +16,7 @@
 #include "evidence/layout.h"
 
 #define RETRY_INTERVAL (5 * MILLISECOND)
-#define PING_PATIENCE (2 * SECOND)
+#define PING_TIMEOUT (2 * SECOND)
 static int coded(struct err *e, int code)
 {
 	e->code = code;
@@ -26,7 +26,7 @@ static int coded(struct err *e, int code)
 int client_connect(const struct spool *spool, const char *name, struct err *e)
 {
 	scoped_free char *path = spool_run_path(spool, name);
-	const int64_t deadline = clock_steady() + CLIENT_PATIENCE;
+	const int64_t deadline = clock_steady() + CLIENT_TIMEOUT;
 
 	if (name_check(name, "guest name", e) < 0)
 		return -1;
@@ -42,7 +42,7 @@ int client_connect(const struct spool *spool, const char *name, struct err *e)
 		if (dir >= 0 && fd >= 0 &&
 		    connect(fd, (const struct sockaddr *)&address, sizeof(address)) == 0)
 			return io_take(&fd);
-		if (!claim_is_live(spool, name)) {
+		if (!run_lock_is_live(spool, name)) {
 			err_set(e, 0, "%s has no live run; see 'tapwitness status'", name);
 			return coded(e, ESRCH);
 		}
@@ -53,7 +53,7 @@ int client_connect(const struct spool *spool, const char *name, struct err *e)
 	}
 }
 
-json_t *client_call(int socket, json_t *request, int fd, int *reply_fd, int64_t patience,
+json_t *client_call(int socket, json_t *request, int fd, int *reply_fd, int64_t timeout,
 		    struct err *e)
 {
 	scoped_json json_t *owned = request;
@@ -61,7 +61,7 @@ json_t *client_call(int socket, json_t *request, int fd, int *reply_fd, int64_t 
 	const bool sent = control_send(socket, owned, fd) == 0;
 
 	if (sent && TEMP_FAILURE_RETRY(
-			    poll(&answer, 1, clock_poll_timeout(clock_steady() + patience))) == 0) {
+			    poll(&answer, 1, clock_poll_timeout(clock_steady() + timeout))) == 0) {
 		err_as(e, STATUS_LATER,
 		       "the supervisor does not answer; it may be stopped, or waiting for its "
 		       "disk");
@@ -82,20 +82,20 @@ json_t *client_call(int socket, json_t *request, int fd, int *reply_fd, int64_t 
 }
 
 json_t *client_ask(const struct spool *spool, const char *name, json_t *request, int fd,
-		   int *reply_fd, int64_t patience, struct err *e)
+		   int *reply_fd, int64_t timeout, struct err *e)
 {
 	scoped_json json_t *owned = request;
 	scoped_fd int socket = client_connect(spool, name, e);
 
 	return socket < 0 ? NULL
-			  : client_call(socket, json_incref(owned), fd, reply_fd, patience, e);
+			  : client_call(socket, json_incref(owned), fd, reply_fd, timeout, e);
 }
 
-json_t *client_status(const struct spool *spool, const char *name, int64_t patience, struct err *e)
+json_t *client_status(const struct spool *spool, const char *name, int64_t timeout, struct err *e)
 {
 	scoped_fd int fd = -1;
 	scoped_json json_t *reply =
-		client_ask(spool, name, json_build("{ss}", "op", "status"), -1, &fd, patience, e);
+		client_ask(spool, name, json_build("{ss}", "op", "status"), -1, &fd, timeout, e);
 	scoped_free char *text = reply ? io_slurp(fd, BUNDLE_MANIFEST_MAX, NULL) : NULL;
 	json_t *status = text ? json_loads(text, 0, NULL) : NULL;
 
@@ -114,19 +114,19 @@ int client_reload(const struct spool *spool, const char *name, const struct poli
 		return err_set(e, errno, "cannot hand over the policy");
 	scoped_json json_t *reply = client_ask(
 		spool, name, json_build("{ss so}", "op", "reload", "path", json_text(source->path)),
-		fd, NULL, CLIENT_PATIENCE, e);
+		fd, NULL, CLIENT_TIMEOUT, e);
 
 	return reply ? 0 : -1;
 }
 
 bool client_is_live(const struct spool *spool, const char *name)
 {
-	const int64_t deadline = clock_steady() + PING_PATIENCE;
+	const int64_t deadline = clock_steady() + PING_TIMEOUT;
 
-	while (claim_is_live(spool, name)) {
+	while (run_lock_is_live(spool, name)) {
 		struct err e;
 		scoped_json json_t *reply = client_ask(
-			spool, name, json_build("{ss}", "op", "ping"), -1, NULL, PING_PATIENCE, &e);
+			spool, name, json_build("{ss}", "op", "ping"), -1, NULL, PING_TIMEOUT, &e);
 
 		if (reply || e.code != ESRCH || clock_steady() > deadline)
 			return true;
@@ -166,11 +166,11 @@ static int latest_bundle(const struct spool *spool, const char *name, struct out
 	return 0;
 }
 
-int client_stop(const struct spool *spool, const char *name, int64_t patience,
+int client_stop(const struct spool *spool, const char *name, int64_t timeout,
 		struct outcome *outcome, struct err *e)
 {
 	scoped_json json_t *reply =
-		client_ask(spool, name, json_build("{ss}", "op", "stop"), -1, NULL, patience, e);
+		client_ask(spool, name, json_build("{ss}", "op", "stop"), -1, NULL, timeout, e);
 
 	if (reply) {
 		*outcome = (struct outcome){ text_copy(json_get_text(reply, "path")),

@@ -8,8 +8,8 @@
 #include "evidence/spool.h"
 #include "firewall/policy/policy.h"
 
-#define CLIENT_PATIENCE (30 * SECOND)
-#define CLIENT_STOP_PATIENCE (5 * MINUTE)
+#define CLIENT_TIMEOUT (30 * SECOND)
+#define CLIENT_STOP_TIMEOUT (5 * MINUTE)
 
 /* How a run ended: its last bundle, and the worst of all its bundles. The caller frees path. */
 struct outcome {
@@ -24,26 +24,26 @@ must_check int client_connect(const struct spool *spool, const char *name, struc
  * Sends a request, which it takes over, and returns the reply. fd may be -1 and reply_fd NULL.
  * The error's code is ESRCH if the run ended meanwhile, and ETIMEDOUT if it does not answer.
  */
-json_t *client_call(int socket, json_t *request, int fd, int *reply_fd, int64_t patience,
+json_t *client_call(int socket, json_t *request, int fd, int *reply_fd, int64_t timeout,
 		    struct err *e);
 
 /* client_connect and client_call in one. */
 json_t *client_ask(const struct spool *spool, const char *name, json_t *request, int fd,
-		   int *reply_fd, int64_t patience, struct err *e);
+		   int *reply_fd, int64_t timeout, struct err *e);
 
 /* The live run's manifest so far, with its state and process ids. */
-json_t *client_status(const struct spool *spool, const char *name, int64_t patience, struct err *e);
+json_t *client_status(const struct spool *spool, const char *name, int64_t timeout, struct err *e);
 
 /* source must have been loaded, so that its names are resolved. */
 must_check int client_reload(const struct spool *spool, const char *name,
 			     const struct policy_source *source, struct err *e);
 
-/* As claim_is_live, but waits for the lock of a supervisor that has just been killed to go. */
+/* As run_lock_is_live, but waits for the lock of a supervisor that has just been killed to go. */
 bool client_is_live(const struct spool *spool, const char *name);
 
 /*
  * Ends the guest's run and waits for its seal. With no live run, gives the latest bundle, after
  * salvage if need be. The error's code is ESRCH if the guest has no bundle at all.
  */
-must_check int client_stop(const struct spool *spool, const char *name, int64_t patience,
+must_check int client_stop(const struct spool *spool, const char *name, int64_t timeout,
 			   struct outcome *outcome, struct err *e);

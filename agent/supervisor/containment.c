@@ -55,9 +55,9 @@ int containment_load(struct containment *c, const struct spec *spec, struct err 
 	return load(c, &c->current, e);
 }
 
-static struct closure closure_of(const struct containment *c)
+static struct tap_handles handles_of(const struct containment *c)
 {
-	return (struct closure){ c->enforcer.nft, c->inputs->links };
+	return (struct tap_handles){ c->enforcer.nft, c->inputs->links };
 }
 
 static void list_taps(const struct containment *c, struct names *taps)
@@ -71,8 +71,8 @@ static int write_record(const struct containment *c, struct err *e)
 	scoped_names struct names taps = { 0 };
 
 	list_taps(c, &taps);
-	return installed_write(c->claim, c->enforcer.guest.table.text, &taps, c->spec->guest,
-			       c->enforcer.snapshot, e);
+	return rules_record_write(c->lock, c->enforcer.guest.table.text, &taps, c->spec->guest,
+				  c->enforcer.snapshot, e);
 }
 
 static int record_snapshot(struct containment *c, struct err *e)
@@ -146,13 +146,13 @@ static bool differs_from_snapshot(const struct containment *c)
 static void on_rule_event(void *context)
 {
 	struct containment *c = context;
-	const enum disturbance disturbance = enforcer_read_watch(&c->enforcer, c->rule_events);
+	const enum rule_change change = enforcer_read_watch(&c->enforcer, c->rule_events);
 
 	/* Events were lost; but a link that has just gone also takes its chains along. */
-	if (disturbance == MAYBE_DISTURBED)
+	if (change == MAYBE_DISTURBED)
 		inputs_read_links(c->inputs);
-	c->removed |= disturbance == DISTURBED ||
-		      (disturbance == MAYBE_DISTURBED && differs_from_snapshot(c));
+	c->removed |=
+		change == DISTURBED || (change == MAYBE_DISTURBED && differs_from_snapshot(c));
 }
 
 static int follow_host(struct containment *c, struct err *e)
@@ -172,7 +172,7 @@ static int follow_host(struct containment *c, struct err *e)
 		host = old.host;
 		policy = old.policy;
 		c->outdated = true;
-		keeper_brief(&c->keeper, &c->current.source, &c->current.host);
+		gateway_process_configure(&c->gateway, &c->current.source, &c->current.host);
 		bundle_event(
 			c->inputs->bundle, "host_prefixes_changed",
 			json_build("{so}", "host_prefixes", prefixes_to_json(&c->current.host)));
@@ -187,10 +187,10 @@ static int start_gateway(struct containment *c, struct err *e)
 
 	if (now->policy.mode != MODE_CONTROLLED)
 		return 0;
-	if (keeper_start(&c->keeper, &now->policy, &now->source, &now->host, c->spec, c->claim,
-			 c->inputs->bundle, e) < 0)
+	if (gateway_process_start(&c->gateway, &now->policy, &now->source, &now->host, c->spec,
+				  c->lock, c->inputs->bundle, e) < 0)
 		return -1;
-	memcpy(c->enforcer.guest.gateway_ports, c->keeper.ports, sizeof(c->keeper.ports));
+	memcpy(c->enforcer.guest.gateway_ports, c->gateway.ports, sizeof(c->gateway.ports));
 	return 0;
 }
 
@@ -205,7 +205,7 @@ static int install(struct containment *c, const struct spool *spool, struct err 
 	    follow_host(c, e) < 0 || start_gateway(c, e) < 0)
 		return -1;
 	c->outdated = false;
-	c->enforcer.guest.table = closure_table_name(spool, c->spec->name);
+	c->enforcer.guest.table = closed_tap_table_name(spool, c->spec->name);
 	json_array_foreach(json_object_get(c->spec->guest, "link_prefixes"), i, prefix)
 		guest_reserve(&c->enforcer.guest, json_string_value(prefix));
 	follow_links(c);
@@ -229,7 +229,7 @@ static int inspect_links(struct containment *c, struct err *e)
 	for (uint32_t i = 0; i < c->inputs->nic_count; i++) {
 		const struct link *link = &c->inputs->nics[i].link;
 
-		if (link->index && diversion_check(link->index, link->name, e) < 0)
+		if (link->index && tc_xdp_check(link->index, link->name, e) < 0)
 			return -1;
 	}
 	return 0;
@@ -240,7 +240,8 @@ static int check_taps(struct containment *c, const struct spool *spool, struct e
 	scoped_names struct names taps = { 0 };
 
 	list_taps(c, &taps);
-	return installed_check_free(spool, c->spec->name, &taps, e) < 0 ? -1 : inspect_links(c, e);
+	return rules_record_check_free(spool, c->spec->name, &taps, e) < 0 ? -1
+									   : inspect_links(c, e);
 }
 
 static int refuse_closed_taps(const struct inputs *inputs, struct err *e)
@@ -248,7 +249,7 @@ static int refuse_closed_taps(const struct inputs *inputs, struct err *e)
 	struct closed_note note;
 
 	for (uint32_t i = 0; i < inputs->nic_count; i++) {
-		if (closure_read_note(&inputs->nics[i].link, &note))
+		if (closed_tap_read_note(&inputs->nics[i].link, &note))
 			return err_set(e, 0,
 				       "%s was closed when the run of %s ended; give a --policy, "
 				       "or open it with 'tapwitness firewall remove %s'",
@@ -257,26 +258,26 @@ static int refuse_closed_taps(const struct inputs *inputs, struct err *e)
 	return 0;
 }
 
-int containment_start(struct containment *c, const struct spool *spool, const struct claim *claim,
+int containment_start(struct containment *c, const struct spool *spool, const struct run_lock *lock,
 		      struct inputs *inputs, struct err *e)
 {
 	if (!c->spec)
 		return refuse_closed_taps(inputs, e);
-	scoped_json json_t *inherited = installed_read(spool, c->spec->name);
+	scoped_json json_t *inherited = rules_record_read(spool, c->spec->name);
 
-	c->claim = claim;
+	c->lock = lock;
 	c->inputs = inputs;
 	if (check_taps(c, spool, e) < 0)
 		return -1;
 	if (install(c, spool, e) < 0) {
 		if (!c->enforcer.installed && !inherited)
-			installed_forget(claim);
+			rules_record_forget(lock);
 		return -1;
 	}
-	const struct closure closure = closure_of(c);
+	const struct tap_handles handles = handles_of(c);
 
 	for (uint32_t i = 0; i < inputs->nic_count; i++) {
-		if (closure_lift(&closure, &inputs->nics[i].link, e) < 0)
+		if (closed_tap_lift(&handles, &inputs->nics[i].link, e) < 0)
 			return -1;
 	}
 	inputs_read_links(inputs);
@@ -289,9 +290,9 @@ void containment_settle(struct containment *c)
 
 	if (!c->spec)
 		return;
-	const struct closure closure = closure_of(c);
+	const struct tap_handles handles = handles_of(c);
 
-	if (record_snapshot(c, &e) < 0 || closure_sweep(&closure, false, NULL, &e) < 0)
+	if (record_snapshot(c, &e) < 0 || closed_tap_sweep(&handles, false, NULL, &e) < 0)
 		log_error(&e);
 }
 
@@ -366,13 +367,13 @@ static void update_rules(struct containment *c)
 static void stop_renamed_links(struct containment *c)
 {
 	for (uint32_t i = 0; i < c->inputs->nic_count; i++) {
-		const struct closure closure = closure_of(c);
+		const struct tap_handles handles = handles_of(c);
 		struct nic *nic = &c->inputs->nics[i];
 		const struct names renamed = { (char *[]){ nic->renamed.name }, 1 };
 		struct err e;
 
 		if (nic->renamed.index &&
-		    closure_close_taps(&closure, c->spec->name, &renamed, NULL, &e) < 0)
+		    closed_tap_close_all(&handles, c->spec->name, &renamed, NULL, &e) < 0)
 			log_error(&e);
 		nic->renamed.index = 0;
 	}
@@ -386,7 +387,7 @@ int containment_advance(struct containment *c, bool ending, struct err *e)
 	const char *veto = ending ? LEASE_VETO_ENDING : NULL;
 
 	stop_renamed_links(c);
-	keeper_advance(&c->keeper);
+	gateway_process_advance(&c->gateway);
 	c->outdated |= links_changed;
 	if ((c->removed && restore_rules(c, e) < 0) ||
 	    (clock_steady() - c->inspected_at >= SECOND && inspect_links(c, e) < 0))
@@ -413,7 +414,7 @@ int containment_reload(struct containment *c, struct policy_source *source, stru
 		return err_as(e, STATUS_USAGE, "this run only observes; start it with --policy");
 	/* On record first: a policy that the bundle cannot show must not come into force. */
 	if (load(c, &next, e) < 0 ||
-	    keeper_check_reload(&c->keeper, &c->current.policy, &next.policy, e) < 0 ||
+	    gateway_process_check_reload(&c->gateway, &c->current.policy, &next.policy, e) < 0 ||
 	    policy_record_add(c, &next, e) < 0)
 		return -1;
 	keep_lease_meanwhile(c);
@@ -426,7 +427,7 @@ int containment_reload(struct containment *c, struct policy_source *source, stru
 
 	c->current = next;
 	next = old;
-	keeper_brief(&c->keeper, &c->current.source, &c->current.host);
+	gateway_process_configure(&c->gateway, &c->current.source, &c->current.host);
 	after_swap(c);
 	return 0;
 }
@@ -439,29 +440,29 @@ void containment_end(struct containment *c, bool guest_gone)
 
 	if (!c->spec || !c->enforcer.installed)
 		return;
-	const struct closure closure = closure_of(c);
+	const struct tap_handles handles = handles_of(c);
 
 	list_taps(c, &taps);
 	if (lease_keep(&c->lease, &c->enforcer, c->inputs, LEASE_VETO_ENDING, &e) < 0)
 		log_error(&e);
-	keeper_stop(&c->keeper);
+	gateway_process_stop(&c->gateway);
 	policy_record_read_counters(c);
 	c->enforcer.installed = false;
 	/* A guest that may still be running could get another NIC, which the tables keep closed. */
-	const bool stay = presence_is_guarded(c->spec->guest) && !guest_gone &&
-			  !presence_is_surely_stopped(c->spec->guest, inputs_arrived(c->inputs));
+	const bool stay = guest_is_guarded(c->spec->guest) && !guest_gone &&
+			  !guest_is_surely_stopped(c->spec->guest, inputs_arrived(c->inputs));
 
 	/* If this fails the tables stay too, with no lease, and the record stays for cleanup. */
-	if (closure_close_taps(&closure, c->spec->name, &taps, &closed, &e) < 0 ||
-	    (!stay && closure_remove_tables(&closure, c->enforcer.guest.table.text, &e) < 0)) {
+	if (closed_tap_close_all(&handles, c->spec->name, &taps, &closed, &e) < 0 ||
+	    (!stay && closed_tap_remove_tables(&handles, c->enforcer.guest.table.text, &e) < 0)) {
 		log_error(&e);
 		return;
 	}
 	if (!stay)
-		installed_forget(c->claim);
+		rules_record_forget(c->lock);
 	bundle_event(c->inputs->bundle, "rules_retired",
 		     json_build("{so}", "closed", json_names(&closed)));
-	if (closure_sweep(&closure, false, NULL, &e) < 0)
+	if (closed_tap_sweep(&handles, false, NULL, &e) < 0)
 		log_error(&e);
 }
 
@@ -469,7 +470,7 @@ void containment_close(struct containment *c)
 {
 	if (!c->spec)
 		return;
-	keeper_close(&c->keeper);
+	gateway_process_close(&c->gateway);
 	enforcer_close(&c->enforcer);
 	unload(&c->current);
 	prefixes_free(&c->outside);

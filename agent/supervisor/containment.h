@@ -14,13 +14,13 @@ struct loaded_policy {
 
 struct containment {
 	const struct spec *spec; /* NULL for a run that only observes */
-	const struct claim *claim;
+	const struct run_lock *lock;
 	struct inputs *inputs;
 	struct loaded_policy current;
 	struct prefixes outside; /* the host's, if the taps are in another namespace */
 	struct enforcer enforcer;
 	struct lease lease;
-	struct keeper keeper;
+	struct gateway_process gateway;
 	json_t *history; /* of the policies in the open bundle */
 	int host_events;
 	int rule_events;
@@ -44,7 +44,7 @@ must_check int containment_load(struct containment *containment, const struct sp
  * that only observes, refuses such taps.
  */
 must_check int containment_start(struct containment *containment, const struct spool *spool,
-				 const struct claim *claim, struct inputs *inputs, struct err *e);
+				 const struct run_lock *lock, struct inputs *inputs, struct err *e);
 
 /* Call on every turn of the loop. An error means that the guest cannot be contained any more. */
 must_check int containment_advance(struct containment *containment, bool ending, struct err *e);

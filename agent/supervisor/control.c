@@ -14,7 +14,7 @@ struct sockaddr_un control_address(int run_dir)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 
-	text_put(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/" CLAIM_CONTROL,
+	text_put(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/" RUN_LOCK_CONTROL,
 		 run_dir);
 	return address;
 }
@@ -37,7 +37,7 @@ json_t *control_receive(int socket, int *fd)
 	return message;
 }
 
-static void dismiss(struct control_client *client)
+static void close_client(struct control_client *client)
 {
 	loop_drop(client->control->loop, &client->fd);
 	client->control = NULL;
@@ -60,16 +60,16 @@ static void on_request(void *context)
 
 	if (!body) {
 		if (errno != EAGAIN)
-			dismiss(client);
+			close_client(client);
 		return;
 	}
 	scoped_json json_t *reply = json_build("{}");
-	struct request request = { .body = body, .fd = fd, .reply = reply, .reply_fd = -1 };
+	struct control_request request = { .body = body, .fd = fd, .reply = reply, .reply_fd = -1 };
 	const bool failed = client->control->handler(client->control->context, &request, &e) < 0;
 
 	client->waiting |= request.answer_later;
 	if (!request.answer_later && !answer(client, reply, request.reply_fd, failed ? &e : NULL))
-		dismiss(client);
+		close_client(client);
 	io_close(&request.reply_fd);
 }
 
@@ -88,25 +88,25 @@ static void on_connection(void *context)
 						   .fd = io_take(&fd),
 						   .watch = { on_request, client } };
 		if (loop_add(control->loop, client->fd, &client->watch, &e) < 0)
-			dismiss(client);
+			close_client(client);
 	}
 }
 
-int control_open(struct control *control, const struct claim *claim, const struct loop *loop,
+int control_open(struct control *control, const struct run_lock *lock, const struct loop *loop,
 		 control_handler *handler, void *context, struct err *e)
 {
-	const struct sockaddr_un address = control_address(claim->dir);
+	const struct sockaddr_un address = control_address(lock->dir);
 
 	*control = (struct control){ .loop = loop,
 				     .watch = { on_connection, control },
 				     .handler = handler,
 				     .context = context };
 	control->listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-	unlinkat(claim->dir, CLAIM_CONTROL, 0);
+	unlinkat(lock->dir, RUN_LOCK_CONTROL, 0);
 	if (control->listener < 0 ||
 	    bind(control->listener, (const struct sockaddr *)&address, sizeof(address)) < 0 ||
 	    listen(control->listener, CONTROL_CLIENTS_MAX) < 0)
-		return err_set(e, errno, "cannot listen on %s/" CLAIM_CONTROL, claim->path);
+		return err_set(e, errno, "cannot listen on %s/" RUN_LOCK_CONTROL, lock->path);
 	return loop_add(loop, control->listener, &control->watch, e);
 }
 
@@ -121,7 +121,7 @@ void control_finish(struct control *control, const json_t *reply, const struct e
 		if (client->control && client->waiting)
 			answer(client, reply, -1, failure);
 		if (client->control)
-			dismiss(client);
+			close_client(client);
 	}
 	control->loop = NULL;
 }

@@ -14,7 +14,7 @@
 #define CONTROL_MESSAGE_MAX (128 * 1024)
 #define CONTROL_CLIENTS_MAX 64
 
-struct request {
+struct control_request {
 	const json_t *body;
 	int fd; /* or -1 */
 	json_t *reply;
@@ -22,7 +22,7 @@ struct request {
 	bool answer_later; /* by control_finish */
 };
 
-typedef int control_handler(void *context, struct request *request, struct err *e);
+typedef int control_handler(void *context, struct control_request *request, struct err *e);
 
 struct control_client {
 	struct control *control; /* NULL for a free slot */
@@ -40,7 +40,7 @@ struct control {
 	struct control_client clients[CONTROL_CLIENTS_MAX];
 };
 
-must_check int control_open(struct control *control, const struct claim *claim,
+must_check int control_open(struct control *control, const struct run_lock *lock,
 			    const struct loop *loop, control_handler *handler, void *context,
 			    struct err *e);
 

@@ -22,7 +22,7 @@
 
 #define ANSWER_TIMEOUT (5 * SECOND)
 /* Loading long lists takes time of its own. */
-#define TIME_PER_BRIEF_BYTE (2 * SECOND / (int64_t)MIB)
+#define TIME_PER_CONFIG_BYTE (2 * SECOND / (int64_t)MIB)
 #define RESTART_INTERVAL SECOND
 
 static void list_guests(const struct spec *spec, enum ip_family family, struct prefixes *guests)
@@ -44,7 +44,7 @@ static bool is_on_host(const struct prefixes *host, const struct prefix *single)
 	return false;
 }
 
-int keeper_check(const struct policy *policy, const struct spec *spec, struct err *e)
+int gateway_process_check(const struct policy *policy, const struct spec *spec, struct err *e)
 {
 	const struct prefix listen = prefix_single(&policy->gateway);
 	const struct address_text address = ip_format(&policy->gateway);
@@ -73,9 +73,10 @@ int keeper_check(const struct policy *policy, const struct spec *spec, struct er
 	return 0;
 }
 
-static int open_socket(struct keeper *k, const struct ip *address, size_t which, struct err *e)
+static int open_socket(struct gateway_process *k, const struct ip *address, size_t which,
+		       struct err *e)
 {
-	struct endpoint at = endpoint_of(address, 0);
+	struct socket_address at = socket_address_of(address, 0);
 	const int type = which == SOCKET_DNS_UDP ? SOCK_DGRAM : SOCK_STREAM;
 	const int fd = k->fds[which] =
 		socket(at.any.sa_family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
@@ -84,24 +85,24 @@ static int open_socket(struct keeper *k, const struct ip *address, size_t which,
 	    (type == SOCK_STREAM && listen(fd, SOMAXCONN) < 0))
 		return err_set(e, errno, "the gateway cannot listen on %s",
 			       ip_format(address).text);
-	k->ports[which] = endpoint_port(&at);
+	k->ports[which] = socket_address_port(&at);
 	return 0;
 }
 
-static int open_tally(struct keeper *k, struct err *e)
+static int open_usage(struct gateway_process *k, struct err *e)
 {
-	const int fd = k->fds[GATEWAY_FD_TALLY] =
+	const int fd = k->fds[GATEWAY_FD_USAGE] =
 		memfd_create("tally", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 
 	/* Sealed, since a gateway that cut it short would kill whoever reads it. */
-	if (fd < 0 || ftruncate(fd, sizeof(*k->tally)) < 0 ||
+	if (fd < 0 || ftruncate(fd, sizeof(*k->usage)) < 0 ||
 	    fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0)
 		return err_set(e, errno, "cannot share memory with the gateway");
-	void *tally = mmap(NULL, sizeof(*k->tally), PROT_READ, MAP_SHARED, fd, 0);
+	void *usage = mmap(NULL, sizeof(*k->usage), PROT_READ, MAP_SHARED, fd, 0);
 
-	if (tally == MAP_FAILED)
+	if (usage == MAP_FAILED)
 		return err_set(e, errno, "cannot share memory with the gateway");
-	k->tally = tally;
+	k->usage = usage;
 	return 0;
 }
 
@@ -119,7 +120,7 @@ static int open_log(struct bundle *bundle, bool expected)
 	return fd < 0 || io_trim_to_line(fd) < 0 ? -1 : io_take(&fd);
 }
 
-static int spawn(struct keeper *k, struct err *e)
+static int spawn(struct gateway_process *k, struct err *e)
 {
 	int ends[2];
 
@@ -131,7 +132,7 @@ static int spawn(struct keeper *k, struct err *e)
 	scoped_fd int log = open_log(k->bundle, k->down_since != 0);
 	int fds[GATEWAY_FDS];
 
-	if (log < 0 || lseek(k->fds[GATEWAY_FD_BRIEF], 0, SEEK_SET) < 0)
+	if (log < 0 || lseek(k->fds[GATEWAY_FD_CONFIG], 0, SEEK_SET) < 0)
 		return err_set(e, errno, "cannot give the gateway its policy and its log");
 	memcpy(fds, k->fds, sizeof(fds));
 	fds[GATEWAY_FD_ORDERS] = theirs;
@@ -140,11 +141,11 @@ static int spawn(struct keeper *k, struct err *e)
 }
 
 /* Waits for a message, or with 0 for the end of them. */
-static bool hears(const struct keeper *k, char awaited)
+static bool hears(const struct gateway_process *k, char awaited)
 {
-	struct stat brief;
-	const int64_t size = fstat(k->fds[GATEWAY_FD_BRIEF], &brief) < 0 ? 0 : brief.st_size;
-	const int64_t deadline = clock_steady() + ANSWER_TIMEOUT + size * TIME_PER_BRIEF_BYTE;
+	struct stat config;
+	const int64_t size = fstat(k->fds[GATEWAY_FD_CONFIG], &config) < 0 ? 0 : config.st_size;
+	const int64_t deadline = clock_steady() + ANSWER_TIMEOUT + size * TIME_PER_CONFIG_BYTE;
 	struct pollfd orders = { k->orders, POLLIN, 0 };
 
 	while (clock_steady() < deadline && poll(&orders, 1, clock_poll_timeout(deadline)) > 0) {
@@ -157,7 +158,7 @@ static bool hears(const struct keeper *k, char awaited)
 }
 
 /* Returns its wait status. */
-static int put_down(const struct keeper *k, bool by_force)
+static int put_down(const struct gateway_process *k, bool by_force)
 {
 	int status = 0;
 
@@ -167,7 +168,7 @@ static int put_down(const struct keeper *k, bool by_force)
 	return status;
 }
 
-static int launch(struct keeper *k, struct err *e)
+static int launch(struct gateway_process *k, struct err *e)
 {
 	if (spawn(k, e) < 0)
 		return -1;
@@ -177,24 +178,25 @@ static int launch(struct keeper *k, struct err *e)
 	return err_wrap(e, "the gateway did not start");
 }
 
-int keeper_start(struct keeper *k, const struct policy *policy, const struct policy_source *source,
-		 const struct prefixes *host, const struct spec *spec, const struct claim *claim,
-		 struct bundle *bundle, struct err *e)
+int gateway_process_start(struct gateway_process *k, const struct policy *policy,
+			  const struct policy_source *source, const struct prefixes *host,
+			  const struct spec *spec, const struct run_lock *lock,
+			  struct bundle *bundle, struct err *e)
 {
-	*k = (struct keeper){
+	*k = (struct gateway_process){
 		.bundle = bundle, .guest_name = spec->name, .orders = -1, .counted_at = clock_wall()
 	};
 	for (size_t i = 0; i < GATEWAY_FDS; i++)
 		k->fds[i] = -1;
-	if (keeper_check(policy, spec, e) < 0 || open_tally(k, e) < 0 ||
-	    (k->fds[GATEWAY_FD_LOCK] = claim_for_writer(claim, e)) < 0)
+	if (gateway_process_check(policy, spec, e) < 0 || open_usage(k, e) < 0 ||
+	    (k->fds[GATEWAY_FD_LOCK] = run_lock_for_writer(lock, e)) < 0)
 		return -1;
 	for (size_t i = 0; i < GATEWAY_SOCKETS; i++) {
 		if (open_socket(k, &policy->gateway, i, e) < 0)
 			return -1;
 	}
 	list_guests(spec, policy->gateway.family, &k->guests);
-	keeper_brief(k, source, host);
+	gateway_process_configure(k, source, host);
 	if (launch(k, e) < 0)
 		return -1;
 	bundle_event(bundle, "gateway_started",
@@ -204,8 +206,8 @@ int keeper_start(struct keeper *k, const struct policy *policy, const struct pol
 	return 0;
 }
 
-int keeper_check_reload(const struct keeper *k, const struct policy *old, const struct policy *new,
-			struct err *e)
+int gateway_process_check_reload(const struct gateway_process *k, const struct policy *old,
+				 const struct policy *new, struct err *e)
 {
 	scoped_free char *before = names_join(&old->gateway_settings.upstreams);
 	scoped_free char *after = names_join(&new->gateway_settings.upstreams);
@@ -221,7 +223,7 @@ int keeper_check_reload(const struct keeper *k, const struct policy *old, const 
 	return 0;
 }
 
-static void note_down(struct keeper *k, struct bundle *bundle)
+static void note_down(struct gateway_process *k, struct bundle *bundle)
 {
 	const int64_t now = clock_wall();
 
@@ -231,7 +233,7 @@ static void note_down(struct keeper *k, struct bundle *bundle)
 	k->down_since = now;
 }
 
-static void note_death(struct keeper *k, struct bundle *bundle, int wait_status)
+static void note_death(struct gateway_process *k, struct bundle *bundle, int wait_status)
 {
 	struct err why;
 
@@ -241,22 +243,23 @@ static void note_death(struct keeper *k, struct bundle *bundle, int wait_status)
 	note_down(k, bundle);
 }
 
-static bool order(const struct keeper *k, char message, int fd)
+static bool order(const struct gateway_process *k, char message, int fd)
 {
 	return fd >= 0 && message_send(k->orders, &message, 1, fd) == 0 && hears(k, message);
 }
 
-void keeper_brief(struct keeper *k, const struct policy_source *source, const struct prefixes *host)
+void gateway_process_configure(struct gateway_process *k, const struct policy_source *source,
+			       const struct prefixes *host)
 {
 	if (!k->bundle)
 		return;
-	io_close(&k->fds[GATEWAY_FD_BRIEF]);
-	k->fds[GATEWAY_FD_BRIEF] = brief_write(source, host, &k->guests);
-	if (k->process.pid && !order(k, GATEWAY_NEW_BRIEF, k->fds[GATEWAY_FD_BRIEF]))
+	io_close(&k->fds[GATEWAY_FD_CONFIG]);
+	k->fds[GATEWAY_FD_CONFIG] = gateway_config_write(source, host, &k->guests);
+	if (k->process.pid && !order(k, GATEWAY_NEW_CONFIG, k->fds[GATEWAY_FD_CONFIG]))
 		note_death(k, k->bundle, put_down(k, true));
 }
 
-bool keeper_reaped(struct keeper *k, pid_t pid, int wait_status)
+bool gateway_process_reaped(struct gateway_process *k, pid_t pid, int wait_status)
 {
 	if (pid != k->process.pid)
 		return false;
@@ -264,9 +267,9 @@ bool keeper_reaped(struct keeper *k, pid_t pid, int wait_status)
 	return true;
 }
 
-static void count_unlogged(struct keeper *k, struct bundle *bundle)
+static void count_unlogged(struct gateway_process *k, struct bundle *bundle)
 {
-	const uint64_t unlogged = k->tally ? k->tally->unlogged : 0;
+	const uint64_t unlogged = k->usage ? k->usage->unlogged : 0;
 	const int64_t now = clock_wall();
 
 	if (unlogged > k->unlogged)
@@ -277,7 +280,7 @@ static void count_unlogged(struct keeper *k, struct bundle *bundle)
 	k->counted_at = now;
 }
 
-void keeper_advance(struct keeper *k)
+void gateway_process_advance(struct gateway_process *k)
 {
 	struct err e;
 
@@ -299,7 +302,7 @@ void keeper_advance(struct keeper *k)
 }
 
 /* The last that is done for a log that nobody writes any more. */
-static void settle(struct keeper *k, struct bundle *bundle)
+static void settle(struct gateway_process *k, struct bundle *bundle)
 {
 	scoped_fd int log = open_log(bundle, true);
 
@@ -310,7 +313,7 @@ static void settle(struct keeper *k, struct bundle *bundle)
 		note_down(k, bundle);
 }
 
-void keeper_roll(struct keeper *k, struct bundle *previous)
+void gateway_process_roll(struct gateway_process *k, struct bundle *previous)
 {
 	if (!k->bundle || k->stopped)
 		return;
@@ -321,7 +324,7 @@ void keeper_roll(struct keeper *k, struct bundle *previous)
 	settle(k, previous);
 }
 
-void keeper_stop(struct keeper *k)
+void gateway_process_stop(struct gateway_process *k)
 {
 	struct err unused;
 
@@ -337,11 +340,11 @@ void keeper_stop(struct keeper *k)
 		else
 			role_ended(&k->process, status, &unused);
 	}
-	if (k->tally)
+	if (k->usage)
 		settle(k, k->bundle);
 }
 
-void keeper_close(struct keeper *k)
+void gateway_process_close(struct gateway_process *k)
 {
 	struct err unused;
 
@@ -352,8 +355,8 @@ void keeper_close(struct keeper *k)
 	for (size_t i = 0; i < GATEWAY_FDS; i++)
 		io_close(&k->fds[i]);
 	io_close(&k->orders);
-	if (k->tally)
-		munmap(k->tally, sizeof(*k->tally));
+	if (k->usage)
+		munmap(k->usage, sizeof(*k->usage));
 	prefixes_free(&k->guests);
-	*k = (struct keeper){ 0 };
+	*k = (struct gateway_process){ 0 };
 }

@@ -50,7 +50,7 @@ int launch_here(const struct spool *spool, struct spec *spec, char *const *comma
 	return run_complete(run, outcome, e);
 }
 
-static int let_go_of_caller(int report)
+static int detach_from_caller(int report)
 {
 	const int kept = fcntl(report, F_DUPFD, REPORT_FD + 1);
 	const int null = open("/dev/null", O_RDWR);
@@ -62,7 +62,7 @@ static int let_go_of_caller(int report)
 	return chdir("/");
 }
 
-enum status launch_see_through(struct run *run)
+enum status launch_run_to_end(struct run *run)
 {
 	struct outcome outcome = { 0 };
 	struct err e;
@@ -93,7 +93,7 @@ static enum status supervise(const struct spool *spool, struct spec *spec)
 	if (control_send(REPORT_FD, report, -1) < 0)
 		log_line("whoever started this run did not wait for it");
 	close(REPORT_FD);
-	return run ? launch_see_through(run) : log_error(&e);
+	return run ? launch_run_to_end(run) : log_error(&e);
 }
 
 static int launch_forked(const struct spool *spool, struct spec *spec, struct err *e)
@@ -108,7 +108,7 @@ static int launch_forked(const struct spool *spool, struct spec *spec, struct er
 	if (child < 0)
 		return err_set(e, errno, "cannot start a supervisor");
 	/* A session of its own, and a second fork so that it can never gain a terminal. */
-	if (child == 0 && (setsid() < 0 || fork() != 0 || let_go_of_caller(theirs) < 0))
+	if (child == 0 && (setsid() < 0 || fork() != 0 || detach_from_caller(theirs) < 0))
 		_exit(STATUS_OK);
 	if (child == 0)
 		exit((int)supervise(spool, spec));
@@ -131,7 +131,7 @@ int launch_detached(const struct spool *spool, struct spec *spec, struct err *e)
 	if (launch_in_unit(spool, spec, e) < 0)
 		return -1;
 	scoped_json json_t *status =
-		spec->policy ? client_status(spool, spec->name, CLIENT_PATIENCE, e) : NULL;
+		spec->policy ? client_status(spool, spec->name, CLIENT_TIMEOUT, e) : NULL;
 
 	warn_of_limits(status);
 	return 0;

@@ -17,9 +17,9 @@ must_check int launch_detached(const struct spool *spool, struct spec *spec, str
 
 /* The hidden verb that such a unit runs, with these three arguments. */
 #define LAUNCH_SUPERVISE "__supervise"
-enum status launch_supervise(const char *state, const char *name, const char *order);
+enum status launch_supervise(const char *state, const char *name, const char *saved_as);
 
 /* Shared by the two kinds of background run. */
 struct run;
 must_check int launch_in_unit(const struct spool *spool, struct spec *spec, struct err *e);
-enum status launch_see_through(struct run *run);
+enum status launch_run_to_end(struct run *run);

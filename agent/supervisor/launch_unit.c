@@ -57,7 +57,7 @@ static int start_unit(const struct spool *spool, const struct spec *spec, const 
 		NULL,
 	};
 	const char *const words[] = { program, LAUNCH_SUPERVISE, spool->path, spec->name,
-				      spec->order };
+				      spec->saved_as };
 	scoped_names struct names command = { 0 };
 	scoped_names struct names argv = { 0 };
 
@@ -70,19 +70,19 @@ static int start_unit(const struct spool *spool, const struct spec *spec, const 
 
 	if (status < 0)
 		return err_set(e, errno, "cannot run systemd-run");
-	if (status != 0 && !orders_read_refusal(spool, spec, e))
+	if (status != 0 && !saved_spec_read_error(spool, spec, e))
 		err_set(e, 0, "systemd could not start the run; see 'journalctl -u %s'", unit);
 	return status ? -1 : 0;
 }
 
-static int place_order(const struct spool *spool, const struct spec *spec, struct err *e)
+static int save_spec(const struct spool *spool, const struct spec *spec, struct err *e)
 {
-	scoped_claim struct claim claim = { 0 };
+	scoped_run_lock struct run_lock lock = { 0 };
 
-	if (run_claim(&claim, spool, spec->name, false, e) < 0)
+	if (run_take_lock(&lock, spool, spec->name, false, e) < 0)
 		return -1;
-	orders_cancel(&claim, true);
-	return orders_write(spool, spec, e);
+	saved_spec_cancel(&lock, true);
+	return saved_spec_write(spool, spec, e);
 }
 
 int launch_in_unit(const struct spool *spool, struct spec *spec, struct err *e)
@@ -95,21 +95,21 @@ int launch_in_unit(const struct spool *spool, struct spec *spec, struct err *e)
 	const char *digits = strchr(id.text, '-') + 1;
 	scoped_free char *unit = text_format("tapwitness-%s-%s.service", spec->name, digits);
 
-	spec->order = text_format("order-%s", digits);
-	spec->ordered_at = clock_steady();
-	if (place_order(spool, spec, e) == 0 && start_unit(spool, spec, unit, e) == 0)
+	spec->saved_as = text_format("order-%s", digits);
+	spec->saved_at = clock_steady();
+	if (save_spec(spool, spec, e) == 0 && start_unit(spool, spec, unit, e) == 0)
 		return 0;
-	orders_remove(spool, spec);
+	saved_spec_remove(spool, spec);
 	return -1;
 }
 
-static enum status supervise_order(struct spool *spool, const char *name, const char *order)
+static enum status supervise_saved(struct spool *spool, const char *name, const char *saved_as)
 {
 	scoped_spec struct spec spec;
 	struct err e;
 
 	spec_init(&spec);
-	const int wanted = orders_read(spool, name, order, &spec, &e);
+	const int wanted = saved_spec_read(spool, name, saved_as, &spec, &e);
 	struct run *run = wanted > 0 ? run_arm(spool, &spec, NULL, &e) : NULL;
 
 	if (wanted == 0) {
@@ -117,21 +117,21 @@ static enum status supervise_order(struct spool *spool, const char *name, const 
 		return STATUS_OK;
 	}
 	if (!run) {
-		orders_refuse(spool, &spec, &e);
+		saved_spec_write_error(spool, &spec, &e);
 		return log_error(&e);
 	}
 	systemd_notify_ready();
-	return launch_see_through(run);
+	return launch_run_to_end(run);
 }
 
-enum status launch_supervise(const char *state, const char *name, const char *order)
+enum status launch_supervise(const char *state, const char *name, const char *saved_as)
 {
 	struct spool spool;
 	struct err e;
 	const bool failed = spool_init(&spool, state, NULL, &e) < 0 ||
 			    name_check(name, "guest name", &e) < 0 ||
-			    name_check(order, "order", &e) < 0;
-	const enum status status = failed ? log_error(&e) : supervise_order(&spool, name, order);
+			    name_check(saved_as, "order", &e) < 0;
+	const enum status status = failed ? log_error(&e) : supervise_saved(&spool, name, saved_as);
 
 	spool_free(&spool);
 	return status;

@@ -12,14 +12,15 @@
 #define RENEWAL_STEP (750 * MILLISECOND)
 #define SHORTEST_LEASE (100 * MILLISECOND)
 
-static int64_t last_sign_of_life(const struct board *board)
+static int64_t last_sign_of_life(const struct shared_counters *shared)
 {
-	return clock_sooner(clock_sooner(board->drain_beat, board->writer_beat), clock_steady());
+	return clock_sooner(clock_sooner(shared->drain_heartbeat, shared->writer_heartbeat),
+			    clock_steady());
 }
 
 static const char *find_refusal(const struct inputs *inputs, int64_t expiry)
 {
-	const enum discard refusing = inputs->board->refusing;
+	const enum discard refusing = inputs->shared->refusing;
 
 	if (expiry - clock_steady() < SHORTEST_LEASE)
 		return "recorder_silent";
@@ -55,7 +56,7 @@ int lease_keep(struct lease *lease, const struct enforcer *enforcer, const struc
 	       const char *veto, struct err *e)
 {
 	const int64_t now = clock_steady();
-	struct lease next = { .expires = last_sign_of_life(inputs->board) + LEASE_TIME,
+	struct lease next = { .expires = last_sign_of_life(inputs->shared) + LEASE_TIME,
 			      .renewed = clock_wall() };
 
 	if (lease->count && now > lease->expires) {

@@ -4,10 +4,10 @@
 #include "agent/supervisor/recorder_process.h"
 
 /* Handles one note from a channel, and drops the channel at its end. False if there was none. */
-bool recording_read_note(struct recording *recording, int *channel);
+bool recording_read_message(struct recording *recording, int *channel);
 
 /* Answers the writer thread. */
 void recording_answer(const struct recording *recording, int32_t error, int fd);
 
-/* Mends, finishes and counts the segments that a dead recorder left open. */
+/* Repairs, finishes and counts the segments that a dead recorder left open. */
 void recording_salvage(struct recording *recording);

@@ -14,7 +14,7 @@ enum recording_state {
 	RECORDING_BROKEN, /* no recorder can be kept alive; see failure */
 };
 
-struct series {
+struct open_segment {
 	uint32_t number; /* of the open or next segment */
 	bool open;
 };
@@ -24,27 +24,27 @@ struct recording {
 	struct err failure;
 	bool rollover_due;
 	struct inputs *inputs;
-	struct board *board;
-	int board_fd;
+	struct shared_counters *shared;
+	int shared_fd;
 	int writer_lock;
 	struct role recorder;
-	int orders;
+	int commands;
 	int files;
-	struct watch orders_watch;
+	struct watch commands_watch;
 	struct watch files_watch;
 	/* What the current recorder has been given. */
 	uint32_t nics_sent;
 	uint32_t ports_sent;
 	uint32_t generations_sent[SPEC_PORTS_MAX];
-	struct series series[SPEC_NICS_MAX];
-	int64_t last_beat;
+	struct open_segment segments[SPEC_NICS_MAX];
+	int64_t last_heartbeat;
 	unsigned int silent_ticks;
 	unsigned int restarts;
 	unsigned int recent_deaths;
 	int64_t deaths_since;
 };
 
-/* Makes the board. Takes over writer_lock. min_free is in bytes. */
+/* Makes the shared counters. Takes over writer_lock. min_free is in bytes. */
 must_check int recording_open(struct recording *recording, const struct spec *spec,
 			      uint64_t min_free, int writer_lock, struct err *e);
 

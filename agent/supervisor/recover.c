@@ -28,7 +28,7 @@ static int trim_lines(const struct bundle *bundle, const char *path, struct err 
 }
 
 /* A segment that was finished keeps the hash it was written with, and is not read again. */
-static int mend_file(struct bundle *bundle, const char *path, struct err *e)
+static int repair_file(struct bundle *bundle, const char *path, struct err *e)
 {
 	struct file_summary summary;
 
@@ -47,7 +47,7 @@ static int mend_file(struct bundle *bundle, const char *path, struct err *e)
 	return 0;
 }
 
-static int mend_files(struct bundle *bundle, int64_t *last_alive, struct err *e)
+static int repair_files(struct bundle *bundle, int64_t *last_alive, struct err *e)
 {
 	scoped_names struct names paths = { 0 };
 	struct stat st;
@@ -63,7 +63,7 @@ static int mend_files(struct bundle *bundle, int64_t *last_alive, struct err *e)
 			continue;
 		if (clock_of(st.st_mtim) > *last_alive)
 			*last_alive = clock_of(st.st_mtim);
-		if (mend_file(bundle, path, e) < 0)
+		if (repair_file(bundle, path, e) < 0)
 			return -1;
 	}
 	return 0;
@@ -121,13 +121,13 @@ static void link_to_previous(const struct bundle *bundle, const char *name)
 		json_put(previous, "sha256", json_text(hash.hex));
 }
 
-static int recover_bundle(const struct spool *spool, const char *name, const struct claim *claim,
+static int recover_bundle(const struct spool *spool, const char *name, const struct run_lock *lock,
 			  const char *id, struct names *sealed, struct err *e)
 {
 	scoped_bundle struct bundle bundle = { 0 };
 	struct seal seal = { .end_reason = "interrupted" };
 	struct digest hash;
-	const int open = bundle_reopen(&bundle, spool, name, claim->dir, id, &seal.ended, e);
+	const int open = bundle_reopen(&bundle, spool, name, lock->dir, id, &seal.ended, e);
 
 	if (open <= 0)
 		return open;
@@ -136,7 +136,7 @@ static int recover_bundle(const struct spool *spool, const char *name, const str
 	/* Files may be newer than the journal, but what was lost in that time is not known. */
 	const int64_t accounted_until = seal.ended;
 
-	if (!key || mend_files(&bundle, &seal.ended, e) < 0)
+	if (!key || repair_files(&bundle, &seal.ended, e) < 0)
 		return -1;
 	recount(&bundle, accounted_until);
 	link_to_previous(&bundle, name);
@@ -170,29 +170,29 @@ int recover_list(const struct spool *spool, const char *name, struct names *runs
 }
 
 /* A spare journal, or a file that was being replaced. */
-static void remove_drafts(const struct claim *claim)
+static void remove_drafts(const struct run_lock *lock)
 {
 	scoped_names struct names entries = { 0 };
 
-	if (io_list(claim->dir, ".", &entries) < 0)
+	if (io_list(lock->dir, ".", &entries) < 0)
 		return;
 	for (size_t i = 0; i < entries.count; i++) {
 		if (entries.items[i][0] == '.' && text_ends(entries.items[i], ".new"))
-			unlinkat(claim->dir, entries.items[i], 0);
+			unlinkat(lock->dir, entries.items[i], 0);
 	}
 }
 
-int recover_claimed(const struct spool *spool, const char *name, const struct claim *claim,
-		    struct names *sealed, struct err *e)
+int recover_locked(const struct spool *spool, const char *name, const struct run_lock *lock,
+		   struct names *sealed, struct err *e)
 {
 	scoped_names struct names runs = { 0 };
 	int result = recover_list(spool, name, &runs, e);
 
-	remove_drafts(claim);
+	remove_drafts(lock);
 	for (size_t i = 0; i < runs.count; i++) {
 		struct err failure;
 
-		if (recover_bundle(spool, name, claim, runs.items[i], sealed, &failure) < 0) {
+		if (recover_bundle(spool, name, lock, runs.items[i], sealed, &failure) < 0) {
 			*e = failure;
 			result = -1;
 		}
@@ -203,17 +203,17 @@ int recover_claimed(const struct spool *spool, const char *name, const struct cl
 int recover_guest(const struct spool *spool, const char *name, enum recover_scope scope,
 		  struct names *sealed, struct err *e)
 {
-	scoped_claim struct claim claim = { 0 };
-	const int taken = claim_take(&claim, spool, name, false, e);
+	scoped_run_lock struct run_lock lock = { 0 };
+	const int taken = run_lock_take(&lock, spool, name, false, e);
 
 	if (taken <= 0)
 		return taken;
-	orders_cancel(&claim, scope != RECOVER_ONLY);
+	saved_spec_cancel(&lock, scope != RECOVER_ONLY);
 	struct err failure;
-	const int retired = installed_retire(spool, name, &claim, NULL,
-					     scope == RECOVER_GUEST_STOPPED, &failure);
+	const int retired = rules_record_retire(spool, name, &lock, NULL,
+						scope == RECOVER_GUEST_STOPPED, &failure);
 
-	if (recover_claimed(spool, name, &claim, sealed, e) < 0)
+	if (recover_locked(spool, name, &lock, sealed, e) < 0)
 		return -1;
 	if (retired < 0)
 		*e = failure;

@@ -9,8 +9,8 @@ must_check int recover_list(const struct spool *spool, const char *name, struct 
 			    struct err *e);
 
 /* Salvages and seals the open bundles of a name that the caller has claimed. sealed may be NULL. */
-must_check int recover_claimed(const struct spool *spool, const char *name,
-			       const struct claim *claim, struct names *sealed, struct err *e);
+must_check int recover_locked(const struct spool *spool, const char *name,
+			      const struct run_lock *lock, struct names *sealed, struct err *e);
 
 /* What is known, beyond the supervisor's being dead. */
 enum recover_scope {

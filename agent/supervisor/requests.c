@@ -16,13 +16,13 @@
 
 #define INPUT_MAX 4096
 
-static int ping(struct run *run, struct request *request, struct err *e)
+static int ping(struct run *run, struct control_request *request, struct err *e)
 {
 	(void)run, (void)request, (void)e;
 	return 0;
 }
 
-static int stop(struct run *run, struct request *request, struct err *e)
+static int stop(struct run *run, struct control_request *request, struct err *e)
 {
 	(void)e;
 	run_end(run, END_STOP);
@@ -37,7 +37,7 @@ static const char *state_of(const struct run *run)
 	return inputs_arrived(&run->inputs) ? "recording" : "armed";
 }
 
-static int status(struct run *run, struct request *request, struct err *e)
+static int status(struct run *run, struct control_request *request, struct err *e)
 {
 	inputs_poll(&run->inputs, false);
 	run_describe(run);
@@ -58,16 +58,16 @@ static void remember(struct run *run, const char *key, const char *value)
 {
 	struct err e;
 
-	if (!run->spec->order)
+	if (!run->spec->saved_as)
 		return;
 	json_push(run->spec->applied,
 		  json_build("{ss ss ss}", "key", key, "value", value, "base", "/"));
-	if (orders_write(run->spool, run->spec, &e) < 0)
+	if (saved_spec_write(run->spool, run->spec, &e) < 0)
 		log_error(&e);
 }
 
 /* A hook's phase has repeated. The run is kept if its guest runs, or is still the one awaited. */
-static int rearm(struct run *run, struct request *request, struct err *e)
+static int rearm(struct run *run, struct control_request *request, struct err *e)
 {
 	json_t *guest = run->spec->guest;
 	json_t *caller = json_object_get(request->body, "caller");
@@ -82,7 +82,7 @@ static int rearm(struct run *run, struct request *request, struct err *e)
 
 	json_put(request->reply, "kept",
 		 json_boolean(!run->end &&
-			      (awaited || (running && (same || presence_is_guarded(guest))))));
+			      (awaited || (running && (same || guest_is_guarded(guest))))));
 	if (awaited && caller) {
 		json_put(guest, "caller", json_incref(caller));
 		run->armed_at = run->timeout_from = clock_steady();
@@ -90,7 +90,7 @@ static int rearm(struct run *run, struct request *request, struct err *e)
 	return 0;
 }
 
-static int add_serial(struct run *run, struct request *request, struct err *e)
+static int add_serial(struct run *run, struct control_request *request, struct err *e)
 {
 	const char *path = json_get_text(request->body, "path");
 
@@ -99,11 +99,11 @@ static int add_serial(struct run *run, struct request *request, struct err *e)
 	if (spec_set(run->spec, spec_find("serial"), path, "/", e) < 0 ||
 	    inputs_add_port(&run->inputs, path, true, e) < 0)
 		return -1;
-	return run->spec->order ? orders_write(run->spool, run->spec, e) : 0;
+	return run->spec->saved_as ? saved_spec_write(run->spool, run->spec, e) : 0;
 }
 
 /* All or none, and on disk before the caller hears that it is done. */
-static int label(struct run *run, struct request *request, struct err *e)
+static int label(struct run *run, struct control_request *request, struct err *e)
 {
 	const json_t *assignments = json_object_get(request->body, "labels");
 	scoped_json json_t *before = json_incref(run->spec->labels);
@@ -131,7 +131,7 @@ static int label(struct run *run, struct request *request, struct err *e)
 	return 0;
 }
 
-static int attach(struct run *run, struct request *request, struct err *e)
+static int attach(struct run *run, struct control_request *request, struct err *e)
 {
 	size_t len;
 	scoped_free char *data = io_slurp(request->fd, BUNDLE_ATTACHMENT_MAX, &len);
@@ -145,7 +145,7 @@ static int attach(struct run *run, struct request *request, struct err *e)
 }
 
 /* The descriptor holds a line of JSON with the resolved names, and then the policy's bytes. */
-static int reload(struct run *run, struct request *request, struct err *e)
+static int reload(struct run *run, struct control_request *request, struct err *e)
 {
 	size_t len;
 	scoped_free char *data = io_slurp(request->fd, 4 * INI_FILE_MAX, &len);
@@ -173,7 +173,8 @@ static int reload(struct run *run, struct request *request, struct err *e)
 	return 0;
 }
 
-static struct port *requested_port(struct run *run, const struct request *request, struct err *e)
+static struct serial_port *requested_port(struct run *run, const struct control_request *request,
+					  struct err *e)
 {
 	const uint64_t index = json_get_count(request->body, "port");
 
@@ -185,9 +186,9 @@ static struct port *requested_port(struct run *run, const struct request *reques
 	return NULL;
 }
 
-static int view(struct run *run, struct request *request, struct err *e)
+static int view(struct run *run, struct control_request *request, struct err *e)
 {
-	const struct port *port = requested_port(run, request, e);
+	const struct serial_port *port = requested_port(run, request, e);
 
 	if (!port)
 		return -1;
@@ -202,23 +203,24 @@ static int view(struct run *run, struct request *request, struct err *e)
 	return request->reply_fd < 0 ? -1 : 0;
 }
 
-static int input(struct run *run, struct request *request, struct err *e)
+static int input(struct run *run, struct control_request *request, struct err *e)
 {
-	struct port *port = requested_port(run, request, e);
+	struct serial_port *port = requested_port(run, request, e);
 	size_t len;
 
 	if (!port)
 		return -1;
 	scoped_free char *bytes = io_slurp(request->fd, INPUT_MAX, &len);
 
-	return bytes ? port_type(port, bytes, len, e) : err_set(e, errno, "cannot read the input");
+	return bytes ? serial_port_type(port, bytes, len, e)
+		     : err_set(e, errno, "cannot read the input");
 }
 
-int requests_handle(void *context, struct request *request, struct err *e)
+int requests_handle(void *context, struct control_request *request, struct err *e)
 {
 	static const struct {
 		const char *op;
-		int (*handle)(struct run *, struct request *, struct err *);
+		int (*handle)(struct run *, struct control_request *, struct err *);
 	} handlers[] = {
 		{ "ping", ping },
 		{ "stop", stop },

@@ -24,7 +24,7 @@ static int create_next(const struct run *run, struct bundle *next, struct err *e
 {
 	if (run_check_room(run, 0, e) < 0)
 		return -1;
-	return facts_create_bundle(next, run->spool, run->spec, run->claim.dir, run->min_free,
+	return facts_create_bundle(next, run->spool, run->spec, run->lock.dir, run->min_free,
 				   run->bundle.id.text, e);
 }
 
@@ -77,7 +77,7 @@ static void roll(struct run *run)
 	bundle_event(&run->bundle, "continued", json_build("{ss}", "previous", previous.id.text));
 	inputs_carry(&run->inputs);
 	policy_record_roll(&run->containment);
-	keeper_roll(&run->containment.keeper, &previous);
+	gateway_process_roll(&run->containment.gateway, &previous);
 	seal_previous(run, &previous);
 	if (run_save(run, &e) < 0)
 		log_error(&e);

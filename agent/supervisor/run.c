@@ -78,7 +78,7 @@ static void reap_children(struct run *run)
 	for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
 		if (pid == run->recording.recorder.pid)
 			recording_reaped(&run->recording, status);
-		else if (!keeper_reaped(&run->containment.keeper, pid, status))
+		else if (!gateway_process_reaped(&run->containment.gateway, pid, status))
 			command_reaped(&run->command, pid, status);
 	}
 	if (run->command.exited)
@@ -155,10 +155,11 @@ static int choose_floor(struct run *run, struct err *e)
 	return run_check_room(run, 0, e);
 }
 
-int run_claim(struct claim *claim, const struct spool *spool, const char *name, bool live,
-	      struct err *e)
+int run_take_lock(struct run_lock *lock, const struct spool *spool, const char *name, bool live,
+		  struct err *e)
 {
-	const int taken = client_is_live(spool, name) ? 0 : claim_take(claim, spool, name, live, e);
+	const int taken =
+		client_is_live(spool, name) ? 0 : run_lock_take(lock, spool, name, live, e);
 
 	if (taken == 0)
 		err_set(e, 0,
@@ -172,13 +173,13 @@ static int take_name(struct run *run, struct err *e)
 {
 	const struct spec *spec = run->spec;
 
-	if (run_claim(&run->claim, run->spool, spec->name, true, e) < 0)
+	if (run_take_lock(&run->lock, run->spool, spec->name, true, e) < 0)
 		return -1;
-	/* An old bundle that cannot be mended must not keep a new run from starting. */
-	if (recover_claimed(run->spool, spec->name, &run->claim, NULL, e) < 0)
+	/* An old bundle that cannot be repaired must not keep a new run from starting. */
+	if (recover_locked(run->spool, spec->name, &run->lock, NULL, e) < 0)
 		log_error(e);
-	return installed_retire(run->spool, spec->name, &run->claim, spec->policy ? spec : NULL,
-				spec->observes, e);
+	return rules_record_retire(run->spool, spec->name, &run->lock, spec->policy ? spec : NULL,
+				   spec->observes, e);
 }
 
 static int open_bundle(struct run *run, struct err *e)
@@ -186,19 +187,19 @@ static int open_bundle(struct run *run, struct err *e)
 	run->key = key_load_host(run->spool, e);
 	if (!run->key || choose_floor(run, e) < 0)
 		return -1;
-	return facts_create_bundle(&run->bundle, run->spool, run->spec, run->claim.dir,
+	return facts_create_bundle(&run->bundle, run->spool, run->spec, run->lock.dir,
 				   run->min_free, NULL, e);
 }
 
 static int start_recording(struct run *run, struct err *e)
 {
 	struct recording *recording = &run->recording;
-	const int writer_lock = claim_for_writer(&run->claim, e);
+	const int writer_lock = run_lock_for_writer(&run->lock, e);
 
 	if (writer_lock < 0 ||
 	    recording_open(recording, run->spec, run->min_free, writer_lock, e) < 0)
 		return -1;
-	inputs_init(&run->inputs, run->spec, &run->bundle, recording->board, &run->loop);
+	inputs_init(&run->inputs, run->spec, &run->bundle, recording->shared, &run->loop);
 	if (recording_start(recording, &run->inputs, e) < 0 || inputs_open(&run->inputs, e) < 0)
 		return -1;
 	recording_arm(recording);
@@ -206,7 +207,7 @@ static int start_recording(struct run *run, struct err *e)
 	 * The rules come after all that bad input can fail, so that such a start leaves a running
 	 * guest as it was. The journal comes before the loop gives the recorder its first file.
 	 */
-	if (containment_start(&run->containment, run->spool, &run->claim, &run->inputs, e) < 0 ||
+	if (containment_start(&run->containment, run->spool, &run->lock, &run->inputs, e) < 0 ||
 	    run_save(run, e) < 0)
 		return -1;
 	for (int64_t tick = clock_steady() + RECORDING_TICK;
@@ -237,13 +238,13 @@ static void raise_priority(void)
 }
 
 /* Whoever waits in "stop" hears last, when the name is free for the next run. */
-static void dismantle(struct run *run, const json_t *reply, const struct err *failure)
+static void release_run(struct run *run, const json_t *reply, const struct err *failure)
 {
 	containment_close(&run->containment);
 	recording_close(&run->recording);
 	inputs_close(&run->inputs);
 	bundle_close(&run->bundle);
-	claim_release(&run->claim);
+	run_lock_release(&run->lock);
 	control_finish(&run->control, reply, failure);
 	io_close(&run->signals);
 	loop_close(&run->loop);
@@ -264,17 +265,17 @@ struct run *run_arm(const struct spool *spool, struct spec *spec, char *const *c
 	    (spec->netns && netns_enter(spec->netns, e) < 0) || loop_open(&run->loop, e) < 0 ||
 	    take_name(run, e) < 0 || catch_signals(run, e) < 0 || open_bundle(run, e) < 0 ||
 	    start_recording(run, e) < 0 ||
-	    control_open(&run->control, &run->claim, &run->loop, requests_handle, run, e) < 0 ||
+	    control_open(&run->control, &run->lock, &run->loop, requests_handle, run, e) < 0 ||
 	    containment_advance(&run->containment, false, e) < 0) {
 		containment_end(&run->containment, false);
 		bundle_discard(&run->bundle);
-		dismantle(run, NULL, e);
+		release_run(run, NULL, e);
 		return NULL;
 	}
 	spool_note_start(spool, spec->name, true);
 	raise_priority();
 	run->armed_at = run->bundle_since = run->checkpoint_at = clock_steady();
-	run->timeout_from = spec->order ? spec->ordered_at : run->armed_at;
+	run->timeout_from = spec->saved_as ? spec->saved_at : run->armed_at;
 	run->tick_at = run->armed_at + RECORDING_TICK;
 	run->clock_offset = clock_wall() - run->armed_at;
 	bundle_event(&run->bundle, "armed", NULL);
@@ -320,7 +321,7 @@ static bool is_time(int64_t since, int64_t duration, int64_t *next)
 static enum end_reason reason_to_end(const struct run *run, int64_t *next)
 {
 	const struct spec *spec = run->spec;
-	const bool guarded = presence_is_guarded(spec->guest);
+	const bool guarded = guest_is_guarded(spec->guest);
 	const bool arrived = inputs_arrived(&run->inputs);
 
 	if (is_time(spec->timeout ? run->timeout_from : NEVER, spec->timeout, next))
@@ -329,8 +330,7 @@ static enum end_reason reason_to_end(const struct run *run, int64_t *next)
 		      : is_time(run->armed_at, spec->wait, next)))
 		return END_NONE;
 	/* A slow start, an unplugged NIC and a container's reboot look like this for a while. */
-	if (guarded ? !presence_is_stopped(spec->guest, arrived)
-		    : presence_has_process(spec->guest))
+	if (guarded ? !guest_is_stopped(spec->guest, arrived) : guest_has_process(spec->guest))
 		return END_NONE;
 	return inputs_awaiting(&run->inputs) ? END_NO_INTERFACE : END_INTERFACE_GONE;
 }
@@ -430,7 +430,7 @@ int run_complete(struct run *run, struct outcome *outcome, struct err *e)
 	if (run->recording.state == RECORDING_BROKEN)
 		give_up(run);
 	/* A console's end may have been noted just before the last file was closed. */
-	while (recording_read_note(&run->recording, &run->recording.orders))
+	while (recording_read_message(&run->recording, &run->recording.commands))
 		continue;
 	const int result = seal_last(run, e);
 
@@ -442,7 +442,7 @@ int run_complete(struct run *run, struct outcome *outcome, struct err *e)
 		json_build("{so ss}", "path", json_text(outcome->path), "completeness",
 			   completeness_name(outcome->completeness));
 
-	orders_remove(run->spool, run->spec);
-	dismantle(run, reply, result < 0 ? e : NULL);
+	saved_spec_remove(run->spool, run->spec);
+	release_run(run, reply, result < 0 ? e : NULL);
 	return result;
 }

@@ -30,7 +30,7 @@ enum end_reason {
 struct run {
 	struct spec *spec;
 	const struct spool *spool;
-	struct claim claim;
+	struct run_lock lock;
 	EVP_PKEY *key;
 	uint64_t min_free;
 	struct loop loop;
@@ -63,9 +63,9 @@ struct run {
 struct run *run_arm(const struct spool *spool, struct spec *spec, char *const *command,
 		    struct err *e);
 
-/* claim_take, with an error if the name has a live run. */
-must_check int run_claim(struct claim *claim, const struct spool *spool, const char *name,
-			 bool live, struct err *e);
+/* run_lock_take, with an error if the name has a live run. */
+must_check int run_take_lock(struct run_lock *lock, const struct spool *spool, const char *name,
+			     bool live, struct err *e);
 
 /* Starts COMMAND, records to the end, seals and frees the run. */
 must_check int run_complete(struct run *run, struct outcome *outcome, struct err *e);

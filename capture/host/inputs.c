@@ -19,7 +19,7 @@ static void on_link(void *context, const struct link *link, bool removed)
 	struct inputs *inputs = context;
 
 	bool stray = !removed && link->index != inputs->stray_index &&
-		     presence_owns_link(inputs->spec->guest, link->name);
+		     guest_owns_link(inputs->spec->guest, link->name);
 
 	for (uint32_t i = 0; i < inputs->nic_count; i++) {
 		nic_on_link(&inputs->nics[i], link, removed);
@@ -53,20 +53,20 @@ static void on_appeared(void *context, int watch, const char *name)
 	struct inputs *inputs = context;
 
 	for (uint32_t i = 0; i < inputs->port_count; i++) {
-		struct port *port = &inputs->ports[i];
+		struct serial_port *port = &inputs->ports[i];
 
 		if (name && (watch != inputs->path_watches[i] || !strstr(port->path, name)))
 			continue;
 		inputs->appearances[i] += name && text_equal(strrchr(port->path, '/') + 1, name);
 		inputs->path_watches[i] = path_watch_add(inputs->paths, port->path);
-		port_nudge(port);
+		serial_port_retry_now(port);
 	}
 }
 
 static bool carried_frames(const struct inputs *inputs)
 {
 	for (uint32_t i = 0; i < inputs->nic_count; i++) {
-		if (inputs->nics[i].ledgers[FROM_GUEST].counter)
+		if (inputs->nics[i].link_counters_read[FROM_GUEST].value)
 			return true;
 	}
 	return false;
@@ -88,28 +88,28 @@ static void on_paths_ready(void *context)
 int inputs_add_port(struct inputs *inputs, const char *path, bool running, struct err *e)
 {
 	const uint32_t index = inputs->port_count++;
-	struct port *port = &inputs->ports[index];
+	struct serial_port *port = &inputs->ports[index];
 
-	port_open(port, index, path, &inputs->board->ports[index], inputs->bundle);
+	serial_port_open(port, index, path, &inputs->shared->ports[index], inputs->bundle);
 	if (running)
-		port_nudge(port);
+		serial_port_retry_now(port);
 	port->guest_waits = !running && inputs->spec->guest && !carried_frames(inputs);
 	if (index == 0 && (inputs->paths = path_watch_open()) >= 0 &&
 	    loop_add(inputs->loop, inputs->paths, &inputs->paths_watch, e) < 0)
 		return -1;
 	inputs->path_watches[index] = path_watch_add(inputs->paths, path);
-	if (port_connect(port) || port->failure.status != STATUS_USAGE)
+	if (serial_port_connect(port) || port->failure.status != STATUS_USAGE)
 		return 0;
 	*e = port->failure;
 	return err_wrap(e, "serial %s", path);
 }
 
 void inputs_init(struct inputs *inputs, const struct spec *spec, struct bundle *bundle,
-		 struct board *board, const struct loop *loop)
+		 struct shared_counters *shared, const struct loop *loop)
 {
 	*inputs = (struct inputs){ .spec = spec,
 				   .bundle = bundle,
-				   .board = board,
+				   .shared = shared,
 				   .loop = loop,
 				   .paths = -1,
 				   .links_watch = { on_links_ready, inputs },
@@ -124,7 +124,7 @@ int inputs_open(struct inputs *inputs, struct err *e)
 		const uint32_t i = inputs->nic_count++;
 
 		if (nic_open(&inputs->nics[i], &spec->nics[i], spec, &inputs->links,
-			     &inputs->board->nics[i], inputs->bundle, e) < 0)
+			     &inputs->shared->nics[i], inputs->bundle, e) < 0)
 			return -1;
 	}
 	/* Listen first and look second, so that no link can slip between the two. */
@@ -149,7 +149,7 @@ void inputs_close(struct inputs *inputs)
 	for (uint32_t i = 0; i < inputs->nic_count; i++)
 		nic_close(&inputs->nics[i]);
 	for (uint32_t i = 0; i < inputs->port_count; i++)
-		port_close(&inputs->ports[i]);
+		serial_port_close(&inputs->ports[i]);
 	links_close(&inputs->links);
 	io_close(&inputs->paths);
 	inputs->spec = NULL;
@@ -161,10 +161,10 @@ int64_t inputs_connect(struct inputs *inputs, bool all)
 	int64_t next = NEVER;
 
 	for (uint32_t i = 0; i < inputs->port_count; i++) {
-		struct port *port = &inputs->ports[i];
+		struct serial_port *port = &inputs->ports[i];
 
 		if (all || now >= port->retry_at)
-			port_connect(port);
+			serial_port_connect(port);
 		if (inputs->path_watches[i] < 0 && port->fd < 0)
 			port->retry_at = clock_sooner(port->retry_at, now + POLL_WITHOUT_INOTIFY);
 		next = clock_sooner(next, port->retry_at);
@@ -180,7 +180,7 @@ void inputs_poll(struct inputs *inputs, bool counters)
 			nic_refresh(&inputs->nics[i]);
 	}
 	for (uint32_t i = 0; i < inputs->port_count; i++)
-		port_poll(&inputs->ports[i]);
+		serial_port_poll(&inputs->ports[i]);
 }
 
 void inputs_mark(struct inputs *inputs, bool last)
@@ -191,7 +191,7 @@ void inputs_mark(struct inputs *inputs, bool last)
 	for (uint32_t i = 0; i < inputs->nic_count; i++)
 		nic_mark(&inputs->nics[i]);
 	for (uint32_t i = 0; i < inputs->port_count; i++) {
-		port_poll(&inputs->ports[i]);
+		serial_port_poll(&inputs->ports[i]);
 		losses_mark(&inputs->ports[i].losses);
 	}
 	clock_sleep(DELIVERY_TIME);
@@ -216,7 +216,7 @@ void inputs_settle(struct inputs *inputs, bool last)
 	for (uint32_t i = 0; i < inputs->nic_count; i++)
 		nic_settle(&inputs->nics[i], last);
 	for (uint32_t i = 0; i < inputs->port_count; i++)
-		port_settle(&inputs->ports[i], last);
+		serial_port_settle(&inputs->ports[i], last);
 }
 
 void inputs_roll(struct inputs *inputs)
@@ -224,8 +224,8 @@ void inputs_roll(struct inputs *inputs)
 	for (uint32_t i = 0; i < inputs->nic_count; i++)
 		nic_roll(&inputs->nics[i]);
 	for (uint32_t i = 0; i < inputs->port_count; i++)
-		port_roll(&inputs->ports[i]);
-	inputs->board->packet_bytes = inputs->board->serial_bytes = 0;
+		serial_port_roll(&inputs->ports[i]);
+	inputs->shared->packet_bytes = inputs->shared->serial_bytes = 0;
 }
 
 void inputs_carry(const struct inputs *inputs)
@@ -247,7 +247,7 @@ void inputs_describe(const struct inputs *inputs)
 		ring_basis |= inputs->nics[i].ring_basis;
 	}
 	for (uint32_t i = 0; i < inputs->port_count; i++)
-		json_push(serial, port_describe(&inputs->ports[i]));
+		json_push(serial, serial_port_describe(&inputs->ports[i]));
 	json_merge(inputs->bundle->manifest,
 		   json_build("{ss so so}", "completeness_basis", nic_basis_name(ring_basis),
 			      "interfaces", interfaces, "serial", serial));

@@ -8,7 +8,7 @@
 struct inputs {
 	const struct spec *spec;
 	struct bundle *bundle;
-	struct board *board;
+	struct shared_counters *shared;
 	const struct loop *loop;
 	struct links links;
 	struct watch links_watch;
@@ -17,14 +17,14 @@ struct inputs {
 	int stray_index; /* of the last link that was the guest's, but none of its NICs */
 	int paths;
 	struct watch paths_watch;
-	struct port ports[SPEC_PORTS_MAX];
+	struct serial_port ports[SPEC_PORTS_MAX];
 	int path_watches[SPEC_PORTS_MAX];
 	unsigned int appearances[SPEC_PORTS_MAX];
 	uint32_t port_count;
 };
 
 void inputs_init(struct inputs *inputs, const struct spec *spec, struct bundle *bundle,
-		 struct board *board, const struct loop *loop);
+		 struct shared_counters *shared, const struct loop *loop);
 
 /* Allocates the rings, attaches to the links that exist, and tries each console once. */
 must_check int inputs_open(struct inputs *inputs, struct err *e);

@@ -5,66 +5,66 @@ static uint64_t excess(uint64_t a, uint64_t b)
 	return a > b ? a - b : 0;
 }
 
-void ledger_begin(struct ledger *ledger, uint64_t first, bool usable)
+void link_counter_begin(struct link_counter *counter, uint64_t first, bool usable)
 {
-	ledger->counter = first;
-	ledger->usable = usable;
-	ledger->unbounded |= !usable;
+	counter->value = first;
+	counter->usable = usable;
+	counter->unbounded |= !usable;
 }
 
-void ledger_bound(struct ledger *ledger, uint64_t counter, bool adopted)
+void link_counter_bound(struct link_counter *counter, uint64_t value, bool adopted)
 {
-	const uint64_t between = excess(counter, ledger->counter);
+	const uint64_t between = excess(value, counter->value);
 
 	if (adopted) {
-		ledger->most += between;
-		ledger->counter += between;
+		counter->most += between;
+		counter->value += between;
 	} else {
-		ledger->early += between;
-		ledger_read(ledger, counter);
+		counter->early += between;
+		link_counter_read(counter, value);
 	}
 }
 
-void ledger_missed(struct ledger *ledger)
+void link_counter_missed(struct link_counter *counter)
 {
-	ledger->unsure = true;
+	counter->unsure = true;
 }
 
-void ledger_read(struct ledger *ledger, uint64_t counter)
+void link_counter_read(struct link_counter *counter, uint64_t value)
 {
-	const uint64_t crossed = excess(counter, ledger->counter);
+	const uint64_t crossed = excess(value, counter->value);
 
-	ledger->counter += crossed;
-	ledger->most += crossed;
-	ledger->least += ledger->usable ? crossed : 0;
+	counter->value += crossed;
+	counter->most += crossed;
+	counter->least += counter->usable ? crossed : 0;
 }
 
-void ledger_end(struct ledger *ledger, bool final)
+void link_counter_end(struct link_counter *counter, bool final)
 {
-	ledger->unbounded |= !final;
+	counter->unbounded |= !final;
 }
 
-void ledger_mark(struct ledger *ledger)
+void link_counter_mark(struct link_counter *counter)
 {
-	ledger->marked = ledger->least;
+	counter->marked = counter->least;
 }
 
-struct shortfall ledger_settle(struct ledger *ledger, uint64_t written, uint64_t lost)
+struct shortfall link_counter_settle(struct link_counter *counter, uint64_t written, uint64_t lost)
 {
-	const uint64_t known = excess(written + lost + ledger->reported, ledger->surplus);
-	const uint64_t certain = excess(ledger->marked, known);
-	const uint64_t by_counters = ledger->unbounded ? UINT64_MAX : excess(ledger->most, known);
-	const uint64_t by_timing = ledger->unsure ? UINT64_MAX : ledger->early;
+	const uint64_t known = excess(written + lost + counter->reported, counter->surplus);
+	const uint64_t certain = excess(counter->marked, known);
+	const uint64_t by_counters = counter->unbounded ? UINT64_MAX : excess(counter->most, known);
+	const uint64_t by_timing = counter->unsure ? UINT64_MAX : counter->early;
 	const uint64_t possible = by_counters < by_timing ? by_counters : by_timing;
 	struct shortfall shortfall = { .count = certain, .estimate = possible > certain };
 
 	if (shortfall.estimate && possible != UINT64_MAX)
 		shortfall.count = possible;
-	ledger->reported += shortfall.count;
+	counter->reported += shortfall.count;
 	/* The other direction's losses must not cover for this one's in a later bundle. */
-	ledger->surplus += excess(known, ledger->most);
-	ledger->unbounded |= lost > 0;
-	ledger->early = 0;
-	ledger->unsure = false;
+	counter->surplus += excess(known, counter->most);
+	counter->unbounded |= lost > 0;
+	counter->early = 0;
+	counter->unsure = false;
 	return shortfall;
 }

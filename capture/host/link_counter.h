@@ -1,7 +1,7 @@
 /*
  * Reconciling one direction of a NIC with the counters of the links that carried it.
  *
- * A counter cannot be read at the very instant that a ring is bound or cut, so the ledger keeps
+ * A counter cannot be read at the very instant that a ring is bound or cut, so this keeps
  * the least and the most that may have crossed. Frames that are missing from the least were
  * certainly lost. On a busy link the margin between the two could hide a loss, but the only loss
  * that the ring does not count itself comes before the bind, and that has a bound of its own.
@@ -11,8 +11,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-struct ledger {
-	uint64_t counter; /* the current link's, as last read */
+struct link_counter {
+	uint64_t value; /* the current link's, as last read */
 	uint64_t least;
 	uint64_t most;
 	uint64_t early;    /* may have crossed before the bind, and is not settled yet */
@@ -30,25 +30,25 @@ struct shortfall {
 };
 
 /* A link that appeared during the run: all that it counts after first is the run's. */
-void ledger_begin(struct ledger *ledger, uint64_t first, bool usable);
+void link_counter_begin(struct link_counter *counter, uint64_t first, bool usable);
 
 /* The first reading after the bind. For an adopted link, the run starts between the two. */
-void ledger_bound(struct ledger *ledger, uint64_t counter, bool adopted);
+void link_counter_bound(struct link_counter *counter, uint64_t value, bool adopted);
 
 /* The link was gone before it could be read after the bind. */
-void ledger_missed(struct ledger *ledger);
+void link_counter_missed(struct link_counter *counter);
 
 /* Readings may arrive out of order; an older one is ignored. */
-void ledger_read(struct ledger *ledger, uint64_t counter);
+void link_counter_read(struct link_counter *counter, uint64_t value);
 
 /* The link is gone. final says whether the last reading was its final count. */
-void ledger_end(struct ledger *ledger, bool final);
+void link_counter_end(struct link_counter *counter, bool final);
 
 /* Call after a reading and before the recorder is told to cut. */
-void ledger_mark(struct ledger *ledger);
+void link_counter_mark(struct link_counter *counter);
 
 /*
  * Call after the cut and another reading, with the run's totals. lost is all frames known to be
  * lost, in either direction: nothing says which way they went.
  */
-struct shortfall ledger_settle(struct ledger *ledger, uint64_t written, uint64_t lost);
+struct shortfall link_counter_settle(struct link_counter *counter, uint64_t written, uint64_t lost);

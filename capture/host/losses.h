@@ -1,4 +1,4 @@
-/* Turning what the recorder counts on the board into a bundle's gaps. */
+/* Turning what the recorder counts in shared memory into a bundle's gaps. */
 #pragma once
 
 #include "capture/protocol.h"

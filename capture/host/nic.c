@@ -9,7 +9,7 @@
 #include "core/text.h"
 
 int nic_open(struct nic *nic, const struct nic_spec *spec, const struct spec *run,
-	     const struct links *links, struct board_nic *board, struct bundle *bundle,
+	     const struct links *links, struct nic_counters *shared, struct bundle *bundle,
 	     struct err *e)
 {
 	const uint32_t snaplen = run->snaplen ? (uint32_t)run->snaplen : PCAPNG_FRAME_MAX;
@@ -17,14 +17,14 @@ int nic_open(struct nic *nic, const struct nic_spec *spec, const struct spec *ru
 	*nic = (struct nic){ .spec = *spec,
 			     .run = run,
 			     .links = links,
-			     .board = board,
+			     .shared = shared,
 			     .ring = -1,
 			     .ring_basis = run->filter != NULL };
 	nic->facts = json_build("{sn sn sn}", "kind", "mtu", "offloads");
 	nic->losses =
 		(struct losses){ .bundle = bundle, .unit = UNIT_FRAMES, .polled = clock_wall() };
 	text_put(nic->losses.source, sizeof(nic->losses.source), "%s", spec->name);
-	board->spec = *spec;
+	shared->spec = *spec;
 	if (filter_compile(&nic->port_filter, run->filter, NULL, snaplen, e) < 0 ||
 	    (spec->has_mac &&
 	     filter_compile(&nic->shared_filter, run->filter, &spec->mac, snaplen, e) < 0))
@@ -41,7 +41,7 @@ void nic_close(struct nic *nic)
 	json_decref(nic->facts);
 }
 
-struct address_text nic_series(const struct nic_spec *spec)
+struct address_text nic_segment_stem(const struct nic_spec *spec)
 {
 	struct address_text series = mac_format(&spec->mac, '-');
 
@@ -50,19 +50,19 @@ struct address_text nic_series(const struct nic_spec *spec)
 	return series;
 }
 
-static enum vantage vantage_of(const struct link *link)
+static enum link_role role_of(const struct link *link)
 {
 	if (link_is_shared(link))
-		return VANTAGE_SHARED;
+		return LINK_ROLE_SHARED;
 	if (text_equal(link->kind, "macvtap") || text_equal(link->kind, "ipvtap"))
-		return VANTAGE_REVERSED;
-	return VANTAGE_PORT;
+		return LINK_ROLE_REVERSED;
+	return LINK_ROLE_PORT;
 }
 
 static uint64_t counter_of(const struct nic *nic, const struct link *link, size_t direction)
 {
-	return (direction == FROM_GUEST) == (nic->vantage == VANTAGE_REVERSED) ? link->sent
-									       : link->received;
+	return (direction == FROM_GUEST) == (nic->role == LINK_ROLE_REVERSED) ? link->sent
+									      : link->received;
 }
 
 static void note(const struct nic *nic, const char *event)
@@ -76,7 +76,7 @@ static void note(const struct nic *nic, const char *event)
 static void read_counters(struct nic *nic, const struct link *link)
 {
 	for (size_t d = 0; d < DIRECTIONS; d++)
-		ledger_read(&nic->ledgers[d], counter_of(nic, link, d));
+		link_counter_read(&nic->link_counters_read[d], counter_of(nic, link, d));
 }
 
 /*
@@ -116,7 +116,7 @@ static void note_offloads(const struct nic *nic)
 static void follow(struct nic *nic, const struct link *link)
 {
 	const bool carried_frames =
-		counter_of(nic, link, FROM_GUEST) > nic->ledgers[FROM_GUEST].counter;
+		counter_of(nic, link, FROM_GUEST) > nic->link_counters_read[FROM_GUEST].value;
 
 	read_counters(nic, link);
 	if (link->up != nic->link.up)
@@ -137,18 +137,18 @@ static int check_recordable(const struct nic *nic, const struct link *link, stru
 		return err_as(e, STATUS_USAGE,
 			      "%s is not an Ethernet link; give the guest's tap, veth or macvtap",
 			      link->name);
-	if (vantage_of(link) == VANTAGE_SHARED && nic->run->policy)
+	if (role_of(link) == LINK_ROLE_SHARED && nic->run->policy)
 		return err_as(e, STATUS_USAGE,
 			      "%s is a shared bridge, and a policy there would hit other guests; "
 			      "give the guest's own port",
 			      link->name);
 	/* The guest's frames leave by egress there, where a dropped frame is never captured. */
-	if (vantage_of(link) == VANTAGE_REVERSED && nic->run->policy)
+	if (role_of(link) == LINK_ROLE_REVERSED && nic->run->policy)
 		return err_as(e, STATUS_USAGE,
 			      "%s is a macvtap, which can be recorded but not contained; use a "
 			      "tap, or no policy",
 			      link->name);
-	if (vantage_of(link) == VANTAGE_SHARED && !nic->spec.has_mac)
+	if (role_of(link) == LINK_ROLE_SHARED && !nic->spec.has_mac)
 		return err_as(e, STATUS_USAGE,
 			      "%s is a shared bridge; add mac=MAC to say which guest, or give the "
 			      "guest's own port",
@@ -156,9 +156,9 @@ static int check_recordable(const struct nic *nic, const struct link *link, stru
 	return 0;
 }
 
-static void begin_books(struct nic *nic, const struct link *link, bool adopted)
+static void begin_accounting(struct nic *nic, const struct link *link, bool adopted)
 {
-	const bool usable = !nic->run->filter && nic->vantage != VANTAGE_SHARED;
+	const bool usable = !nic->run->filter && nic->role != LINK_ROLE_SHARED;
 	struct link after;
 	struct err ignored;
 	const bool still_there =
@@ -170,30 +170,31 @@ static void begin_books(struct nic *nic, const struct link *link, bool adopted)
 		 * A tap counts a frame when the guest reads it, which may be long after it was
 		 * sent.
 		 */
-		ledger_begin(&nic->ledgers[d], counter_of(nic, link, d),
-			     usable && (d == FROM_GUEST || !link->up));
+		link_counter_begin(&nic->link_counters_read[d], counter_of(nic, link, d),
+				   usable && (d == FROM_GUEST || !link->up));
 		if (still_there)
-			ledger_bound(&nic->ledgers[d], counter_of(nic, &after, d), adopted);
+			link_counter_bound(&nic->link_counters_read[d], counter_of(nic, &after, d),
+					   adopted);
 		else if (d == FROM_GUEST)
-			ledger_missed(&nic->ledgers[d]);
+			link_counter_missed(&nic->link_counters_read[d]);
 	}
 }
 
 /* Nothing slow may come before the bind: the guest is already on its way. */
 static int attach(struct nic *nic, const struct link *link, bool adopted, struct err *e)
 {
-	const enum vantage vantage = vantage_of(link);
-	const bool shared = vantage == VANTAGE_SHARED;
+	const enum link_role role = role_of(link);
+	const bool shared = role == LINK_ROLE_SHARED;
 
 	if (check_recordable(nic, link, e) < 0)
 		return -1;
-	nic->board->vantage = nic->vantage = vantage;
+	nic->shared->role = nic->role = role;
 	/* A link that is gone again still has its events to come, and they say what was missed. */
 	if (ring_bind(nic->ring, link->index, shared ? &nic->shared_filter : &nic->port_filter,
 		      shared, e) < 0 &&
 	    e->code != ENODEV)
 		return err_wrap(e, "%s", link->name);
-	begin_books(nic, link, adopted);
+	begin_accounting(nic, link, adopted);
 	nic->link = (struct link){ .index = link->index };
 	nic->had_carrier = false;
 	nic->gone_since = 0;
@@ -218,7 +219,7 @@ static void detach(struct nic *nic, const char *event, bool final_counters)
 	struct err e;
 
 	for (size_t d = 0; d < DIRECTIONS; d++)
-		ledger_end(&nic->ledgers[d], final_counters);
+		link_counter_end(&nic->link_counters_read[d], final_counters);
 	if (ring_mute(nic->ring, &e) < 0)
 		log_error(&e);
 	note(nic, event);
@@ -305,6 +306,7 @@ void nic_refresh(struct nic *nic)
 		return;
 	/* The kernel holds carrier events back for up to a second, and merges them. */
 	follow_carrier(nic, &link,
-		       counter_of(nic, &link, FROM_GUEST) > nic->ledgers[FROM_GUEST].counter);
+		       counter_of(nic, &link, FROM_GUEST) >
+			       nic->link_counters_read[FROM_GUEST].value);
 	read_counters(nic, &link);
 }

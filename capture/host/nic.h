@@ -1,6 +1,6 @@
 /*
  * The supervisor's side of one guest NIC. It keeps the ring on whichever link has the NIC's name,
- * and keeps the books: every frame is written or in a gap.
+ * and keeps the accounts: every frame is written or in a gap.
  */
 #pragma once
 
@@ -21,13 +21,13 @@ struct nic {
 	struct nic_spec spec;
 	const struct spec *run;
 	const struct links *links;
-	struct board_nic *board;
+	struct nic_counters *shared;
 	int ring;
 	struct filter port_filter;
 	struct filter shared_filter;
 
 	struct link link; /* index 0 while there is none */
-	enum vantage vantage;
+	enum link_role role;
 	int refused_index;   /* of a link that has the name but cannot be recorded */
 	struct link renamed; /* the last one to be renamed away, for whoever must deal with it */
 	bool ever_up;
@@ -40,7 +40,7 @@ struct nic {
 
 	json_t *facts; /* of the latest link, for the manifest */
 
-	struct ledger ledgers[DIRECTIONS];
+	struct link_counter link_counters_read[DIRECTIONS];
 	struct losses losses;
 	struct ring_counts ring_counts;
 	uint64_t truncated;
@@ -50,8 +50,8 @@ struct nic {
 
 /* Compiles the filters and allocates the ring. The pointers must outlive the NIC. */
 must_check int nic_open(struct nic *nic, const struct nic_spec *spec, const struct spec *run,
-			const struct links *links, struct board_nic *board, struct bundle *bundle,
-			struct err *e);
+			const struct links *links, struct nic_counters *shared,
+			struct bundle *bundle, struct err *e);
 void nic_close(struct nic *nic);
 
 /* Attaches to the link if it is there already. An error means that it cannot be recorded. */
@@ -67,4 +67,4 @@ void nic_resync(struct nic *nic);
 void nic_refresh(struct nic *nic);
 
 /* The start of its segments' file names: the MAC, or else the interface. */
-struct address_text nic_series(const struct nic_spec *spec);
+struct address_text nic_segment_stem(const struct nic_spec *spec);

@@ -12,7 +12,7 @@ static uint64_t all_written(const struct nic *nic)
 void nic_poll(struct nic *nic)
 {
 	const uint64_t dropped = nic->ring_counts.dropped;
-	const uint64_t truncated = nic->board->truncated;
+	const uint64_t truncated = nic->shared->truncated;
 	struct err e;
 
 	if (ring_count(nic->ring, &nic->ring_counts, &e) < 0) {
@@ -20,11 +20,11 @@ void nic_poll(struct nic *nic)
 		losses_add(&nic->losses, GAP_RING_OVERFLOW, 0, true);
 	}
 	losses_add(&nic->losses, GAP_RING_OVERFLOW, nic->ring_counts.dropped - dropped, false);
-	nic->board->ring_drops = nic->ring_counts.dropped;
+	nic->shared->ring_drops = nic->ring_counts.dropped;
 	losses_add(&nic->losses, GAP_TRUNCATED,
 		   truncated > nic->truncated ? truncated - nic->truncated : 0, false);
 	nic->truncated = truncated;
-	losses_poll(&nic->losses, nic->board->discarded);
+	losses_poll(&nic->losses, nic->shared->discarded);
 }
 
 void nic_count_segment(struct nic *nic, const struct file_summary *segment)
@@ -37,8 +37,8 @@ void nic_count_crash(struct nic *nic)
 {
 	nic_poll(nic);
 	for (size_t d = 0; d < DIRECTIONS; d++)
-		nic->board->in_open_segment[d] = 0;
-	losses_crash(&nic->losses, nic->board->position >> POSITION_BLOCK_BITS, all_written(nic),
+		nic->shared->in_open_segment[d] = 0;
+	losses_crash(&nic->losses, nic->shared->position >> POSITION_BLOCK_BITS, all_written(nic),
 		     false);
 }
 
@@ -48,7 +48,7 @@ void nic_mark(struct nic *nic)
 	losses_mark(&nic->losses);
 	nic_refresh(nic);
 	for (size_t d = 0; d < DIRECTIONS; d++)
-		ledger_mark(&nic->ledgers[d]);
+		link_counter_mark(&nic->link_counters_read[d]);
 }
 
 /* The kernel's own count of what entered the ring does not rest on the recorder's word. */
@@ -70,8 +70,8 @@ void nic_settle(struct nic *nic, bool last)
 		settle_ring(nic);
 	for (size_t d = 0; d < DIRECTIONS; d++) {
 		const struct shortfall missing =
-			ledger_settle(&nic->ledgers[d], nic->written[d],
-				      nic->ring_counts.dropped + nic->losses.in_recorder);
+			link_counter_settle(&nic->link_counters_read[d], nic->written[d],
+					    nic->ring_counts.dropped + nic->losses.in_recorder);
 
 		if (!missing.count && !missing.estimate)
 			continue;
@@ -89,10 +89,10 @@ void nic_settle(struct nic *nic, bool last)
 
 static struct nic_totals totals_of(const struct nic *nic)
 {
-	struct nic_totals totals = { .lost = nic->losses.total, .foreign = nic->board->foreign };
+	struct nic_totals totals = { .lost = nic->losses.total, .foreign = nic->shared->foreign };
 
 	for (size_t d = 0; d < DIRECTIONS; d++)
-		totals.written[d] = nic->written[d] + nic->board->in_open_segment[d];
+		totals.written[d] = nic->written[d] + nic->shared->in_open_segment[d];
 	return totals;
 }
 
@@ -120,7 +120,7 @@ json_t *nic_describe(const struct nic *nic)
 	json_t *entry = json_build(
 		"{ss so so ss ss sb ss}", "name", nic->spec.name, "mac",
 		json_text(nic->spec.has_mac ? mac_format(&nic->spec.mac, ':').text : NULL), "ips",
-		ips, "series", nic_series(&nic->spec).text, "state", state_of(nic), "adopted",
+		ips, "series", nic_segment_stem(&nic->spec).text, "state", state_of(nic), "adopted",
 		nic->adopted, "completeness_basis", nic_basis_name(nic->ring_basis));
 
 	json_merge(entry, json_incref(nic->facts));

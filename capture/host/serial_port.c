@@ -20,51 +20,51 @@
 #define RECONNECT_PAUSE (20 * MILLISECOND)
 #define INPUT_MAX MIB
 
-char *port_file(uint32_t index, const char *suffix)
+char *serial_port_file(uint32_t index, const char *suffix)
 {
 	return text_format("serial/%u.%s", index, suffix);
 }
 
-void port_open(struct port *port, uint32_t index, const char *path, struct board_port *board,
-	       struct bundle *bundle)
+void serial_port_open(struct serial_port *port, uint32_t index, const char *path,
+		      struct serial_counters *shared, struct bundle *bundle)
 {
-	*port = (struct port){ .index = index,
-			       .path = text_copy(path),
-			       .board = board,
-			       .fd = -1,
-			       .wanted_since = clock_wall() };
+	*port = (struct serial_port){ .index = index,
+				      .path = text_copy(path),
+				      .shared = shared,
+				      .fd = -1,
+				      .wanted_since = clock_wall() };
 	port->losses = (struct losses){ .bundle = bundle,
 					.unit = UNIT_BYTES,
 					.polled = port->wanted_since };
 	text_put(port->losses.source, sizeof(port->losses.source), "serial/%u", index);
 }
 
-void port_close(struct port *port)
+void serial_port_close(struct serial_port *port)
 {
 	io_close(&port->fd);
 	sink_abandon(&port->input);
 	free(port->path);
 }
 
-static void note(const struct port *port, const char *event, json_t *details)
+static void note(const struct serial_port *port, const char *event, json_t *details)
 {
 	json_put(details, "port", json_count(port->index));
 	bundle_event(port->losses.bundle, event, details);
 }
 
-static void unknown_loss(struct port *port, enum gap_cause cause, int64_t from)
+static void unknown_loss(struct serial_port *port, enum gap_cause cause, int64_t from)
 {
 	bundle_gap(port->losses.bundle, &(struct gap){ cause, port->losses.source, from,
 						       clock_wall(), 0, UNIT_BYTES, true });
 }
 
-static bool heard_anything(const struct port *port)
+static bool heard_anything(const struct serial_port *port)
 {
-	return port->board->taken > port->taken_before_connect;
+	return port->shared->taken > port->taken_before_connect;
 }
 
 /* A socket or pty drops what is printed while nobody listens. */
-static void judge_delay(struct port *port, bool at_start)
+static void judge_delay(struct serial_port *port, bool at_start)
 {
 	const int64_t since =
 		port->source.born > port->refused_at ? port->source.born : port->refused_at;
@@ -79,7 +79,7 @@ static void judge_delay(struct port *port, bool at_start)
 }
 
 /* What a file holds when the run starts is another run's, or from before this one. */
-static void skip_old_content(struct port *port)
+static void skip_old_content(struct serial_port *port)
 {
 	const off_t size = lseek(port->fd, 0, SEEK_END);
 
@@ -94,7 +94,7 @@ static bool has_hung_up(int socket)
 }
 
 /* Waiting alone is no loss: a hypervisor accepts only when its guest is about to run. */
-static void check_slot(struct port *port)
+static void check_slot(struct serial_port *port)
 {
 	if (port->fd < 0 || port->source.kind != SOURCE_SOCKET || port->accepted)
 		return;
@@ -106,13 +106,14 @@ static void check_slot(struct port *port)
 		losses_add(&port->losses, GAP_SERIAL_NOT_SERVED, 0, true);
 }
 
-static void take_connection(struct port *port, int fd, const struct source *source, bool at_start)
+static void take_connection(struct serial_port *port, int fd, const struct source *source,
+			    bool at_start)
 {
 	io_close(&port->fd);
 	port->fd = fd;
 	port->reconnected = source_same(source, &port->source);
 	port->source = *source;
-	port->taken_before_connect = port->board->taken;
+	port->taken_before_connect = port->shared->taken;
 	if (port->generation++ == 0)
 		port->first_connected = clock_wall();
 	if (source->kind == SOURCE_FILE && at_start)
@@ -124,7 +125,7 @@ static void take_connection(struct port *port, int fd, const struct source *sour
 	port->losses.bundle->changed = true;
 }
 
-static bool worth_opening(const struct port *port, const struct source *found)
+static bool worth_opening(const struct serial_port *port, const struct source *found)
 {
 	const bool same = source_same(found, &port->source);
 
@@ -137,7 +138,7 @@ static bool worth_opening(const struct port *port, const struct source *found)
 	return true;
 }
 
-bool port_connect(struct port *port)
+bool serial_port_connect(struct serial_port *port)
 {
 	const bool at_start = port->retry_at == 0;
 	const int64_t now = clock_steady();
@@ -159,13 +160,13 @@ bool port_connect(struct port *port)
 	return fd >= 0;
 }
 
-void port_nudge(struct port *port)
+void serial_port_retry_now(struct serial_port *port)
 {
 	port->retry_at = clock_steady();
 	port->eager_until = port->retry_at + EAGER_TIME;
 }
 
-static void judge_connection(struct port *port, bool never_accepted)
+static void judge_connection(struct serial_port *port, bool never_accepted)
 {
 	/* Reconnecting to a server that is on its way out proves nothing, unless it speaks. */
 	if (port->reconnected && heard_anything(port))
@@ -175,7 +176,7 @@ static void judge_connection(struct port *port, bool never_accepted)
 	port->reconnected = false;
 }
 
-void port_source_closed(struct port *port, uint32_t generation, int error)
+void serial_port_source_closed(struct serial_port *port, uint32_t generation, int error)
 {
 	if (generation != port->generation || port->fd < 0)
 		return;
@@ -187,9 +188,9 @@ void port_source_closed(struct port *port, uint32_t generation, int error)
 	note(port, "serial_closed", json_build("{}"));
 }
 
-int port_type(struct port *port, const void *bytes, size_t len, struct err *e)
+int serial_port_type(struct serial_port *port, const void *bytes, size_t len, struct err *e)
 {
-	scoped_free char *path = port_file(port->index, "input");
+	scoped_free char *path = serial_port_file(port->index, "input");
 	const uint64_t offset = sink_is_open(&port->input) ? port->input.size : 0;
 
 	if (port->fd < 0 || (port->source.kind != SOURCE_SOCKET && port->source.kind != SOURCE_PTY))
@@ -213,31 +214,31 @@ int port_type(struct port *port, const void *bytes, size_t len, struct err *e)
 	return sent == (ssize_t)len ? 0 : err_set(e, 0, "the guest is not reading its console");
 }
 
-void port_poll(struct port *port)
+void serial_port_poll(struct serial_port *port)
 {
 	check_slot(port);
-	losses_poll(&port->losses, port->board->discarded);
+	losses_poll(&port->losses, port->shared->discarded);
 }
 
-static uint64_t bytes_in_bundle(const struct port *port)
+static uint64_t bytes_in_bundle(const struct serial_port *port)
 {
-	scoped_free char *path = port_file(port->index, "log");
+	scoped_free char *path = serial_port_file(port->index, "log");
 	struct stat st;
 
 	return fstatat(port->losses.bundle->dir, path, &st, 0) < 0 ? 0 : (uint64_t)st.st_size;
 }
 
-void port_count_crash(struct port *port)
+void serial_port_count_crash(struct serial_port *port)
 {
-	port_poll(port);
+	serial_port_poll(port);
 	/* A read may have been under way, so the count is only a lower bound. */
-	losses_crash(&port->losses, port->board->taken,
+	losses_crash(&port->losses, port->shared->taken,
 		     port->written_before + bytes_in_bundle(port), true);
 }
 
-static void finish_input(struct port *port)
+static void finish_input(struct serial_port *port)
 {
-	scoped_free char *path = port_file(port->index, "input");
+	scoped_free char *path = serial_port_file(port->index, "input");
 	struct digest digest;
 	uint64_t size;
 
@@ -248,7 +249,7 @@ static void finish_input(struct port *port)
 	bundle_finish_file(port->losses.bundle, path, &digest, size);
 }
 
-static bool is_superseded(const struct port *port)
+static bool is_superseded(const struct serial_port *port)
 {
 	struct source found;
 	struct err e;
@@ -258,9 +259,9 @@ static bool is_superseded(const struct port *port)
 	       !source_same(&found, &port->source);
 }
 
-void port_settle(struct port *port, bool last)
+void serial_port_settle(struct serial_port *port, bool last)
 {
-	port_poll(port);
+	serial_port_poll(port);
 	/* A new server took the path while the old one kept us, and nobody has heard it. */
 	if (is_superseded(port))
 		unknown_loss(port, GAP_SERIAL_DISCONNECTED, port->first_connected);
@@ -272,16 +273,16 @@ void port_settle(struct port *port, bool last)
 		judge_connection(port, source_is_queued(port->fd));
 }
 
-static const char *state_of(const struct port *port)
+static const char *state_of(const struct serial_port *port)
 {
 	if (!port->generation)
 		return "never_connected";
 	return port->fd >= 0 ? "connected" : "closed";
 }
 
-json_t *port_describe(const struct port *port)
+json_t *serial_port_describe(const struct serial_port *port)
 {
-	scoped_free char *file = port_file(port->index, "log");
+	scoped_free char *file = serial_port_file(port->index, "log");
 	json_t *entry = json_build(
 		"{so ss so ss so sb}", "path", json_text(port->path), "file", file, "kind",
 		json_text(source_kind_name(port->source.kind)), "state", state_of(port),
@@ -297,7 +298,7 @@ json_t *port_describe(const struct port *port)
 	return entry;
 }
 
-void port_roll(struct port *port)
+void serial_port_roll(struct serial_port *port)
 {
 	port->written_before += bytes_in_bundle(port);
 	port->lost_before = port->losses.total;

@@ -7,10 +7,10 @@
 #include "capture/host/losses.h"
 #include "capture/host/serial_source.h"
 
-struct port {
+struct serial_port {
 	uint32_t index;
 	char *path;
-	struct board_port *board;
+	struct serial_counters *shared;
 	struct losses losses;
 	int64_t wanted_since; /* wall */
 
@@ -37,33 +37,34 @@ struct port {
 	struct sink input;
 };
 
-void port_open(struct port *port, uint32_t index, const char *path, struct board_port *board,
-	       struct bundle *bundle);
-void port_close(struct port *port);
+void serial_port_open(struct serial_port *port, uint32_t index, const char *path,
+		      struct serial_counters *shared, struct bundle *bundle);
+void serial_port_close(struct serial_port *port);
 
 /* Tries to connect, or to follow a replaced file. True if there is a new fd for the recorder. */
-bool port_connect(struct port *port);
+bool serial_port_connect(struct serial_port *port);
 
 /* Says that something changed at the path, so the next attempts should come quickly. */
-void port_nudge(struct port *port);
+void serial_port_retry_now(struct serial_port *port);
 
 /* The recorder saw the end of a source. */
-void port_source_closed(struct port *port, uint32_t generation, int error);
+void serial_port_source_closed(struct serial_port *port, uint32_t generation, int error);
 
 /* Records what an operator typed, and only then sends it to the guest. */
-must_check int port_type(struct port *port, const void *bytes, size_t len, struct err *e);
+must_check int serial_port_type(struct serial_port *port, const void *bytes, size_t len,
+				struct err *e);
 
-void port_poll(struct port *port);
-void port_count_crash(struct port *port);
+void serial_port_poll(struct serial_port *port);
+void serial_port_count_crash(struct serial_port *port);
 
 /* After a cut: finishes the bundle's part. last also judges the connection. */
-void port_settle(struct port *port, bool last);
+void serial_port_settle(struct serial_port *port, bool last);
 
 /* The entry for the open bundle. */
-json_t *port_describe(const struct port *port);
+json_t *serial_port_describe(const struct serial_port *port);
 
 /* Starts the counts of the next bundle, while the old one is still open. */
-void port_roll(struct port *port);
+void serial_port_roll(struct serial_port *port);
 
 /* "serial/N.SUFFIX". The caller frees it. */
-char *port_file(uint32_t index, const char *suffix);
+char *serial_port_file(uint32_t index, const char *suffix);

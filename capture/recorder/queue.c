@@ -42,7 +42,7 @@ void queue_submit(struct queue *queue, struct chunk **chunk)
 	else
 		queue->first = *chunk;
 	queue->last = *chunk;
-	if ((*chunk)->kind != CHUNK_ORDER)
+	if ((*chunk)->kind != CHUNK_COMMAND)
 		queue->waiting[(*chunk)->kind][(*chunk)->index]++;
 	pthread_mutex_unlock(&queue->lock);
 	pthread_cond_signal(&queue->filled);
@@ -61,11 +61,11 @@ void queue_offer(struct queue *queue, struct chunk **chunk)
 		queue_submit(queue, chunk);
 }
 
-void queue_order(struct queue *queue, enum order_type order, uint32_t index)
+void queue_command(struct queue *queue, enum command_type command, uint32_t index)
 {
 	struct chunk *chunk = mem_zeroed(1, sizeof(*chunk));
 
-	*chunk = (struct chunk){ .kind = CHUNK_ORDER, .order = order, .index = index };
+	*chunk = (struct chunk){ .kind = CHUNK_COMMAND, .command = command, .index = index };
 	queue_submit(queue, &chunk);
 }
 
@@ -82,7 +82,7 @@ struct chunk *queue_take(struct queue *queue, int64_t deadline)
 	if (chunk) {
 		queue->first = chunk->next;
 		chunk->urgent = queue->in_use >= PACKET_CHUNKS_MAX / 2;
-		if (chunk->kind != CHUNK_ORDER)
+		if (chunk->kind != CHUNK_COMMAND)
 			queue->waiting[chunk->kind][chunk->index]--;
 	}
 	pthread_mutex_unlock(&queue->lock);
@@ -93,7 +93,7 @@ void queue_give_back(struct queue *queue, struct chunk *chunk)
 {
 	size_t spares = 0;
 
-	if (chunk->kind != CHUNK_ORDER) {
+	if (chunk->kind != CHUNK_COMMAND) {
 		pthread_mutex_lock(&queue->lock);
 		queue->in_use--;
 		for (const struct chunk *spare = queue->spare; spare; spare = spare->next)

@@ -13,7 +13,7 @@
 enum chunk_kind {
 	CHUNK_PACKETS, /* whole pcapng blocks */
 	CHUNK_SERIAL,  /* struct serial_piece, then its bytes, and so on */
-	CHUNK_ORDER,   /* no data: an order that must keep its place in the stream */
+	CHUNK_COMMAND, /* no data: a command that must keep its place in the stream */
 };
 
 struct serial_piece {
@@ -24,7 +24,7 @@ struct serial_piece {
 struct chunk {
 	struct chunk *next;
 	enum chunk_kind kind;
-	enum order_type order;
+	enum command_type command;
 	uint32_t index;
 	bool urgent; /* when it was taken, the queue was half full */
 	size_t len;
@@ -38,7 +38,7 @@ struct queue {
 	struct chunk *last;
 	struct chunk *spare;
 	size_t in_use;
-	size_t waiting[CHUNK_ORDER][SPEC_NICS_MAX];
+	size_t waiting[CHUNK_COMMAND][SPEC_NICS_MAX];
 };
 
 void queue_init(struct queue *queue);
@@ -52,7 +52,7 @@ void queue_submit(struct queue *queue, struct chunk **chunk);
 /* The same, unless this stream has a chunk waiting: a stalled disk must not use up the chunks. */
 void queue_offer(struct queue *queue, struct chunk **chunk);
 
-void queue_order(struct queue *queue, enum order_type order, uint32_t index);
+void queue_command(struct queue *queue, enum command_type command, uint32_t index);
 
 /* For the writer: the next chunk, or NULL at the steady deadline. */
 struct chunk *queue_take(struct queue *queue, int64_t deadline);

@@ -14,10 +14,10 @@
 #define BLOCKED_INTERVAL MILLISECOND
 
 struct recorder {
-	struct board *board;
+	struct shared_counters *shared;
 	struct loop loop;
-	int orders;
-	struct watch orders_watch;
+	int commands;
+	struct watch commands_watch;
 	struct watch wake;
 	struct queue queue;
 	struct writer writer;
@@ -43,10 +43,10 @@ static int add_nic(struct recorder *r, int socket)
 {
 	const uint32_t index = r->nic_count++;
 
-	if (ring_reader_open(&r->rings[index], socket, r->board, index, &r->error) < 0 ||
+	if (ring_reader_open(&r->rings[index], socket, r->shared, index, &r->error) < 0 ||
 	    loop_add_edge(&r->loop, socket, &r->wake, &r->error) < 0)
 		return -1;
-	queue_order(&r->queue, ORDER_ADD_NIC, index);
+	queue_command(&r->queue, COMMAND_ADD_NIC, index);
 	return 0;
 }
 
@@ -54,8 +54,8 @@ static void add_port(struct recorder *r)
 {
 	const uint32_t index = r->port_count++;
 
-	serial_reader_init(&r->ports[index], r->board, index, &r->loop, &r->queue, r->orders);
-	queue_order(&r->queue, ORDER_ADD_PORT, index);
+	serial_reader_init(&r->ports[index], r->shared, index, &r->loop, &r->queue, r->commands);
+	queue_command(&r->queue, COMMAND_ADD_PORT, index);
 }
 
 static void begin_cut(struct recorder *r, bool finishing)
@@ -66,44 +66,45 @@ static void begin_cut(struct recorder *r, bool finishing)
 	r->finishing |= finishing;
 }
 
-static int obey(struct recorder *r, const struct order *order, int *fd)
+static int run_command(struct recorder *r, const struct recorder_command *command, int *fd)
 {
-	const bool known_port = order->index < r->port_count;
+	const bool known_port = command->index < r->port_count;
 
-	if (order->type == ORDER_ADD_NIC && order->index == r->nic_count &&
+	if (command->type == COMMAND_ADD_NIC && command->index == r->nic_count &&
 	    r->nic_count < SPEC_NICS_MAX)
 		return add_nic(r, *fd);
-	if (order->type == ORDER_SOURCE && known_port)
-		return serial_reader_switch(&r->ports[order->index], order, io_take(fd), &r->error);
-	if (order->type == ORDER_ADD_PORT && order->index == r->port_count &&
+	if (command->type == COMMAND_SOURCE && known_port)
+		return serial_reader_switch(&r->ports[command->index], command, io_take(fd),
+					    &r->error);
+	if (command->type == COMMAND_ADD_PORT && command->index == r->port_count &&
 	    r->port_count < SPEC_PORTS_MAX)
 		add_port(r);
-	else if (order->type == ORDER_VIEW && known_port)
-		view_join(&r->ports[order->index].view, io_take(fd), order->backlog);
-	else if (order->type == ORDER_ARM)
-		queue_order(&r->queue, ORDER_ARM, 0);
-	else if (order->type == ORDER_CUT || order->type == ORDER_FINISH)
-		begin_cut(r, order->type == ORDER_FINISH);
+	else if (command->type == COMMAND_VIEW && known_port)
+		view_join(&r->ports[command->index].view, io_take(fd), command->backlog);
+	else if (command->type == COMMAND_ARM)
+		queue_command(&r->queue, COMMAND_ARM, 0);
+	else if (command->type == COMMAND_CUT || command->type == COMMAND_FINISH)
+		begin_cut(r, command->type == COMMAND_FINISH);
 	else
 		return err_set(&r->error, 0, "the recorder got an order that makes no sense");
 	return 0;
 }
 
-static void on_order(void *context)
+static void on_command(void *context)
 {
 	struct recorder *r = context;
 	scoped_fd int fd = -1;
-	struct order order;
+	struct recorder_command command;
 
-	if (message_receive(r->orders, &order, sizeof(order), &fd) == sizeof(order)) {
-		r->failed = obey(r, &order, &fd) < 0;
+	if (message_receive(r->commands, &command, sizeof(command), &fd) == sizeof(command)) {
+		r->failed = run_command(r, &command, &fd) < 0;
 		return;
 	}
 	/* The supervisor died. What is in the rings still goes to disk, for salvage to find. */
 	r->writer.orphaned = true;
-	loop_drop(&r->loop, &r->orders);
+	loop_drop(&r->loop, &r->commands);
 	for (uint32_t i = 0; i < r->port_count; i++)
-		r->ports[i].notes = -1;
+		r->ports[i].messages = -1;
 	begin_cut(r, true);
 }
 
@@ -113,22 +114,22 @@ static void *run_writer(void *writer)
 	return NULL;
 }
 
-struct recorder *recorder_open(int board, int orders, int files, struct err *e)
+struct recorder *recorder_open(int shared, int commands, int files, struct err *e)
 {
 	static struct recorder recorder;
 	struct recorder *r = &recorder;
 
-	r->board = mmap(NULL, sizeof(*r->board), PROT_READ | PROT_WRITE, MAP_SHARED, board, 0);
-	if (r->board == MAP_FAILED) {
+	r->shared = mmap(NULL, sizeof(*r->shared), PROT_READ | PROT_WRITE, MAP_SHARED, shared, 0);
+	if (r->shared == MAP_FAILED) {
 		err_set(e, errno, "cannot map the shared counters");
 		return NULL;
 	}
-	r->orders = orders;
-	r->orders_watch = (struct watch){ on_order, r };
+	r->commands = commands;
+	r->commands_watch = (struct watch){ on_command, r };
 	r->wake = (struct watch){ on_wake, r };
 	queue_init(&r->queue);
-	r->writer = (struct writer){ .board = r->board, .queue = &r->queue, .channel = files };
-	if (loop_open(&r->loop, e) < 0 || loop_add(&r->loop, orders, &r->orders_watch, e) < 0)
+	r->writer = (struct writer){ .shared = r->shared, .queue = &r->queue, .channel = files };
+	if (loop_open(&r->loop, e) < 0 || loop_add(&r->loop, commands, &r->commands_watch, e) < 0)
 		return NULL;
 	const int cause = pthread_create(&r->thread, NULL, run_writer, &r->writer);
 
@@ -177,7 +178,7 @@ static bool try_cut(struct recorder *r)
 		view_pump(&r->ports[i].view);
 	}
 	hand_over(r, queue_submit);
-	queue_order(&r->queue, r->finishing ? ORDER_FINISH : ORDER_CUT, 0);
+	queue_command(&r->queue, r->finishing ? COMMAND_FINISH : COMMAND_CUT, 0);
 	r->cutting = false;
 	return true;
 }
@@ -194,7 +195,7 @@ int recorder_run(struct recorder *r, struct err *e)
 				       : 0;
 		if (now >= r->flush_at)
 			hand_over(r, queue_offer);
-		r->board->drain_beat = now;
+		r->shared->drain_heartbeat = now;
 		loop_step(&r->loop, clock_sooner(now + pause, r->flush_at));
 	}
 	*e = r->error;

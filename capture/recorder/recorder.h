@@ -6,10 +6,10 @@
 struct recorder;
 
 /*
- * Starts the writer thread and does all else that a seccomp filter will forbid. orders and files
+ * Starts the writer thread and does all else that a seccomp filter will forbid. commands and files
  * are the two threads' channels to the supervisor. There is one recorder in a process.
  */
-struct recorder *recorder_open(int board, int orders, int files, struct err *e);
+struct recorder *recorder_open(int shared, int commands, int files, struct err *e);
 
-/* Records until ORDER_FINISH, or until the supervisor is gone. Either way it drains first. */
+/* Records until COMMAND_FINISH, or until the supervisor is gone. Either way it drains first. */
 must_check int recorder_run(struct recorder *recorder, struct err *e);

@@ -45,10 +45,10 @@ static void release(struct tpacket_hdr_v1 *block)
 	__atomic_store_n(&block->block_status, TP_STATUS_KERNEL, __ATOMIC_RELEASE);
 }
 
-int ring_reader_open(struct ring_reader *reader, int socket, struct board *board, uint32_t index,
-		     struct err *e)
+int ring_reader_open(struct ring_reader *reader, int socket, struct shared_counters *shared,
+		     uint32_t index, struct err *e)
 {
-	const uint32_t blocks = (uint32_t)(board->limits.ring_size / RING_BLOCK_SIZE);
+	const uint32_t blocks = (uint32_t)(shared->limits.ring_size / RING_BLOCK_SIZE);
 	void *map = mmap(NULL, (size_t)blocks * RING_BLOCK_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED,
 			 socket, 0);
 
@@ -57,8 +57,8 @@ int ring_reader_open(struct ring_reader *reader, int socket, struct board *board
 	*reader = (struct ring_reader){ .map = map,
 					.blocks = blocks,
 					.index = index,
-					.snaplen = board->limits.snaplen,
-					.nic = &board->nics[index] };
+					.snaplen = shared->limits.snaplen,
+					.nic = &shared->nics[index] };
 	struct tpacket_hdr_v1 *previous = block_at(reader, next_block(reader) + blocks - 1);
 
 	/* A recorder died between counting a block and releasing it. */
@@ -74,7 +74,7 @@ static bool claims_guest_mac(const struct nic_spec *spec, const struct frame *fr
 }
 
 static struct frame frame_of(const struct tpacket3_hdr *slot, const struct nic_spec *spec,
-			     enum vantage vantage)
+			     enum link_role role)
 {
 	const struct sockaddr_ll *origin = (const void *)(slot + 1);
 	const bool outgoing = origin->sll_pkttype == PACKET_OUTGOING;
@@ -88,9 +88,8 @@ static struct frame frame_of(const struct tpacket3_hdr *slot, const struct nic_s
 									    : ETH_P_8021Q,
 		.tag = (uint16_t)slot->hv1.tp_vlan_tci,
 	};
-	const bool from_guest = vantage == VANTAGE_SHARED
-					? claims_guest_mac(spec, &frame)
-					: outgoing == (vantage == VANTAGE_REVERSED);
+	const bool from_guest = role == LINK_ROLE_SHARED ? claims_guest_mac(spec, &frame)
+							 : outgoing == (role == LINK_ROLE_REVERSED);
 
 	frame.direction = from_guest ? FROM_GUEST : TO_GUEST;
 	return frame;
@@ -101,7 +100,7 @@ static void copy_block(const struct ring_reader *reader, const struct tpacket_hd
 	const uint8_t *at = (const uint8_t *)block - offsetof(struct tpacket_block_desc, hdr) +
 			    block->offset_to_first_pkt;
 	const struct nic_spec *spec = &reader->nic->spec;
-	const enum vantage vantage = reader->nic->vantage;
+	const enum link_role role = reader->nic->role;
 	struct chunk *chunk = reader->chunk;
 	uint64_t foreign = 0;
 	uint64_t truncated = 0;
@@ -112,7 +111,7 @@ static void copy_block(const struct ring_reader *reader, const struct tpacket_hd
 		 */
 		__builtin_prefetch(at + PREFETCH_DISTANCE);
 		const struct tpacket3_hdr *slot = (const void *)at;
-		const struct frame frame = frame_of(slot, spec, vantage);
+		const struct frame frame = frame_of(slot, spec, role);
 
 		chunk->len += pcapng_packet(chunk->data + chunk->len, &frame, reader->snaplen);
 		foreign += spec->has_mac && frame.direction == FROM_GUEST &&

@@ -9,14 +9,14 @@ struct ring_reader {
 	uint32_t blocks;
 	uint32_t index;
 	uint32_t snaplen;
-	struct board_nic *nic;
+	struct nic_counters *nic;
 	struct chunk *chunk;
 	uint32_t owed; /* blocks still to read before a cut */
 };
 
 /* Maps the ring and goes on where the last recorder stopped. The socket may be closed after. */
-must_check int ring_reader_open(struct ring_reader *reader, int socket, struct board *board,
-				uint32_t index, struct err *e);
+must_check int ring_reader_open(struct ring_reader *reader, int socket,
+				struct shared_counters *shared, uint32_t index, struct err *e);
 
 enum ring_state {
 	RING_EMPTY,

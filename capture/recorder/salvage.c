@@ -109,7 +109,7 @@ static int write_raw_blocks(int fd, const uint8_t *data, size_t len, uint64_t *e
 	return 0;
 }
 
-static int mend(struct scan *s)
+static int repair(struct scan *s)
 {
 	uint64_t end = s->cut;
 
@@ -138,7 +138,7 @@ int salvage_segment(int fd, struct file_summary *summary)
 
 	ZSTD_freeDCtx(s->zstd);
 	errno = cause;
-	if (scanned < 0 || mend(s) < 0 || fsync(fd) < 0)
+	if (scanned < 0 || repair(s) < 0 || fsync(fd) < 0)
 		return -1;
 	memcpy(summary->frames, s->frames, sizeof(summary->frames));
 	return digest_of_file(fd, &summary->digest, &summary->bytes);

@@ -1,4 +1,4 @@
-/* Mending a segment whose writer died. This decompresses, so it runs without privileges. */
+/* Repairing a segment whose writer died. This decompresses, so it runs without privileges. */
 #pragma once
 
 #include "capture/protocol.h"

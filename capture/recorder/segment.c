@@ -9,7 +9,7 @@
 
 #define COMPRESSION_LEVEL (-3)
 /* After so much that shrank by less than a tenth, as encrypted traffic does, it is not tried. */
-#define FUTILE_BYTES_MAX ((uint64_t)2 * 1024 * 1024)
+#define INCOMPRESSIBLE_BYTES_MAX ((uint64_t)2 * 1024 * 1024)
 
 /* A raw zstd block of no bytes that is marked as the last. */
 const uint8_t segment_end[SEGMENT_END_SIZE] = { 1, 0, 0 };
@@ -42,12 +42,13 @@ static bool pack(struct segment *segment, ZSTD_outBuffer *out, const uint8_t *da
 	}
 	if (ZSTD_compressStream2(segment->zstd, out, &in, ZSTD_e_flush) != 0 || in.pos != len)
 		return false;
-	segment->futile_bytes = out->pos > len - len / 10 ? segment->futile_bytes + len : 0;
-	segment->raw = segment->futile_bytes >= FUTILE_BYTES_MAX;
+	segment->incompressible_bytes =
+		out->pos > len - len / 10 ? segment->incompressible_bytes + len : 0;
+	segment->raw = segment->incompressible_bytes >= INCOMPRESSIBLE_BYTES_MAX;
 	return true;
 }
 
-void segment_hurry(struct segment *segment)
+void segment_speed_up(struct segment *segment)
 {
 	segment->raw = true;
 }
@@ -64,7 +65,7 @@ static int write_compressed(struct segment *segment, const uint8_t *data, size_t
 	return segment->broken ? -1 : 0;
 }
 
-int segment_open(struct segment *segment, int fd, struct board_nic *nic,
+int segment_open(struct segment *segment, int fd, struct nic_counters *nic,
 		 const struct limits *limits)
 {
 	uint8_t header[PCAPNG_META_MAX];

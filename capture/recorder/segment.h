@@ -27,14 +27,14 @@ void segment_raw_header(uint8_t header[SEGMENT_BLOCK_HEADER_SIZE], size_t size);
 struct segment {
 	struct sink sink;
 	ZSTD_CCtx *zstd; /* kept from one segment to the next */
-	struct board_nic *nic;
+	struct nic_counters *nic;
 	bool broken;
 	/*
 	 * The rest is stored as it is, which costs nearly nothing. There is no way back, since the
 	 * compressor has not seen those bytes and would point into them.
 	 */
 	bool raw;
-	uint64_t futile_bytes; /* in a row, that compression did little for */
+	uint64_t incompressible_bytes; /* in a row, that compression did little for */
 	uint64_t plain_bytes;
 	uint64_t frames[DIRECTIONS];
 	int64_t opened_steady;
@@ -47,10 +47,10 @@ struct segment {
  * These return -1 with errno set. After a failed open or append the file still ends on a whole
  * record, and must be closed: the compressor has moved on without it.
  */
-must_check int segment_open(struct segment *segment, int fd, struct board_nic *nic,
+must_check int segment_open(struct segment *segment, int fd, struct nic_counters *nic,
 			    const struct limits *limits);
 must_check int segment_append(struct segment *segment, const uint8_t *blocks, size_t len,
 			      const uint64_t frames[DIRECTIONS]);
 /* Stops compressing until the next segment: keeping a frame matters more than its size. */
-void segment_hurry(struct segment *segment);
+void segment_speed_up(struct segment *segment);
 must_check int segment_close(struct segment *segment, struct file_summary *summary);

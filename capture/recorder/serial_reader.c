@@ -15,14 +15,14 @@
 #define READS_PER_POLL 16
 #define READS_PER_FLUSH 8192
 
-static void tell(const struct serial_reader *reader, enum note_type type, int error)
+static void tell(const struct serial_reader *reader, enum message_type type, int error)
 {
-	const struct note note = { .type = type,
-				   .index = reader->index,
-				   .generation = reader->generation,
-				   .error = error };
+	const struct recorder_message message = { .type = type,
+						  .index = reader->index,
+						  .generation = reader->generation,
+						  .error = error };
 
-	if (message_send(reader->notes, &note, sizeof(note), -1) < 0)
+	if (message_send(reader->messages, &message, sizeof(message), -1) < 0)
 		return; /* The supervisor is gone, which the main loop sees next. */
 }
 
@@ -76,7 +76,7 @@ static bool read_stream(struct serial_reader *reader)
 	if (got > 0) {
 		take(reader, bytes, (size_t)got);
 	} else if (got == 0 || (errno != EAGAIN && errno != EINTR)) {
-		tell(reader, NOTE_SOURCE_CLOSED, got ? errno : 0);
+		tell(reader, MESSAGE_SOURCE_CLOSED, got ? errno : 0);
 		loop_drop(reader->loop, &reader->stream);
 	}
 	return got > 0;
@@ -101,7 +101,7 @@ static bool read_file(struct serial_reader *reader, struct follow *file, bool la
 		const ssize_t got = follow_read(file, bytes, sizeof(bytes), &cut);
 
 		if (cut || got < 0)
-			tell(reader, NOTE_SOURCE_CUT, got < 0 ? errno : 0);
+			tell(reader, MESSAGE_SOURCE_CUT, got < 0 ? errno : 0);
 		if (got <= 0)
 			return false;
 		take(reader, bytes, (size_t)got);
@@ -123,14 +123,14 @@ static void read_files(struct serial_reader *reader, bool last_chance)
 		read_file(reader, &reader->file, last_chance);
 }
 
-void serial_reader_init(struct serial_reader *reader, struct board *board, uint32_t index,
-			const struct loop *loop, struct queue *queue, int notes)
+void serial_reader_init(struct serial_reader *reader, struct shared_counters *shared,
+			uint32_t index, const struct loop *loop, struct queue *queue, int messages)
 {
-	reader->port = &board->ports[index];
+	reader->port = &shared->ports[index];
 	reader->index = index;
 	reader->loop = loop;
 	reader->queue = queue;
-	reader->notes = notes;
+	reader->messages = messages;
 	reader->watch = (struct watch){ on_readable, reader };
 	reader->stream = reader->file.fd = reader->rotated.fd = -1;
 }
@@ -142,14 +142,14 @@ void serial_reader_flush(struct serial_reader *reader)
 	read_files(reader, true);
 }
 
-int serial_reader_switch(struct serial_reader *reader, const struct order *order, int fd,
-			 struct err *e)
+int serial_reader_switch(struct serial_reader *reader, const struct recorder_command *command,
+			 int fd, struct err *e)
 {
 	serial_reader_flush(reader);
 	loop_drop(reader->loop, &reader->stream);
-	reader->kind = order->source;
-	reader->generation = order->generation;
-	if (order->source == SOURCE_FILE) {
+	reader->kind = command->source;
+	reader->generation = command->generation;
+	if (command->source == SOURCE_FILE) {
 		/* A writer that never came to the last file may still be at the one before. */
 		if (reader->rotated.fd >= 0)
 			io_close(&reader->file.fd);

@@ -11,11 +11,11 @@
 #include "core/loop.h"
 
 struct serial_reader {
-	struct board_port *port; /* NULL if there is no such port */
+	struct serial_counters *port; /* NULL if there is no such port */
 	uint32_t index;
 	const struct loop *loop;
 	struct queue *queue;
-	int notes;
+	int messages;
 	struct watch watch;
 	enum source_kind kind;
 	uint32_t generation;
@@ -27,12 +27,12 @@ struct serial_reader {
 	struct view view;
 };
 
-void serial_reader_init(struct serial_reader *reader, struct board *board, uint32_t index,
-			const struct loop *loop, struct queue *queue, int notes);
+void serial_reader_init(struct serial_reader *reader, struct shared_counters *shared,
+			uint32_t index, const struct loop *loop, struct queue *queue, int messages);
 
 /* Takes over fd. What the previous source still holds is read first. */
-must_check int serial_reader_switch(struct serial_reader *reader, const struct order *order, int fd,
-				    struct err *e);
+must_check int serial_reader_switch(struct serial_reader *reader,
+				    const struct recorder_command *command, int fd, struct err *e);
 
 /* Looks at a followed file. Returns whether there is one, which then needs frequent calls. */
 bool serial_reader_poll(struct serial_reader *reader);

@@ -7,22 +7,22 @@
 #include "core/clock.h"
 #include "core/process/message.h"
 
-#define BEAT_INTERVAL (250 * MILLISECOND)
+#define HEARTBEAT_INTERVAL (250 * MILLISECOND)
 #define SYNC_INTERVAL SECOND
 /* After a failed write, so that a sick disk is not strewn with empty segments. */
 #define RETRY_INTERVAL SECOND
 
 /* With the supervisor gone nobody hears; the files are then left for salvage. */
-static bool tell(const struct writer *w, const struct note *note)
+static bool tell(const struct writer *w, const struct recorder_message *message)
 {
-	return message_send(w->channel, note, sizeof(*note), -1) == 0;
+	return message_send(w->channel, message, sizeof(*message), -1) == 0;
 }
 
-static int ask(const struct writer *w, const struct note *note, int *fd)
+static int ask(const struct writer *w, const struct recorder_message *message, int *fd)
 {
 	int32_t error;
 
-	if (!tell(w, note) ||
+	if (!tell(w, message) ||
 	    message_receive(w->channel, &error, sizeof(error), fd) != sizeof(error))
 		error = EPIPE;
 	errno = error;
@@ -33,7 +33,9 @@ static int ask_for_file(const struct writer *w, enum file_kind kind, uint32_t in
 {
 	int fd = -1;
 
-	return ask(w, &(struct note){ .type = NOTE_OPEN, .kind = kind, .index = index }, &fd) < 0
+	return ask(w,
+		   &(struct recorder_message){ .type = MESSAGE_OPEN, .kind = kind, .index = index },
+		   &fd) < 0
 		       ? -1
 		       : fd;
 }
@@ -46,12 +48,12 @@ static void note_failure(struct writer *w)
 
 static void note_sync_failure(struct writer *w, enum file_kind kind, uint32_t index)
 {
-	const struct note note = {
-		.type = NOTE_SYNC_FAILED, .kind = kind, .index = index, .error = errno
+	const struct recorder_message message = {
+		.type = MESSAGE_SYNC_FAILED, .kind = kind, .index = index, .error = errno
 	};
 
 	note_failure(w);
-	tell(w, &note);
+	tell(w, &message);
 }
 
 /* Whether len more bytes may go to the disk that holds fd. Sets trouble either way. */
@@ -71,22 +73,24 @@ static bool has_room(struct writer *w, int fd, uint64_t len)
 
 	if (free_bytes <= len)
 		w->trouble = DISCARD_DISK_FULL;
-	else if (free_bytes - len < w->board->limits.min_free)
+	else if (free_bytes - len < w->shared->limits.min_free)
 		w->trouble = DISCARD_LOW_SPACE;
 	return w->trouble == DISCARD_NONE;
 }
 
 static void close_segment(struct writer *w, uint32_t index)
 {
-	struct note note = { .type = NOTE_CLOSED, .kind = FILE_SEGMENT, .index = index };
+	struct recorder_message message = { .type = MESSAGE_CLOSED,
+					    .kind = FILE_SEGMENT,
+					    .index = index };
 
 	if (!sink_is_open(&w->segments[index].sink))
 		return;
-	if (segment_close(&w->segments[index], &note.file) < 0)
+	if (segment_close(&w->segments[index], &message.file) < 0)
 		note_sync_failure(w, FILE_SEGMENT, index);
 	for (size_t d = 0; d < DIRECTIONS; d++)
-		w->board->nics[index].in_open_segment[d] = 0;
-	tell(w, &note);
+		w->shared->nics[index].in_open_segment[d] = 0;
+	tell(w, &message);
 }
 
 static bool open_segment(struct writer *w, uint32_t index)
@@ -99,7 +103,7 @@ static bool open_segment(struct writer *w, uint32_t index)
 		return false;
 	const int fd = ask_for_file(w, FILE_SEGMENT, index);
 
-	if (fd >= 0 && segment_open(segment, fd, &w->board->nics[index], &w->board->limits) == 0)
+	if (fd >= 0 && segment_open(segment, fd, &w->shared->nics[index], &w->shared->limits) == 0)
 		return true;
 	note_failure(w);
 	close_segment(w, index);
@@ -114,7 +118,7 @@ static uint64_t left_of(uint64_t limit, uint64_t used)
 /* A rollover by size comes before a cap, but all that is on its way still goes to this bundle. */
 static uint64_t cap_of(const struct writer *w, uint64_t cap)
 {
-	const struct limits *limits = &w->board->limits;
+	const struct limits *limits = &w->shared->limits;
 
 	return limits->rollover_size
 		       ? cap + w->nic_count * limits->ring_size + ALL_CHUNKS_MAX * CHUNK_SIZE
@@ -123,11 +127,11 @@ static uint64_t cap_of(const struct writer *w, uint64_t cap)
 
 static bool is_rollover_due(const struct writer *w)
 {
-	const struct board *board = w->board;
+	const struct shared_counters *shared = w->shared;
 
-	return board->limits.rollover_size &&
-	       (board->packet_bytes + board->serial_bytes >= board->limits.rollover_size ||
-		board->serial_bytes >= board->limits.max_serial);
+	return shared->limits.rollover_size &&
+	       (shared->packet_bytes + shared->serial_bytes >= shared->limits.rollover_size ||
+		shared->serial_bytes >= shared->limits.max_serial);
 }
 
 static size_t blocks_within(const uint8_t *data, size_t len, uint64_t room,
@@ -144,7 +148,7 @@ static size_t write_some_packets(struct writer *w, const struct chunk *chunk, si
 	const uint32_t index = chunk->index;
 	const uint8_t *data = chunk->data + from;
 	const size_t len = to - from;
-	const struct limits *limits = &w->board->limits;
+	const struct limits *limits = &w->shared->limits;
 	struct segment *segment = &w->segments[index];
 	uint64_t frames[DIRECTIONS];
 
@@ -165,13 +169,13 @@ static size_t write_some_packets(struct writer *w, const struct chunk *chunk, si
 	if (!has_room(w, segment->sink.fd, part))
 		return 0;
 	if (chunk->urgent)
-		segment_hurry(segment);
+		segment_speed_up(segment);
 	if (segment_append(segment, data, part, frames) < 0) {
 		note_failure(w);
 		close_segment(w, index);
 		return 0;
 	}
-	w->board->packet_bytes += part;
+	w->shared->packet_bytes += part;
 	return part;
 }
 
@@ -181,15 +185,15 @@ static void discard_packets(const struct writer *w, const struct chunk *chunk, s
 	uint64_t frames[DIRECTIONS];
 
 	blocks_within(chunk->data + from, to - from, UINT64_MAX, frames);
-	w->board->nics[chunk->index].discarded[cause] += frames[FROM_GUEST] + frames[TO_GUEST];
+	w->shared->nics[chunk->index].discarded[cause] += frames[FROM_GUEST] + frames[TO_GUEST];
 }
 
 static void write_packets(struct writer *w, const struct chunk *chunk)
 {
 	/* Once capped, smaller frames are refused too: the evidence ends at one clear point. */
 	const uint64_t room = w->packets_capped ? 0
-						: left_of(cap_of(w, w->board->limits.max_packets),
-							  w->board->packet_bytes);
+						: left_of(cap_of(w, w->shared->limits.max_packets),
+							  w->shared->packet_bytes);
 	uint64_t frames[DIRECTIONS];
 	const size_t allowed = chunk->len <= room
 				       ? chunk->len
@@ -230,24 +234,24 @@ static bool open_serial(struct writer *w, uint32_t index)
 
 static void close_serial_file(struct writer *w, enum file_kind kind, uint32_t index)
 {
-	struct note note = { .type = NOTE_CLOSED, .kind = kind, .index = index };
+	struct recorder_message message = { .type = MESSAGE_CLOSED, .kind = kind, .index = index };
 	struct sink *sink = serial_sink(w, kind, index);
 
 	if (!sink_is_open(sink))
 		return;
-	if (sink_close(sink, &note.file.digest, &note.file.bytes) < 0)
+	if (sink_close(sink, &message.file.digest, &message.file.bytes) < 0)
 		note_sync_failure(w, kind, index);
-	tell(w, &note);
+	tell(w, &message);
 }
 
 static void write_serial(struct writer *w, struct chunk *chunk)
 {
 	struct serial_log *log = &w->logs[chunk->index];
-	struct board_port *port = &w->board->ports[chunk->index];
-	const uint64_t cap = cap_of(w, w->board->limits.max_serial);
+	struct serial_counters *port = &w->shared->ports[chunk->index];
+	const uint64_t cap = cap_of(w, w->shared->limits.max_serial);
 	const uint64_t bytes = serial_chunk_bytes(chunk);
 	/* A guest that drips single bytes makes the timing file the larger one. */
-	const uint64_t room = log->timing.size >= cap ? 0 : left_of(cap, w->board->serial_bytes);
+	const uint64_t room = log->timing.size >= cap ? 0 : left_of(cap, w->shared->serial_bytes);
 	const uint64_t allowed = bytes < room ? bytes : room;
 	uint64_t written = 0;
 
@@ -258,7 +262,7 @@ static void write_serial(struct writer *w, struct chunk *chunk)
 		else
 			note_failure(w);
 	}
-	w->board->serial_bytes += written;
+	w->shared->serial_bytes += written;
 	port->discarded[w->trouble] += allowed - written;
 	port->discarded[DISCARD_CAP] += bytes - allowed;
 	w->serial_capped |= allowed < bytes;
@@ -303,33 +307,34 @@ static void sync_all(struct writer *w)
 static void cut(struct writer *w)
 {
 	close_all(w);
-	if (ask(w, &(struct note){ .type = NOTE_CUT }, NULL) < 0)
+	if (ask(w, &(struct recorder_message){ .type = MESSAGE_CUT }, NULL) < 0)
 		return;
 	w->packets_capped = w->serial_capped = w->rollover_asked = false;
 	open_all(w);
 }
 
 /* Returns whether to go on. */
-static bool obey(struct writer *w, const struct chunk *chunk)
+static bool run_command(struct writer *w, const struct chunk *chunk)
 {
-	switch (chunk->order) {
-	case ORDER_ADD_NIC:
+	switch (chunk->command) {
+	case COMMAND_ADD_NIC:
 		w->nic_count = chunk->index + 1;
 		open_segment(w, chunk->index);
 		break;
-	case ORDER_ADD_PORT:
+	case COMMAND_ADD_PORT:
 		w->port_count = chunk->index + 1;
 		open_serial(w, chunk->index);
 		break;
-	case ORDER_ARM:
-		tell(w, &(struct note){ .type = NOTE_ARMED, .error = (int32_t)w->trouble });
+	case COMMAND_ARM:
+		tell(w, &(struct recorder_message){ .type = MESSAGE_ARMED,
+						    .error = (int32_t)w->trouble });
 		break;
-	case ORDER_CUT:
+	case COMMAND_CUT:
 		cut(w);
 		break;
-	case ORDER_FINISH:
+	case COMMAND_FINISH:
 		close_all(w);
-		tell(w, &(struct note){ .type = NOTE_FINISHED });
+		tell(w, &(struct recorder_message){ .type = MESSAGE_FINISHED });
 		return false;
 	default:
 		break;
@@ -337,9 +342,9 @@ static bool obey(struct writer *w, const struct chunk *chunk)
 	return true;
 }
 
-static void tend(struct writer *w, bool idle)
+static void do_periodic_work(struct writer *w, bool idle)
 {
-	const struct limits *limits = &w->board->limits;
+	const struct limits *limits = &w->shared->limits;
 	const int64_t now = clock_steady();
 
 	for (uint32_t i = 0; i < w->nic_count; i++) {
@@ -356,32 +361,33 @@ static void tend(struct writer *w, bool idle)
 	    open_segment(w, 0))
 		has_room(w, w->segments[0].sink.fd, 0);
 	if (!w->rollover_asked && is_rollover_due(w))
-		w->rollover_asked = tell(w, &(struct note){ .type = NOTE_ROLLOVER_DUE });
-	w->board->refusing = w->packets_capped || w->serial_capped ? DISCARD_CAP : w->trouble;
-	w->board->writer_beat = now;
+		w->rollover_asked =
+			tell(w, &(struct recorder_message){ .type = MESSAGE_ROLLOVER_DUE });
+	w->shared->refusing = w->packets_capped || w->serial_capped ? DISCARD_CAP : w->trouble;
+	w->shared->writer_heartbeat = now;
 }
 
 void writer_run(struct writer *w)
 {
-	w->board->writer_beat = clock_steady();
+	w->shared->writer_heartbeat = clock_steady();
 	for (bool more = true; more;) {
 		struct chunk *chunk = queue_take(w->queue, 0);
 
 		/* Only with nothing waiting: under a flood, keeping frames comes first. */
 		if (!chunk && clock_steady() - w->synced_at >= SYNC_INTERVAL) {
 			sync_all(w);
-			w->board->writer_beat = clock_steady();
+			w->shared->writer_heartbeat = clock_steady();
 		}
 		if (!chunk)
-			chunk = queue_take(w->queue, clock_steady() + BEAT_INTERVAL);
+			chunk = queue_take(w->queue, clock_steady() + HEARTBEAT_INTERVAL);
 		if (chunk && chunk->kind == CHUNK_PACKETS)
 			write_packets(w, chunk);
 		else if (chunk && chunk->kind == CHUNK_SERIAL)
 			write_serial(w, chunk);
 		else if (chunk)
-			more = obey(w, chunk);
+			more = run_command(w, chunk);
 		if (more)
-			tend(w, !chunk);
+			do_periodic_work(w, !chunk);
 		if (chunk)
 			queue_give_back(w->queue, chunk);
 	}

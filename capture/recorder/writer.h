@@ -6,7 +6,7 @@
 #include "capture/recorder/serial_log.h"
 
 struct writer {
-	struct board *board;
+	struct shared_counters *shared;
 	struct queue *queue;
 	int channel; /* notes out, answers in */
 	uint32_t nic_count;
@@ -22,5 +22,5 @@ struct writer {
 	int64_t synced_at;
 };
 
-/* Returns after ORDER_FINISH. */
+/* Returns after COMMAND_FINISH. */
 void writer_run(struct writer *writer);

@@ -8,14 +8,14 @@
 #include "core/mem.h"
 #include "core/text.h"
 
-struct loader {
+struct config_loader {
 	struct config *config;
 	struct config_section *section; /* NULL inside a section of config_keys.h */
 	unsigned int lines[CONFIG_KEYS_MAX];
 	unsigned int store_line; /* of the first key in [s3] */
 };
 
-static int open_guest(struct loader *l, const struct ini_entry *entry, struct err *e)
+static int open_guest(struct config_loader *l, const struct ini_entry *entry, struct err *e)
 {
 	struct config *config = l->config;
 
@@ -33,7 +33,7 @@ static int open_guest(struct loader *l, const struct ini_entry *entry, struct er
 	return 0;
 }
 
-static int open_section(struct loader *l, const struct ini_entry *entry, struct err *e)
+static int open_section(struct config_loader *l, const struct ini_entry *entry, struct err *e)
 {
 	if (text_equal(entry->section, "guest"))
 		return open_guest(l, entry, e);
@@ -53,7 +53,7 @@ static int unknown_key(const struct ini_entry *entry, struct err *e)
 		       entry->key, entry->section);
 }
 
-static int set_plain(struct loader *l, const struct ini_entry *entry, struct err *e)
+static int set_plain(struct config_loader *l, const struct ini_entry *entry, struct err *e)
 {
 	const int known = config_keys_set(l->config, entry, l->lines, e);
 
@@ -84,7 +84,7 @@ static int add_value(struct config_section *section, const struct ini_entry *ent
 
 static int on_entry(void *context, const struct ini_entry *entry, struct err *e)
 {
-	struct loader *l = context;
+	struct config_loader *l = context;
 
 	if (!entry->key)
 		return open_section(l, entry, e);
@@ -115,7 +115,7 @@ static int check_section(const struct config *config, const struct config_sectio
 int config_load(struct config *config, const char *path, struct err *e)
 {
 	const char *from_environment = getenv("TAPWITNESS_CONFIG");
-	struct loader loader = { .config = config };
+	struct config_loader loader = { .config = config };
 	size_t len;
 
 	if (!path && from_environment && *from_environment)

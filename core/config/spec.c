@@ -307,7 +307,7 @@ void spec_free(struct spec *spec)
 	json_decref(spec->labels);
 	json_decref(spec->applied);
 	json_decref(spec->guest);
-	free(spec->order);
+	free(spec->saved_as);
 	free(spec->netns);
 	free(spec->on_deadline);
 	free(spec->on_sealed);

@@ -76,8 +76,8 @@ struct spec {
 	 * the run is armed.
 	 */
 	json_t *guest;
-	char *order;        /* NULL, or the file that systemd's supervisor is started from */
-	int64_t ordered_at; /* steady */
+	char *saved_as;   /* NULL, or the file that systemd's supervisor is started from */
+	int64_t saved_at; /* steady */
 };
 
 struct setting;

@@ -185,7 +185,7 @@ static const struct {
 } roles[] = {
 	{ ROLE_RECORDER, "tapwitness-rec", run_recorder },
 	{ ROLE_SALVAGE, "tapwitness-mend", run_salvage },
-	{ ROLE_ANALYST, "tapwitness-read", analyst_role_run },
+	{ ROLE_ANALYST, "tapwitness-read", report_worker_main },
 	{ ROLE_GATEWAY, "tapwitness-gate", run_gateway },
 };
 

@@ -29,7 +29,7 @@ must_check int role_spawn(struct role *role, const char *verb, const char *guest
 /* Once it has been reaped: puts how it ended, and its last words, into e. */
 void role_ended(struct role *role, int wait_status, struct err *e);
 
-/* Mends a segment in a process of its own, and waits for that. */
+/* Repairs a segment in a process of its own, and waits for that. */
 must_check int role_salvage(int segment, const char *guest, struct file_summary *summary,
 			    struct err *e);
 

@@ -25,7 +25,7 @@ static const char *const reason_names[REASONS] = {
 	[BROADCAST_MAC] = "broadcast_mac",
 	[INBOUND_PORT] = "inbound_port",
 	[NO_FLOW] = "no_flow",
-	[LINK_CHATTER] = "link_chatter",
+	[LINK_TRAFFIC] = "link_chatter",
 	[RATE_LIMIT] = "rate_limit",
 	[UPLOAD_QUOTA] = "upload_quota",
 	[FLOW_TABLE_FULL] = "flow_table_full",
@@ -161,7 +161,7 @@ static void allow_listener_reports(struct chain *from_guest, const struct stack 
 		RULE(reports, unless(is(IP6_SOURCE, 0)), unless(is_within(IP6_SOURCE, &link_local)),
 		     REFUSE(FORGED_IP));
 		RULE(reports, between(IP6_LENGTH, 0, 256), packet_rate(10, 20), ACCEPT);
-		RULE(reports, REFUSE(LINK_CHATTER));
+		RULE(reports, REFUSE(LINK_TRAFFIC));
 	}
 	for (size_t i = 0; i < ARRAY_LEN(types); i++)
 		RULE(from_guest, is(IP6_NEXT, IPPROTO_HOPOPTS),
@@ -386,7 +386,7 @@ int compile_guest(struct ruleset *ruleset, const struct policy *policy, const st
 	ruleset->count = guest->hooks_by_name ? 1 : FAMILIES;
 	for (size_t family = 0; family < ruleset->count; family++) {
 		table_init(&ruleset->tables[family], (enum table_family)family, &guest->table);
-		ruleset->tables[family].edition = guest->edition;
+		ruleset->tables[family].generation = guest->generation;
 	}
 	table->quota = policy->upload_quota;
 	table_set(table, symbol(LEASE_SET), SET_LEASE, key_of(META_IIF, FIELD_NONE, FIELD_NONE));

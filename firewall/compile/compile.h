@@ -26,7 +26,7 @@ struct guest {
 	/* Links that start with one of these are the guest's too, and closed unless among nics. */
 	char reserved[RESERVED_MAX][INTERFACE_NAME_SIZE];
 	size_t reserved_count;
-	unsigned int edition;                    /* see struct table */
+	unsigned int generation;                 /* see struct table */
 	uint16_t gateway_ports[GATEWAY_SOCKETS]; /* where its gateway really listens */
 };
 

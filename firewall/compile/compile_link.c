@@ -18,7 +18,7 @@ enum {
 
 #define ETHERNET_ARP is(ARP_FORMAT, 0x00010800), is(ARP_LENGTHS, 0x0604)
 /* These frames pass no rule of the policy, so they must be too few and too small to carry much. */
-#define CHATTER_LIMIT unless(packet_rate(20, 200))
+#define LINK_TRAFFIC_LIMIT unless(packet_rate(20, 200))
 #define DISCOVERY_SIZE_MAX 48
 #define DHCP_MAGIC 0x63825363
 
@@ -94,7 +94,7 @@ static const struct chain *known_neighbours(const struct stack *s, enum field ta
 
 	if (chain->count)
 		return chain;
-	RULE(chain, CHATTER_LIMIT, REFUSE(LINK_CHATTER));
+	RULE(chain, LINK_TRAFFIC_LIMIT, REFUSE(LINK_TRAFFIC));
 	RULE(chain, field_in(target, infrastructure(s, target)), ACCEPT);
 	RULE(chain, field_in(target, s->neighbours), ACCEPT);
 	add_pinhole_addresses(&wanted, &s->policy->egress);
@@ -133,8 +133,8 @@ void compile_arp(const struct stack *s, const struct nic_spec *nic, size_t numbe
 	     own ? unless(field_in(ARP_SENDER, own))
 		 : field_in(ARP_SENDER_RAW, infrastructure(s, ARP_TARGET_RAW)),
 	     REFUSE(FORGED_ARP));
-	RULE(sound, is(ARP_OPERATION, ARP_REPLY), field_in(ARP_TARGET_RAW, askers), CHATTER_LIMIT,
-	     REFUSE(LINK_CHATTER));
+	RULE(sound, is(ARP_OPERATION, ARP_REPLY), field_in(ARP_TARGET_RAW, askers),
+	     LINK_TRAFFIC_LIMIT, REFUSE(LINK_TRAFFIC));
 	RULE(sound, is(ARP_OPERATION, ARP_REPLY), field_in(ARP_TARGET_RAW, askers), ACCEPT);
 	if (own)
 		RULE(sound, field_in(ARP_TARGET, own), REFUSE(ARP_ANNOUNCE));
@@ -169,7 +169,7 @@ void compile_dhcp(const struct stack *s, const struct nic_spec *nic, size_t numb
 			RULE(request, unless(is(IP4_SOURCE, 0)), unless(field_in(IP4_SOURCE, own)),
 			     REFUSE(FORGED_IP));
 		/* The whole link hears a request, so it must not become a channel. */
-		RULE(request, unless(packet_rate(5, 20)), REFUSE(LINK_CHATTER));
+		RULE(request, unless(packet_rate(5, 20)), REFUSE(LINK_TRAFFIC));
 		RULE(request, is(IP4_TARGET, UINT32_MAX), ACCEPT);
 		for (size_t i = 0; i < servers->count; i++) {
 			RULE(request, is_within(IP4_TARGET, &servers->items[i]), ACCEPT);
@@ -209,8 +209,8 @@ static void discovery_from_guest(const struct stack *s, const struct set *own,
 	RULE(chain, advertise, own ? field_in(ND_TARGET, own) : unless(field_in(ND_TARGET, others)),
 	     go_to(answer));
 	RULE(chain, advertise, REFUSE(FORGED_ARP));
-	RULE(chain, REFUSE(LINK_CHATTER));
-	RULE(answer, CHATTER_LIMIT, REFUSE(LINK_CHATTER));
+	RULE(chain, REFUSE(LINK_TRAFFIC));
+	RULE(answer, LINK_TRAFFIC_LIMIT, REFUSE(LINK_TRAFFIC));
 	RULE(answer, field_in(IP6_TARGET_RAW, askers), ACCEPT);
 	RULE(answer, ANY_GROUP_MAC, REFUSE(ARP_ANNOUNCE));
 	RULE(answer, REFUSE(ARP_FOR_OTHERS));

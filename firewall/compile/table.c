@@ -142,8 +142,8 @@ struct chain *table_chain(struct table *table, struct symbol name)
 
 struct set *table_set(struct table *table, struct symbol name, enum set_kind kind, struct key key)
 {
-	if (kind < SET_TRACKED && table->edition)
-		name = symbol("%s_e%u", name.text, table->edition);
+	if (kind < SET_TRACKED && table->generation)
+		name = symbol("%s_e%u", name.text, table->generation);
 	struct set *set = table_find_set(table, name.text);
 
 	if (set)

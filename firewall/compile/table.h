@@ -150,7 +150,7 @@ struct table {
 	json_t *counters; /* name -> what it counts, for people */
 	uint64_t quota;   /* 0 for none */
 	uint64_t quota_used;
-	unsigned int edition; /* unless 0, it ends the names of the sets that a swap replaces */
+	unsigned int generation; /* unless 0, it ends the names of the sets that a swap replaces */
 };
 
 const char *table_family_name(enum table_family family);

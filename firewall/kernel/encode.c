@@ -18,7 +18,7 @@
 #define TYPE_BITS 6
 
 /* libnftnl's setters fail only for want of memory. */
-static void insist(int result)
+static void must(int result)
 {
 	if (result < 0)
 		mem_must(NULL);
@@ -56,8 +56,8 @@ static void load(struct nftnl_rule *rule, const struct operand *operand, uint32_
 	nftnl_expr_set_u32(x, NFTNL_EXPR_BITWISE_SREG, reg);
 	nftnl_expr_set_u32(x, NFTNL_EXPR_BITWISE_DREG, reg);
 	nftnl_expr_set_u32(x, NFTNL_EXPR_BITWISE_LEN, info->len);
-	insist(nftnl_expr_set(x, NFTNL_EXPR_BITWISE_MASK, operand->mask.bytes, info->len));
-	insist(nftnl_expr_set(x, NFTNL_EXPR_BITWISE_XOR, zero.bytes, info->len));
+	must(nftnl_expr_set(x, NFTNL_EXPR_BITWISE_MASK, operand->mask.bytes, info->len));
+	must(nftnl_expr_set(x, NFTNL_EXPR_BITWISE_XOR, zero.bytes, info->len));
 }
 
 static void compare(struct nftnl_rule *rule, enum field field, uint32_t operation,
@@ -67,7 +67,7 @@ static void compare(struct nftnl_rule *rule, enum field field, uint32_t operatio
 
 	nftnl_expr_set_u32(x, NFTNL_EXPR_CMP_SREG, NFT_REG32_00);
 	nftnl_expr_set_u32(x, NFTNL_EXPR_CMP_OP, operation);
-	insist(nftnl_expr_set(x, NFTNL_EXPR_CMP_DATA, value->bytes, fields[field].len));
+	must(nftnl_expr_set(x, NFTNL_EXPR_CMP_DATA, value->bytes, fields[field].len));
 }
 
 static void add_match(struct nftnl_rule *rule, const struct term *term)
@@ -82,8 +82,8 @@ static void add_match(struct nftnl_rule *rule, const struct term *term)
 
 	nftnl_expr_set_u32(x, NFTNL_EXPR_RANGE_SREG, NFT_REG32_00);
 	nftnl_expr_set_u32(x, NFTNL_EXPR_RANGE_OP, term->negated ? NFT_RANGE_NEQ : NFT_RANGE_EQ);
-	insist(nftnl_expr_set(x, NFTNL_EXPR_RANGE_FROM_DATA, term->low.bytes, fields[field].len));
-	insist(nftnl_expr_set(x, NFTNL_EXPR_RANGE_TO_DATA, term->high.bytes, fields[field].len));
+	must(nftnl_expr_set(x, NFTNL_EXPR_RANGE_FROM_DATA, term->low.bytes, fields[field].len));
+	must(nftnl_expr_set(x, NFTNL_EXPR_RANGE_TO_DATA, term->high.bytes, fields[field].len));
 }
 
 static void add_set_use(struct nftnl_rule *rule, const struct term *term)
@@ -95,18 +95,18 @@ static void add_set_use(struct nftnl_rule *rule, const struct term *term)
 		nftnl_expr_set_u32(x, NFTNL_EXPR_LOOKUP_SREG, NFT_REG32_00);
 		nftnl_expr_set_u32(x, NFTNL_EXPR_LOOKUP_FLAGS,
 				   term->negated ? NFT_LOOKUP_F_INV : 0);
-		insist(nftnl_expr_set_str(x, NFTNL_EXPR_LOOKUP_SET, term->name.text));
+		must(nftnl_expr_set_str(x, NFTNL_EXPR_LOOKUP_SET, term->name.text));
 	} else if (term->kind == TERM_COUNT_BY) {
 		x = add_expression(rule, "objref");
 		nftnl_expr_set_u32(x, NFTNL_EXPR_OBJREF_SET_SREG, NFT_REG32_00);
-		insist(nftnl_expr_set_str(x, NFTNL_EXPR_OBJREF_SET_NAME, term->name.text));
+		must(nftnl_expr_set_str(x, NFTNL_EXPR_OBJREF_SET_NAME, term->name.text));
 	} else {
 		x = add_expression(rule, "dynset");
 		nftnl_expr_set_u32(x, NFTNL_EXPR_DYNSET_SREG_KEY, NFT_REG32_00);
 		nftnl_expr_set_u32(x, NFTNL_EXPR_DYNSET_OP,
 				   term->kind == TERM_UPDATE ? NFT_DYNSET_OP_UPDATE
 							     : NFT_DYNSET_OP_DELETE);
-		insist(nftnl_expr_set_str(x, NFTNL_EXPR_DYNSET_SET_NAME, term->name.text));
+		must(nftnl_expr_set_str(x, NFTNL_EXPR_DYNSET_SET_NAME, term->name.text));
 		if (term->kind == TERM_UPDATE)
 			nftnl_expr_set_u64(x, NFTNL_EXPR_DYNSET_TIMEOUT, term->amount * 1000);
 	}
@@ -117,7 +117,7 @@ static void add_object_use(struct nftnl_rule *rule, uint32_t type, const char *n
 	struct nftnl_expr *x = add_expression(rule, "objref");
 
 	nftnl_expr_set_u32(x, NFTNL_EXPR_OBJREF_IMM_TYPE, type);
-	insist(nftnl_expr_set_str(x, NFTNL_EXPR_OBJREF_IMM_NAME, name));
+	must(nftnl_expr_set_str(x, NFTNL_EXPR_OBJREF_IMM_NAME, name));
 }
 
 static void add_rate(struct nftnl_rule *rule, const struct term *term)
@@ -143,7 +143,7 @@ static void add_verdict(struct nftnl_rule *rule, const struct term *term)
 	nftnl_expr_set_u32(x, NFTNL_EXPR_IMM_DREG, NFT_REG_VERDICT);
 	nftnl_expr_set_u32(x, NFTNL_EXPR_IMM_VERDICT, (uint32_t)verdicts[term->kind]);
 	if (term->name.text[0])
-		insist(nftnl_expr_set_str(x, NFTNL_EXPR_IMM_CHAIN, term->name.text));
+		must(nftnl_expr_set_str(x, NFTNL_EXPR_IMM_CHAIN, term->name.text));
 }
 
 /* By this flag the kernel finds the checksum itself, and skips an absent or offloaded one. */
@@ -153,7 +153,7 @@ static void add_port_change(struct nftnl_rule *rule, const struct term *term)
 	struct nftnl_expr *x = add_expression(rule, "immediate");
 
 	nftnl_expr_set_u32(x, NFTNL_EXPR_IMM_DREG, NFT_REG32_00);
-	insist(nftnl_expr_set(x, NFTNL_EXPR_IMM_DATA, term->low.bytes, info->len));
+	must(nftnl_expr_set(x, NFTNL_EXPR_IMM_DATA, term->low.bytes, info->len));
 	x = add_expression(rule, "payload");
 	nftnl_expr_set_u32(x, NFTNL_EXPR_PAYLOAD_BASE, NFT_PAYLOAD_TRANSPORT_HEADER);
 	nftnl_expr_set_u32(x, NFTNL_EXPR_PAYLOAD_OFFSET, info->offset);
@@ -205,8 +205,8 @@ void encode_rules(struct batch *batch, const struct table *table, const struct c
 	for (size_t i = 0; i < chain->count; i++) {
 		struct nftnl_rule *rule = mem_must(nftnl_rule_alloc());
 
-		insist(nftnl_rule_set_str(rule, NFTNL_RULE_TABLE, table->name.text));
-		insist(nftnl_rule_set_str(rule, NFTNL_RULE_CHAIN, chain->name.text));
+		must(nftnl_rule_set_str(rule, NFTNL_RULE_TABLE, table->name.text));
+		must(nftnl_rule_set_str(rule, NFTNL_RULE_CHAIN, chain->name.text));
 		state_ethertype(rule, &chain->rules[i]);
 		for (size_t k = 0; k < chain->rules[i].count; k++)
 			add_term(rule, &chain->rules[i].terms[k]);
@@ -226,10 +226,10 @@ void encode_chain(struct batch *batch, const struct table *table, const struct c
 					  [HOOK_POSTROUTING] = NF_INET_POST_ROUTING };
 	struct nftnl_chain *chain = mem_must(nftnl_chain_alloc());
 
-	insist(nftnl_chain_set_str(chain, NFTNL_CHAIN_TABLE, table->name.text));
-	insist(nftnl_chain_set_str(chain, NFTNL_CHAIN_NAME, source->name.text));
+	must(nftnl_chain_set_str(chain, NFTNL_CHAIN_TABLE, table->name.text));
+	must(nftnl_chain_set_str(chain, NFTNL_CHAIN_NAME, source->name.text));
 	if (source->hook) {
-		insist(nftnl_chain_set_str(chain, NFTNL_CHAIN_TYPE, "filter"));
+		must(nftnl_chain_set_str(chain, NFTNL_CHAIN_TYPE, "filter"));
 		nftnl_chain_set_u32(chain, NFTNL_CHAIN_HOOKNUM, hooks[source->hook]);
 		nftnl_chain_set_s32(chain, NFTNL_CHAIN_PRIO, HOOK_PRIORITY);
 		nftnl_chain_set_u32(chain, NFTNL_CHAIN_POLICY, source->drops ? NF_DROP : NF_ACCEPT);
@@ -239,7 +239,7 @@ void encode_chain(struct batch *batch, const struct table *table, const struct c
 	for (size_t i = 0; i < source->devices.count; i++)
 		devices[i] = source->devices.items[i];
 	if (source->devices.count)
-		insist(nftnl_chain_set_array(chain, NFTNL_CHAIN_DEVICES, devices));
+		must(nftnl_chain_set_array(chain, NFTNL_CHAIN_DEVICES, devices));
 	nftnl_chain_nlmsg_build_payload(
 		batch_message(batch, NFT_MSG_NEWCHAIN, table->family, NLM_F_CREATE), chain);
 	nftnl_chain_free(chain);
@@ -249,8 +249,8 @@ static struct nftnl_set *new_set(const struct place *place)
 {
 	struct nftnl_set *set = mem_must(nftnl_set_alloc());
 
-	insist(nftnl_set_set_str(set, NFTNL_SET_TABLE, place->table));
-	insist(nftnl_set_set_str(set, NFTNL_SET_NAME, place->name));
+	must(nftnl_set_set_str(set, NFTNL_SET_TABLE, place->table));
+	must(nftnl_set_set_str(set, NFTNL_SET_NAME, place->name));
 	return set;
 }
 
@@ -264,11 +264,11 @@ void encode_elements(struct batch *batch, uint16_t type, const struct place *pla
 		for (size_t i = start; i < count && i < start + ELEMENTS_PER_MESSAGE; i++) {
 			struct nftnl_set_elem *element = mem_must(nftnl_set_elem_alloc());
 
-			insist(nftnl_set_elem_set(element, NFTNL_SET_ELEM_KEY, elements[i].key,
-						  (uint32_t)key_size));
+			must(nftnl_set_elem_set(element, NFTNL_SET_ELEM_KEY, elements[i].key,
+						(uint32_t)key_size));
 			if (elements[i].counter)
-				insist(nftnl_set_elem_set_str(element, NFTNL_SET_ELEM_OBJREF,
-							      elements[i].counter));
+				must(nftnl_set_elem_set_str(element, NFTNL_SET_ELEM_OBJREF,
+							    elements[i].counter));
 			if (timeout)
 				nftnl_set_elem_set_u64(element, NFTNL_SET_ELEM_TIMEOUT, timeout);
 			nftnl_set_elem_add(set, element);

@@ -11,7 +11,7 @@
 #include "firewall/kernel/install.h"
 #include "firewall/kernel/snapshot.h"
 
-#define EDITIONS 100
+#define GENERATIONS 100
 
 int enforcer_open(struct enforcer *enforcer, struct err *e)
 {
@@ -49,7 +49,7 @@ static int apply(struct enforcer *enforcer, const struct policy *policy, bool fr
 
 	struct guest next = enforcer->guest;
 
-	next.edition = fresh ? 0 : next.edition % EDITIONS + 1;
+	next.generation = fresh ? 0 : next.generation % GENERATIONS + 1;
 	if (compile_guest(&ruleset, policy, &next, e) < 0)
 		return -1;
 	ruleset.tables[FAMILY_NETDEV].quota_used = enforcer->counters.quota_used;
@@ -62,7 +62,7 @@ static int apply(struct enforcer *enforcer, const struct policy *policy, bool fr
 	if (batch_commit(&batch, enforcer->nft, e) < 0)
 		return -1;
 	enforcer->installed = true;
-	enforcer->guest.edition = next.edition;
+	enforcer->guest.generation = next.generation;
 	note_fixed_sets(enforcer, &ruleset);
 	counters_adopt(&enforcer->counters, &ruleset.tables[FAMILY_NETDEV], fresh);
 	return 0;
@@ -145,7 +145,7 @@ static void on_change(const struct nlmsghdr *message, void *context)
 			text_equal(nft_table_of(message), w->table);
 }
 
-enum disturbance enforcer_read_watch(const struct enforcer *enforcer, int watch)
+enum rule_change enforcer_read_watch(const struct enforcer *enforcer, int watch)
 {
 	struct watching w = { enforcer->guest.table.text, netlink_port(enforcer->nft), false };
 	const bool whole = netlink_drain(watch, on_change, &w);

@@ -43,10 +43,10 @@ must_check int enforcer_lease(const struct enforcer *enforcer, const int *links,
 /* A socket that hears of every change to nftables, or -1. */
 must_check int enforcer_watch(struct err *e);
 
-enum disturbance {
+enum rule_change {
 	UNDISTURBED,
 	MAYBE_DISTURBED, /* events were lost */
 	DISTURBED,       /* another process changed our tables */
 };
 
-enum disturbance enforcer_read_watch(const struct enforcer *enforcer, int watch);
+enum rule_change enforcer_read_watch(const struct enforcer *enforcer, int watch);

@@ -9,12 +9,12 @@
 
 #define REVOKE_TRIES 5
 
-struct sweep {
+struct revocation {
 	const struct policy *policy;
 	bool inbound;
 	enum protocol protocol;
 	enum ip_family family;
-	struct element *doomed;
+	struct element *to_delete;
 	size_t count;
 	size_t key_size;
 };
@@ -26,7 +26,7 @@ struct symbol flows_set(bool inbound, enum protocol protocol, enum ip_family fam
 }
 
 /* A key is the far address, then the protocol, or the far port and the guest's port. */
-static struct target target_of(const struct sweep *sweep, const uint8_t *key)
+static struct target target_of(const struct revocation *sweep, const uint8_t *key)
 {
 	const uint8_t *rest = key + ip_size(sweep->family);
 	const uint8_t *port = rest + (sweep->inbound ? 4 : 0);
@@ -42,7 +42,7 @@ static struct target target_of(const struct sweep *sweep, const uint8_t *key)
 
 static void on_elements(const struct nlmsghdr *message, void *context)
 {
-	struct sweep *sweep = context;
+	struct revocation *sweep = context;
 	const struct nlattr *list = nft_attribute(message, NFTA_SET_ELEM_LIST_ELEMENTS);
 
 	for (const struct nlattr *at = NULL; (at = netlink_next(list, at));) {
@@ -58,12 +58,12 @@ static void on_elements(const struct nlmsghdr *message, void *context)
 
 		if (policy_decide(sweep->policy, &target, sweep->inbound).allow)
 			continue;
-		sweep->doomed = mem_grow(sweep->doomed, sweep->count, sizeof(element));
-		sweep->doomed[sweep->count++] = element;
+		sweep->to_delete = mem_grow(sweep->to_delete, sweep->count, sizeof(element));
+		sweep->to_delete[sweep->count++] = element;
 	}
 }
 
-static int revoke_in_set(int nft, const char *table, struct sweep sweep, struct err *e)
+static int revoke_in_set(int nft, const char *table, struct revocation sweep, struct err *e)
 {
 	const struct symbol set = flows_set(sweep.inbound, sweep.protocol, sweep.family);
 	const struct place place = { FAMILY_NETDEV, table, set.text };
@@ -77,11 +77,11 @@ static int revoke_in_set(int nft, const char *table, struct sweep sweep, struct 
 		result = nft_dump(nft, NFT_MSG_GETSETELEM, &place, on_elements, &sweep) < 0
 				 ? err_set(e, errno, "cannot read the guest's flows")
 				 : 0;
-		encode_elements(&batch, NFT_MSG_DELSETELEM, &place, sweep.doomed, sweep.count,
+		encode_elements(&batch, NFT_MSG_DELSETELEM, &place, sweep.to_delete, sweep.count,
 				sweep.key_size, 0);
 		result = result < 0 ? -1 : batch_commit(&batch, nft, e);
 	}
-	free(sweep.doomed);
+	free(sweep.to_delete);
 	if (result == 0)
 		return 0;
 	/* Better to forget every flow than to keep a forbidden one. */
@@ -98,10 +98,10 @@ int flows_revoke(int nft, const char *table, const struct policy *policy, struct
 	for (size_t i = 0; i < 2 * ARRAY_LEN(protocols); i++) {
 		for (enum ip_family family = IP_V4; family <= (policy->ipv6 ? IP_V6 : IP_V4);
 		     family++) {
-			if (revoke_in_set(
-				    nft, table,
-				    (struct sweep){ policy, i % 2 == 1, protocols[i / 2], family },
-				    e) < 0)
+			if (revoke_in_set(nft, table,
+					  (struct revocation){ policy, i % 2 == 1, protocols[i / 2],
+							       family },
+					  e) < 0)
 				return -1;
 		}
 	}

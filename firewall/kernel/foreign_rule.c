@@ -20,10 +20,10 @@
 struct machine {
 	int nft;
 	struct nftnl_rule *rule;
-	const struct journey *journey;
+	const struct test_packet *packet;
 	bool known;
 	uint8_t value[VALUE_MAX];
-	struct rival_step step;
+	struct foreign_step step;
 };
 
 static void load(struct machine *m, const void *value, size_t len)
@@ -41,7 +41,7 @@ static uint8_t protocol_of(const struct target *t)
 
 static void load_meta(struct machine *m, uint32_t key)
 {
-	const struct journey *j = m->journey;
+	const struct test_packet *j = m->packet;
 	const bool v4 = j->target.ip.family == IP_V4;
 	const bool bridging = nftnl_rule_get_u32(m->rule, NFTNL_RULE_FAMILY) == NFPROTO_BRIDGE;
 	const char *link = bridging || (j->bridge && !*j->bridge) ? j->tap : j->bridge;
@@ -58,7 +58,7 @@ static void load_meta(struct machine *m, uint32_t key)
 
 static void load_payload(struct machine *m, uint32_t base, uint32_t offset, uint32_t len)
 {
-	const struct journey *j = m->journey;
+	const struct test_packet *j = m->packet;
 	const bool v4 = j->target.ip.family == IP_V4;
 	const bool network =
 		base == NFT_PAYLOAD_NETWORK_HEADER && len <= ip_size(j->target.ip.family);
@@ -207,7 +207,7 @@ static void look_up(struct machine *m, const struct nftnl_expr *expr)
 static void match_of_iptables(struct machine *m, const struct nftnl_expr *expr)
 {
 	const char *name = nftnl_expr_get_str(expr, NFTNL_EXPR_MT_NAME);
-	const uint16_t port = m->journey->target.port;
+	const uint16_t port = m->packet->target.port;
 	uint32_t len = 0;
 	const void *info = nftnl_expr_get(expr, NFTNL_EXPR_MT_INFO, &len);
 	struct xt_tcp tcp = { 0 };
@@ -279,9 +279,9 @@ static int run_expression(struct nftnl_expr *expr, void *context)
 	return m->step.matches == TRUTH_NO ? -1 : 0;
 }
 
-struct rival_step rival_step(int nft, struct nftnl_rule *rule, const struct journey *journey)
+struct foreign_step foreign_step(int nft, struct nftnl_rule *rule, const struct test_packet *packet)
 {
-	struct machine m = { nft, rule, journey, .step = { TRUTH_YES, NFT_CONTINUE } };
+	struct machine m = { nft, rule, packet, .step = { TRUTH_YES, NFT_CONTINUE } };
 
 	nftnl_expr_foreach(rule, run_expression, &m);
 	return m.step;

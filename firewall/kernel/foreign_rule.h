@@ -1,4 +1,4 @@
-/* What rivals.c and rivals_match.c share. */
+/* What foreign_tables.c and foreign_rule.c share. */
 #pragma once
 
 #include <libnftnl/expr.h>
@@ -12,7 +12,7 @@ enum truth {
 	TRUTH_YES,
 };
 
-struct rival_step {
+struct foreign_step {
 	enum truth matches;
 	int verdict; /* NF_ or NFT_; NFT_CONTINUE for none */
 	const char *chain;
@@ -20,4 +20,5 @@ struct rival_step {
 };
 
 /* nft is for reading the sets that the rule looks at. */
-struct rival_step rival_step(int nft, struct nftnl_rule *rule, const struct journey *journey);
+struct foreign_step foreign_step(int nft, struct nftnl_rule *rule,
+				 const struct test_packet *packet);

@@ -19,7 +19,7 @@
 /* The kernel's own limit on jumps. */
 #define DEPTH_MAX 16
 
-struct rival_chain {
+struct foreign_chain {
 	uint32_t family;
 	bool is_base;
 	uint32_t hook;
@@ -28,7 +28,7 @@ struct rival_chain {
 	size_t count;
 };
 
-struct rivals {
+struct foreign_tables {
 	int nft;
 	struct map chains;    /* by "FAMILY TABLE CHAIN" */
 	struct names dormant; /* tables, by "FAMILY-NUMBER TABLE" */
@@ -36,7 +36,7 @@ struct rivals {
 
 static void on_table(const struct nlmsghdr *message, void *context)
 {
-	struct rivals *r = context;
+	struct foreign_tables *r = context;
 	struct nftnl_table *table = mem_must(nftnl_table_alloc());
 
 	if (nftnl_table_nlmsg_parse(message, table) == 0 &&
@@ -50,22 +50,22 @@ static void on_table(const struct nlmsghdr *message, void *context)
 	nftnl_table_free(table);
 }
 
-static bool is_rival(const struct rivals *r, uint32_t family, const char *table)
+static bool is_foreign(const struct foreign_tables *r, uint32_t family, const char *table)
 {
 	scoped_free char *key = text_format("%u %s", family, table);
 
 	return !text_starts(table, OURS) && !names_has(&r->dormant, key);
 }
 
-static struct rival_chain *chain_named(struct rivals *r, uint32_t family, const char *table,
-				       const char *chain)
+static struct foreign_chain *chain_named(struct foreign_tables *r, uint32_t family,
+					 const char *table, const char *chain)
 {
 	const char *name = family == NFPROTO_INET     ? "inet"
 			   : family == NFPROTO_IPV4   ? "ip"
 			   : family == NFPROTO_IPV6   ? "ip6"
 			   : family == NFPROTO_BRIDGE ? "bridge"
 						      : NULL;
-	scoped_free char *key = name && table && chain && is_rival(r, family, table)
+	scoped_free char *key = name && table && chain && is_foreign(r, family, table)
 					? text_format("%s %s %s", name, table, chain)
 					: NULL;
 
@@ -75,7 +75,7 @@ static struct rival_chain *chain_named(struct rivals *r, uint32_t family, const 
 static void on_chain(const struct nlmsghdr *message, void *context)
 {
 	struct nftnl_chain *parsed = mem_must(nftnl_chain_alloc());
-	struct rival_chain *chain =
+	struct foreign_chain *chain =
 		nftnl_chain_nlmsg_parse(message, parsed) < 0
 			? NULL
 			: chain_named(context, nftnl_chain_get_u32(parsed, NFTNL_CHAIN_FAMILY),
@@ -83,16 +83,16 @@ static void on_chain(const struct nlmsghdr *message, void *context)
 				      nftnl_chain_get_str(parsed, NFTNL_CHAIN_NAME));
 
 	if (chain && nftnl_chain_is_set(parsed, NFTNL_CHAIN_HOOKNUM))
-		*chain =
-			(struct rival_chain){ nftnl_chain_get_u32(parsed, NFTNL_CHAIN_FAMILY), true,
-					      nftnl_chain_get_u32(parsed, NFTNL_CHAIN_HOOKNUM),
-					      nftnl_chain_get_u32(parsed, NFTNL_CHAIN_POLICY) ==
-						      NF_DROP };
+		*chain = (struct foreign_chain){ nftnl_chain_get_u32(parsed, NFTNL_CHAIN_FAMILY),
+						 true,
+						 nftnl_chain_get_u32(parsed, NFTNL_CHAIN_HOOKNUM),
+						 nftnl_chain_get_u32(parsed, NFTNL_CHAIN_POLICY) ==
+							 NF_DROP };
 	nftnl_chain_free(parsed);
 }
 
-static struct rival_chain *chain_beside(struct rivals *r, const struct nftnl_rule *rule,
-					const char *name)
+static struct foreign_chain *chain_beside(struct foreign_tables *r, const struct nftnl_rule *rule,
+					  const char *name)
 {
 	return chain_named(r, nftnl_rule_get_u32(rule, NFTNL_RULE_FAMILY),
 			   nftnl_rule_get_str(rule, NFTNL_RULE_TABLE), name);
@@ -101,7 +101,7 @@ static struct rival_chain *chain_beside(struct rivals *r, const struct nftnl_rul
 static void on_rule(const struct nlmsghdr *message, void *context)
 {
 	struct nftnl_rule *rule = mem_must(nftnl_rule_alloc());
-	struct rival_chain *chain =
+	struct foreign_chain *chain =
 		nftnl_rule_nlmsg_parse(message, rule) < 0
 			? NULL
 			: chain_beside(context, rule, nftnl_rule_get_str(rule, NFTNL_RULE_CHAIN));
@@ -114,41 +114,42 @@ static void on_rule(const struct nlmsghdr *message, void *context)
 	chain->rules[chain->count++] = rule;
 }
 
-static int dump(struct rivals *r, uint16_t type, uint16_t family, netlink_visitor *visit)
+static int dump(struct foreign_tables *r, uint16_t type, uint16_t family, netlink_visitor *visit)
 {
 	_Alignas(struct nlmsghdr) char buffer[128] = { 0 };
 
 	return netlink_dump(r->nft, nftnl_nlmsg_build_hdr(buffer, type, family, 0, 0), visit, r);
 }
 
-struct rivals *rivals_read(struct err *e)
+struct foreign_tables *foreign_tables_read(struct err *e)
 {
 	static const uint16_t families[] = { NFPROTO_INET, NFPROTO_IPV4, NFPROTO_IPV6,
 					     NFPROTO_BRIDGE };
-	struct rivals *r = mem_zeroed(1, sizeof(*r));
+	struct foreign_tables *r = mem_zeroed(1, sizeof(*r));
 
-	*r = (struct rivals){ netlink_open(NETLINK_NETFILTER, 0), { sizeof(struct rival_chain) } };
+	*r = (struct foreign_tables){ netlink_open(NETLINK_NETFILTER, 0),
+				      { sizeof(struct foreign_chain) } };
 	for (size_t i = 0; r && i < ARRAY_LEN(families); i++) {
 		if (r->nft >= 0 && dump(r, NFT_MSG_GETTABLE, families[i], on_table) >= 0 &&
 		    dump(r, NFT_MSG_GETCHAIN, families[i], on_chain) >= 0 &&
 		    dump(r, NFT_MSG_GETRULE, families[i], on_rule) >= 0)
 			continue;
 		err_set(e, errno, "cannot read the host's other tables");
-		rivals_free(&r);
+		foreign_tables_free(&r);
 	}
 	return r;
 }
 
 /* A rule that may or may not match is passed by, and casts doubt on the opposite outcome. */
-static enum fate walk(struct rivals *r, const struct rival_chain *base,
-		      const struct journey *journey)
+static enum foreign_verdict walk(struct foreign_tables *r, const struct foreign_chain *base,
+				 const struct test_packet *packet)
 {
 	struct {
-		const struct rival_chain *chain;
+		const struct foreign_chain *chain;
 		size_t next;
 	} stack[DEPTH_MAX + 1] = { { base, 0 } };
-	enum fate if_dropped = FATE_DROPPED;
-	enum fate if_passed = FATE_PASSES;
+	enum foreign_verdict if_dropped = VERDICT_DROP;
+	enum foreign_verdict if_passed = VERDICT_PASS;
 
 	for (int depth = 0; depth >= 0;) {
 		if (stack[depth].next == stack[depth].chain->count) {
@@ -157,17 +158,17 @@ static enum fate walk(struct rivals *r, const struct rival_chain *base,
 		}
 
 		struct nftnl_rule *rule = stack[depth].chain->rules[stack[depth].next++];
-		const struct rival_step step = rival_step(r->nft, rule, journey);
-		const struct rival_chain *to =
+		const struct foreign_step step = foreign_step(r->nft, rule, packet);
+		const struct foreign_chain *to =
 			step.chain ? chain_beside(r, rule, step.chain) : NULL;
 
 		if (step.matches == TRUTH_MAYBE && step.verdict != NF_DROP &&
 		    step.verdict != NFT_CONTINUE && (!to || to->count))
-			if_dropped = FATE_UNSURE;
+			if_dropped = VERDICT_UNSURE;
 		if (step.matches == TRUTH_MAYBE &&
 		    (step.verdict == NF_DROP || step.verdict == NFT_RETURN ||
 		     step.verdict == NFT_GOTO || step.by_map || (to && to->count)))
-			if_passed = FATE_UNSURE;
+			if_passed = VERDICT_UNSURE;
 		if (step.matches != TRUTH_YES)
 			continue;
 		if (step.verdict >= 0)
@@ -182,7 +183,8 @@ static enum fate walk(struct rivals *r, const struct rival_chain *base,
 	return base->drops ? if_dropped : if_passed;
 }
 
-static bool is_on_the_way(const struct rival_chain *chain, const struct journey *j, bool *surely)
+static bool is_on_the_way(const struct foreign_chain *chain, const struct test_packet *j,
+			  bool *surely)
 {
 	const bool bridging = chain->family == NFPROTO_BRIDGE;
 	const bool enters = j->to_host || (bridging && j->to_router);
@@ -196,31 +198,33 @@ static bool is_on_the_way(const struct rival_chain *chain, const struct journey 
 		       : chain->hook == NF_INET_FORWARD || chain->hook == NF_INET_POST_ROUTING);
 }
 
-enum fate rivals_judge(struct rivals *r, const struct journey *journey, char *name, size_t size)
+enum foreign_verdict foreign_tables_judge(struct foreign_tables *r,
+					  const struct test_packet *packet, char *name, size_t size)
 {
-	enum fate worst = FATE_PASSES;
+	enum foreign_verdict worst = VERDICT_PASS;
 	bool surely;
 
-	for (const struct rival_chain *chain = map_first(&r->chains); chain;
+	for (const struct foreign_chain *chain = map_first(&r->chains); chain;
 	     chain = map_next(chain)) {
-		enum fate fate = is_on_the_way(chain, journey, &surely) ? walk(r, chain, journey)
-									: FATE_PASSES;
+		enum foreign_verdict verdict = is_on_the_way(chain, packet, &surely)
+						       ? walk(r, chain, packet)
+						       : VERDICT_PASS;
 
-		fate = fate == FATE_DROPPED && !surely ? FATE_UNSURE : fate;
-		if (fate > worst)
+		verdict = verdict == VERDICT_DROP && !surely ? VERDICT_UNSURE : verdict;
+		if (verdict > worst)
 			text_put(name, size, "%s", (const char *)map_key(&r->chains, chain));
-		worst = fate > worst ? fate : worst;
+		worst = verdict > worst ? verdict : worst;
 	}
 	return worst;
 }
 
-void rivals_free(struct rivals **rivals)
+void foreign_tables_free(struct foreign_tables **tables)
 {
-	struct rivals *r = *rivals;
+	struct foreign_tables *r = *tables;
 
 	if (!r)
 		return;
-	for (struct rival_chain *chain = map_first(&r->chains); chain; chain = map_next(chain)) {
+	for (struct foreign_chain *chain = map_first(&r->chains); chain; chain = map_next(chain)) {
 		for (size_t i = 0; i < chain->count; i++)
 			nftnl_rule_free(chain->rules[i]);
 		free(chain->rules);
@@ -229,5 +233,5 @@ void rivals_free(struct rivals **rivals)
 	names_free(&r->dormant);
 	io_close(&r->nft);
 	free(r);
-	*rivals = NULL;
+	*tables = NULL;
 }

@@ -6,7 +6,7 @@
 
 #include "firewall/policy/rule.h"
 
-struct journey {
+struct test_packet {
 	struct target target;
 	bool has_source;
 	struct ip source;
@@ -17,17 +17,18 @@ struct journey {
 	bool routed;    /* by this host, or shown to its IP hooks by br_netfilter */
 };
 
-enum fate {
-	FATE_PASSES,
-	FATE_UNSURE,
-	FATE_DROPPED,
+enum foreign_verdict {
+	VERDICT_PASS,
+	VERDICT_UNSURE,
+	VERDICT_DROP,
 };
 
-struct rivals *rivals_read(struct err *e);
+struct foreign_tables *foreign_tables_read(struct err *e);
 
 /* Unless it passes, chain names the one to look at. */
-enum fate rivals_judge(struct rivals *rivals, const struct journey *journey, char *chain,
-		       size_t size);
+enum foreign_verdict foreign_tables_judge(struct foreign_tables *tables,
+					  const struct test_packet *packet, char *chain,
+					  size_t size);
 
-void rivals_free(struct rivals **rivals);
-#define scoped_rivals __attribute__((cleanup(rivals_free)))
+void foreign_tables_free(struct foreign_tables **tables);
+#define scoped_foreign_tables __attribute__((cleanup(foreign_tables_free)))

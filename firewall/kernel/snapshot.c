@@ -16,7 +16,7 @@
 #define FNV_PRIME UINT64_C(0x100000001b3)
 
 /* The hash only has to notice changes: the host's root could forge it anyway. */
-struct reading {
+struct snapshot_reader {
 	json_t *parts;
 	struct place place;
 	struct names fixed_sets;
@@ -32,14 +32,14 @@ static uint64_t mix(uint64_t hash, const struct nlattr *attribute)
 	return (hash ^ hash >> 29) * FNV_PRIME;
 }
 
-static char *part_name(const struct reading *r, const char *kind, const char *name)
+static char *part_name(const struct snapshot_reader *r, const char *kind, const char *name)
 {
 	scoped_free char *shown = text_escape(name);
 
 	return text_format("%s %s %s", table_family_name(r->place.family), kind, shown);
 }
 
-static void fold(const struct reading *r, const char *kind, const char *name, uint64_t hash)
+static void fold(const struct snapshot_reader *r, const char *kind, const char *name, uint64_t hash)
 {
 	scoped_free char *part = part_name(r, kind, name);
 
@@ -48,7 +48,7 @@ static void fold(const struct reading *r, const char *kind, const char *name, ui
 		json_count(((json_get_count(r->parts, part) ^ FNV_START) * FNV_PRIME + hash) >> 1));
 }
 
-static void fold_attributes(const struct reading *r, const struct nlmsghdr *message,
+static void fold_attributes(const struct snapshot_reader *r, const struct nlmsghdr *message,
 			    const char *kind, const uint16_t *types, size_t count)
 {
 	uint64_t hash = FNV_START;
@@ -83,7 +83,7 @@ static void on_rule(const struct nlmsghdr *message, void *context)
 
 static void on_set(const struct nlmsghdr *message, void *context)
 {
-	struct reading *r = context;
+	struct snapshot_reader *r = context;
 
 	FOLD("set", NFTA_SET_NAME, NFTA_SET_FLAGS, NFTA_SET_KEY_LEN);
 	if (!(netlink_number(nft_attribute(message, NFTA_SET_FLAGS)) & NFT_SET_EVAL))
@@ -101,7 +101,7 @@ static void on_object(const struct nlmsghdr *message, void *context)
 
 static void on_elements(const struct nlmsghdr *message, void *context)
 {
-	struct reading *r = context;
+	struct snapshot_reader *r = context;
 	const struct nlattr *list = nft_attribute(message, NFTA_SET_ELEM_LIST_ELEMENTS);
 
 	for (const struct nlattr *element = NULL; (element = netlink_next(list, element));) {
@@ -117,7 +117,7 @@ static void on_elements(const struct nlmsghdr *message, void *context)
 }
 
 /* Returns as netlink_dump. */
-static int read_family(int nft, struct reading *r)
+static int read_family(int nft, struct snapshot_reader *r)
 {
 	static const struct {
 		uint16_t type;
@@ -155,7 +155,7 @@ json_t *snapshot_take(int nft, const char *table, struct err *e)
 
 		for (size_t family = 0; family < FAMILIES && result >= 0; family++)
 			result |= read_family(
-				nft, &(struct reading){
+				nft, &(struct snapshot_reader){
 					     .parts = parts,
 					     .place = { (enum table_family)family, table, NULL } });
 		if (result < 0) {

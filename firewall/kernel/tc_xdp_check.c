@@ -44,7 +44,7 @@ static bool has_tcx_program(int index)
 	       query.query.prog_cnt > 0;
 }
 
-int diversion_check(int index, const char *name, struct err *e)
+int tc_xdp_check(int index, const char *name, struct err *e)
 {
 	_Alignas(struct nlmsghdr) char buffer[128];
 	struct nlmsghdr *request = mnl_nlmsg_put_header(buffer);

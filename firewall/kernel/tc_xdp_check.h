@@ -7,4 +7,4 @@
 #include "core/err.h"
 
 /* Fails, naming what it found, if the link's frames could be diverted. */
-must_check int diversion_check(int index, const char *name, struct err *e);
+must_check int tc_xdp_check(int index, const char *name, struct err *e);

@@ -10,24 +10,24 @@ static void warn(json_t *warnings, unsigned int line, char *text)
 	free(text);
 }
 
-struct search {
+struct rule_search {
 	const struct policy *policy;
 	bool inbound;
 	const struct rule *rule;
-	struct decision rival; /* the last that won instead */
+	struct decision other; /* the last that won instead */
 	uint8_t longest;       /* of the prefixes that won at this address */
 };
 
-/* A rival that wins at one port wins up to the end of its own ports, so those are skipped. */
-static bool wins_at(struct search *s, struct target target)
+/* Another rule that wins at one port wins up to the end of its own ports, so those are skipped. */
+static bool wins_at(struct rule_search *s, struct target target)
 {
 	const bool ported = target.protocol <= PROTOCOL_UDP;
 	const unsigned int last = s->rule->has_ports ? s->rule->last_port : PORT_MAX;
 
 	for (unsigned int port = s->rule->first_port; port <= last;) {
 		target.port = (uint16_t)port;
-		s->rival = policy_decide(s->policy, &target, s->inbound);
-		const struct rule *winner = s->rival.rule;
+		s->other = policy_decide(s->policy, &target, s->inbound);
+		const struct rule *winner = s->other.rule;
 
 		if (winner && winner->line == s->rule->line)
 			return true;
@@ -40,14 +40,14 @@ static bool wins_at(struct search *s, struct target target)
 	return false;
 }
 
-/* Likewise, rivals that cover one address cover the whole of the longest of their prefixes. */
-static bool can_decide(struct search *s)
+/* Likewise, rules that cover one address cover the whole of the longest of their prefixes. */
+static bool can_decide(struct rule_search *s)
 {
 	const struct rule *rule = s->rule;
 	struct ip ip = rule->prefix.base;
 
 	if (ip.family == IP_V6 && !s->policy->ipv6) {
-		s->rival = s->rival.reason ? s->rival
+		s->other = s->other.reason ? s->other
 					   : policy_decide(s->policy, &(struct target){ .ip = ip },
 							   s->inbound);
 		return false;
@@ -83,22 +83,22 @@ static void advise_on_rules(const struct policy *policy, bool inbound, json_t *w
 
 	for (size_t i = 0, end = 0; i < rules->count && rules->items[i].line; i = end) {
 		const struct rule *first = &rules->items[i];
-		struct search search = { .policy = policy, .inbound = inbound };
+		struct rule_search search = { .policy = policy, .inbound = inbound };
 		bool decides = false;
 
 		for (; end < rules->count && rules->items[end].counter == first->counter; end++) {
 			search.rule = &rules->items[end];
 			decides = decides || can_decide(&search);
 		}
-		if (!decides && search.rival.rule && search.rival.rule->line)
+		if (!decides && search.other.rule && search.other.rule->line)
 			warn(warnings, first->line,
 			     text_format(
 				     "'%s' can never decide anything: line %u, '%s', outranks it",
-				     first->text, search.rival.rule->line, search.rival.reason));
+				     first->text, search.other.rule->line, search.other.reason));
 		else if (!decides)
 			warn(warnings, first->line,
 			     text_format("'%s' can never decide anything: '%s' comes first",
-					 first->text, search.rival.reason));
+					 first->text, search.other.reason));
 		else if (is_very_wide(first))
 			warn(warnings, first->line,
 			     text_format("'%s' is a very wide pinhole; narrow its addresses or "

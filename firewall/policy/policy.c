@@ -19,7 +19,7 @@ static const char *const mode_names[] = {
 	[MODE_ISOLATED] = "isolated", [MODE_CONTROLLED] = "controlled", [MODE_INTERNET] = "internet"
 };
 
-struct loader {
+struct policy_loader {
 	struct policy *policy;
 	json_t *resolved;
 	json_t *lines_seen; /* of the keys that take one value */
@@ -27,7 +27,7 @@ struct loader {
 	struct list_source lists;
 };
 
-typedef int key_reader(struct loader *l, const struct ini_entry *entry, struct err *e);
+typedef int key_reader(struct policy_loader *l, const struct ini_entry *entry, struct err *e);
 
 const char *policy_mode_name(enum policy_mode mode)
 {
@@ -64,7 +64,7 @@ static json_t *look_up(const char *name, struct err *e)
 	return addresses;
 }
 
-static int add_named(const struct loader *l, struct rules *rules, struct rule_text *parsed,
+static int add_named(const struct policy_loader *l, struct rules *rules, struct rule_text *parsed,
 		     struct err *e)
 {
 	json_t *addresses = json_object_get(l->resolved, parsed->host);
@@ -88,8 +88,8 @@ static int add_named(const struct loader *l, struct rules *rules, struct rule_te
 	return 0;
 }
 
-static int add_rule(const struct loader *l, const struct ini_entry *entry, struct rule_text *parsed,
-		    struct err *e)
+static int add_rule(const struct policy_loader *l, const struct ini_entry *entry,
+		    struct rule_text *parsed, struct err *e)
 {
 	struct policy *policy = l->policy;
 	struct rules *rules =
@@ -120,14 +120,14 @@ static int add_rule(const struct loader *l, const struct ini_entry *entry, struc
 	return 0;
 }
 
-static int read_rule(struct loader *l, const struct ini_entry *entry, struct err *e)
+static int read_rule(struct policy_loader *l, const struct ini_entry *entry, struct err *e)
 {
 	struct rule_text parsed;
 
 	return rule_parse(entry->value, &parsed, e) < 0 ? -1 : add_rule(l, entry, &parsed, e);
 }
 
-static int read_addresses(struct loader *l, const struct ini_entry *entry, struct err *e)
+static int read_addresses(struct policy_loader *l, const struct ini_entry *entry, struct err *e)
 {
 	const bool resolver = text_equal(entry->key, "resolver");
 	const bool dhcp = text_equal(entry->key, "dhcp");
@@ -155,7 +155,7 @@ static int read_addresses(struct loader *l, const struct ini_entry *entry, struc
 	return 0;
 }
 
-static int read_mode(struct loader *l, const struct ini_entry *entry, struct err *e)
+static int read_mode(struct policy_loader *l, const struct ini_entry *entry, struct err *e)
 {
 	for (size_t i = 0; i < ARRAY_LEN(mode_names); i++) {
 		if (strcasecmp(entry->value, mode_names[i]) == 0) {
@@ -167,12 +167,12 @@ static int read_mode(struct loader *l, const struct ini_entry *entry, struct err
 		       entry->value);
 }
 
-static int read_ipv6(struct loader *l, const struct ini_entry *entry, struct err *e)
+static int read_ipv6(struct policy_loader *l, const struct ini_entry *entry, struct err *e)
 {
 	return units_switch(entry->value, &l->policy->ipv6, e);
 }
 
-static int read_rate(struct loader *l, const struct ini_entry *entry, struct err *e)
+static int read_rate(struct policy_loader *l, const struct ini_entry *entry, struct err *e)
 {
 	struct policy *policy = l->policy;
 	const size_t len = strlen(entry->value);
@@ -195,7 +195,7 @@ static int read_rate(struct loader *l, const struct ini_entry *entry, struct err
 		       entry->value);
 }
 
-static int read_quota(struct loader *l, const struct ini_entry *entry, struct err *e)
+static int read_quota(struct policy_loader *l, const struct ini_entry *entry, struct err *e)
 {
 	if (units_size(entry->value, &l->policy->upload_quota, e) < 0)
 		return -1;
@@ -204,12 +204,13 @@ static int read_quota(struct loader *l, const struct ini_entry *entry, struct er
 		       : err_set(e, 0, "a quota of 0 is ambiguous; leave it out for no limit");
 }
 
-static int read_listen(struct loader *l, const struct ini_entry *entry, struct err *e)
+static int read_listen(struct policy_loader *l, const struct ini_entry *entry, struct err *e)
 {
 	return ip_parse(entry->value, &l->policy->gateway, e);
 }
 
-static int read_gateway_setting(struct loader *l, const struct ini_entry *entry, struct err *e)
+static int read_gateway_setting(struct policy_loader *l, const struct ini_entry *entry,
+				struct err *e)
 {
 	return gateway_settings_read(&l->policy->gateway_settings, entry, &l->lists, e);
 }
@@ -237,7 +238,7 @@ static const struct {
 
 static int on_entry(void *context, const struct ini_entry *entry, struct err *e)
 {
-	struct loader *l = context;
+	struct policy_loader *l = context;
 
 	/* Keys, and the names of list files, become keys in JSON. */
 	if (entry->key && !(text_is_utf8(entry->key) && text_is_utf8(entry->value)))
@@ -271,11 +272,11 @@ int policy_load(struct policy *policy, const struct policy_source *source,
 		const struct prefixes *host, struct err *e)
 {
 	scoped_json json_t *lines_seen = json_build("{}");
-	struct loader loader = { policy,
-				 source->resolved,
-				 lines_seen,
-				 source->replayed,
-				 { source->path, source->lists, source->replayed } };
+	struct policy_loader loader = { policy,
+					source->resolved,
+					lines_seen,
+					source->replayed,
+					{ source->path, source->lists, source->replayed } };
 
 	*policy = (struct policy){ .gateway = { IP_V4, { 198, 18, 0, 1 } } };
 	gateway_settings_init(&policy->gateway_settings);

@@ -10,20 +10,21 @@ enum action {
 };
 
 /* Equal ones are the same object, and live as long as their judge. */
-struct judgement {
+struct frame_decision {
 	enum action action;
 	const char *rule;  /* or a reason such as "forged_ip"; may be NULL */
 	const char *label; /* or NULL */
 	bool forged;
-	bool impostor; /* by its MAC, which nothing routine explains */
-	bool innocent; /* the policy allows it, but the network was cut */
-	bool built_in; /* one of the denials that every policy has */
-	bool prying;   /* it looks like a probe of its own address, but is for another's */
+	bool forged_mac;           /* by its MAC, which nothing routine explains */
+	bool network_cut;          /* the policy allows it, but the network was cut */
+	bool built_in;             /* one of the denials that every policy has */
+	bool probes_other_address; /* it looks like a probe of its own address, but is for another's
+				    */
 };
 
 /* What is known of the flow that a frame belongs to. */
-struct judge_flow {
-	bool inbound; /* the network opened it; with first, a guess that the judge may mend */
+struct replay_flow {
+	bool inbound; /* the network opened it; with first, a guess that the replay may correct */
 	bool first;   /* this is its first frame in the capture */
 	bool later_fragment; /* and its ports are those of the first */
 	bool first_passed;
@@ -32,7 +33,8 @@ struct judge_flow {
 };
 
 struct judge {
-	const struct judgement *(*frame)(void *context, const struct captured *frame,
-					 const struct packet *packet, struct judge_flow *flow);
+	const struct frame_decision *(*frame)(void *context, const struct captured *frame,
+					      const struct packet *packet,
+					      struct replay_flow *flow);
 	void *context;
 };

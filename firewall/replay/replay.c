@@ -32,7 +32,7 @@ struct index_key {
 	uint16_t inbound;
 };
 
-static void add_change(struct referee *r, int64_t time, enum change_kind kind, uint32_t value,
+static void add_change(struct policy_replay *r, int64_t time, enum change_kind kind, uint32_t value,
 		       json_t *host)
 {
 	r->changes = mem_grow(r->changes, r->change_count, sizeof(*r->changes));
@@ -41,7 +41,7 @@ static void add_change(struct referee *r, int64_t time, enum change_kind kind, u
 	r->change_count++;
 }
 
-static uint32_t nics_named(const struct referee *r, const json_t *names)
+static uint32_t nics_named(const struct policy_replay *r, const json_t *names)
 {
 	uint32_t mask = 0;
 	const json_t *name;
@@ -57,7 +57,7 @@ static uint32_t nics_named(const struct referee *r, const json_t *names)
 
 static void on_event(void *context, json_t *event)
 {
-	struct referee *r = context;
+	struct policy_replay *r = context;
 	const char *kind = json_get_text(event, "event");
 	const int64_t time = json_get_time(event, "time", 0);
 
@@ -94,7 +94,7 @@ static void read_nic(const json_t *interface, struct nic_spec *nic)
 	}
 }
 
-static void forget_policy(struct referee *r)
+static void forget_policy(struct policy_replay *r)
 {
 	for (struct rules *rules = map_first(&r->index); rules; rules = map_next(rules))
 		free(rules->items);
@@ -102,7 +102,7 @@ static void forget_policy(struct referee *r)
 	policy_free(&r->policy);
 }
 
-static void index_rules(struct referee *r, const struct rules *rules, bool inbound)
+static void index_rules(struct policy_replay *r, const struct rules *rules, bool inbound)
 {
 	for (size_t i = 0; i < rules->count; i++) {
 		const struct prefix *prefix = &rules->items[i].prefix;
@@ -113,12 +113,12 @@ static void index_rules(struct referee *r, const struct rules *rules, bool inbou
 	}
 }
 
-static int load_policy(struct referee *r, struct err *e)
+static int load_policy(struct policy_replay *r, struct err *e)
 {
 	const json_t *entry =
 		json_array_get(json_object_get(r->record, "history"), r->policy_number);
 	const char *file = json_get_text(entry, "file");
-	scoped_fd int fd = r->dossier->open(r->dossier, file);
+	scoped_fd int fd = r->input->open(r->input, file);
 	scoped_policy_source struct policy_source source = {
 		text_copy(file), .resolved = json_incref(json_object_get(entry, "resolved")),
 		.replayed = true
@@ -140,7 +140,7 @@ static int load_policy(struct referee *r, struct err *e)
 	return 0;
 }
 
-static const struct rules *rules_at(const struct referee *r, const struct ip *ip, int len,
+static const struct rules *rules_at(const struct policy_replay *r, const struct ip *ip, int len,
 				    bool inbound)
 {
 	if (!r->lengths[ip->family][len])
@@ -153,7 +153,8 @@ static const struct rules *rules_at(const struct referee *r, const struct ip *ip
 }
 
 /* The longest prefix decides first, so only that one's rules need to be weighed. */
-struct decision referee_decide(const struct referee *r, const struct target *target, bool inbound)
+struct decision replay_decide(const struct policy_replay *r, const struct target *target,
+			      bool inbound)
 {
 	struct policy narrowed = { .mode = r->policy.mode, .ipv6 = r->policy.ipv6 };
 
@@ -168,7 +169,7 @@ struct decision referee_decide(const struct referee *r, const struct target *tar
 	return policy_decide(&narrowed, target, inbound);
 }
 
-bool referee_has_pinhole(const struct referee *r, const struct ip *ip)
+bool replay_has_pinhole(const struct policy_replay *r, const struct ip *ip)
 {
 	for (int step = 2; step < 2 * (prefix_max_len(ip->family) + 1); step++) {
 		const struct rules *rules = rules_at(r, ip, step / 2, step % 2);
@@ -181,11 +182,12 @@ bool referee_has_pinhole(const struct referee *r, const struct ip *ip)
 	return false;
 }
 
-const struct entry *referee_entry(struct referee *r, struct judgement j, const char *counter)
+const struct entry *replay_entry(struct policy_replay *r, struct frame_decision j,
+				 const char *counter)
 {
-	scoped_free char *key = text_format("%d%d%d%s\n%s", j.action, j.forged + 2 * j.innocent,
-					    j.built_in + 2 * j.prying, j.rule ? j.rule : "",
-					    j.label ? j.label : "");
+	scoped_free char *key = text_format("%d%d%d%s\n%s", j.action, j.forged + 2 * j.network_cut,
+					    j.built_in + 2 * j.probes_other_address,
+					    j.rule ? j.rule : "", j.label ? j.label : "");
 	const size_t split = strcspn(key, "\n");
 	const size_t len = strlen(key);
 	bool fresh;
@@ -203,12 +205,12 @@ const struct entry *referee_entry(struct referee *r, struct judgement j, const c
 	return entry;
 }
 
-uint64_t referee_dropped(const struct referee *r, enum reason reason)
+uint64_t replay_dropped(const struct policy_replay *r, enum reason reason)
 {
 	return json_get_count(json_object_get(r->record, "dropped"), reason_name(reason));
 }
 
-static void advance(struct referee *r, int64_t time)
+static void advance(struct policy_replay *r, int64_t time)
 {
 	struct err e;
 
@@ -225,7 +227,7 @@ static void advance(struct referee *r, int64_t time)
 		text_put(r->trouble, sizeof(r->trouble), "%s", e.text);
 }
 
-static bool is_near_a_change(const struct referee *r, int64_t time)
+static bool is_near_a_change(const struct policy_replay *r, int64_t time)
 {
 	if (!r->changes)
 		return false;
@@ -243,47 +245,47 @@ static bool is_near_a_change(const struct referee *r, int64_t time)
 	return false;
 }
 
-static const struct judgement *judge_frame(void *context, const struct captured *frame,
-					   const struct packet *packet, struct judge_flow *flow)
+static const struct frame_decision *judge_frame(void *context, const struct captured *frame,
+						const struct packet *packet,
+						struct replay_flow *flow)
 {
-	struct referee *r = context;
+	struct policy_replay *r = context;
 	const struct nic_spec *nic = &r->nics[frame->nic];
 
 	if (r->record)
 		advance(r, frame->mark.time);
 	if (!r->record || r->trouble[0] || packet->clipped) {
 		r->unjudged += r->record && frame->side == SIDE_GUEST;
-		return &referee_observe(r, frame->side == SIDE_GUEST ? nic : NULL, packet)
-				->judgement;
+		return &replay_observe(r, frame->side == SIDE_GUEST ? nic : NULL, packet)->decision;
 	}
 	if (frame->side != SIDE_GUEST)
-		return &referee_to_guest(r, packet, flow)->judgement;
+		return &replay_to_guest(r, packet, flow)->decision;
 
-	const struct entry *entry = referee_from_guest(r, nic, packet, flow);
+	const struct entry *entry = replay_from_guest(r, nic, packet, flow);
 	const bool leased = r->always_leased || r->leased >> frame->nic & 1;
-	uint64_t *tally = leased ? entry->tally : r->refusals[NO_LEASE]->tally;
+	uint64_t *count = leased ? entry->count : r->refusals[NO_LEASE]->count;
 
 	r->unsure += is_near_a_change(r, frame->mark.time);
-	if (tally)
-		++*tally;
-	return &(leased || entry->tally ? entry : r->refusals[NO_LEASE])->judgement;
+	if (count)
+		++*count;
+	return &(leased || entry->count ? entry : r->refusals[NO_LEASE])->decision;
 }
 
-struct judge referee_judge(struct referee *referee)
+struct judge replay_flow(struct policy_replay *replay)
 {
-	return (struct judge){ judge_frame, referee };
+	return (struct judge){ judge_frame, replay };
 }
 
-static int read_history(struct referee *r, struct err *e)
+static int read_history(struct policy_replay *r, struct err *e)
 {
 	const json_t *history = json_object_get(r->record, "history");
-	const json_t *manifest = r->dossier->manifest;
+	const json_t *manifest = r->input->manifest;
 	size_t first = 0;
 
 	for (uint32_t i = 1; i < json_array_size(history); i++)
 		add_change(r, json_get_time(json_array_get(history, i), "time", 0), CHANGE_POLICY,
 			   i, NULL);
-	if (dossier_each_line(r->dossier, BUNDLE_EVENTS, on_event, r, e) < 0)
+	if (input_each_line(r->input, BUNDLE_EVENTS, on_event, r, e) < 0)
 		return -1;
 	if (r->change_count)
 		qsort(r->changes, r->change_count, sizeof(*r->changes), compare_changes);
@@ -294,38 +296,39 @@ static int read_history(struct referee *r, struct err *e)
 	    (first < r->change_count ? !r->changes[first].value
 				     : json_is_true(json_object_get(r->record, "network_open"))))
 		r->leased = UINT32_MAX;
-	r->always_leased = !referee_dropped(r, NO_LEASE) && !r->dossier->live &&
+	r->always_leased = !replay_dropped(r, NO_LEASE) && !r->input->live &&
 			   !*json_get_text(manifest, "salvaged");
 	r->stale = true;
 	advance(r, INT64_MIN);
 	return 0;
 }
 
-struct referee *referee_open(const struct dossier *dossier, struct err *e)
+struct policy_replay *replay_open(const struct input_reader *input, struct err *e)
 {
-	struct referee *r = mem_zeroed(1, sizeof(*r));
-	const json_t *record = json_object_get(dossier->manifest, "policy");
+	struct policy_replay *r = mem_zeroed(1, sizeof(*r));
+	const json_t *record = json_object_get(input->manifest, "policy");
 
-	*r = (struct referee){ dossier,
-			       json_is_object(record) ? record : NULL,
-			       .index = { sizeof(struct rules) },
-			       .entries = { sizeof(struct entry) },
-			       .tallies = { sizeof(uint64_t) },
-			       .heard = { sizeof(uint64_t), HEARD_MAX } };
+	*r = (struct policy_replay){ input,
+				     json_is_object(record) ? record : NULL,
+				     .index = { sizeof(struct rules) },
+				     .entries = { sizeof(struct entry) },
+				     .tallies = { sizeof(uint64_t) },
+				     .heard = { sizeof(uint64_t), HEARD_MAX } };
 	for (size_t i = 0; i < SPEC_NICS_MAX; i++)
-		read_nic(json_array_get(json_object_get(dossier->manifest, "interfaces"), i),
+		read_nic(json_array_get(json_object_get(input->manifest, "interfaces"), i),
 			 &r->nics[i]);
 	for (size_t i = 0; i < REASONS; i++) {
 		const char *name = reason_name((enum reason)i);
 
-		r->refusals[i] = referee_entry(r,
-					       (struct judgement){ ACTION_BLOCKED, name, NULL,
-								   text_starts(name, "forged_"),
-								   i == FORGED_MAC, i == NO_LEASE },
-					       name);
+		r->refusals[i] =
+			replay_entry(r,
+				     (struct frame_decision){ ACTION_BLOCKED, name, NULL,
+							      text_starts(name, "forged_"),
+							      i == FORGED_MAC, i == NO_LEASE },
+				     name);
 	}
 	if (r->record && read_history(r, e) < 0)
-		referee_close(&r);
+		replay_close(&r);
 	return r;
 }
 
@@ -340,7 +343,7 @@ static json_t *addresses_of(const struct prefixes *list)
 
 #define DEFAULT_LISTEN "198.18.0.1"
 
-json_t *referee_settings(const struct referee *r)
+json_t *replay_settings(const struct policy_replay *r)
 {
 	const struct policy *p = &r->policy;
 	json_t *limits = json_build("[]");
@@ -357,9 +360,9 @@ json_t *referee_settings(const struct referee *r)
 			  "limits", limits);
 }
 
-void referee_close(struct referee **referee)
+void replay_close(struct policy_replay **replay)
 {
-	struct referee *r = *referee;
+	struct policy_replay *r = *replay;
 
 	if (!r)
 		return;
@@ -371,5 +374,5 @@ void referee_close(struct referee **referee)
 	map_free(&r->tallies);
 	map_free(&r->heard);
 	free(r);
-	*referee = NULL;
+	*replay = NULL;
 }

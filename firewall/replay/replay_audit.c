@@ -5,7 +5,7 @@
 #include "firewall/replay/replay_state.h"
 
 struct audit {
-	const struct referee *referee;
+	const struct policy_replay *replay;
 	bool whole; /* the capture has every frame that the counters counted */
 	json_t *disagreements;
 	json_t *limited;
@@ -25,17 +25,17 @@ static bool is_one_of(const char *counter, const enum reason *reasons, size_t co
 static void compare(struct audit *a, const char *counter, uint64_t kernel)
 {
 	static const enum reason by_amount[] = { RATE_LIMIT, UPLOAD_QUOTA, FLOW_TABLE_FULL };
-	static const enum reason by_time[] = { NO_LEASE, LINK_CHATTER };
-	static const enum reason chatty[] = { ARP_FOR_OTHERS, ARP_ANNOUNCE, DHCP_PORT };
+	static const enum reason by_time[] = { NO_LEASE, LINK_TRAFFIC };
+	static const enum reason is_link_traffic[] = { ARP_FOR_OTHERS, ARP_ANNOUNCE, DHCP_PORT };
 	static const enum reason routine[] = { IPV6_OFF, ARP_ANNOUNCE, DHCP_PORT, BROADCAST_MAC,
 					       SOURCE_ROUTE };
-	const uint64_t *tally = map_find_text(&a->referee->tallies, counter);
-	const uint64_t judged = tally ? *tally : 0;
+	const uint64_t *count = map_find_text(&a->replay->tallies, counter);
+	const uint64_t judged = count ? *count : 0;
 	const uint64_t slack =
-		a->referee->unsure + (is_one_of(counter, chatty, ARRAY_LEN(chatty))
-					      ? referee_dropped(a->referee, LINK_CHATTER)
-					      : 0);
-	const bool more = kernel > judged + (a->whole ? a->referee->unsure : 0) &&
+		a->replay->unsure + (is_one_of(counter, is_link_traffic, ARRAY_LEN(is_link_traffic))
+					     ? replay_dropped(a->replay, LINK_TRAFFIC)
+					     : 0);
+	const bool more = kernel > judged + (a->whole ? a->replay->unsure : 0) &&
 			  !is_one_of(counter, by_time, ARRAY_LEN(by_time));
 
 	if (is_one_of(counter, by_amount, ARRAY_LEN(by_amount))) {
@@ -52,18 +52,18 @@ static void compare(struct audit *a, const char *counter, uint64_t kernel)
 				     json_count(judged), "kernel", json_count(kernel)));
 }
 
-/* The kernel's counts of dropped frames, by the names that referee_entry was given. */
-static json_t *kernel_counts(const struct referee *r)
+/* The kernel's counts of dropped frames, by the names that replay_entry was given. */
+static json_t *kernel_counts(const struct policy_replay *r)
 {
 	json_t *counts = json_build("{}");
 	const json_t *rule;
 	size_t i;
 
-	for (const void *tally = map_first(&r->tallies); tally; tally = map_next(tally))
-		json_object_set_new(counts, map_key(&r->tallies, tally), json_count(0));
+	for (const void *count = map_first(&r->tallies); count; count = map_next(count))
+		json_object_set_new(counts, map_key(&r->tallies, count), json_count(0));
 	for (i = 0; i < IN_NO_LEASE; i++)
 		json_put(counts, reason_name((enum reason)i),
-			 json_count(referee_dropped(r, (enum reason)i)));
+			 json_count(replay_dropped(r, (enum reason)i)));
 	json_array_foreach(json_object_get(r->record, "rules"), i, rule) {
 		const char *text = json_get_text(rule, "rule");
 		scoped_free char *name =
@@ -78,10 +78,10 @@ static json_t *kernel_counts(const struct referee *r)
 	return counts;
 }
 
-json_t *referee_audit(const struct referee *r)
+json_t *replay_audit(const struct policy_replay *r)
 {
-	const json_t *manifest = r->dossier->manifest;
-	const bool stale = r->dossier->live || *json_get_text(manifest, "salvaged");
+	const json_t *manifest = r->input->manifest;
+	const bool stale = r->input->live || *json_get_text(manifest, "salvaged");
 	const bool rolled = json_is_object(json_object_get(manifest, "previous")) ||
 			    text_equal(json_get_text(manifest, "end_reason"), "rollover");
 	const char *why =
@@ -93,7 +93,7 @@ json_t *referee_audit(const struct referee *r)
 			: NULL;
 	struct audit a = { r,
 			   completeness_of(manifest) == COMPLETE && !r->unjudged &&
-				   !*json_get_text(manifest, "filter") && !r->dossier->absent,
+				   !*json_get_text(manifest, "filter") && !r->input->absent,
 			   why ? NULL : json_build("[]"), json_build("{}") };
 	scoped_json json_t *counts = kernel_counts(r);
 	const json_t *count;
@@ -109,22 +109,23 @@ json_t *referee_audit(const struct referee *r)
 }
 
 /* Every judgement is the start of its entry. */
-static const uint64_t *tally_of(const struct judgement *judgement)
+static const uint64_t *count_of(const struct frame_decision *decision)
 {
-	return ((const struct entry *)judgement)->tally;
+	return ((const struct entry *)decision)->count;
 }
 
-uint64_t referee_tally(const struct judgement *judgement)
+uint64_t replay_count(const struct frame_decision *decision)
 {
-	return tally_of(judgement) ? *tally_of(judgement) : 0;
+	return count_of(decision) ? *count_of(decision) : 0;
 }
 
 /* In a sealed bundle, the frames after this one must be accounted for too. */
-bool referee_counted(const struct referee *r, const struct judgement *judgement, uint64_t tally)
+bool replay_counted(const struct policy_replay *r, const struct frame_decision *decision,
+		    uint64_t count)
 {
-	const uint64_t *total = tally_of(judgement);
+	const uint64_t *total = count_of(decision);
 	scoped_json json_t *counts = kernel_counts(r);
 	const uint64_t kernel = total ? json_get_count(counts, map_key(&r->tallies, total)) : 0;
 
-	return kernel && kernel >= tally && (r->dossier->live || kernel + r->unsure >= *total);
+	return kernel && kernel >= count && (r->input->live || kernel + r->unsure >= *total);
 }

@@ -50,27 +50,29 @@ static bool is_infrastructure(const struct policy *policy, const struct ip *ip)
 	       prefixes_contain(&policy->dhcp_servers, ip);
 }
 
-static bool may_claim(const struct referee *r, const struct nic_spec *nic, const struct ip *ip)
+static bool may_claim(const struct policy_replay *r, const struct nic_spec *nic,
+		      const struct ip *ip)
 {
 	return has_address(nic, ip->family) ? is_own(nic, ip) : !is_infrastructure(&r->policy, ip);
 }
 
-static bool has_heard(const struct referee *r, const struct ip *ip, enum heard how)
+static bool has_heard(const struct policy_replay *r, const struct ip *ip, enum heard how)
 {
 	const uint64_t *heard = map_find(&r->heard, ip, sizeof(*ip));
 
 	return heard && *heard & how;
 }
 
-static int ask_about(const struct referee *r, const struct ip *ip)
+static int ask_about(const struct policy_replay *r, const struct ip *ip)
 {
 	return is_infrastructure(&r->policy, ip) || has_heard(r, ip, HEARD_CALLING) ||
-			       referee_has_pinhole(r, ip)
+			       replay_has_pinhole(r, ip)
 		       ? PASSES
 		       : ARP_FOR_OTHERS;
 }
 
-static int check_arp(const struct referee *r, const struct nic_spec *nic, const struct packet *p)
+static int check_arp(const struct policy_replay *r, const struct nic_spec *nic,
+		     const struct packet *p)
 {
 	const bool request = p->arp_operation == 1;
 
@@ -91,7 +93,7 @@ static bool is_for_link_group(const struct packet *p)
 	return p->to.bytes[0] == 0xff && p->to.bytes[1] == 2;
 }
 
-static int check_discovery(const struct referee *r, const struct nic_spec *nic,
+static int check_discovery(const struct policy_replay *r, const struct nic_spec *nic,
 			   const struct packet *p)
 {
 	const bool solicits = p->icmp_type == ICMP6_NEIGHBOUR_SOLICIT;
@@ -104,7 +106,7 @@ static int check_discovery(const struct referee *r, const struct nic_spec *nic,
 	if (ip_is_unspecified(&p->from) ? solicits : !may_claim(r, nic, &p->from))
 		return ip_is_unspecified(&p->from) ? ARP_ANNOUNCE : FORGED_IP;
 	if (p->icmp_type == ICMP6_ROUTER_SOLICIT)
-		return is_for_link_group(p) ? PASSES : LINK_CHATTER;
+		return is_for_link_group(p) ? PASSES : LINK_TRAFFIC;
 	if (solicits && (is_for_link_group(p) || prefixes_contain(&r->policy.routers, &p->to)))
 		return ask_about(r, &about);
 	if (!solicits && !may_claim(r, nic, &about))
@@ -114,7 +116,8 @@ static int check_discovery(const struct referee *r, const struct nic_spec *nic,
 						  : ARP_FOR_OTHERS;
 }
 
-static int check_dhcp(const struct referee *r, const struct nic_spec *nic, const struct packet *p)
+static int check_dhcp(const struct policy_replay *r, const struct nic_spec *nic,
+		      const struct packet *p)
 {
 	static const struct ip everyone = { IP_V4, { 255, 255, 255, 255 } };
 	const uint64_t own_mac =
@@ -156,8 +159,8 @@ static int check_headers(const struct packet *p)
 	return !short_header ? ASK_THE_POLICY : p->is_fragment ? FRAGMENT : MALFORMED;
 }
 
-static int check_ip(const struct referee *r, const struct nic_spec *nic, const struct packet *p,
-		    const struct judge_flow *flow)
+static int check_ip(const struct policy_replay *r, const struct nic_spec *nic,
+		    const struct packet *p, const struct replay_flow *flow)
 {
 	const bool v4 = p->from.family == IP_V4;
 	const bool first = !flow->later_fragment;
@@ -182,8 +185,8 @@ static int check_ip(const struct referee *r, const struct nic_spec *nic, const s
 	return first || flow->first_passed ? ASK_THE_POLICY : FRAGMENT;
 }
 
-static int check_link(const struct referee *r, const struct nic_spec *nic, const struct packet *p,
-		      const struct judge_flow *flow)
+static int check_link(const struct policy_replay *r, const struct nic_spec *nic,
+		      const struct packet *p, const struct replay_flow *flow)
 {
 	if (nic->has_mac && !same_mac(&p->from_mac, &nic->mac))
 		return FORGED_MAC;
@@ -196,58 +199,58 @@ static int check_link(const struct referee *r, const struct nic_spec *nic, const
 	return p->kind == PACKET_ARP ? check_arp(r, nic, p) : OTHER_ETHERTYPE;
 }
 
-static const struct entry *allowed_as(struct referee *r, const char *rule)
+static const struct entry *allowed_as(struct policy_replay *r, const char *rule)
 {
-	return referee_entry(r, (struct judgement){ ACTION_ALLOWED, rule }, NULL);
+	return replay_entry(r, (struct frame_decision){ ACTION_ALLOWED, rule }, NULL);
 }
 
-static const struct entry *entry_of(struct referee *r, struct decision d)
+static const struct entry *entry_of(struct policy_replay *r, struct decision d)
 {
 	const char *label = d.rule ? d.rule->label : NULL;
 	scoped_free char *counter =
 		d.rule && !d.rule->line ? text_format("built-in %s", label) : text_copy(d.reason);
 
-	return referee_entry(r,
-			     (struct judgement){ d.allow ? ACTION_ALLOWED : ACTION_BLOCKED,
-						 d.reason, label,
-						 .built_in = !d.allow && d.rule && !d.rule->line },
-			     d.allow ? NULL : counter);
+	return replay_entry(
+		r,
+		(struct frame_decision){ d.allow ? ACTION_ALLOWED : ACTION_BLOCKED, d.reason, label,
+					 .built_in = !d.allow && d.rule && !d.rule->line },
+		d.allow ? NULL : counter);
 }
 
-static struct decision decide(const struct referee *r, const struct packet *p,
+static struct decision decide(const struct policy_replay *r, const struct packet *p,
 			      const struct ip *peer, uint16_t port, bool inbound)
 {
-	return referee_decide(
+	return replay_decide(
 		r, &(struct target){ protocol_of_number(p->protocol, peer->family), *peer, port },
 		inbound);
 }
 
-static const struct entry *by_inbound_rule(struct referee *r, struct decision d)
+static const struct entry *by_inbound_rule(struct policy_replay *r, struct decision d)
 {
 	return d.allow ? entry_of(r, d) : allowed_as(r, "reply");
 }
 
 /* A flow that began before this bundle is unknown here, and only the counters can tell. */
-static const struct entry *by_policy(struct referee *r, const struct packet *p,
-				     struct judge_flow *flow)
+static const struct entry *by_policy(struct policy_replay *r, const struct packet *p,
+				     struct replay_flow *flow)
 {
 	const struct decision served = decide(r, p, &p->to, p->from_port, true);
 	const struct decision own = decide(r, p, &p->to, p->to_port, false);
 	const bool one_port = served.allow && served.rule->has_ports &&
 			      served.rule->first_port == served.rule->last_port;
-	const bool continued = json_is_object(json_object_get(r->dossier->manifest, "previous"));
+	const bool continued = json_is_object(json_object_get(r->input->manifest, "previous"));
 	const enum reason misuse = packet_is_tcp(p) && !packet_opens(p) ? NO_FLOW : INBOUND_PORT;
 
 	if (flow->first)
 		flow->inbound = served.allow && !packet_opens(p) &&
-				(one_port ? !referee_dropped(r, misuse) : continued && !own.allow);
+				(one_port ? !replay_dropped(r, misuse) : continued && !own.allow);
 	if (flow->inbound && served.allow && !packet_opens(p) &&
 	    (!p->is_icmp || packet_is_echo(p, true)))
 		return entry_of(r, served);
 	return one_port ? r->refusals[misuse] : entry_of(r, own);
 }
 
-static const struct entry *refusal(struct referee *r, const struct nic_spec *nic,
+static const struct entry *refusal(struct policy_replay *r, const struct nic_spec *nic,
 				   const struct packet *p, enum reason reason)
 {
 	if (reason != ARP_ANNOUNCE ||
@@ -256,15 +259,16 @@ static const struct entry *refusal(struct referee *r, const struct nic_spec *nic
 
 	const struct ip about = packet_neighbour(p);
 
-	return referee_entry(r,
-			     (struct judgement){ ACTION_BLOCKED, reason_name(reason),
-						 .prying = is_foreign(nic, &about) &&
-							   !ip_is_link_local(&about) },
-			     reason_name(reason));
+	return replay_entry(
+		r,
+		(struct frame_decision){ ACTION_BLOCKED, reason_name(reason),
+					 .probes_other_address = is_foreign(nic, &about) &&
+								 !ip_is_link_local(&about) },
+		reason_name(reason));
 }
 
-const struct entry *referee_from_guest(struct referee *r, const struct nic_spec *nic,
-				       const struct packet *p, struct judge_flow *flow)
+const struct entry *replay_from_guest(struct policy_replay *r, const struct nic_spec *nic,
+				      const struct packet *p, struct replay_flow *flow)
 {
 	const int outcome = check_link(r, nic, p, flow);
 	const bool steady = p->has_ports && !packet_opens(p);
@@ -281,8 +285,8 @@ const struct entry *referee_from_guest(struct referee *r, const struct nic_spec 
 }
 
 /* What the rules dropped on its way to the guest is not in the capture. */
-const struct entry *referee_to_guest(struct referee *r, const struct packet *p,
-				     struct judge_flow *flow)
+const struct entry *replay_to_guest(struct policy_replay *r, const struct packet *p,
+				    struct replay_flow *flow)
 {
 	const bool asks = (p->kind == PACKET_ARP && p->arp_operation == 1) ||
 			  packet_is_icmp6(p, ICMP6_NEIGHBOUR_SOLICIT, ICMP6_NEIGHBOUR_SOLICIT);
@@ -297,7 +301,7 @@ const struct entry *referee_to_guest(struct referee *r, const struct packet *p,
 	const bool calls = !link && flow->inbound;
 
 	if (!link && p->has_ports && flow->epoch == r->epoch &&
-	    !((const struct entry *)flow->decided)->tally)
+	    !((const struct entry *)flow->decided)->count)
 		return flow->decided;
 
 	const struct decision d =
@@ -310,22 +314,23 @@ const struct entry *referee_to_guest(struct referee *r, const struct packet *p,
 	return link ? allowed_as(r, "link") : by_inbound_rule(r, d);
 }
 
-const struct entry *referee_observe(struct referee *r, const struct nic_spec *nic,
-				    const struct packet *p)
+const struct entry *replay_observe(struct policy_replay *r, const struct nic_spec *nic,
+				   const struct packet *p)
 {
 	static const struct entry plain = { { ACTION_OBSERVED } };
-	const bool impostor =
+	const bool forged_mac =
 		nic && nic->has_mac && p->has_macs && !same_mac(&p->from_mac, &nic->mac);
 	const bool forges = nic && p->kind != PACKET_OTHER && !p->clipped &&
 			    !ip_is_unspecified(&p->from) && is_foreign(nic, &p->from);
 
-	if (!impostor && !forges)
+	if (!forged_mac && !forges)
 		return &plain;
-	return referee_entry(r,
-			     (struct judgement){ ACTION_OBSERVED,
-						 reason_name(impostor                ? FORGED_MAC
-							     : p->kind == PACKET_ARP ? FORGED_ARP
-										     : FORGED_IP),
-						 NULL, true, impostor },
-			     NULL);
+	return replay_entry(
+		r,
+		(struct frame_decision){ ACTION_OBSERVED,
+					 reason_name(forged_mac              ? FORGED_MAC
+						     : p->kind == PACKET_ARP ? FORGED_ARP
+									     : FORGED_IP),
+					 NULL, true, forged_mac },
+		NULL);
 }

@@ -1,4 +1,4 @@
-/* What referee.c, referee_frame.c and referee_audit.c share. */
+/* What replay.c, replay_frame.c and replay_audit.c share. */
 #pragma once
 
 #include "core/map.h"
@@ -7,8 +7,8 @@
 
 /* A judgement, and the kernel's counter for it. */
 struct entry {
-	struct judgement judgement;
-	uint64_t *tally; /* of the frames judged so; NULL unless they are blocked */
+	struct frame_decision decision;
+	uint64_t *count; /* of the frames judged so; NULL unless they are blocked */
 };
 
 enum heard {
@@ -16,8 +16,8 @@ enum heard {
 	HEARD_CALLING = 2,
 };
 
-struct referee {
-	const struct dossier *dossier;
+struct policy_replay {
+	const struct input_reader *input;
 	const json_t *record; /* the manifest's policy, or NULL */
 	struct nic_spec nics[SPEC_NICS_MAX];
 	struct change *changes;
@@ -42,23 +42,23 @@ struct referee {
 };
 
 /* counter is NULL for what is not counted as dropped. */
-const struct entry *referee_entry(struct referee *referee, struct judgement judgement,
-				  const char *counter);
+const struct entry *replay_entry(struct policy_replay *replay, struct frame_decision decision,
+				 const char *counter);
 
 /* As policy_decide, in time that does not grow with the policy. */
-struct decision referee_decide(const struct referee *referee, const struct target *target,
-			       bool inbound);
+struct decision replay_decide(const struct policy_replay *replay, const struct target *target,
+			      bool inbound);
 
 /* Whether a pinhole, in either direction, names the address or its network. */
-bool referee_has_pinhole(const struct referee *referee, const struct ip *ip);
+bool replay_has_pinhole(const struct policy_replay *replay, const struct ip *ip);
 
 /* The rules of compile.c, compile_link.c and compile_flows.c, for a tap that has its lease. */
-const struct entry *referee_from_guest(struct referee *referee, const struct nic_spec *nic,
-				       const struct packet *packet, struct judge_flow *flow);
-const struct entry *referee_to_guest(struct referee *referee, const struct packet *packet,
-				     struct judge_flow *flow);
-const struct entry *referee_observe(struct referee *referee, const struct nic_spec *nic,
-				    const struct packet *packet);
+const struct entry *replay_from_guest(struct policy_replay *replay, const struct nic_spec *nic,
+				      const struct packet *packet, struct replay_flow *flow);
+const struct entry *replay_to_guest(struct policy_replay *replay, const struct packet *packet,
+				    struct replay_flow *flow);
+const struct entry *replay_observe(struct policy_replay *replay, const struct nic_spec *nic,
+				   const struct packet *packet);
 
 /* The kernel's count for a reason. */
-uint64_t referee_dropped(const struct referee *referee, enum reason reason);
+uint64_t replay_dropped(const struct policy_replay *replay, enum reason reason);

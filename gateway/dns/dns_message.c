@@ -173,7 +173,7 @@ static bool keeps(struct answer *answer, const struct policy *policy, const ns_r
 	if (!read_address(record, &ip))
 		return !is_address_record(record) && record->rr_class == ns_c_in &&
 		       find_type(record->type);
-	const bool reaches = ruling_reaches(policy, &ip);
+	const bool reaches = access_reaches(policy, &ip);
 	struct prefixes *list = reaches ? &answer->addresses : &answer->removed;
 
 	if (list->count < DNS_ADDRESSES_MAX)

@@ -13,7 +13,7 @@
 /* A TCP client, whose questions are taken one at a time. */
 struct stream_client {
 	struct dns_server *server;
-	struct line line;
+	struct tcp_conn conn;
 	uint8_t query[LENGTH_SIZE + QUERY_MAX];
 	size_t len;
 	bool waiting; /* for the upstream, which also keeps its place taken */
@@ -21,7 +21,7 @@ struct stream_client {
 };
 
 struct dns_server {
-	struct gate *gate;
+	struct gateway_state *state;
 	int udp;
 	int tcp;
 	struct watch udp_watch;
@@ -32,10 +32,10 @@ struct dns_server {
 struct query {
 	struct dns_server *server;
 	struct stream_client *stream; /* NULL for UDP */
-	struct endpoint peer;
+	struct socket_address peer;
 	size_t len;
 	struct question question;
-	struct ruling ruling;
+	struct access_decision decision;
 	bool asked;
 };
 
@@ -48,19 +48,19 @@ static json_t *list_addresses(const struct prefixes *addresses)
 	return list;
 }
 
-static bool write_down(const struct query *q, const struct answer *answer)
+static bool log_query(const struct query *q, const struct answer *answer)
 {
 	const bool read = answer->message.len > 0;
 
-	return logbook_write(
-		&q->server->gate->log, "dns",
+	return access_log_write(
+		&q->server->state->log, "dns",
 		json_build("{ss so ss? so so so so}", "transport", q->stream ? "tcp" : "udp",
-			   "name", logbook_text(read ? q->question.name : NULL), "type",
+			   "name", access_log_text(read ? q->question.name : NULL), "type",
 			   read ? question_type(&q->question).text : NULL, "addresses",
 			   list_addresses(&answer->addresses), "removed",
 			   list_addresses(&answer->removed), "bytes_from_guest", json_count(q->len),
 			   "bytes_to_guest", json_count(answer->message.len)),
-		&q->ruling, q->asked);
+		&q->decision, q->asked);
 }
 
 static void send_answer(const struct query *q, const struct buffer *message)
@@ -74,76 +74,76 @@ static void send_answer(const struct query *q, const struct buffer *message)
 		return;
 	}
 	ns_put16((unsigned int)message->len, length);
-	buffer_add(&q->stream->line.out, length, sizeof(length));
-	buffer_add(&q->stream->line.out, message->data, message->len);
+	buffer_add(&q->stream->conn.out, length, sizeof(length));
+	buffer_add(&q->stream->conn.out, message->data, message->len);
 }
 
 static void on_reply(void *context, const uint8_t *reply, size_t len)
 {
 	scoped_free struct query *q = context;
-	const struct gate *gate = q->server->gate;
+	const struct gateway_state *state = q->server->state;
 	scoped_answer struct answer answer = { 0 };
 
-	if (!reply || !answer_rebuild(&answer, &q->question, &gate->policy, reply, len,
+	if (!reply || !answer_rebuild(&answer, &q->question, &state->policy, reply, len,
 				      q->stream ? NS_MAXMSG : NS_PACKETSZ)) {
-		ruling_set(&q->ruling, RULED_FAILED, "upstream", "the upstream gave no answer");
+		access_set(&q->decision, RULED_FAILED, "upstream", "the upstream gave no answer");
 		answer_start(&answer, &q->question, ns_r_servfail);
 	}
-	if (!write_down(q, &answer))
+	if (!log_query(q, &answer))
 		answer_start(&answer, &q->question, ns_r_refused);
 	send_answer(q, &answer.message);
 	if (q->stream) {
 		q->stream->waiting = false;
-		loop_call_again(&gate->loop, q->stream->line.fd, &q->stream->line.watch);
+		loop_call_again(&state->loop, q->stream->conn.fd, &q->stream->conn.watch);
 	}
 }
 
 /* Returns the code to answer with, unless q->asked says that the upstream is to be asked. */
 static ns_rcode decide(struct query *q)
 {
-	struct gate *gate = q->server->gate;
+	struct gateway_state *state = q->server->state;
 
-	q->ruling = ruling_on_question(&gate->policy, q->question.name);
-	if (!ruling_passes(&q->ruling))
+	q->decision = access_check_question(&state->policy, q->question.name);
+	if (!access_passes(&q->decision))
 		return ns_r_refused;
 	/* "No such record" lets a client that asks for HTTPS records go on to A. */
 	if (!question_is_served(&q->question)) {
-		ruling_set(&q->ruling, RULED_REFUSED, "dns_type",
+		access_set(&q->decision, RULED_REFUSED, "dns_type",
 			   "records of this type are not served");
 		return ns_r_noerror;
 	}
-	q->asked =
-		logbook_has_room(&gate->log) && gate_admit_name(gate, q->question.name, &q->ruling);
+	q->asked = access_log_has_room(&state->log) &&
+		   gateway_admit_name(state, q->question.name, &q->decision);
 	return ns_r_refused;
 }
 
 /* Takes over q. */
 static void serve(struct query *q, const uint8_t *message)
 {
-	struct gate *gate = q->server->gate;
+	struct gateway_state *state = q->server->state;
 	scoped_answer struct answer answer = { 0 };
 	const bool read = q->len <= QUERY_MAX && question_read(message, q->len, &q->question);
-	const bool in_rate = gate_takes_question(gate);
+	const bool in_rate = gateway_takes_question(state);
 	const ns_rcode code = read && in_rate ? decide(q) : ns_r_refused;
 
 	if (q->asked) {
 		if (q->stream)
 			q->stream->waiting = true;
-		upstream_ask(gate->upstream, q->question.name, q->question.type, on_reply, q);
+		upstream_ask(state->upstream, q->question.name, q->question.type, on_reply, q);
 		return;
 	}
 	if (read)
 		answer_start(&answer, &q->question, code);
 	else
-		ruling_set(&q->ruling, RULED_REFUSED, "framing", "that is no DNS question");
+		access_set(&q->decision, RULED_REFUSED, "framing", "that is no DNS question");
 	if (in_rate)
-		write_down(q, &answer);
+		log_query(q, &answer);
 	else
-		gate->log.floods[FLOOD_DNS_RATE]++;
+		state->log.floods[FLOOD_DNS_RATE]++;
 	if (read)
 		send_answer(q, &answer.message);
 	else if (q->stream)
-		q->stream->line.broken = true;
+		q->stream->conn.broken = true;
 	free(q);
 }
 
@@ -159,12 +159,12 @@ static struct query *new_query(struct dns_server *server, size_t len)
 static void on_datagram(void *context)
 {
 	struct dns_server *server = context;
-	struct endpoint peer = { .len = sizeof(peer.v6) };
+	struct socket_address peer = { .len = sizeof(peer.v6) };
 	uint8_t message[QUERY_MAX];
 	const ssize_t len =
 		recvfrom(server->udp, message, sizeof(message), MSG_TRUNC, &peer.any, &peer.len);
 
-	if (len < 0 || !gate_serves(server->gate, &peer))
+	if (len < 0 || !gateway_serves(server->state, &peer))
 		return;
 	struct query *q = new_query(server, (size_t)len);
 
@@ -180,7 +180,7 @@ static bool read_query(struct stream_client *c)
 
 		if (c->len == whole || whole > sizeof(c->query))
 			return true;
-		got = line_read(&c->line, c->query + c->len, whole - c->len);
+		got = tcp_conn_read(&c->conn, c->query + c->len, whole - c->len);
 	}
 	return false;
 }
@@ -189,53 +189,54 @@ static void on_stream(void *context)
 {
 	struct stream_client *c = context;
 
-	while (line_flush(&c->line, UINT64_MAX))
+	while (tcp_conn_flush(&c->conn, UINT64_MAX))
 		continue;
 	if (c->waiting)
 		return;
-	if (!c->line.broken && !line_unsent(&c->line) && read_query(c)) {
+	if (!c->conn.broken && !tcp_conn_unsent(&c->conn) && read_query(c)) {
 		struct query *q = new_query(c->server, ns_get16(c->query));
 
 		q->stream = c;
 		c->len = 0;
 		c->deadline = clock_steady() + STREAM_TIMEOUT;
 		serve(q, c->query + LENGTH_SIZE);
-		loop_call_again(&c->server->gate->loop, c->line.fd, &c->line.watch);
-	} else if (c->line.broken || c->line.ended) {
-		line_close(&c->line);
+		loop_call_again(&c->server->state->loop, c->conn.fd, &c->conn.watch);
+	} else if (c->conn.broken || c->conn.ended) {
+		tcp_conn_close(&c->conn);
 	}
 }
 
-static void on_caller(void *context)
+static void on_connection(void *context)
 {
 	struct dns_server *server = context;
-	scoped_fd int fd = gate_accept(server->gate, server->tcp);
+	scoped_fd int fd = gateway_accept(server->state, server->tcp);
 	struct stream_client *c = server->streams;
 
-	while (c < server->streams + STREAMS_MAX && c->line.fd >= 0)
+	while (c < server->streams + STREAMS_MAX && c->conn.fd >= 0)
 		c++;
 	if (fd < 0)
 		return;
 	if (c == server->streams + STREAMS_MAX) {
-		server->gate->log.floods[FLOOD_CONNECTIONS]++;
+		server->state->log.floods[FLOOD_CONNECTIONS]++;
 		return;
 	}
 	*c = (struct stream_client){ server, .deadline = clock_steady() + STREAM_TIMEOUT };
-	if (!line_open(&c->line, &server->gate->loop, io_take(&fd), (struct watch){ on_stream, c }))
-		line_close(&c->line);
+	if (!tcp_conn_open(&c->conn, &server->state->loop, io_take(&fd),
+			   (struct watch){ on_stream, c }))
+		tcp_conn_close(&c->conn);
 }
 
-struct dns_server *dns_server_open(struct gate *gate, int udp, int tcp, struct err *e)
+struct dns_server *dns_server_open(struct gateway_state *state, int udp, int tcp, struct err *e)
 {
 	struct dns_server *server = mem_zeroed(1, sizeof(*server));
 
 	*server = (struct dns_server){
-		gate, udp, tcp, { on_datagram, server }, { on_caller, server }
+		state, udp, tcp, { on_datagram, server }, { on_connection, server }
 	};
 	for (size_t i = 0; i < STREAMS_MAX; i++)
-		server->streams[i].line.fd = -1;
-	if (loop_add(&gate->loop, udp, &server->udp_watch, e) == 0 &&
-	    loop_add(&gate->loop, tcp, &server->tcp_watch, e) == 0)
+		server->streams[i].conn.fd = -1;
+	if (loop_add(&state->loop, udp, &server->udp_watch, e) == 0 &&
+	    loop_add(&state->loop, tcp, &server->tcp_watch, e) == 0)
 		return server;
 	free(server);
 	return NULL;
@@ -246,9 +247,9 @@ bool dns_server_tick(struct dns_server *server)
 	bool any = false;
 
 	for (struct stream_client *c = server->streams; c < server->streams + STREAMS_MAX; c++) {
-		if (c->line.fd >= 0 && !c->waiting && clock_steady() >= c->deadline)
-			line_close(&c->line);
-		any |= c->line.fd >= 0;
+		if (c->conn.fd >= 0 && !c->waiting && clock_steady() >= c->deadline)
+			tcp_conn_close(&c->conn);
+		any |= c->conn.fd >= 0;
 	}
 	return any;
 }

@@ -6,7 +6,7 @@
 struct dns_server;
 
 /* The sockets stay the caller's. NULL on error. */
-struct dns_server *dns_server_open(struct gate *gate, int udp, int tcp, struct err *e);
+struct dns_server *dns_server_open(struct gateway_state *state, int udp, int tcp, struct err *e);
 
 /* Hangs up on quiet clients. Returns whether any client is left. */
 bool dns_server_tick(struct dns_server *server);

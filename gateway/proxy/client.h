@@ -22,9 +22,9 @@ enum phase {
 };
 
 /* One request or tunnel, as the log has it. */
-struct deal {
+struct transaction {
 	uint64_t id; /* 0 while there is none */
-	struct ruling ruling;
+	struct access_decision decision;
 	bool opened; /* its first line is in the log */
 	uint64_t sent;
 	uint64_t received;
@@ -33,22 +33,22 @@ struct deal {
 };
 
 struct client {
-	struct gate *gate;
+	struct gateway_state *state;
 	struct client *next, *previous;
 	struct proxy *proxy;
 	enum phase phase;
 	int64_t deadline; /* steady */
 
-	struct line guest;
+	struct tcp_conn guest;
 	struct buffer unread; /* from the guest */
 	size_t unread_at;
 	struct authority pinned; /* see request_init; its port is 0 for none */
 	struct request request;
 	struct response response;
 	struct hello_reader hello;
-	struct deal deal;
+	struct transaction transaction;
 
-	struct line server;
+	struct tcp_conn server;
 	struct authority serving; /* whom that line is to */
 	struct ip address;
 	bool has_address;
@@ -58,41 +58,42 @@ struct client {
 	unsigned int lookups; /* under way, each with a pointer to this */
 };
 
-/* deal.c */
+/* transaction.c */
 
-/* Gives the request an id and a ruling. */
-void deal_begin(struct client *c);
+/* Gives the request an id and a decision. */
+void transaction_begin(struct client *c);
 
-/* Writes the line that must stand before a byte goes out. False if it ended the deal instead. */
-bool deal_open(struct client *c);
+/* Writes the line that must stand before a byte goes out. False if it ended the transaction
+ * instead. */
+bool transaction_open(struct client *c);
 
 /* Writes the last line. */
-void deal_close(struct client *c);
+void transaction_close(struct client *c);
 
-/* The same for a deal that is cut off, which has failed unless it was an open tunnel. */
-void deal_drop(struct client *c, const char *reason, const char *why);
+/* The same for a transaction that is cut off, which has failed unless it was an open tunnel. */
+void transaction_drop(struct client *c, const char *reason, const char *why);
 
 /*
- * Ends the deal by its ruling, and the connection with it: in words if the guest can read them, or
- * else by a reset, since an orderly end would pass for the end of the response.
+ * Ends the transaction by its decision, and the connection with it: in words if the guest can read
+ * them, or else by a reset, since an orderly end would pass for the end of the response.
  */
-void deal_abort(struct client *c);
+void transaction_abort(struct client *c);
 
-/* The cap that the deal's outgoing bytes count against. */
-enum cap deal_cap(const struct client *c);
+/* The cap that the transaction's outgoing bytes count against. */
+enum cap transaction_cap(const struct client *c);
 
 /* Moves to a phase, which has until the idle timeout. */
 void client_enter(struct client *c, enum phase phase);
 
 /* A whole response of the proxy's own. */
-void refusal_write(struct buffer *out, unsigned int status, const struct ruling *ruling);
+void refusal_write(struct buffer *out, unsigned int status, const struct access_decision *decision);
 
 /* dial.c */
 
-/* Goes through PHASE_RESOLVING and PHASE_CONNECTING, or aborts the deal. */
+/* Goes through PHASE_RESOLVING and PHASE_CONNECTING, or aborts the transaction. */
 void dial_start(struct client *c);
 
-/* Returns whether the server's line is up and the deal is open. */
+/* Returns whether the server's connection is up and the transaction is open. */
 bool dial_advance(struct client *c);
 
 /* Gives up on the address that is being tried. */

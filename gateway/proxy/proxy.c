@@ -12,23 +12,23 @@
 #define STEPS_PER_TURN 16
 
 struct proxy {
-	struct gate *gate;
+	struct gateway_state *state;
 	int listener;
 	struct watch watch;
 	struct client *clients;
 	uint64_t count;
 };
 
-static void dismiss(struct client *c)
+static void close_client(struct client *c)
 {
 	struct proxy *proxy = c->proxy;
 
-	deal_drop(c, "guest", "the guest hung up");
-	line_close(&c->server);
+	transaction_drop(c, "guest", "the guest hung up");
+	tcp_conn_close(&c->server);
 	/* The last answer from the upstream calls again. */
 	if (c->lookups)
 		return;
-	line_close(&c->guest);
+	tcp_conn_close(&c->guest);
 	request_free(&c->request);
 	buffer_free(&c->unread);
 	buffer_free(&c->hello.handshake);
@@ -47,41 +47,41 @@ static void on_client(void *context)
 	while (steps < STEPS_PER_TURN && relay_step(c))
 		steps++;
 	if (c->phase == PHASE_DONE)
-		dismiss(c);
+		close_client(c);
 	else if (steps == STEPS_PER_TURN)
-		loop_call_again(&c->gate->loop, c->guest.fd, &c->guest.watch);
+		loop_call_again(&c->state->loop, c->guest.fd, &c->guest.watch);
 }
 
-static void turn_away(struct gate *gate, int fd)
+static void reject_connection(struct gateway_state *state, int fd)
 {
 	scoped_buffer struct buffer words = { 0 };
-	struct ruling ruling = { 0 };
+	struct access_decision decision = { 0 };
 	char request[4096];
 
-	ruling_set(&ruling, RULED_REFUSED, "connections", "connections = %" PRIu64,
-		   gate->policy.gateway_settings.connections);
-	refusal_write(&words, HTTP_STATUS_FORBIDDEN, &ruling);
+	access_set(&decision, RULED_REFUSED, "connections", "connections = %" PRIu64,
+		   state->policy.gateway_settings.connections);
+	refusal_write(&words, HTTP_STATUS_FORBIDDEN, &decision);
 	/* As well as can be done without keeping the connection. */
 	(void)recv(fd, request, sizeof(request), 0);
 	(void)send(fd, words.data, words.len, MSG_NOSIGNAL);
-	gate->log.floods[FLOOD_CONNECTIONS]++;
+	state->log.floods[FLOOD_CONNECTIONS]++;
 }
 
-static void on_caller(void *context)
+static void on_connection(void *context)
 {
 	struct proxy *proxy = context;
-	struct gate *gate = proxy->gate;
-	scoped_fd int fd = gate_accept(gate, proxy->listener);
+	struct gateway_state *state = proxy->state;
+	scoped_fd int fd = gateway_accept(state, proxy->listener);
 
 	if (fd < 0)
 		return;
-	if (proxy->count >= gate->policy.gateway_settings.connections) {
-		turn_away(gate, fd);
+	if (proxy->count >= state->policy.gateway_settings.connections) {
+		reject_connection(state, fd);
 		return;
 	}
 	struct client *c = mem_zeroed(1, sizeof(*c));
 
-	c->gate = gate;
+	c->state = state;
 	c->proxy = proxy;
 	c->server.fd = -1;
 	c->next = proxy->clients;
@@ -91,16 +91,16 @@ static void on_caller(void *context)
 	proxy->count++;
 	request_init(&c->request, NULL);
 	client_enter(c, PHASE_HEAD);
-	if (!line_open(&c->guest, &gate->loop, io_take(&fd), (struct watch){ on_client, c }))
-		dismiss(c);
+	if (!tcp_conn_open(&c->guest, &state->loop, io_take(&fd), (struct watch){ on_client, c }))
+		close_client(c);
 }
 
-struct proxy *proxy_open(struct gate *gate, int listener, struct err *e)
+struct proxy *proxy_open(struct gateway_state *state, int listener, struct err *e)
 {
 	struct proxy *proxy = mem_zeroed(1, sizeof(*proxy));
 
-	*proxy = (struct proxy){ gate, listener, { on_caller, proxy } };
-	if (loop_add(&gate->loop, listener, &proxy->watch, e) == 0)
+	*proxy = (struct proxy){ state, listener, { on_connection, proxy } };
+	if (loop_add(&state->loop, listener, &proxy->watch, e) == 0)
 		return proxy;
 	free(proxy);
 	return NULL;
@@ -113,14 +113,14 @@ static void time_out(struct client *c)
 		return;
 	}
 	if (c->phase == PHASE_HEAD && c->request.begun)
-		deal_begin(c);
-	if (!c->deal.id) {
+		transaction_begin(c);
+	if (!c->transaction.id) {
 		c->phase = PHASE_DONE;
 		return;
 	}
-	ruling_set(&c->deal.ruling, RULED_FAILED, "idle", "idle_timeout = %s",
-		   units_format_duration(c->gate->policy.gateway_settings.idle_timeout).text);
-	deal_abort(c);
+	access_set(&c->transaction.decision, RULED_FAILED, "idle", "idle_timeout = %s",
+		   units_format_duration(c->state->policy.gateway_settings.idle_timeout).text);
+	transaction_abort(c);
 }
 
 bool proxy_tick(struct proxy *proxy)
@@ -139,24 +139,25 @@ bool proxy_tick(struct proxy *proxy)
 
 static void review(struct client *c)
 {
-	const struct policy *policy = &c->gate->policy;
+	const struct policy *policy = &c->state->policy;
 	const struct authority *to = &c->request.to;
 	const char *denial =
-		c->has_address ? ruling_against_address(policy, &c->address, to->port) : NULL;
+		c->has_address ? access_check_address(policy, &c->address, to->port) : NULL;
 
-	const struct ruling now = ruling_on_request(policy, to->name, to->port, c->request.writes);
+	const struct access_decision now =
+		access_check_request(policy, to->name, to->port, c->request.writes);
 
 	/* It stays in the log under the class that it began with. */
 	if (denial)
-		ruling_set(&c->deal.ruling, RULED_REFUSED, "denied_address", "%s", denial);
-	else if (!ruling_passes(&now))
-		ruling_set(&c->deal.ruling, now.kind, now.reason, "%s", now.rule);
-	else if (now.class != c->deal.ruling.class)
-		ruling_set(&c->deal.ruling, RULED_FAILED, "ended",
+		access_set(&c->transaction.decision, RULED_REFUSED, "denied_address", "%s", denial);
+	else if (!access_passes(&now))
+		access_set(&c->transaction.decision, now.kind, now.reason, "%s", now.rule);
+	else if (now.class != c->transaction.decision.class)
+		access_set(&c->transaction.decision, RULED_FAILED, "ended",
 			   "a reload changed the name's class");
 	else
 		return;
-	deal_abort(c);
+	transaction_abort(c);
 	on_client(c);
 }
 
@@ -164,7 +165,7 @@ void proxy_review(struct proxy *proxy)
 {
 	for (struct client *c = proxy->clients, *next; c; c = next) {
 		next = c->next;
-		if (c->deal.id)
+		if (c->transaction.id)
 			review(c);
 	}
 }
@@ -172,5 +173,5 @@ void proxy_review(struct proxy *proxy)
 void proxy_finish(struct proxy *proxy)
 {
 	for (struct client *c = proxy->clients; c; c = c->next)
-		deal_drop(c, "ended", "the run ended");
+		transaction_drop(c, "ended", "the run ended");
 }

@@ -6,12 +6,12 @@
 struct proxy;
 
 /* The listener stays the caller's. NULL on error. */
-struct proxy *proxy_open(struct gate *gate, int listener, struct err *e);
+struct proxy *proxy_open(struct gateway_state *state, int listener, struct err *e);
 
 /* Ends the connections whose time is up. Returns whether any is left. */
 bool proxy_tick(struct proxy *proxy);
 
-/* Ends what the gate's new policy would not have let begin. */
+/* Ends what the gateway's new policy would not have let begin. */
 void proxy_review(struct proxy *proxy);
 
 /* Writes the last line of everything that is under way. Only exiting may follow. */

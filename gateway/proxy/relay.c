@@ -14,7 +14,7 @@ static struct cursor peek(struct client *c)
 	if (c->unread_at == c->unread.len) {
 		buffer_clear(&c->unread);
 		c->unread_at = 0;
-		buffer_add(&c->unread, chunk, line_read(&c->guest, chunk, sizeof(chunk)));
+		buffer_add(&c->unread, chunk, tcp_conn_read(&c->guest, chunk, sizeof(chunk)));
 	}
 	return cursor_of(c->unread.data + c->unread_at, c->unread.len - c->unread_at);
 }
@@ -30,22 +30,22 @@ static bool read_request(struct client *c)
 
 static bool give_up(struct client *c, const char *reason, const char *why)
 {
-	ruling_set(&c->deal.ruling, RULED_FAILED, reason, "%s", why);
-	deal_abort(c);
+	access_set(&c->transaction.decision, RULED_FAILED, reason, "%s", why);
+	transaction_abort(c);
 	return true;
 }
 
 static bool refuse_for_cap(struct client *c, enum cap cap)
 {
-	gate_refuse_for_cap(c->gate, cap, &c->deal.ruling);
-	deal_abort(c);
+	gateway_refuse_for_cap(c->state, cap, &c->transaction.decision);
+	transaction_abort(c);
 	return true;
 }
 
 static void await_request(struct client *c)
 {
-	deal_close(c);
-	line_set_abrupt(&c->guest, false);
+	transaction_close(c);
+	tcp_conn_set_abrupt(&c->guest, false);
 	request_free(&c->request);
 	request_init(&c->request, c->pinned.port ? &c->pinned : NULL);
 	client_enter(c, PHASE_HEAD);
@@ -53,8 +53,8 @@ static void await_request(struct client *c)
 
 static bool hang_up(struct client *c)
 {
-	deal_close(c);
-	line_close(&c->server);
+	transaction_close(c);
+	tcp_conn_close(&c->server);
 	client_enter(c, PHASE_CLOSING);
 	return true;
 }
@@ -62,8 +62,8 @@ static bool hang_up(struct client *c)
 static void accept_tunnel(struct client *c)
 {
 	buffer_text(&c->guest.out, TUNNEL_IS_OPEN);
-	c->deal.answered = true;
-	c->deal.status = HTTP_STATUS_OK;
+	c->transaction.answered = true;
+	c->transaction.status = HTTP_STATUS_OK;
 }
 
 /* A tunnel to port 80 would be a way round the rules for plain HTTP, so its requests are judged. */
@@ -79,9 +79,9 @@ static bool step_head(struct client *c)
 	const struct request *r = &c->request;
 
 	/* A server that speaks or hangs up between requests is of no further use. */
-	if (line_read(&c->server, chunk, 1) || c->server.ended)
-		line_close(&c->server);
-	const bool read = !line_unsent(&c->guest) && read_request(c);
+	if (tcp_conn_read(&c->server, chunk, 1) || c->server.ended)
+		tcp_conn_close(&c->server);
+	const bool read = !tcp_conn_unsent(&c->guest) && read_request(c);
 
 	if (!r->has_head && !r->fault) {
 		if (!c->guest.ended)
@@ -90,11 +90,11 @@ static bool step_head(struct client *c)
 			return hang_up(c);
 		c->request.fault = "the request ended early";
 	}
-	deal_begin(c);
-	if (!ruling_passes(&c->deal.ruling))
-		deal_abort(c);
-	else if (line_unsent(&c->server) > gate_left(c->gate, deal_cap(c)))
-		refuse_for_cap(c, deal_cap(c));
+	transaction_begin(c);
+	if (!access_passes(&c->transaction.decision))
+		transaction_abort(c);
+	else if (tcp_conn_unsent(&c->server) > gateway_left(c->state, transaction_cap(c)))
+		refuse_for_cap(c, transaction_cap(c));
 	else
 		dial_start(c);
 	return true;
@@ -123,56 +123,56 @@ static bool step_dial(struct client *c)
 /* Every byte to a server goes through here, and every byte from one through receive. */
 static bool send_on(struct client *c)
 {
-	const enum cap cap = deal_cap(c);
-	const uint64_t left = gate_left(c->gate, cap);
+	const enum cap cap = transaction_cap(c);
+	const uint64_t left = gateway_left(c->state, cap);
 
-	if (!left && line_unsent(&c->server))
+	if (!left && tcp_conn_unsent(&c->server))
 		return refuse_for_cap(c, cap);
-	if (c->gate->log.broken) {
-		logbook_refuse(&c->deal.ruling);
-		deal_abort(c);
+	if (c->state->log.broken) {
+		access_log_refuse(&c->transaction.decision);
+		transaction_abort(c);
 		return true;
 	}
-	const size_t sent = line_flush(&c->server, left);
+	const size_t sent = tcp_conn_flush(&c->server, left);
 
-	c->gate->tally->used[cap] += sent;
-	c->deal.sent += sent;
+	c->state->usage->used[cap] += sent;
+	c->transaction.sent += sent;
 	return sent > 0;
 }
 
-/* Into chunk. Past the cap it aborts the deal, and gives what was within it to nobody. */
+/* Into chunk. Past the cap it aborts the transaction, and gives what was within it to nobody. */
 static size_t receive(struct client *c)
 {
-	const uint64_t left = gate_left(c->gate, CAP_DOWNLOAD);
+	const uint64_t left = gateway_left(c->state, CAP_DOWNLOAD);
 
-	if (line_unsent(&c->guest))
+	if (tcp_conn_unsent(&c->guest))
 		return 0;
-	const size_t len =
-		line_read(&c->server, chunk, left && left < sizeof(chunk) ? left : sizeof(chunk));
+	const size_t len = tcp_conn_read(&c->server, chunk,
+					 left && left < sizeof(chunk) ? left : sizeof(chunk));
 
 	if (len > left) {
 		refuse_for_cap(c, CAP_DOWNLOAD);
 		return 0;
 	}
-	c->gate->tally->used[CAP_DOWNLOAD] += len;
+	c->state->usage->used[CAP_DOWNLOAD] += len;
 	return len;
 }
 
 static void pass_to_guest(struct client *c, size_t len)
 {
 	buffer_add(&c->guest.out, chunk, len);
-	c->deal.received += len;
-	c->deal.answered |= len > 0;
+	c->transaction.received += len;
+	c->transaction.answered |= len > 0;
 }
 
 static bool step_request(struct client *c)
 {
 	const struct request *r = &c->request;
-	const bool read = !r->whole && !line_unsent(&c->server) && read_request(c);
+	const bool read = !r->whole && !tcp_conn_unsent(&c->server) && read_request(c);
 
 	if (r->fault) {
-		ruling_set(&c->deal.ruling, RULED_REFUSED, "framing", "%s", r->fault);
-		deal_abort(c);
+		access_set(&c->transaction.decision, RULED_REFUSED, "framing", "%s", r->fault);
+		transaction_abort(c);
 		return true;
 	}
 	if (r->whole)
@@ -193,17 +193,17 @@ static bool step_response(struct client *c)
 	const size_t taken = reset ? 0 : response_read(r, chunk, len);
 
 	pass_to_guest(c, len ? taken : 0);
-	c->deal.status = r->status;
+	c->transaction.status = r->status;
 	if (r->malformed || reset) {
 		/* A kept connection may close at any moment; told nothing, a client tries again. */
-		c->deal.answered |= c->reused && !len;
+		c->transaction.answered |= c->reused && !len;
 		return give_up(c, "upstream",
 			       len ? "the response is not HTTP" : "the server hung up");
 	}
 	if (!r->whole)
 		return true;
 	if (!r->keep_alive || !c->request.keep_alive || !c->request.whole ||
-	    line_unsent(&c->server) || taken != len)
+	    tcp_conn_unsent(&c->server) || taken != len)
 		return hang_up(c);
 	await_request(c);
 	return true;
@@ -230,7 +230,7 @@ static bool step_hello(struct client *c)
 
 	if (!bytes.left && !c->guest.ended)
 		return false;
-	if (!bytes.left && !line_unsent(&c->server))
+	if (!bytes.left && !tcp_conn_unsent(&c->server))
 		return hang_up(c);
 	const enum hello_state state = hello_read_records(&c->hello, &bytes);
 
@@ -239,16 +239,16 @@ static bool step_hello(struct client *c)
 	if (state == HELLO_WHOLE && names_the_host(c)) {
 		client_enter(c, PHASE_TUNNEL);
 	} else if (state != HELLO_MORE || !before.left || c->server.out.len > 2 * TLS_HELLO_MAX) {
-		ruling_set(&c->deal.ruling, RULED_REFUSED, "sni",
+		access_set(&c->transaction.decision, RULED_REFUSED, "sni",
 			   "a tunnel to port 443 starts with a ClientHello for the name asked for");
-		deal_abort(c);
+		transaction_abort(c);
 	}
 	return true;
 }
 
 static bool step_tunnel(struct client *c)
 {
-	if (!line_unsent(&c->server)) {
+	if (!tcp_conn_unsent(&c->server)) {
 		const struct cursor bytes = peek(c);
 
 		buffer_add(&c->server.out, bytes.at, bytes.left);
@@ -262,10 +262,10 @@ static bool step_tunnel(struct client *c)
 	pass_to_guest(c, len);
 	if (c->server.ended && c->server.broken && !c->guest.shut && !c->guest.ended)
 		return give_up(c, "upstream", "the server reset the connection");
-	if (c->guest.ended && !line_unsent(&c->server))
-		line_shut(&c->server);
-	if (c->server.ended && !line_unsent(&c->guest))
-		line_shut(&c->guest);
+	if (c->guest.ended && !tcp_conn_unsent(&c->server))
+		tcp_conn_shut(&c->server);
+	if (c->server.ended && !tcp_conn_unsent(&c->guest))
+		tcp_conn_shut(&c->guest);
 	if (c->server.ended && (c->server.shut || c->server.broken))
 		return hang_up(c);
 	return sent || len;
@@ -274,11 +274,11 @@ static bool step_tunnel(struct client *c)
 /* Closing with unread bytes would reset the connection, and take the last words with it. */
 static bool step_closing(struct client *c)
 {
-	if (!line_unsent(&c->guest) && !c->guest.shut) {
-		line_shut(&c->guest);
+	if (!tcp_conn_unsent(&c->guest) && !c->guest.shut) {
+		tcp_conn_shut(&c->guest);
 		client_enter(c, PHASE_CLOSING);
 	}
-	const bool read = line_read(&c->guest, chunk, sizeof(chunk)) > 0;
+	const bool read = tcp_conn_read(&c->guest, chunk, sizeof(chunk)) > 0;
 
 	if (c->guest.shut && c->guest.ended)
 		c->phase = PHASE_DONE;
@@ -312,7 +312,7 @@ static bool step_phase(struct client *c)
 bool relay_step(struct client *c)
 {
 	const bool stepped = step_phase(c);
-	const bool flushed = line_flush(&c->guest, UINT64_MAX) > 0;
+	const bool flushed = tcp_conn_flush(&c->guest, UINT64_MAX) > 0;
 
 	if (c->guest.broken)
 		c->phase = PHASE_DONE;

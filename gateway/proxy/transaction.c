@@ -8,65 +8,66 @@
 
 void client_enter(struct client *c, enum phase phase)
 {
-	const int64_t idle = c->gate->policy.gateway_settings.idle_timeout;
+	const int64_t idle = c->state->policy.gateway_settings.idle_timeout;
 	const bool lingers = phase == PHASE_CLOSING && c->guest.shut;
 
 	c->phase = phase;
 	c->deadline = clock_steady() + (lingers ? clock_sooner(idle, LINGER) : idle);
 }
 
-enum cap deal_cap(const struct client *c)
+enum cap transaction_cap(const struct client *c)
 {
-	return c->deal.ruling.class == CLASS_READ ? CAP_UPLOAD : CAP_WRITE;
+	return c->transaction.decision.class == CLASS_READ ? CAP_UPLOAD : CAP_WRITE;
 }
 
-void deal_begin(struct client *c)
+void transaction_begin(struct client *c)
 {
 	const struct request *r = &c->request;
-	struct ruling *ruling = &c->deal.ruling;
+	struct access_decision *decision = &c->transaction.decision;
 
-	c->deal = (struct deal){ .id = ++c->gate->tally->last_id };
+	c->transaction = (struct transaction){ .id = ++c->state->usage->last_id };
 	c->has_address = false;
-	*ruling = ruling_on_request(&c->gate->policy, r->to.name, r->to.port, r->writes);
+	*decision = access_check_request(&c->state->policy, r->to.name, r->to.port, r->writes);
 	if (r->fault)
-		ruling_set(ruling, RULED_REFUSED, "framing", "%s", r->fault);
-	if (!ruling_passes(ruling))
+		access_set(decision, RULED_REFUSED, "framing", "%s", r->fault);
+	if (!access_passes(decision))
 		return;
-	const uint64_t left = gate_left(c->gate, deal_cap(c));
+	const uint64_t left = gateway_left(c->state, transaction_cap(c));
 
-	if (!logbook_has_room(&c->gate->log))
-		logbook_refuse(ruling);
+	if (!access_log_has_room(&c->state->log))
+		access_log_refuse(decision);
 	else if (!left || r->body_size > left)
-		gate_refuse_for_cap(c->gate, deal_cap(c), ruling);
-	else if (!gate_left(c->gate, CAP_DOWNLOAD))
-		gate_refuse_for_cap(c->gate, CAP_DOWNLOAD, ruling);
+		gateway_refuse_for_cap(c->state, transaction_cap(c), decision);
+	else if (!gateway_left(c->state, CAP_DOWNLOAD))
+		gateway_refuse_for_cap(c->state, CAP_DOWNLOAD, decision);
 }
 
 static json_t *describe(const struct client *c)
 {
 	const struct request *r = &c->request;
 
-	return json_build("{so ss? so si so ss?}", "id", json_count(c->deal.id), "method",
-			  r->method, "name", logbook_text(*r->to.name ? r->to.name : NULL), "port",
-			  r->to.port, "path", logbook_text(r->path.data), "address",
+	return json_build("{so ss? so si so ss?}", "id", json_count(c->transaction.id), "method",
+			  r->method, "name", access_log_text(*r->to.name ? r->to.name : NULL),
+			  "port", r->to.port, "path", access_log_text(r->path.data), "address",
 			  c->has_address ? ip_format(&c->address).text : NULL);
 }
 
-bool deal_open(struct client *c)
+bool transaction_open(struct client *c)
 {
-	c->deal.opened = logbook_write(&c->gate->log, "open", describe(c), &c->deal.ruling, false);
-	if (!c->deal.opened) {
-		logbook_refuse(&c->deal.ruling);
-		deal_abort(c);
+	c->transaction.opened = access_log_write(&c->state->log, "open", describe(c),
+						 &c->transaction.decision, false);
+	if (!c->transaction.opened) {
+		access_log_refuse(&c->transaction.decision);
+		transaction_abort(c);
 		return false;
 	}
-	line_set_abrupt(&c->guest, true);
+	tcp_conn_set_abrupt(&c->guest, true);
 	return true;
 }
 
-void deal_close(struct client *c)
+void transaction_close(struct client *c)
 {
-	const struct deal *d = &c->deal;
+	const struct transaction *d = &c->transaction;
 
 	if (!d->id)
 		return;
@@ -76,46 +77,46 @@ void deal_close(struct client *c)
 		   json_build("{so so so}", "status",
 			      d->status ? json_count(d->status) : json_null(), "bytes_from_guest",
 			      json_count(d->sent), "bytes_to_guest", json_count(d->received)));
-	logbook_write(&c->gate->log, "close", details, &d->ruling, d->opened);
-	c->deal.id = 0;
+	access_log_write(&c->state->log, "close", details, &d->decision, d->opened);
+	c->transaction.id = 0;
 }
 
-void deal_drop(struct client *c, const char *reason, const char *why)
+void transaction_drop(struct client *c, const char *reason, const char *why)
 {
-	if (c->deal.id && !(c->request.tunnel && c->deal.opened))
-		ruling_set(&c->deal.ruling, RULED_FAILED, reason, "%s", why);
-	deal_close(c);
+	if (c->transaction.id && !(c->request.tunnel && c->transaction.opened))
+		access_set(&c->transaction.decision, RULED_FAILED, reason, "%s", why);
+	transaction_close(c);
 }
 
 static unsigned int status_for(const struct client *c)
 {
-	if (c->deal.ruling.kind == RULED_REFUSED)
+	if (c->transaction.decision.kind == RULED_REFUSED)
 		return HTTP_STATUS_FORBIDDEN;
-	if (!text_equal(c->deal.ruling.reason, "idle"))
+	if (!text_equal(c->transaction.decision.reason, "idle"))
 		return HTTP_STATUS_BAD_GATEWAY;
 	return c->request.whole ? HTTP_STATUS_GATEWAY_TIMEOUT : HTTP_STATUS_REQUEST_TIMEOUT;
 }
 
 /* The rule is also a header, since clients show no body when a CONNECT fails. */
-void refusal_write(struct buffer *out, unsigned int status, const struct ruling *ruling)
+void refusal_write(struct buffer *out, unsigned int status, const struct access_decision *decision)
 {
-	scoped_free char *rule = text_escape(ruling->rule);
-	scoped_free char *body = text_format("tapwitness: %s: %s\n", ruling->reason, rule);
+	scoped_free char *rule = text_escape(decision->rule);
+	scoped_free char *body = text_format("tapwitness: %s: %s\n", decision->reason, rule);
 
 	buffer_format(out,
 		      "HTTP/1.1 %u %s\r\nContent-Type: text/plain\r\nContent-Length: %zu\r\n"
 		      "Tapwitness-Rule: %s: %s\r\nConnection: close\r\n\r\n%s",
 		      status, http_status_str((enum http_status)status), strlen(body),
-		      ruling->reason, rule, body);
+		      decision->reason, rule, body);
 }
 
-void deal_abort(struct client *c)
+void transaction_abort(struct client *c)
 {
-	if (!c->deal.answered) {
-		c->deal.status = status_for(c);
-		refusal_write(&c->guest.out, c->deal.status, &c->deal.ruling);
+	if (!c->transaction.answered) {
+		c->transaction.status = status_for(c);
+		refusal_write(&c->guest.out, c->transaction.status, &c->transaction.decision);
 	}
-	deal_close(c);
-	line_close(&c->server);
-	client_enter(c, c->deal.answered ? PHASE_DONE : PHASE_CLOSING);
+	transaction_close(c);
+	tcp_conn_close(&c->server);
+	client_enter(c, c->transaction.answered ? PHASE_DONE : PHASE_CLOSING);
 }

@@ -6,15 +6,15 @@
 #include "core/mem.h"
 #include "core/text.h"
 
-void ruling_set(struct ruling *ruling, enum outcome_kind kind, const char *reason, const char *fmt,
-		...)
+void access_set(struct access_decision *decision, enum outcome_kind kind, const char *reason,
+		const char *fmt, ...)
 {
 	va_list args;
 
-	ruling->kind = kind;
-	ruling->reason = reason;
+	decision->kind = kind;
+	decision->reason = reason;
 	va_start(args, fmt);
-	(void)vsnprintf(ruling->rule, sizeof(ruling->rule), fmt, args);
+	(void)vsnprintf(decision->rule, sizeof(decision->rule), fmt, args);
 	va_end(args);
 }
 
@@ -37,53 +37,53 @@ static bool is_public(const char *name)
 	return strchr(name, '.') != NULL;
 }
 
-static struct ruling rule_on_name(const struct policy *policy, const char *name)
+static struct access_decision check_name(const struct policy *policy, const char *name)
 {
 	const struct gateway_settings *settings = &policy->gateway_settings;
-	struct ruling r = { 0 };
+	struct access_decision r = { 0 };
 	const char *entry;
 
 	if (policy->mode != MODE_CONTROLLED)
-		ruling_set(&r, RULED_REFUSED, "mode", "mode = %s", policy_mode_name(policy->mode));
+		access_set(&r, RULED_REFUSED, "mode", "mode = %s", policy_mode_name(policy->mode));
 	else if (name_is_address(name))
-		ruling_set(&r, RULED_REFUSED, "ip_literal", "only names are served, not addresses");
+		access_set(&r, RULED_REFUSED, "ip_literal", "only names are served, not addresses");
 	else if (!domain_is_valid(name))
-		ruling_set(&r, RULED_REFUSED, "bad_name", "that is no host name");
+		access_set(&r, RULED_REFUSED, "bad_name", "that is no host name");
 	else if ((r.class = (enum name_class)domains_match(&settings->names, name, &entry)))
-		ruling_set(&r, RULED_ALLOWED, "listed", "%s = %s", class_name(r.class), entry);
+		access_set(&r, RULED_ALLOWED, "listed", "%s = %s", class_name(r.class), entry);
 	else
-		ruling_set(&r, settings->audit && is_public(name) ? RULED_AUDITED : RULED_REFUSED,
+		access_set(&r, settings->audit && is_public(name) ? RULED_AUDITED : RULED_REFUSED,
 			   "not_listed", "the name is in neither read nor write");
 	return r;
 }
 
-struct ruling ruling_on_question(const struct policy *policy, const char *name)
+struct access_decision access_check_question(const struct policy *policy, const char *name)
 {
-	struct ruling r = rule_on_name(policy, name);
+	struct access_decision r = check_name(policy, name);
 
 	if (policy->gateway_settings.dns_all && text_equal(r.reason, "not_listed"))
 		r.kind = RULED_AUDITED;
 	return r;
 }
 
-struct ruling ruling_on_request(const struct policy *policy, const char *name, uint16_t port,
-				bool writes)
+struct access_decision access_check_request(const struct policy *policy, const char *name,
+					    uint16_t port, bool writes)
 {
 	const struct gateway_settings *settings = &policy->gateway_settings;
-	struct ruling r = rule_on_name(policy, name);
+	struct access_decision r = check_name(policy, name);
 	bool known_port = false;
 
 	for (size_t i = 0; i < settings->port_count; i++)
 		known_port |= settings->ports[i] == port;
-	if (ruling_passes(&r) && !known_port)
-		ruling_set(&r, RULED_REFUSED, "port", "%u is not among the gateway's ports", port);
+	if (access_passes(&r) && !known_port)
+		access_set(&r, RULED_REFUSED, "port", "%u is not among the gateway's ports", port);
 	else if (r.class == CLASS_READ && writes)
-		ruling_set(&r, settings->audit ? RULED_AUDITED : RULED_REFUSED, "method",
+		access_set(&r, settings->audit ? RULED_AUDITED : RULED_REFUSED, "method",
 			   "a read name gets only GET and HEAD, with no body");
 	return r;
 }
 
-const char *ruling_against_address(const struct policy *policy, const struct ip *ip, uint16_t port)
+const char *access_check_address(const struct policy *policy, const struct ip *ip, uint16_t port)
 {
 	const struct rule *rule =
 		rules_decide(&policy->egress, &(struct target){ PROTOCOL_TCP, *ip, port });
@@ -93,10 +93,10 @@ const char *ruling_against_address(const struct policy *policy, const struct ip 
 	return rule && !rule->allow ? rule->text : NULL;
 }
 
-bool ruling_reaches(const struct policy *policy, const struct ip *ip)
+bool access_reaches(const struct policy *policy, const struct ip *ip)
 {
 	for (size_t i = 0; i < policy->gateway_settings.port_count; i++) {
-		if (!ruling_against_address(policy, ip, policy->gateway_settings.ports[i]))
+		if (!access_check_address(policy, ip, policy->gateway_settings.ports[i]))
 			return true;
 	}
 	return false;

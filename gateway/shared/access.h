@@ -10,33 +10,33 @@ enum outcome_kind {
 	RULED_FAILED, /* allowed, but it came to nothing */
 };
 
-struct ruling {
+struct access_decision {
 	enum outcome_kind kind;
 	enum name_class class;
 	const char *reason; /* a fixed word, for programs */
 	char rule[DOMAIN_LEN_MAX + 100];
 };
 
-static inline bool ruling_passes(const struct ruling *ruling)
+static inline bool access_passes(const struct access_decision *decision)
 {
-	return ruling->kind <= RULED_AUDITED;
+	return decision->kind <= RULED_AUDITED;
 }
 
 /* Changes all but the class. */
-void ruling_set(struct ruling *ruling, enum outcome_kind kind, const char *reason, const char *fmt,
-		...) printf_like(4, 5);
+void access_set(struct access_decision *decision, enum outcome_kind kind, const char *reason,
+		const char *fmt, ...) printf_like(4, 5);
 
 /* Puts a name from the guest into the form that the lists have, in place. */
 void name_fold(char *name);
 
 /* These take a folded name. */
-struct ruling ruling_on_question(const struct policy *policy, const char *name);
+struct access_decision access_check_question(const struct policy *policy, const char *name);
 /* writes says that it is a plain request that is more than a GET or HEAD with no body. */
-struct ruling ruling_on_request(const struct policy *policy, const char *name, uint16_t port,
-				bool writes);
+struct access_decision access_check_request(const struct policy *policy, const char *name,
+					    uint16_t port, bool writes);
 
 /* The text of the rule that keeps the proxy from an address, or NULL if none does. */
-const char *ruling_against_address(const struct policy *policy, const struct ip *ip, uint16_t port);
+const char *access_check_address(const struct policy *policy, const struct ip *ip, uint16_t port);
 
 /* Whether the proxy could reach an address on any of its ports. */
-bool ruling_reaches(const struct policy *policy, const struct ip *ip);
+bool access_reaches(const struct policy *policy, const struct ip *ip);

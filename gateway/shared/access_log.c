@@ -9,69 +9,69 @@
 
 #define TEXT_MAX 1024
 
-void logbook_switch(struct logbook *book, int fd)
+void access_log_switch(struct access_log *log, int fd)
 {
 	struct stat st;
 
-	if (book->fd >= 0)
-		logbook_sum_up_floods(book);
-	io_close(&book->fd);
-	book->fd = fd;
-	book->broken = fstat(fd, &st) < 0;
-	book->size = book->broken ? 0 : (uint64_t)st.st_size;
+	if (log->fd >= 0)
+		access_log_sum_up_floods(log);
+	io_close(&log->fd);
+	log->fd = fd;
+	log->broken = fstat(fd, &st) < 0;
+	log->size = log->broken ? 0 : (uint64_t)st.st_size;
 }
 
-bool logbook_has_room(const struct logbook *book)
+bool access_log_has_room(const struct access_log *log)
 {
-	return !book->broken && book->size < book->cap;
+	return !log->broken && log->size < log->cap;
 }
 
-void logbook_refuse(struct ruling *ruling)
+void access_log_refuse(struct access_decision *decision)
 {
-	ruling_set(ruling, RULED_REFUSED, "log_cap",
+	access_set(decision, RULED_REFUSED, "log_cap",
 		   "the log is at log_cap or cannot be written, and nothing passes unlogged");
 }
 
-bool logbook_write(struct logbook *book, const char *event, json_t *details,
-		   const struct ruling *ruling, bool owed)
+bool access_log_write(struct access_log *log, const char *event, json_t *details,
+		      const struct access_decision *decision, bool owed)
 {
 	static const char *const decisions[] = { "allowed", "audited", "refused", "failed" };
 	scoped_json json_t *line =
 		json_build("{so ss}", "time", json_time(clock_wall()), "event", event);
 
 	json_merge(line, details);
-	json_merge(line, json_build("{ss? ss ss so}", "class", class_name(ruling->class),
-				    "decision", decisions[ruling->kind], "reason", ruling->reason,
-				    "rule", json_text(ruling->rule)));
-	if (owed ? !book->broken : logbook_has_room(book)) {
+	json_merge(line, json_build("{ss? ss ss so}", "class", class_name(decision->class),
+				    "decision", decisions[decision->kind], "reason",
+				    decision->reason, "rule", json_text(decision->rule)));
+	if (owed ? !log->broken : access_log_has_room(log)) {
 		scoped_free char *text = json_line(line);
 
-		book->broken = io_write(book->fd, text, strlen(text)) < 0;
-		book->size += strlen(text);
-		if (!book->broken)
+		log->broken = io_write(log->fd, text, strlen(text)) < 0;
+		log->size += strlen(text);
+		if (!log->broken)
 			return true;
 	}
-	book->tally->unlogged++;
+	log->usage->unlogged++;
 	return false;
 }
 
-void logbook_sum_up_floods(struct logbook *book)
+void access_log_sum_up_floods(struct access_log *log)
 {
-	static const struct ruling rulings[FLOODS] = {
+	static const struct access_decision decisions[FLOODS] = {
 		{ RULED_REFUSED, CLASS_NONE, "dns_rate", "more questions than dns_rate allows" },
 		{ RULED_REFUSED, CLASS_NONE, "connections", "too many connections at once" },
 	};
 
 	for (size_t i = 0; i < FLOODS; i++) {
-		if (book->floods[i])
-			logbook_write(book, "unlogged",
-				      json_build("{so}", "count", json_count(book->floods[i])),
-				      &rulings[i], false);
-		book->floods[i] = 0;
+		if (log->floods[i])
+			access_log_write(log, "unlogged",
+					 json_build("{so}", "count", json_count(log->floods[i])),
+					 &decisions[i], false);
+		log->floods[i] = 0;
 	}
 }
 
-json_t *logbook_text(const char *text)
+json_t *access_log_text(const char *text)
 {
 	char shown[TEXT_MAX * TEXT_ESCAPE_GROWTH + 1];
 

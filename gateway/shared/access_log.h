@@ -11,30 +11,30 @@ enum flood {
 	FLOODS,
 };
 
-struct logbook {
+struct access_log {
 	int fd;
 	uint64_t size;
 	uint64_t cap;
 	bool broken; /* a write failed, and may have left half a line */
-	struct tally *tally;
+	struct gateway_usage *usage;
 	uint64_t floods[FLOODS];
 };
 
 /* Takes over fd, and closes the one before. */
-void logbook_switch(struct logbook *book, int fd);
+void access_log_switch(struct access_log *log, int fd);
 
 /*
  * Takes over details. Past the cap only a line that is owed is written: the end of something that
- * was let through. Returns false, and counts the line in the tally, if it was not written.
+ * was let through. Returns false, and counts the line in the usage, if it was not written.
  */
-bool logbook_write(struct logbook *book, const char *event, json_t *details,
-		   const struct ruling *ruling, bool owed);
-bool logbook_has_room(const struct logbook *book);
+bool access_log_write(struct access_log *log, const char *event, json_t *details,
+		      const struct access_decision *decision, bool owed);
+bool access_log_has_room(const struct access_log *log);
 
 /* The refusal for something that the log has no room for. */
-void logbook_refuse(struct ruling *ruling);
+void access_log_refuse(struct access_decision *decision);
 
-void logbook_sum_up_floods(struct logbook *book);
+void access_log_sum_up_floods(struct access_log *log);
 
 /* The guest's text, cut to a bound, as printable ASCII. NULL gives null. */
-json_t *logbook_text(const char *text);
+json_t *access_log_text(const char *text);

@@ -9,66 +9,68 @@
 
 #define QUESTION_BURST (2 * SECOND)
 
-bool gate_serves(const struct gate *gate, const struct endpoint *peer)
+bool gateway_serves(const struct gateway_state *state, const struct socket_address *peer)
 {
 	struct ip ip;
 
-	return ip_of_socket(&peer->any, &ip) && prefixes_contain(&gate->guests, &ip);
+	return ip_of_socket(&peer->any, &ip) && prefixes_contain(&state->guests, &ip);
 }
 
-int gate_accept(const struct gate *gate, int listener)
+int gateway_accept(const struct gateway_state *state, int listener)
 {
-	struct endpoint peer = { .len = sizeof(peer.v6) };
+	struct socket_address peer = { .len = sizeof(peer.v6) };
 	int fd = accept4(listener, &peer.any, &peer.len, SOCK_CLOEXEC | SOCK_NONBLOCK);
 
-	if (fd >= 0 && !gate_serves(gate, &peer))
+	if (fd >= 0 && !gateway_serves(state, &peer))
 		io_close(&fd);
 	return fd;
 }
 
-bool gate_takes_question(struct gate *gate)
+bool gateway_takes_question(struct gateway_state *state)
 {
 	const int64_t now = clock_steady();
-	const int64_t from = gate->asked_until > now ? gate->asked_until : now;
+	const int64_t from = state->asked_until > now ? state->asked_until : now;
 
 	if (from - now >= QUESTION_BURST)
 		return false;
-	gate->asked_until = from + SECOND / (int64_t)gate->policy.gateway_settings.dns_rate;
+	state->asked_until = from + SECOND / (int64_t)state->policy.gateway_settings.dns_rate;
 	return true;
 }
 
-struct known_name *gate_admit_name(struct gate *gate, const char *name, struct ruling *ruling)
+struct known_name *gateway_admit_name(struct gateway_state *state, const char *name,
+				      struct access_decision *decision)
 {
-	const uint64_t most = gate->policy.gateway_settings.dns_names;
-	struct known_name *known = map_find_text(&gate->names, name);
+	const uint64_t most = state->policy.gateway_settings.dns_names;
+	struct known_name *known = map_find_text(&state->names, name);
 
 	if (known)
 		return known;
-	if (gate->tally->names >= most) {
-		ruling_set(ruling, RULED_REFUSED, "dns_names", "dns_names = %" PRIu64 " is used up",
-			   most);
+	if (state->usage->names >= most) {
+		access_set(decision, RULED_REFUSED, "dns_names",
+			   "dns_names = %" PRIu64 " is used up", most);
 		return NULL;
 	}
-	if (!logbook_write(&gate->log, "lookup", json_build("{so}", "name", logbook_text(name)),
-			   ruling, false)) {
-		logbook_refuse(ruling);
+	if (!access_log_write(&state->log, "lookup",
+			      json_build("{so}", "name", access_log_text(name)), decision, false)) {
+		access_log_refuse(decision);
 		return NULL;
 	}
-	text_put(gate->tally->admitted[gate->tally->names], sizeof(*gate->tally->admitted), "%s",
+	text_put(state->usage->admitted[state->usage->names], sizeof(*state->usage->admitted), "%s",
 		 name);
-	gate->tally->names++;
-	return map_add_text(&gate->names, name, NULL);
+	state->usage->names++;
+	return map_add_text(&state->names, name, NULL);
 }
 
-uint64_t gate_left(const struct gate *gate, enum cap cap)
+uint64_t gateway_left(const struct gateway_state *state, enum cap cap)
 {
-	const uint64_t most = gate->policy.gateway_settings.caps[cap];
+	const uint64_t most = state->policy.gateway_settings.caps[cap];
 
-	return most > gate->tally->used[cap] ? most - gate->tally->used[cap] : 0;
+	return most > state->usage->used[cap] ? most - state->usage->used[cap] : 0;
 }
 
-void gate_refuse_for_cap(const struct gate *gate, enum cap cap, struct ruling *ruling)
+void gateway_refuse_for_cap(const struct gateway_state *state, enum cap cap,
+			    struct access_decision *decision)
 {
-	ruling_set(ruling, RULED_REFUSED, cap_name(cap), "%s = %s", cap_name(cap),
-		   units_format_size(gate->policy.gateway_settings.caps[cap]).text);
+	access_set(decision, RULED_REFUSED, cap_name(cap), "%s = %s", cap_name(cap),
+		   units_format_size(state->policy.gateway_settings.caps[cap]).text);
 }

@@ -7,11 +7,11 @@
 #include "gateway/dns/upstream.h"
 #include "gateway/shared/access_log.h"
 
-struct gate {
+struct gateway_state {
 	struct policy policy;
 	struct prefixes guests;
-	struct tally *tally;
-	struct logbook log;
+	struct gateway_usage *usage;
+	struct access_log log;
 	struct loop loop;
 	struct upstream *upstream;
 	struct map names;    /* that went upstream, to struct known_name */
@@ -24,16 +24,18 @@ struct known_name {
 };
 
 /* Anyone else gets no answer and no line. */
-bool gate_serves(const struct gate *gate, const struct endpoint *peer);
+bool gateway_serves(const struct gateway_state *state, const struct socket_address *peer);
 
 /* The next connection, or -1. One that is not the guest's is closed. */
-int gate_accept(const struct gate *gate, int listener);
+int gateway_accept(const struct gateway_state *state, int listener);
 
 /* Whether dns_rate allows one more question now. */
-bool gate_takes_question(struct gate *gate);
+bool gateway_takes_question(struct gateway_state *state);
 
 /* Counts and logs a name before it first goes upstream. NULL, and a refusal, if it may not. */
-struct known_name *gate_admit_name(struct gate *gate, const char *name, struct ruling *ruling);
+struct known_name *gateway_admit_name(struct gateway_state *state, const char *name,
+				      struct access_decision *decision);
 
-uint64_t gate_left(const struct gate *gate, enum cap cap);
-void gate_refuse_for_cap(const struct gate *gate, enum cap cap, struct ruling *ruling);
+uint64_t gateway_left(const struct gateway_state *state, enum cap cap);
+void gateway_refuse_for_cap(const struct gateway_state *state, enum cap cap,
+			    struct access_decision *decision);

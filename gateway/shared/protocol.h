@@ -15,22 +15,22 @@ enum gateway_socket {
 /* The descriptors that the process starts with, in this order. */
 enum gateway_fd {
 	GATEWAY_FD_ORDERS = GATEWAY_SOCKETS,
-	GATEWAY_FD_TALLY,
+	GATEWAY_FD_USAGE,
 	GATEWAY_FD_LOG,
-	GATEWAY_FD_BRIEF,
+	GATEWAY_FD_CONFIG,
 	GATEWAY_FD_LOCK, /* only held, so that nobody salvages the bundle while it may write */
 	GATEWAY_FDS,
 };
 
-/* Each is one byte. The end of the orders ends the gateway. */
+/* Each is one byte. The end of the channel ends the gateway. */
 enum gateway_message {
 	GATEWAY_READY = 'R',
-	GATEWAY_NEW_BRIEF = 'B', /* with a descriptor; sent back once it is in force */
-	GATEWAY_NEW_LOG = 'L',   /* with a descriptor; sent back once the old log is closed */
+	GATEWAY_NEW_CONFIG = 'B', /* with a descriptor; sent back once it is in force */
+	GATEWAY_NEW_LOG = 'L',    /* with a descriptor; sent back once the old log is closed */
 };
 
 /* Shared memory, so that a gateway that is started again gives the guest no fresh allowance. */
-struct tally {
+struct gateway_usage {
 	uint64_t used[CAPS];
 	uint64_t names;
 	uint64_t last_id;

@@ -7,87 +7,87 @@
 
 #include "core/io.h"
 
-static void on_news(void *context)
+static void on_ready(void *context)
 {
-	struct line *line = context;
+	struct tcp_conn *conn = context;
 
-	line->may_read = line->may_write = true;
-	line->owner.ready(line->owner.context);
+	conn->may_read = conn->may_write = true;
+	conn->owner.ready(conn->owner.context);
 }
 
-bool line_open(struct line *line, const struct loop *loop, int fd, struct watch owner)
+bool tcp_conn_open(struct tcp_conn *conn, const struct loop *loop, int fd, struct watch owner)
 {
-	*line = (struct line){
-		.fd = fd, .watch = { on_news, line }, .owner = owner, .out = line->out
+	*conn = (struct tcp_conn){
+		.fd = fd, .watch = { on_ready, conn }, .owner = owner, .out = conn->out
 	};
 	return setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)) == 0 &&
-	       loop_add_duplex(loop, fd, &line->watch);
+	       loop_add_duplex(loop, fd, &conn->watch);
 }
 
-void line_close(struct line *line)
+void tcp_conn_close(struct tcp_conn *conn)
 {
-	io_close(&line->fd);
-	buffer_free(&line->out);
-	*line = (struct line){ .fd = -1 };
+	io_close(&conn->fd);
+	buffer_free(&conn->out);
+	*conn = (struct tcp_conn){ .fd = -1 };
 }
 
-static void note_error(struct line *line)
+static void note_error(struct tcp_conn *conn)
 {
-	line->broken = true;
-	line->error = errno;
+	conn->broken = true;
+	conn->error = errno;
 }
 
-size_t line_read(struct line *line, void *data, size_t size)
+size_t tcp_conn_read(struct tcp_conn *conn, void *data, size_t size)
 {
-	if (!line->may_read || line->ended)
+	if (!conn->may_read || conn->ended)
 		return 0;
-	const ssize_t len = recv(line->fd, data, size, 0);
+	const ssize_t len = recv(conn->fd, data, size, 0);
 
 	if (len > 0)
 		return (size_t)len;
-	line->may_read = false;
-	line->ended = len == 0 || errno != EAGAIN;
-	if (len < 0 && line->ended)
-		note_error(line);
+	conn->may_read = false;
+	conn->ended = len == 0 || errno != EAGAIN;
+	if (len < 0 && conn->ended)
+		note_error(conn);
 	return 0;
 }
 
-size_t line_flush(struct line *line, uint64_t most)
+size_t tcp_conn_flush(struct tcp_conn *conn, uint64_t most)
 {
-	const size_t len = line_unsent(line) < most ? line_unsent(line) : (size_t)most;
+	const size_t len = tcp_conn_unsent(conn) < most ? tcp_conn_unsent(conn) : (size_t)most;
 
-	if (!len || !line->may_write || line->broken)
+	if (!len || !conn->may_write || conn->broken)
 		return 0;
-	const ssize_t sent = send(line->fd, line->out.data + line->sent, len, MSG_NOSIGNAL);
+	const ssize_t sent = send(conn->fd, conn->out.data + conn->sent, len, MSG_NOSIGNAL);
 
 	if (sent < 0) {
-		line->may_write = false;
+		conn->may_write = false;
 		if (errno != EAGAIN)
-			note_error(line);
+			note_error(conn);
 		return 0;
 	}
-	line->sent += (size_t)sent;
-	if (!line_unsent(line)) {
-		buffer_clear(&line->out);
-		line->sent = 0;
+	conn->sent += (size_t)sent;
+	if (!tcp_conn_unsent(conn)) {
+		buffer_clear(&conn->out);
+		conn->sent = 0;
 	}
 	return (size_t)sent;
 }
 
-void line_set_abrupt(struct line *line, bool abrupt)
+void tcp_conn_set_abrupt(struct tcp_conn *conn, bool abrupt)
 {
 	const struct linger linger = { abrupt, 0 };
 
-	if (abrupt != line->abrupt &&
-	    setsockopt(line->fd, SOL_SOCKET, SO_LINGER, &linger, sizeof(linger)) < 0)
-		note_error(line);
-	line->abrupt = abrupt;
+	if (abrupt != conn->abrupt &&
+	    setsockopt(conn->fd, SOL_SOCKET, SO_LINGER, &linger, sizeof(linger)) < 0)
+		note_error(conn);
+	conn->abrupt = abrupt;
 }
 
-void line_shut(struct line *line)
+void tcp_conn_shut(struct tcp_conn *conn)
 {
-	line_set_abrupt(line, false);
-	if (!line->shut && shutdown(line->fd, SHUT_WR) < 0)
-		note_error(line);
-	line->shut = true;
+	tcp_conn_set_abrupt(conn, false);
+	if (!conn->shut && shutdown(conn->fd, SHUT_WR) < 0)
+		note_error(conn);
+	conn->shut = true;
 }

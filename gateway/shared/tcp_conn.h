@@ -4,7 +4,7 @@
 #include "core/buffer.h"
 #include "core/loop.h"
 
-struct line {
+struct tcp_conn {
 	int fd; /* -1 while closed */
 	struct watch watch;
 	struct watch owner;
@@ -20,22 +20,22 @@ struct line {
 };
 
 /* Takes over fd, and calls owner whenever there may be news. False if it cannot be watched. */
-bool line_open(struct line *line, const struct loop *loop, int fd, struct watch owner);
+bool tcp_conn_open(struct tcp_conn *conn, const struct loop *loop, int fd, struct watch owner);
 
 /* Also drops what was not sent. */
-void line_close(struct line *line);
+void tcp_conn_close(struct tcp_conn *conn);
 
 /* Returns how many bytes there were. */
-size_t line_read(struct line *line, void *data, size_t size);
+size_t tcp_conn_read(struct tcp_conn *conn, void *data, size_t size);
 
 /* Sends up to most bytes of out, and returns how many. */
-size_t line_flush(struct line *line, uint64_t most);
-void line_shut(struct line *line);
+size_t tcp_conn_flush(struct tcp_conn *conn, uint64_t most);
+void tcp_conn_shut(struct tcp_conn *conn);
 
-/* Whether closing it, or this process's death, resets the connection. line_shut undoes it. */
-void line_set_abrupt(struct line *line, bool abrupt);
+/* Whether closing it, or this process's death, resets the connection. tcp_conn_shut undoes it. */
+void tcp_conn_set_abrupt(struct tcp_conn *conn, bool abrupt);
 
-static inline size_t line_unsent(const struct line *line)
+static inline size_t tcp_conn_unsent(const struct tcp_conn *conn)
 {
-	return line->out.len - line->sent;
+	return conn->out.len - conn->sent;
 }

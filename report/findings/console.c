@@ -94,8 +94,8 @@ void console_decode(struct cursor line, const char *console, const struct observ
 	if (!kind)
 		return;
 	shown_bytes(&shown, line);
-	o->see(o->context, SIGHTING_CONSOLE,
-	       (const char *[SIGHTING_TEXTS]){ kind, detail, shown.text, console });
+	o->see(o->context, OBSERVATION_CONSOLE,
+	       (const char *[OBSERVATION_TEXTS]){ kind, detail, shown.text, console });
 }
 
 struct timing {
@@ -126,13 +126,13 @@ static int64_t time_at(struct timing *t, uint64_t offset)
 	return t->time;
 }
 
-struct reading {
+struct console_reader {
 	uint8_t tail[CONSOLE_TAIL]; /* a ring */
 	uint64_t size;
 	struct timing timing;
 };
 
-static json_t *describe_tail(const struct reading *r, size_t port)
+static json_t *describe_tail(const struct console_reader *r, size_t port)
 {
 	const size_t len = r->size < CONSOLE_TAIL ? (size_t)r->size : CONSOLE_TAIL;
 	scoped_free char *text = mem_zeroed(len * TEXT_ESCAPE_GROWTH + 1, 1);
@@ -147,8 +147,8 @@ static json_t *describe_tail(const struct reading *r, size_t port)
 			  json_count(r->size), "tail_bytes", json_count(len), "tail", text);
 }
 
-static void split_lines(FILE *log, struct reading *r, const char *console, console_visitor *visit,
-			void *context)
+static void split_lines(FILE *log, struct console_reader *r, const char *console,
+			console_visitor *visit, void *context)
 {
 	uint8_t line[CONSOLE_LINE_MAX];
 	size_t len = 0;
@@ -171,23 +171,23 @@ static void split_lines(FILE *log, struct reading *r, const char *console, conso
 	}
 }
 
-static int read_port(const struct dossier *dossier, size_t port, console_visitor *visit,
+static int read_port(const struct input_reader *input, size_t port, console_visitor *visit,
 		     void *context, json_t *tails, struct err *e)
 {
 	scoped_free char *console = text_format("%zu", port);
 	scoped_free char *log_path = text_format("serial/%s.log", console);
 	scoped_free char *timing_path = text_format("serial/%s.timing", console);
 
-	if (!names_has(&dossier->files, log_path))
+	if (!names_has(&input->files, log_path))
 		return 0;
 
-	scoped_unpack struct unpack *log = unpack_open(dossier, log_path, UNPACK_NEVER, e);
+	scoped_unpack struct unpack *log = unpack_open(input, log_path, UNPACK_NEVER, e);
 	scoped_unpack struct unpack *timing =
-		log && names_has(&dossier->files, timing_path)
-			? unpack_open(dossier, timing_path, UNPACK_NEVER, e)
+		log && names_has(&input->files, timing_path)
+			? unpack_open(input, timing_path, UNPACK_NEVER, e)
 			: NULL;
-	scoped_free struct reading *r = mem_zeroed(1, sizeof(*r));
-	const int64_t started = json_get_time(dossier->manifest, "started", 0);
+	scoped_free struct console_reader *r = mem_zeroed(1, sizeof(*r));
+	const int64_t started = json_get_time(input->manifest, "started", 0);
 
 	if (!log)
 		return -1;
@@ -200,11 +200,11 @@ static int read_port(const struct dossier *dossier, size_t port, console_visitor
 		       : 0;
 }
 
-int console_each_line(const struct dossier *dossier, console_visitor *visit, void *context,
+int console_each_line(const struct input_reader *input, console_visitor *visit, void *context,
 		      json_t *tails, struct err *e)
 {
-	for (size_t port = 0; dossier->manifest && port < SPEC_PORTS_MAX; port++) {
-		if (read_port(dossier, port, visit, context, tails, e) < 0)
+	for (size_t port = 0; input->manifest && port < SPEC_PORTS_MAX; port++) {
+		if (read_port(input, port, visit, context, tails, e) < 0)
 			return -1;
 	}
 	return 0;
@@ -215,8 +215,8 @@ struct noting {
 	struct mark mark;
 };
 
-static void on_sighting(void *context, enum sighting_kind kind,
-			const char *const texts[SIGHTING_TEXTS])
+static void on_observation(void *context, enum observation_kind kind,
+			   const char *const texts[OBSERVATION_TEXTS])
 {
 	const struct noting *n = context;
 
@@ -231,15 +231,16 @@ static void on_line(void *context, struct cursor line, const char *console, int6
 	struct noting noting = { context, { time } };
 
 	console_decode(line, console,
-		       &(struct observer){ on_sighting, &noting, noting.findings->totals.mishaps });
+		       &(struct observer){ on_observation, &noting,
+					   noting.findings->totals.decode_errors });
 }
 
-int console_read(const struct dossier *dossier, struct findings *findings, struct err *e)
+int console_read(const struct input_reader *input, struct findings *findings, struct err *e)
 {
 	const json_t *tail;
 	size_t i;
 
-	if (console_each_line(dossier, on_line, findings, findings->consoles, e) < 0)
+	if (console_each_line(input, on_line, findings, findings->consoles, e) < 0)
 		return -1;
 	json_array_foreach(findings->consoles, i, tail)
 		findings->totals.console_bytes += json_get_count(tail, "bytes");

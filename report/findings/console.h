@@ -12,8 +12,8 @@ void console_decode(struct cursor line, const char *console, const struct observ
 typedef void console_visitor(void *context, struct cursor line, const char *console, int64_t time);
 
 /* Every line of every console, with the host's time. Adds to tails unless that is NULL. */
-must_check int console_each_line(const struct dossier *dossier, console_visitor *visit,
+must_check int console_each_line(const struct input_reader *input, console_visitor *visit,
 				 void *context, json_t *tails, struct err *e);
 
-must_check int console_read(const struct dossier *dossier, struct findings *findings,
+must_check int console_read(const struct input_reader *input, struct findings *findings,
 			    struct err *e);

@@ -7,8 +7,8 @@
 #include "report/findings/chart.h"
 
 #define DESTINATIONS_MAX 50000 /* of the blocked ones, and again of the others */
-#define SIGHTINGS_MAX 50000    /* of each kind */
-#define PASSAGES_MAX 50000     /* of each rank */
+#define OBSERVATIONS_MAX 50000 /* of each kind */
+#define GATEWAY_ROWS_MAX 50000 /* of each rank */
 #define NAMES_MAX 100000
 #define TABLE_BYTES_MAX ((size_t)12 * 1024 * 1024)
 #define EVENTS_MAX 250000
@@ -23,35 +23,35 @@ enum {
 enum cut {
 	CUT_FLOWS,
 	CUT_DESTINATIONS,
-	CUT_SIGHTINGS,
+	CUT_OBSERVATIONS,
 	CUT_NAMES,
 	CUT_REASSEMBLY,
 	CUT_TIMELINE,
-	CUT_PASSAGES,
-	CUT_OPEN_PASSAGES,
+	CUT_GATEWAY_ROWS,
+	CUT_OPEN_GATEWAY_ROWS,
 	CUT_GATEWAY_LINES,
 	CUTS,
 };
 
 /* The gateway's rows, in the order shown. Each has a table, so none can crowd out another. */
-enum passage_rank {
-	PASSAGES_REFUSED,
-	PASSAGES_ROUTINE,
-	PASSAGES_WRITE,
-	PASSAGES_OTHER,
-	PASSAGE_RANKS,
+enum gateway_row_rank {
+	GATEWAY_ROWS_REFUSED,
+	GATEWAY_ROWS_ROUTINE,
+	GATEWAY_ROWS_WRITE,
+	GATEWAY_ROWS_OTHER,
+	GATEWAY_ROW_RANKS,
 };
 
 struct seen {
 	struct mark first;
 	int64_t last;
 	uint64_t count;
-	bool aside;
+	bool ignored;
 };
 
 /* Without padding, since it is a key. */
-struct spot {
-	const struct judgement *judgement;
+struct endpoint {
+	const struct frame_decision *decision;
 	const char *noise;    /* or NULL */
 	const char *resolved; /* the name that the network last gave the address to, or NULL */
 	struct ip address;
@@ -62,27 +62,28 @@ struct spot {
 
 struct destination {
 	struct seen seen; /* counts flows */
-	const struct spot *place;
+	const struct endpoint *place;
 	const char *claimed; /* the first name in its SNI or Host, or NULL */
 	uint64_t frames[2];  /* by side */
 	uint64_t bytes[2];
 };
 
-struct sighting {
+struct observation {
 	struct seen seen;
-	enum sighting_kind kind;
+	enum observation_kind kind;
 	const struct destination *destination; /* or NULL */
-	const char *texts[SIGHTING_TEXTS];
+	const char *texts[OBSERVATION_TEXTS];
 };
 
-/* A line of the timeline: a flow, a sighting, a use of the gateway, or one of the host's events. */
+/* A line of the timeline: a flow, an observation, a use of the gateway, or one of the host's
+ * events. */
 struct event {
 	struct mark mark;
 	const struct destination *destination;
-	const struct sighting *sighting;
+	const struct observation *observation;
 	const json_t *host;
-	const struct passage *passage;
-	const char *detail; /* with a passage */
+	const struct gateway_row *entry;
+	const char *detail; /* with a gateway row */
 	uint64_t bytes[2];
 	int32_t guest_port; /* -1 for none */
 	uint32_t order;
@@ -90,7 +91,7 @@ struct event {
 
 /* A host as the guest or an answer named it. The key is the name. */
 struct naming {
-	bool aside;
+	bool ignored;
 	bool listed; /* it is a name, from a question, SNI, Host or CONNECT */
 	bool sought; /* and not only in routine noise; or it is an address behind a proxy */
 };
@@ -105,7 +106,7 @@ struct totals {
 	uint64_t udp_flows;
 	uint64_t other_flows;
 	uint64_t routine;
-	uint64_t aside;
+	uint64_t ignored;
 	/* Frames that are neither routine nor set aside. */
 	uint64_t blocked;
 	uint64_t forged;
@@ -118,17 +119,17 @@ struct totals {
 	uint64_t console_bytes;
 	uint64_t seccomp_kills;
 	uint64_t panics;
-	uint64_t mishaps[MISHAPS];
+	uint64_t decode_errors[DECODE_ERRORS];
 	uint64_t cuts[CUTS];
 };
 
 struct findings {
-	const struct aside *aside;
+	const struct ignore_list *ignored;
 	struct map destinations[2]; /* the blocked ones first */
-	struct map sightings[SIGHTING_KINDS];
-	struct map passages[PASSAGE_RANKS];
-	struct map passage_rules; /* these two only keep texts */
-	struct map passage_details;
+	struct map observations[OBSERVATION_KINDS];
+	struct map gateway_rows[GATEWAY_ROW_RANKS];
+	struct map gateway_rules; /* these two only keep texts */
+	struct map gateway_details;
 	struct map names;     /* to struct naming */
 	struct map addresses; /* to a name */
 	struct event *events;
@@ -140,19 +141,19 @@ struct findings {
 	struct chart chart;
 };
 
-void findings_init(struct findings *findings, const struct aside *aside);
+void findings_init(struct findings *findings, const struct ignore_list *ignored);
 void findings_free(struct findings *findings);
 
 /* The last name that an answer gave the address to, or NULL. */
 const char *findings_name_of(const struct findings *findings, const struct ip *address);
 
 /* NULL if the table is full. */
-struct destination *findings_destination(struct findings *findings, const struct spot *place,
+struct destination *findings_destination(struct findings *findings, const struct endpoint *place,
 					 const struct mark *mark);
 
 /* Returns whether it is set aside. destination may be NULL. */
-bool findings_see(struct findings *findings, enum sighting_kind kind,
-		  const char *const texts[SIGHTING_TEXTS], struct destination *destination,
+bool findings_see(struct findings *findings, enum observation_kind kind,
+		  const char *const texts[OBSERVATION_TEXTS], struct destination *destination,
 		  const struct mark *mark, int32_t guest_port);
 
 /* A name that the gateway was asked for. */

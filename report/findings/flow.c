@@ -25,8 +25,8 @@ struct listener {
 	const struct flow *flow;
 };
 
-static void on_sighting(void *context, enum sighting_kind kind,
-			const char *const texts[SIGHTING_TEXTS])
+static void on_observation(void *context, enum observation_kind kind,
+			   const char *const texts[OBSERVATION_TEXTS])
 {
 	const struct listener *l = context;
 
@@ -37,7 +37,7 @@ static void on_sighting(void *context, enum sighting_kind kind,
 static const struct observer *listen_to(struct listener *l, struct flows *flows,
 					const struct flow *flow)
 {
-	*l = (struct listener){ { on_sighting, l, flows->findings->totals.mishaps },
+	*l = (struct listener){ { on_observation, l, flows->findings->totals.decode_errors },
 				flows->findings,
 				flow };
 	return &l->observer;
@@ -45,12 +45,12 @@ static const struct observer *listen_to(struct listener *l, struct flows *flows,
 
 static void close_decoder(struct flows *flows, struct decoder *d, bool early)
 {
-	const bool quic_pending = d->quic.handshake.len || d->quic.assembly.pieces;
+	const bool quic_pending = d->quic.handshake.len || d->quic.reassembly.pieces;
 	struct listener listener;
 
 	flows->findings->totals.cuts[CUT_REASSEMBLY] +=
 		early && (quic_pending || stream_is_pending(&d->stream));
-	flows->findings->totals.mishaps[MISHAP_HOLE] += quic_pending;
+	flows->findings->totals.decode_errors[DECODE_ERROR_HOLE] += quic_pending;
 	stream_finish(&d->stream, listen_to(&listener, flows, d->flow));
 	quic_free(&d->quic);
 	d->flow->decoders[d->side] = NULL;
@@ -199,7 +199,7 @@ static struct decoder *decoder_for(struct flows *flows, struct flow *flow, enum 
 static void charge(struct flows *flows, struct decoder *d)
 {
 	flows->decoder_bytes -= d->charged;
-	d->charged = sizeof(*d) + stream_size(&d->stream) + d->quic.assembly.bytes +
+	d->charged = sizeof(*d) + stream_size(&d->stream) + d->quic.reassembly.bytes +
 		     d->quic.handshake.room;
 	flows->decoder_bytes += d->charged;
 	for (struct decoder *oldest = TAILQ_FIRST(&flows->decoders), *next;

@@ -21,7 +21,7 @@ struct flow_key {
 
 struct flow {
 	const struct flow_key *key;
-	struct judge_flow judged;
+	struct replay_flow judged;
 	bool has_ports;
 	bool guessed; /* which side is the guest */
 	bool used;    /* since it was last up for eviction */
@@ -31,7 +31,7 @@ struct flow {
 	bool done[2];
 	uint32_t start[2];
 	struct decoder *decoders[2];
-	const struct judgement *judgement; /* of the guest's last frame */
+	const struct frame_decision *decision; /* of the guest's last frame */
 	const char *noise;
 	struct destination *destination;
 	uint32_t event;

@@ -16,13 +16,13 @@
 
 /* A line, with its own copy of the texts. */
 struct record {
-	struct passage passage; /* but for its texts */
-	char texts[PASSAGE_TEXTS][TEXT_MAX];
+	struct gateway_row entry; /* but for its texts */
+	char texts[GATEWAY_ROW_TEXTS][TEXT_MAX];
 	char path[TEXT_MAX];
 	uint64_t status;
 };
 
-struct reading {
+struct log_reader {
 	struct findings *findings;
 	struct map open; /* an id to its struct record */
 };
@@ -54,21 +54,21 @@ static void copy_addresses(char out[TEXT_MAX], const json_t *list)
 
 static void read_texts(struct record *r, const json_t *line, const char *kind)
 {
-	static const char *const keys[PASSAGE_TEXTS] = {
-		[PASSAGE_NAME] = "name",         [PASSAGE_METHOD] = "method",
-		[PASSAGE_TYPE] = "type",         [PASSAGE_CLASS] = "class",
-		[PASSAGE_DECISION] = "decision", [PASSAGE_REASON] = "reason",
-		[PASSAGE_ADDRESS] = "address",   [PASSAGE_RULE] = "rule",
+	static const char *const keys[GATEWAY_ROW_TEXTS] = {
+		[GATEWAY_ROW_NAME] = "name",         [GATEWAY_ROW_METHOD] = "method",
+		[GATEWAY_ROW_TYPE] = "type",         [GATEWAY_ROW_CLASS] = "class",
+		[GATEWAY_ROW_DECISION] = "decision", [GATEWAY_ROW_REASON] = "reason",
+		[GATEWAY_ROW_ADDRESS] = "address",   [GATEWAY_ROW_RULE] = "rule",
 	};
-	char *name = r->texts[PASSAGE_NAME];
+	char *name = r->texts[GATEWAY_ROW_NAME];
 
-	for (size_t i = 0; i < PASSAGE_TEXTS; i++)
+	for (size_t i = 0; i < GATEWAY_ROW_TEXTS; i++)
 		copy_text(r->texts[i], keys[i] ? json_get_text(line, keys[i]) : "");
-	copy_text(r->texts[PASSAGE_KIND], kind);
+	copy_text(r->texts[GATEWAY_ROW_KIND], kind);
 	copy_text(r->path, json_get_text(line, "path"));
 	if (text_equal(kind, "dns")) {
-		copy_addresses(r->texts[PASSAGE_ADDRESS], json_object_get(line, "addresses"));
-		copy_addresses(r->texts[PASSAGE_REMOVED], json_object_get(line, "removed"));
+		copy_addresses(r->texts[GATEWAY_ROW_ADDRESS], json_object_get(line, "addresses"));
+		copy_addresses(r->texts[GATEWAY_ROW_REMOVED], json_object_get(line, "removed"));
 	}
 	text_lower(name);
 	if (text_ends(name, ".") && !text_ends(name, ".."))
@@ -106,9 +106,9 @@ static bool is_sound(const json_t *line)
 /* A name with no class that was tried at all got past the lists. */
 static bool was_audited(const struct record *r)
 {
-	return text_equal(r->texts[PASSAGE_DECISION], "audited") ||
-	       (text_equal(r->texts[PASSAGE_DECISION], "failed") && *r->texts[PASSAGE_NAME] &&
-		!*r->texts[PASSAGE_CLASS]);
+	return text_equal(r->texts[GATEWAY_ROW_DECISION], "audited") ||
+	       (text_equal(r->texts[GATEWAY_ROW_DECISION], "failed") &&
+		*r->texts[GATEWAY_ROW_NAME] && !*r->texts[GATEWAY_ROW_CLASS]);
 }
 
 static void read_record(struct record *r, const json_t *line)
@@ -124,7 +124,7 @@ static void read_record(struct record *r, const json_t *line)
 		   : tunnel                             ? "tunnel"
 							: "http");
 	r->status = json_get_count(line, "status");
-	r->passage = (struct passage){
+	r->entry = (struct gateway_row){
 		.seen = { { time }, time, unlogged ? json_get_count(line, "count") : 1 },
 		.port = port && port <= UINT16_MAX ? (int32_t)port : -1,
 		.unclosed = text_equal(event, "open"),
@@ -136,41 +136,41 @@ static void read_record(struct record *r, const json_t *line)
 
 static void settle(struct findings *f, const struct record *r)
 {
-	const char *const words[] = { r->texts[PASSAGE_DECISION], r->texts[PASSAGE_REASON],
-				      r->texts[PASSAGE_CLASS],    r->texts[PASSAGE_TYPE],
-				      r->texts[PASSAGE_METHOD],   r->path };
+	const char *const words[] = { r->texts[GATEWAY_ROW_DECISION], r->texts[GATEWAY_ROW_REASON],
+				      r->texts[GATEWAY_ROW_CLASS],    r->texts[GATEWAY_ROW_TYPE],
+				      r->texts[GATEWAY_ROW_METHOD],   r->path };
 	scoped_buffer struct buffer detail = { 0 };
-	struct passage one = r->passage;
+	struct gateway_row one = r->entry;
 
-	for (size_t i = 0; i < PASSAGE_TEXTS; i++)
+	for (size_t i = 0; i < GATEWAY_ROW_TEXTS; i++)
 		one.texts[i] = r->texts[i];
 	for (size_t i = 0; i < ARRAY_LEN(words); i++)
 		buffer_format(&detail, "%s%s", i && *words[i] ? " " : "", words[i]);
 	if (r->status)
 		buffer_format(&detail, ", status %" PRIu64, r->status);
-	if (*one.texts[PASSAGE_REMOVED])
-		buffer_format(&detail, ", removed %s", one.texts[PASSAGE_REMOVED]);
+	if (*one.texts[GATEWAY_ROW_REMOVED])
+		buffer_format(&detail, ", removed %s", one.texts[GATEWAY_ROW_REMOVED]);
 	if (one.seen.count > 1)
 		buffer_format(&detail, ", %" PRIu64 " times", one.seen.count);
 	if (one.unclosed)
 		buffer_text(&detail, ", never closed");
-	passage_add(f, &one, detail.data);
+	gateway_row_add(f, &one, detail.data);
 }
 
-static void settle_open(struct reading *reading, struct record *record)
+static void settle_open(struct log_reader *reading, struct record *record)
 {
 	settle(reading->findings, record);
 	map_remove(&reading->open, record);
 }
 
-static void hold_open(struct reading *reading, uint64_t id, const struct record *record)
+static void hold_open(struct log_reader *reading, uint64_t id, const struct record *record)
 {
 	struct record *same = map_find(&reading->open, &id, sizeof(id));
 
 	if (same)
 		settle_open(reading, same);
 	if (reading->open.count == OPEN_MAX) {
-		reading->findings->totals.cuts[CUT_OPEN_PASSAGES]++;
+		reading->findings->totals.cuts[CUT_OPEN_GATEWAY_ROWS]++;
 		settle_open(reading, map_first(&reading->open));
 	}
 	*(struct record *)map_add(&reading->open, &id, sizeof(id), NULL) = *record;
@@ -178,7 +178,7 @@ static void hold_open(struct reading *reading, uint64_t id, const struct record 
 
 static void on_line(void *context, json_t *line)
 {
-	struct reading *reading = context;
+	struct log_reader *reading = context;
 	const uint64_t id = json_get_count(line, "id");
 	struct record record;
 
@@ -190,7 +190,7 @@ static void on_line(void *context, json_t *line)
 		return;
 	}
 	read_record(&record, line);
-	if (record.passage.unclosed) {
+	if (record.entry.unclosed) {
 		hold_open(reading, id, &record);
 		return;
 	}
@@ -199,27 +199,27 @@ static void on_line(void *context, json_t *line)
 		is_count(line, "id") ? map_find(&reading->open, &id, sizeof(id)) : NULL;
 
 	if (opened) {
-		record.passage.seen.first = opened->passage.seen.first;
-		record.passage.audited |= opened->passage.audited;
+		record.entry.seen.first = opened->entry.seen.first;
+		record.entry.audited |= opened->entry.audited;
 		map_remove(&reading->open, opened);
 	}
 	settle(reading->findings, &record);
 }
 
-bool gateway_log_exists(const struct dossier *dossier)
+bool gateway_log_exists(const struct input_reader *input)
 {
-	return dossier->manifest && names_has(&dossier->files, BUNDLE_GATEWAY_LOG);
+	return input->manifest && names_has(&input->files, BUNDLE_GATEWAY_LOG);
 }
 
-int gateway_log_read(const struct dossier *dossier, struct findings *f, struct err *e)
+int gateway_log_read(const struct input_reader *input, struct findings *f, struct err *e)
 {
-	struct reading reading = { f, { sizeof(struct record) } };
+	struct log_reader reading = { f, { sizeof(struct record) } };
 
-	if (!gateway_log_exists(dossier))
+	if (!gateway_log_exists(input))
 		return 0;
 
-	const int damaged = dossier_each_whole_line(dossier, BUNDLE_GATEWAY_LOG, on_line, &reading,
-						    &f->totals.gateway_torn, e);
+	const int damaged = input_each_whole_line(input, BUNDLE_GATEWAY_LOG, on_line, &reading,
+						  &f->totals.gateway_torn, e);
 
 	while (reading.open.count)
 		settle_open(&reading, map_first(&reading.open));

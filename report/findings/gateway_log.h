@@ -3,8 +3,8 @@
 
 #include "report/findings/findings.h"
 
-bool gateway_log_exists(const struct dossier *dossier);
+bool gateway_log_exists(const struct input_reader *input);
 
 /* Does nothing if there is none. */
-must_check int gateway_log_read(const struct dossier *dossier, struct findings *findings,
+must_check int gateway_log_read(const struct input_reader *input, struct findings *findings,
 				struct err *e);

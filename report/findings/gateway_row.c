@@ -3,17 +3,19 @@
 #include "core/buffer.h"
 #include "report/findings/ignore_list.h"
 
-bool passage_is_routine(const struct passage *p)
+bool gateway_row_is_routine(const struct gateway_row *p)
 {
-	return passage_is(p, PASSAGE_DECISION, "refused") &&
-	       (passage_is(p, PASSAGE_REASON, "dns_type") || passage_is(p, PASSAGE_TYPE, "PTR"));
+	return gateway_row_is(p, GATEWAY_ROW_DECISION, "refused") &&
+	       (gateway_row_is(p, GATEWAY_ROW_REASON, "dns_type") ||
+		gateway_row_is(p, GATEWAY_ROW_TYPE, "PTR"));
 }
 
-static enum passage_rank rank_of(const struct passage *p)
+static enum gateway_row_rank rank_of(const struct gateway_row *p)
 {
-	if (passage_is(p, PASSAGE_DECISION, "refused"))
-		return passage_is_routine(p) ? PASSAGES_ROUTINE : PASSAGES_REFUSED;
-	return passage_is(p, PASSAGE_CLASS, "write") ? PASSAGES_WRITE : PASSAGES_OTHER;
+	if (gateway_row_is(p, GATEWAY_ROW_DECISION, "refused"))
+		return gateway_row_is_routine(p) ? GATEWAY_ROWS_ROUTINE : GATEWAY_ROWS_REFUSED;
+	return gateway_row_is(p, GATEWAY_ROW_CLASS, "write") ? GATEWAY_ROWS_WRITE
+							     : GATEWAY_ROWS_OTHER;
 }
 
 static uint64_t sum(uint64_t a, uint64_t b)
@@ -29,53 +31,54 @@ static const char *keep(struct map *texts, const char *text)
 	return kept ? map_key(texts, kept) : NULL;
 }
 
-static struct passage *row_for(struct findings *f, const struct passage *one, bool aside)
+static struct gateway_row *row_for(struct findings *f, const struct gateway_row *one, bool ignored)
 {
-	struct map *map = &f->passages[rank_of(one)];
+	struct map *map = &f->gateway_rows[rank_of(one)];
 	scoped_buffer struct buffer key = { 0 };
 	bool fresh;
 
-	for (size_t i = 0; i < PASSAGE_RULE; i++)
+	for (size_t i = 0; i < GATEWAY_ROW_RULE; i++)
 		buffer_add(&key, one->texts[i], strlen(one->texts[i]) + 1);
 	buffer_format(&key, "%d %d", one->port, one->unclosed);
 
-	struct passage *row = map_add(map, key.data, key.len, &fresh);
+	struct gateway_row *row = map_add(map, key.data, key.len, &fresh);
 
 	if (!fresh)
 		return row;
 
-	const char *rule = keep(&f->passage_rules, one->texts[PASSAGE_RULE]);
+	const char *rule = keep(&f->gateway_rules, one->texts[GATEWAY_ROW_RULE]);
 
-	f->totals.cuts[CUT_PASSAGES] += !rule;
-	*row = (struct passage){ { one->seen.first, one->seen.last, 0, aside },
-				 { map_key(map, row), [PASSAGE_RULE] = rule ? rule : "" },
-				 one->port,
-				 one->unclosed };
-	for (size_t i = 1; i < PASSAGE_RULE; i++)
+	f->totals.cuts[CUT_GATEWAY_ROWS] += !rule;
+	*row = (struct gateway_row){ { one->seen.first, one->seen.last, 0, ignored },
+				     { map_key(map, row), [GATEWAY_ROW_RULE] = rule ? rule : "" },
+				     one->port,
+				     one->unclosed };
+	for (size_t i = 1; i < GATEWAY_ROW_RULE; i++)
 		row->texts[i] = row->texts[i - 1] + strlen(row->texts[i - 1]) + 1;
 	return row;
 }
 
 /* Apart from the rows, so that a full table cannot hide a refusal from the verdict. */
-static void count_flags(struct totals *t, const struct passage *one)
+static void count_flags(struct totals *t, const struct gateway_row *one)
 {
-	if (rank_of(one) == PASSAGES_REFUSED)
+	if (rank_of(one) == GATEWAY_ROWS_REFUSED)
 		t->gateway_refused = sum(t->gateway_refused, one->seen.count);
 	t->gateway_audited += one->audited;
-	t->gateway_trimmed += !passage_is(one, PASSAGE_REMOVED, "");
+	t->gateway_trimmed += !gateway_row_is(one, GATEWAY_ROW_REMOVED, "");
 }
 
-void passage_add(struct findings *f, const struct passage *one, const char *detail)
+void gateway_row_add(struct findings *f, const struct gateway_row *one, const char *detail)
 {
-	const bool aside = aside_has_passage(f->aside, one);
-	struct passage *row = row_for(f, one, aside);
+	const bool ignored = ignore_list_has_row(f->ignored, one);
+	struct gateway_row *row = row_for(f, one, ignored);
 
-	findings_name(f, one->texts[PASSAGE_NAME],
-		      passage_is_routine(one) && passage_is(one, PASSAGE_TYPE, "PTR"));
-	if (!aside)
+	findings_name(f, one->texts[GATEWAY_ROW_NAME],
+		      gateway_row_is_routine(one) && gateway_row_is(one, GATEWAY_ROW_TYPE, "PTR"));
+	if (!ignored)
 		count_flags(&f->totals, one);
 	if (!row) {
-		f->totals.cuts[CUT_PASSAGES] = sum(f->totals.cuts[CUT_PASSAGES], one->seen.count);
+		f->totals.cuts[CUT_GATEWAY_ROWS] =
+			sum(f->totals.cuts[CUT_GATEWAY_ROWS], one->seen.count);
 		return;
 	}
 	if (one->seen.first.time < row->seen.first.time)
@@ -85,11 +88,11 @@ void passage_add(struct findings *f, const struct passage *one, const char *deta
 	row->seen.count = sum(row->seen.count, one->seen.count);
 	for (size_t side = 0; side < 2; side++)
 		row->bytes[side] = sum(row->bytes[side], one->bytes[side]);
-	if (aside)
+	if (ignored)
 		return;
 
-	const struct event event = { one->seen.first, .passage = row,
-				     .detail = keep(&f->passage_details, detail),
+	const struct event event = { one->seen.first, .entry = row,
+				     .detail = keep(&f->gateway_details, detail),
 				     .bytes = { one->bytes[0], one->bytes[1] }, .guest_port = -1 };
 
 	if (event.detail)

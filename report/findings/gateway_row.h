@@ -5,41 +5,43 @@
 
 #include "report/findings/findings.h"
 
-enum passage_text {
-	PASSAGE_KIND, /* dns, http, tunnel or unlogged */
-	PASSAGE_NAME,
-	PASSAGE_METHOD,
-	PASSAGE_TYPE,
-	PASSAGE_CLASS,
-	PASSAGE_DECISION,
-	PASSAGE_REASON,
-	PASSAGE_ADDRESS, /* this and the next may be several, joined by commas */
-	PASSAGE_REMOVED,
-	PASSAGE_RULE, /* the only one that does not tell rows apart; a row has its first line's */
-	PASSAGE_TEXTS,
+enum gateway_row_text {
+	GATEWAY_ROW_KIND, /* dns, http, tunnel or unlogged */
+	GATEWAY_ROW_NAME,
+	GATEWAY_ROW_METHOD,
+	GATEWAY_ROW_TYPE,
+	GATEWAY_ROW_CLASS,
+	GATEWAY_ROW_DECISION,
+	GATEWAY_ROW_REASON,
+	GATEWAY_ROW_ADDRESS, /* this and the next may be several, joined by commas */
+	GATEWAY_ROW_REMOVED,
+	GATEWAY_ROW_RULE, /* the only one that does not tell rows apart; a row has its first line's
+			   */
+	GATEWAY_ROW_TEXTS,
 };
 
-struct passage {
+struct gateway_row {
 	struct seen seen;
-	const char *texts[PASSAGE_TEXTS]; /* "" for none */
-	int32_t port;                     /* -1 for none */
-	bool unclosed;                    /* so its bytes are unknown */
-	bool audited;                     /* also if it then failed; not kept in a row */
-	uint64_t bytes[2];                /* by side */
+	const char *texts[GATEWAY_ROW_TEXTS]; /* "" for none */
+	int32_t port;                         /* -1 for none */
+	bool unclosed;                        /* so its bytes are unknown */
+	bool audited;                         /* also if it then failed; not kept in a row */
+	uint64_t bytes[2];                    /* by side */
 };
 
-static inline bool passage_is(const struct passage *p, enum passage_text which, const char *text)
+static inline bool gateway_row_is(const struct gateway_row *p, enum gateway_row_text which,
+				  const char *text)
 {
 	return strcmp(p->texts[which], text) == 0;
 }
 
-static inline bool passage_has_bytes(const struct passage *p)
+static inline bool gateway_row_has_bytes(const struct gateway_row *p)
 {
-	return !p->unclosed && !passage_is(p, PASSAGE_KIND, "unlogged");
+	return !p->unclosed && !gateway_row_is(p, GATEWAY_ROW_KIND, "unlogged");
 }
 
 /* A refusal that ordinary resolver libraries bring about. */
-bool passage_is_routine(const struct passage *passage);
+bool gateway_row_is_routine(const struct gateway_row *entry);
 
 /* Adds one question, request or tunnel. It copies the texts. detail is for the timeline. */
-void passage_add(struct findings *findings, const struct passage *one, const char *detail);
+void gateway_row_add(struct findings *findings, const struct gateway_row *one, const char *detail);

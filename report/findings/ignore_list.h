@@ -9,20 +9,21 @@
 #include "report/findings/findings.h"
 
 /* A zeroed struct explains nothing. */
-struct aside {
+struct ignore_list {
 	struct map known;
 	struct domains names;
 	struct prefixes addresses;
 };
 
-void aside_learn(struct aside *aside, const struct findings *baseline);
+void ignore_list_learn(struct ignore_list *ignored, const struct findings *baseline);
 
 /* A host name as in domains.h, an address or a prefix. */
-must_check int aside_ignore(struct aside *aside, const char *entry, struct err *e);
+must_check int ignore_list_add(struct ignore_list *ignored, const char *entry, struct err *e);
 
-bool aside_has_name(const struct aside *aside, const char *name);
-bool aside_has_place(const struct aside *aside, const struct spot *place);
-bool aside_has_passage(const struct aside *aside, const struct passage *passage);
-bool aside_has_console(const struct aside *aside, const char *const texts[SIGHTING_TEXTS]);
+bool ignore_list_has_name(const struct ignore_list *ignored, const char *name);
+bool ignore_list_has_place(const struct ignore_list *ignored, const struct endpoint *place);
+bool ignore_list_has_row(const struct ignore_list *ignored, const struct gateway_row *entry);
+bool ignore_list_has_console(const struct ignore_list *ignored,
+			     const char *const texts[OBSERVATION_TEXTS]);
 
-void aside_free(struct aside *aside);
+void ignore_list_free(struct ignore_list *ignored);

@@ -4,20 +4,20 @@
 #include "core/text.h"
 #include "report/findings/gateway_row.h"
 
-static const struct passage *passage_of(enum section_id id, const void *row)
+static const struct gateway_row *gateway_row_of(enum section_id id, const void *row)
 {
 	return id == SECTION_GATEWAY    ? row
-	       : id == SECTION_TIMELINE ? ((const struct event *)row)->passage
+	       : id == SECTION_TIMELINE ? ((const struct event *)row)->entry
 					: NULL;
 }
 
 /* What only an audit let through could write too. */
-static bool belongs(const struct passage *p, const char *class)
+static bool belongs(const struct gateway_row *p, const char *class)
 {
-	return passage_is(p, PASSAGE_CLASS, class) ||
-	       (text_equal(class, "write") &&
-		(passage_is(p, PASSAGE_DECISION, "audited") ||
-		 (passage_is(p, PASSAGE_DECISION, "failed") && passage_is(p, PASSAGE_CLASS, ""))));
+	return gateway_row_is(p, GATEWAY_ROW_CLASS, class) ||
+	       (text_equal(class, "write") && (gateway_row_is(p, GATEWAY_ROW_DECISION, "audited") ||
+					       (gateway_row_is(p, GATEWAY_ROW_DECISION, "failed") &&
+						gateway_row_is(p, GATEWAY_ROW_CLASS, ""))));
 }
 
 static void narrow_section(struct report *r, enum section_id id)
@@ -27,7 +27,7 @@ static void narrow_section(struct report *r, enum section_id id)
 	size_t kept = 0;
 
 	for (size_t i = 0; i < s->count; i++) {
-		const struct passage *p = passage_of(id, s->rows[i]);
+		const struct gateway_row *p = gateway_row_of(id, s->rows[i]);
 
 		if (p && belongs(p, r->class))
 			s->rows[kept++] = s->rows[i];
@@ -45,10 +45,11 @@ static void narrow_names(struct report *r)
 	json_t *all = json_build("[]");
 	json_t *new = json_build("[]");
 
-	for (size_t rank = 0; rank < PASSAGE_RANKS; rank++) {
-		for (const struct passage *p = map_first(&f->passages[rank]); p; p = map_next(p)) {
+	for (size_t rank = 0; rank < GATEWAY_ROW_RANKS; rank++) {
+		for (const struct gateway_row *p = map_first(&f->gateway_rows[rank]); p;
+		     p = map_next(p)) {
 			if (belongs(p, r->class))
-				names_add(&sorted, p->texts[PASSAGE_NAME]);
+				names_add(&sorted, p->texts[GATEWAY_ROW_NAME]);
 		}
 	}
 	names_sort(&sorted);
@@ -59,7 +60,7 @@ static void narrow_names(struct report *r)
 			continue;
 		if (naming->listed)
 			json_push(all, json_text(sorted.items[i]));
-		if (naming->sought && !naming->aside)
+		if (naming->sought && !naming->ignored)
 			json_push(new, json_text(sorted.items[i]));
 	}
 	json_object_del(json_object_get(r->head, "omitted"), "names");

@@ -27,7 +27,7 @@ static bool is_for_the_link(const struct packet *p)
 		(p->has_macs ? p->to_mac.bytes[0] & 1 : p->to.bytes[3] == 255));
 }
 
-static const char *noise_of_arp(const struct packet *p, const struct judgement *j)
+static const char *noise_of_arp(const struct packet *p, const struct frame_decision *j)
 {
 	if (is_self_assigned(&p->from) &&
 	    (ip_is_unspecified(&p->from) ? !j->forged : ip_equal(&p->from, &p->to)))
@@ -36,14 +36,14 @@ static const char *noise_of_arp(const struct packet *p, const struct judgement *
 		return "address probe";
 	if (j->forged)
 		return NULL;
-	return ip_equal(&p->from, &p->to)                   ? "ARP announcement"
-	       : j->action != ACTION_BLOCKED || j->innocent ? "ARP"
-							    : NULL;
+	return ip_equal(&p->from, &p->to)                      ? "ARP announcement"
+	       : j->action != ACTION_BLOCKED || j->network_cut ? "ARP"
+							       : NULL;
 }
 
-static const char *noise_of_icmp6(const struct packet *p, const struct judgement *j)
+static const char *noise_of_icmp6(const struct packet *p, const struct frame_decision *j)
 {
-	const bool passes = j->action != ACTION_BLOCKED || j->innocent;
+	const bool passes = j->action != ACTION_BLOCKED || j->network_cut;
 
 	if (packet_is_listener_report(p) && is_for_the_link(p))
 		return "multicast membership";
@@ -62,9 +62,10 @@ static const char *noise_of_icmp6(const struct packet *p, const struct judgement
 		       : NULL;
 }
 
-const char *noise_of(const struct packet *p, const struct judgement *j)
+const char *noise_of(const struct packet *p, const struct frame_decision *j)
 {
-	if (j->impostor || j->prying || p->malformed || (p->tagged && j->action == ACTION_BLOCKED))
+	if (j->forged_mac || j->probes_other_address || p->malformed ||
+	    (p->tagged && j->action == ACTION_BLOCKED))
 		return NULL;
 	if (p->kind == PACKET_ARP)
 		return noise_of_arp(p, j);

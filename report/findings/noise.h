@@ -4,4 +4,4 @@
 #include "firewall/replay/frame_decision.h"
 
 /* What kind of noise a frame is, or NULL. */
-const char *noise_of(const struct packet *packet, const struct judgement *judgement);
+const char *noise_of(const struct packet *packet, const struct frame_decision *decision);

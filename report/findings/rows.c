@@ -7,12 +7,12 @@
 
 #define HOST_DETAIL_MAX 400
 
-static const char *const text_keys[SIGHTING_KINDS][SIGHTING_TEXTS] = {
-	[SIGHTING_QUESTION] = { "name", "type" },
-	[SIGHTING_ANSWER] = { "name", "type", "value", "status" },
-	[SIGHTING_TLS] = { "name", "alpn", "ja4", "transport" },
-	[SIGHTING_HTTP] = { "name", "method", "path" },
-	[SIGHTING_CONSOLE] = { "kind", "detail", "text", "console" },
+static const char *const text_keys[OBSERVATION_KINDS][OBSERVATION_TEXTS] = {
+	[OBSERVATION_QUESTION] = { "name", "type" },
+	[OBSERVATION_ANSWER] = { "name", "type", "value", "status" },
+	[OBSERVATION_TLS] = { "name", "alpn", "ja4", "transport" },
+	[OBSERVATION_HTTP] = { "name", "method", "path" },
+	[OBSERVATION_CONSOLE] = { "kind", "detail", "text", "console" },
 };
 
 static json_t *text_or_null(const char *text)
@@ -25,7 +25,7 @@ static json_t *port_or_null(int32_t port)
 	return port < 0 ? json_null() : json_integer(port);
 }
 
-struct protocol_text row_protocol(const struct spot *p)
+struct protocol_text row_protocol(const struct endpoint *p)
 {
 	const bool icmp =
 		p->protocol == (p->address.family == IP_V4 ? IPPROTO_ICMP : IPPROTO_ICMPV6);
@@ -55,22 +55,22 @@ static json_t *where(const struct destination *d)
 		return json_build("{sn sn sn sn sn}", "protocol", "address", "port", "action",
 				  "rule");
 
-	const struct spot *p = d->place;
+	const struct endpoint *p = d->place;
 	const bool link = p->protocol == PROTOCOL_NUMBER_LINK;
 
 	return json_build("{ss ss? so ss so}", "protocol", row_protocol(p).text, "address",
 			  link ? NULL : ip_format(&p->address).text, "port",
-			  port_or_null(link ? -1 : p->port), "action",
-			  actions[p->judgement->action], "rule", json_text(p->judgement->rule));
+			  port_or_null(link ? -1 : p->port), "action", actions[p->decision->action],
+			  "rule", json_text(p->decision->rule));
 }
 
-static json_t *frame_of(const struct dossier *dossier, const struct mark *mark)
+static json_t *frame_of(const struct input_reader *input, const struct mark *mark)
 {
-	const bool in_segment = mark->frame && dossier->manifest;
+	const bool in_segment = mark->frame && input->manifest;
 
 	return json_build("{so so so}", "frame",
 			  mark->frame ? json_count(mark->frame) : json_null(), "segment",
-			  json_text(in_segment ? dossier->files.items[mark->file] : NULL),
+			  json_text(in_segment ? input->files.items[mark->file] : NULL),
 			  "segment_frame", in_segment ? json_count(mark->file_frame) : json_null());
 }
 
@@ -80,10 +80,10 @@ static json_t *when(const struct seen *seen)
 			  json_time(seen->last));
 }
 
-json_t *row_of_destination(const struct dossier *dossier, const void *destination)
+json_t *row_of_destination(const struct input_reader *input, const void *destination)
 {
 	const struct destination *d = destination;
-	const struct spot *p = d->place;
+	const struct endpoint *p = d->place;
 	json_t *row = json_build("{ss? ss?}", "name", p->resolved ? p->resolved : d->claimed,
 				 "name_source",
 				 p->resolved  ? "dns"
@@ -91,35 +91,35 @@ json_t *row_of_destination(const struct dossier *dossier, const void *destinatio
 					      : NULL);
 
 	json_merge(row, where(d));
-	json_merge(row, json_build("{so sb ss ss? so}", "label", json_text(p->judgement->label),
-				   "forged", p->judgement->forged, "direction",
-				   p->inbound ? "inbound" : "outbound", "noise", p->noise, "flows",
-				   json_count(d->seen.count)));
+	json_merge(row,
+		   json_build("{so sb ss ss? so}", "label", json_text(p->decision->label), "forged",
+			      p->decision->forged, "direction", p->inbound ? "inbound" : "outbound",
+			      "noise", p->noise, "flows", json_count(d->seen.count)));
 	json_merge(row, json_build("{so so so so}", "frames_from_guest",
 				   json_count(d->frames[SIDE_GUEST]), "frames_to_guest",
 				   json_count(d->frames[SIDE_NETWORK]), "bytes_from_guest",
 				   json_count(d->bytes[SIDE_GUEST]), "bytes_to_guest",
 				   json_count(d->bytes[SIDE_NETWORK])));
 	json_merge(row, when(&d->seen));
-	json_merge(row, frame_of(dossier, &d->seen.first));
+	json_merge(row, frame_of(input, &d->seen.first));
 	return row;
 }
 
-json_t *row_of_sighting(const struct dossier *dossier, const void *sighting)
+json_t *row_of_observation(const struct input_reader *input, const void *observation)
 {
-	const struct sighting *s = sighting;
+	const struct observation *s = observation;
 	json_t *row = json_build("{}");
 
-	for (size_t i = 0; i < SIGHTING_TEXTS && text_keys[s->kind][i]; i++)
+	for (size_t i = 0; i < OBSERVATION_TEXTS && text_keys[s->kind][i]; i++)
 		json_put(row, text_keys[s->kind][i], text_or_null(s->texts[i]));
 	json_put(row, "count", json_count(s->seen.count));
 	json_merge(row, when(&s->seen));
-	if (s->kind == SIGHTING_CONSOLE) {
+	if (s->kind == OBSERVATION_CONSOLE) {
 		json_put(row, "claimed_by_guest", json_true());
 		return row;
 	}
 	json_merge(row, where(s->destination));
-	json_merge(row, frame_of(dossier, &s->seen.first));
+	json_merge(row, frame_of(input, &s->seen.first));
 	return row;
 }
 
@@ -130,31 +130,33 @@ static json_t *bytes_or_nulls(const uint64_t bytes[2], bool known)
 			  known ? json_count(bytes[SIDE_NETWORK]) : json_null());
 }
 
-json_t *row_of_passage(const struct dossier *dossier, const void *passage)
+json_t *row_of_gateway_row(const struct input_reader *input, const void *entry)
 {
-	static const char *const keys[PASSAGE_TEXTS] = { "kind",    "name",     "method", "type",
-							 "class",   "decision", "reason", "address",
-							 "removed", "rule" };
-	const struct passage *p = passage;
+	static const char *const keys[GATEWAY_ROW_TEXTS] = { "kind",   "name",    "method",
+							     "type",   "class",   "decision",
+							     "reason", "address", "removed",
+							     "rule" };
+	const struct gateway_row *p = entry;
 	json_t *row = json_build("{}");
 
-	(void)dossier;
-	for (size_t i = 0; i < PASSAGE_TEXTS; i++)
+	(void)input;
+	for (size_t i = 0; i < GATEWAY_ROW_TEXTS; i++)
 		json_put(row, keys[i], text_or_null(p->texts[i]));
 	json_merge(row, json_build("{so so sb}", "port", port_or_null(p->port), "count",
 				   json_count(p->seen.count), "unclosed", p->unclosed));
-	json_merge(row, bytes_or_nulls(p->bytes, passage_has_bytes(p)));
+	json_merge(row, bytes_or_nulls(p->bytes, gateway_row_has_bytes(p)));
 	json_merge(row, when(&p->seen));
 	return row;
 }
 
-static json_t *where_it_led(const struct passage *p)
+static json_t *where_it_led(const struct gateway_row *p)
 {
 	return json_build("{sn so so ss so}", "protocol", "address",
-			  text_or_null(p->texts[PASSAGE_ADDRESS]), "port", port_or_null(p->port),
-			  "action",
-			  passage_is(p, PASSAGE_DECISION, "refused") ? "blocked" : "allowed",
-			  "rule", text_or_null(p->texts[PASSAGE_RULE]));
+			  text_or_null(p->texts[GATEWAY_ROW_ADDRESS]), "port",
+			  port_or_null(p->port), "action",
+			  gateway_row_is(p, GATEWAY_ROW_DECISION, "refused") ? "blocked"
+									     : "allowed",
+			  "rule", text_or_null(p->texts[GATEWAY_ROW_RULE]));
 }
 
 static json_t *what(const char *source, const char *event, const char *name, const char *detail)
@@ -163,15 +165,16 @@ static json_t *what(const char *source, const char *event, const char *name, con
 			  text_or_null(name), "detail", text_or_null(detail));
 }
 
-static json_t *what_was_seen(const struct sighting *s)
+static json_t *what_was_seen(const struct observation *s)
 {
 	static const char *const events[] = { "dns_question", "dns_answer", "tls", "http" };
 	scoped_free char *detail =
 		text_format("%s%s%s%s%s", s->texts[1], *s->texts[1] && *s->texts[2] ? " " : "",
 			    s->texts[2], *s->texts[3] ? " " : "", s->texts[3]);
 
-	return s->kind == SIGHTING_CONSOLE ? what("console", s->texts[0], NULL, s->texts[1])
-					   : what("network", events[s->kind], s->texts[0], detail);
+	return s->kind == OBSERVATION_CONSOLE
+		       ? what("console", s->texts[0], NULL, s->texts[1])
+		       : what("network", events[s->kind], s->texts[0], detail);
 }
 
 static json_t *what_the_host_did(const json_t *event)
@@ -188,25 +191,25 @@ static json_t *what_the_host_did(const json_t *event)
 	return what("host", json_get_text(event, "event"), NULL, detail);
 }
 
-json_t *row_of_event(const struct dossier *dossier, const void *event)
+json_t *row_of_event(const struct input_reader *input, const void *event)
 {
 	const struct event *v = event;
 	const struct destination *d = v->destination;
-	const struct passage *p = v->passage;
-	const bool flow = d && !v->sighting;
+	const struct gateway_row *p = v->entry;
+	const bool flow = d && !v->observation;
 	json_t *row = json_build("{so so so}", "time", json_time(v->mark.time), "guest",
-				 text_or_null(json_get_text(dossier->manifest, "name")), "run",
-				 text_or_null(json_get_text(dossier->manifest, "run")));
+				 text_or_null(json_get_text(input->manifest, "name")), "run",
+				 text_or_null(json_get_text(input->manifest, "run")));
 
-	json_merge(row,
-		   flow ? what("network", d->place->inbound ? "inbound_flow" : "flow",
-			       d->place->resolved, NULL)
-		   : p  ? what("gateway", p->texts[PASSAGE_KIND], p->texts[PASSAGE_NAME], v->detail)
-		   : v->sighting ? what_was_seen(v->sighting)
-				 : what_the_host_did(v->host));
+	json_merge(row, flow ? what("network", d->place->inbound ? "inbound_flow" : "flow",
+				    d->place->resolved, NULL)
+			: p  ? what("gateway", p->texts[GATEWAY_ROW_KIND],
+				    p->texts[GATEWAY_ROW_NAME], v->detail)
+			: v->observation ? what_was_seen(v->observation)
+					 : what_the_host_did(v->host));
 	json_merge(row, p ? where_it_led(p) : where(d));
 	json_put(row, "guest_port", port_or_null(v->guest_port));
-	json_merge(row, bytes_or_nulls(v->bytes, flow || (p && passage_has_bytes(p))));
-	json_merge(row, frame_of(dossier, &v->mark));
+	json_merge(row, bytes_or_nulls(v->bytes, flow || (p && gateway_row_has_bytes(p))));
+	json_merge(row, frame_of(input, &v->mark));
 	return row;
 }

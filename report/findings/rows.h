@@ -3,14 +3,14 @@
 
 #include "report/findings/findings.h"
 
-json_t *row_of_destination(const struct dossier *dossier, const void *destination);
-json_t *row_of_sighting(const struct dossier *dossier, const void *sighting);
-json_t *row_of_passage(const struct dossier *dossier, const void *passage);
-json_t *row_of_event(const struct dossier *dossier, const void *event);
+json_t *row_of_destination(const struct input_reader *input, const void *destination);
+json_t *row_of_observation(const struct input_reader *input, const void *observation);
+json_t *row_of_gateway_row(const struct input_reader *input, const void *entry);
+json_t *row_of_event(const struct input_reader *input, const void *event);
 
 struct protocol_text {
 	char text[24];
 };
 
 /* "tcp", "icmp", "arp", "ip-47", "ether-88b5". */
-struct protocol_text row_protocol(const struct spot *place);
+struct protocol_text row_protocol(const struct endpoint *place);

@@ -120,24 +120,24 @@ static const struct column timeline_columns[] = { { "time", "Time", CELL_TIME, t
 						  { 0 } };
 
 static const struct section layouts[SECTIONS] = {
-	[SECTION_GATEWAY] = { "gateway", "Gateway", gateway_columns, row_of_passage },
+	[SECTION_GATEWAY] = { "gateway", "Gateway", gateway_columns, row_of_gateway_row },
 	[SECTION_DESTINATIONS] = { "destinations", "Destinations", destination_columns,
 				   row_of_destination },
 	[SECTION_QUESTIONS] = { "dns_questions", "DNS questions", question_columns,
-				row_of_sighting },
-	[SECTION_ANSWERS] = { "dns_answers", "DNS answers", answer_columns, row_of_sighting },
-	[SECTION_TLS] = { "tls", "TLS and QUIC", tls_columns, row_of_sighting },
-	[SECTION_HTTP] = { "http", "HTTP", http_columns, row_of_sighting },
+				row_of_observation },
+	[SECTION_ANSWERS] = { "dns_answers", "DNS answers", answer_columns, row_of_observation },
+	[SECTION_TLS] = { "tls", "TLS and QUIC", tls_columns, row_of_observation },
+	[SECTION_HTTP] = { "http", "HTTP", http_columns, row_of_observation },
 	[SECTION_CONSOLE] = { "console_events", "Console events, as the guest claims",
-			      console_columns, row_of_sighting },
+			      console_columns, row_of_observation },
 	[SECTION_ROUTINE] = { "routine", "Routine noise", routine_columns, row_of_destination },
 	[SECTION_TIMELINE] = { "timeline", "Timeline", timeline_columns, row_of_event },
 };
 
-static void add_row(struct section *section, const void *row, bool aside)
+static void add_row(struct section *section, const void *row, bool ignored)
 {
-	section->aside += aside;
-	if (aside)
+	section->ignored += ignored;
+	if (ignored)
 		return;
 	section->rows = mem_grow(section->rows, section->count, sizeof(*section->rows));
 	section->rows[section->count++] = row;
@@ -145,9 +145,9 @@ static void add_row(struct section *section, const void *row, bool aside)
 
 static int rank_of(const struct destination *d)
 {
-	const struct judgement *j = d->place->judgement;
+	const struct frame_decision *j = d->place->decision;
 
-	return j->forged ? 0 : j->action == ACTION_BLOCKED && !j->innocent ? 1 : 2;
+	return j->forged ? 0 : j->action == ACTION_BLOCKED && !j->network_cut ? 1 : 2;
 }
 
 /* What is cut off at the end should be what matters least. */
@@ -174,26 +174,28 @@ static int compare_events(const void *left, const void *right)
 		       : (a->order > b->order) - (a->order < b->order);
 }
 
-void report_init(struct report *r, const struct dossier *dossier, struct findings *f,
+void report_init(struct report *r, const struct input_reader *input, struct findings *f,
 		 size_t row_limit)
 {
 	struct section *destinations = &r->sections[SECTION_DESTINATIONS];
 
-	*r = (struct report){ dossier, f, .row_limit = row_limit };
+	*r = (struct report){ input, f, .row_limit = row_limit };
 	memcpy(r->sections, layouts, sizeof(layouts));
 	for (size_t i = 0; i < ARRAY_LEN(f->destinations); i++) {
 		for (const struct destination *d = map_first(&f->destinations[i]); d;
 		     d = map_next(d))
 			add_row(d->place->noise ? &r->sections[SECTION_ROUTINE] : destinations, d,
-				d->seen.aside);
+				d->seen.ignored);
 	}
-	for (size_t rank = 0; rank < PASSAGE_RANKS; rank++) {
-		for (const struct passage *p = map_first(&f->passages[rank]); p; p = map_next(p))
-			add_row(&r->sections[SECTION_GATEWAY], p, p->seen.aside);
+	for (size_t rank = 0; rank < GATEWAY_ROW_RANKS; rank++) {
+		for (const struct gateway_row *p = map_first(&f->gateway_rows[rank]); p;
+		     p = map_next(p))
+			add_row(&r->sections[SECTION_GATEWAY], p, p->seen.ignored);
 	}
-	for (size_t kind = 0; kind < SIGHTING_KINDS; kind++) {
-		for (const struct sighting *s = map_first(&f->sightings[kind]); s; s = map_next(s))
-			add_row(&r->sections[SECTION_QUESTIONS + kind], s, s->seen.aside);
+	for (size_t kind = 0; kind < OBSERVATION_KINDS; kind++) {
+		for (const struct observation *s = map_first(&f->observations[kind]); s;
+		     s = map_next(s))
+			add_row(&r->sections[SECTION_QUESTIONS + kind], s, s->seen.ignored);
 	}
 	if (destinations->count)
 		qsort(destinations->rows, destinations->count, sizeof(*destinations->rows),

@@ -34,14 +34,14 @@ struct section {
 	const char *key;
 	const char *title;
 	const struct column *columns;
-	json_t *(*describe)(const struct dossier *dossier, const void *row);
+	json_t *(*describe)(const struct input_reader *input, const void *row);
 	const void **rows;
 	size_t count;
-	size_t aside; /* rows that are not among them */
+	size_t ignored; /* rows that are not among them */
 };
 
 struct report {
-	const struct dossier *dossier;
+	const struct input_reader *input;
 	const struct findings *findings;
 	struct section sections[SECTIONS];
 	size_t row_limit;  /* for each section */
@@ -50,7 +50,7 @@ struct report {
 };
 
 /* Borrows both. Sorts the findings' events. */
-void report_init(struct report *report, const struct dossier *dossier, struct findings *findings,
+void report_init(struct report *report, const struct input_reader *input, struct findings *findings,
 		 size_t row_limit);
 void report_free(struct report *report);
 

@@ -8,7 +8,7 @@
 #include "evidence/gaps.h"
 #include "report/findings/flow.h"
 
-static json_t *describe_source(const struct dossier *d, const char *seal)
+static json_t *describe_source(const struct input_reader *d, const char *seal)
 {
 	static const char *const copied[] = { "name",   "run",        "host",        "started",
 					      "ended",  "end_reason", "containment", "labels",
@@ -46,9 +46,9 @@ static json_t *describe_totals(const struct totals *t)
 		{ "frames_routine", t->routine },
 		{ "frames_malformed", t->malformed },
 		{ "frames_clipped", t->clipped },
-		{ "messages_undecoded", t->mishaps[MISHAP_UNDECODED] },
-		{ "stream_holes", t->mishaps[MISHAP_HOLE] },
-		{ "dns_answers_from_guest", t->mishaps[MISHAP_GUEST_ANSWER] },
+		{ "messages_undecoded", t->decode_errors[DECODE_ERROR_UNDECODED] },
+		{ "stream_holes", t->decode_errors[DECODE_ERROR_HOLE] },
+		{ "dns_answers_from_guest", t->decode_errors[DECODE_ERROR_GUEST_ANSWER] },
 		{ "gateway_refused", t->gateway_refused },
 		{ "gateway_audited", t->gateway_audited },
 		{ "gateway_answers_trimmed", t->gateway_trimmed },
@@ -81,16 +81,18 @@ static json_t *describe_cuts(const struct report *r)
 				FLOWS_MAX },
 		[CUT_DESTINATIONS] = { "destinations", "flows or frames have no row",
 				       DESTINATIONS_MAX },
-		[CUT_SIGHTINGS] = { "sightings", "DNS, TLS, HTTP or console events have no row",
-				    SIGHTINGS_MAX },
+		[CUT_OBSERVATIONS] = { "sightings", "DNS, TLS, HTTP or console events have no row",
+				       OBSERVATIONS_MAX },
 		[CUT_NAMES] = { "names", "uses of further names are not listed", NAMES_MAX },
 		[CUT_REASSEMBLY] = { "reassembly", "unfinished messages or datagrams were given "
 						   "up, as too long or too many" },
 		[CUT_TIMELINE] = { "timeline", "events are not on the timeline", EVENTS_MAX },
-		[CUT_PASSAGES] = { "gateway", "uses of the gateway have no row, or no rule in it",
-				   PASSAGES_MAX },
-		[CUT_OPEN_PASSAGES] = { "gateway", "requests were listed as unclosed, and may be "
-						   "listed again, as too many were open" },
+		[CUT_GATEWAY_ROWS] = { "gateway",
+				       "uses of the gateway have no row, or no rule in it",
+				       GATEWAY_ROWS_MAX },
+		[CUT_OPEN_GATEWAY_ROWS] = { "gateway",
+					    "requests were listed as unclosed, and may be "
+					    "listed again, as too many were open" },
 		[CUT_GATEWAY_LINES] = { "gateway_log",
 					"of the lines in gateway.jsonl could not be read" },
 	};
@@ -108,10 +110,10 @@ static json_t *describe_cuts(const struct report *r)
 	}
 	for (size_t i = 0; i < f->damage.count; i++)
 		add_cut(cuts, "file", 1, text_copy(f->damage.items[i]));
-	add_cut(cuts, "segments", r->dossier->absent,
+	add_cut(cuts, "segments", r->input->absent,
 		text_format("%" PRIu64
 			    " segments are only in the store; 'tapwitness fetch' gets them",
-			    r->dossier->absent));
+			    r->input->absent));
 	return cuts;
 }
 
@@ -127,7 +129,7 @@ static size_t list_names(const struct report *r, json_t *all, json_t *new, json_
 	scoped_free const char **sorted = mem_zeroed(map->count, sizeof(*sorted));
 	size_t count = 0;
 	size_t listed = 0;
-	size_t aside = 0;
+	size_t ignored = 0;
 
 	for (const struct naming *naming = map_first(map); naming; naming = map_next(naming))
 		sorted[count++] = map_key(map, naming);
@@ -138,13 +140,13 @@ static size_t list_names(const struct report *r, json_t *all, json_t *new, json_
 
 		if (naming->listed && listed++ < r->row_limit)
 			json_push(all, json_incref(name));
-		if (naming->sought && !naming->aside && json_array_size(new) < r->row_limit)
+		if (naming->sought && !naming->ignored && json_array_size(new) < r->row_limit)
 			json_push(new, json_incref(name));
-		aside += naming->aside;
+		ignored += naming->ignored;
 	}
 	if (listed > r->row_limit)
 		json_put(omitted, "names", json_count(listed - r->row_limit));
-	return aside;
+	return ignored;
 }
 
 static void add_names(struct report *r)
@@ -152,30 +154,30 @@ static void add_names(struct report *r)
 	json_t *all = json_build("[]");
 	json_t *new = json_build("[]");
 	json_t *omitted = json_build("{}");
-	json_t *aside = json_build("{so so}", "frames", json_count(r->findings->totals.aside),
-				   "names", json_count(list_names(r, all, new, omitted)));
+	json_t *ignored = json_build("{so so}", "frames", json_count(r->findings->totals.ignored),
+				     "names", json_count(list_names(r, all, new, omitted)));
 
 	for (const struct section *s = r->sections; s < r->sections + SECTIONS; s++) {
 		if (s - r->sections < SECTION_ROUTINE)
-			json_put(aside, s->key, json_count(s->aside));
+			json_put(ignored, s->key, json_count(s->ignored));
 		if (s->count > r->row_limit)
 			json_put(omitted, s->key, json_count(s->count - r->row_limit));
 	}
-	json_merge(r->head, json_build("{so so so so}", "set_aside", aside, "omitted", omitted,
+	json_merge(r->head, json_build("{so so so so}", "set_aside", ignored, "omitted", omitted,
 				       "names", all, "new_names", new));
 }
 
 void summary_make(struct report *r, const char *seal, json_t *counters)
 {
-	const json_t *manifest = r->dossier->manifest;
+	const json_t *manifest = r->input->manifest;
 	json_t *gaps = json_object_get(manifest, "gaps");
 
 	r->head = json_build("{si ss sn sn sn so so}", "format", REPORT_FORMAT, "completeness",
-			     !manifest          ? "unknown"
-			     : r->dossier->live ? "unsealed"
-						: completeness_name(completeness_of(manifest)),
+			     !manifest        ? "unknown"
+			     : r->input->live ? "unsealed"
+					      : completeness_name(completeness_of(manifest)),
 			     "verdict", "reasons", "caution", "source",
-			     describe_source(r->dossier, seal), "gaps",
+			     describe_source(r->input, seal), "gaps",
 			     json_is_array(gaps) ? json_incref(gaps) : json_build("[]"));
 	json_merge(r->head,
 		   json_build("{so so so}", "totals", describe_totals(&r->findings->totals),

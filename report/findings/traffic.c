@@ -13,12 +13,12 @@ struct traffic {
 };
 
 /* One frame on its way through. */
-struct passage {
+struct frame_context {
 	struct captured frame;
 	struct packet packet;
 	struct flow *flow;         /* or NULL */
 	struct datagram *datagram; /* or NULL */
-	const struct judgement *judgement;
+	const struct frame_decision *decision;
 	const char *noise;
 	struct destination *destination;
 };
@@ -43,7 +43,7 @@ static void borrow_ports(struct packet *p, const struct packet *first)
 	p->icmp_type = first->icmp_type;
 }
 
-static void find_flow(struct traffic *t, struct passage *x)
+static void find_flow(struct traffic *t, struct frame_context *x)
 {
 	struct packet *p = &x->packet;
 	const bool sound = p->kind == PACKET_IP && !p->malformed;
@@ -60,40 +60,40 @@ static void find_flow(struct traffic *t, struct passage *x)
 }
 
 /* A kernel says "port unreachable" to an answer that comes after its program has given up. */
-static bool refuses_a_late_reply(const struct traffic *t, const struct passage *x)
+static bool refuses_a_late_reply(const struct traffic *t, const struct frame_context *x)
 {
 	const struct packet *p = &x->packet;
 	struct packet quoted;
 
 	if (x->frame.side != SIDE_GUEST || !p->is_icmp ||
-	    p->icmp_type != (p->from.family == IP_V4 ? 3 : 1) || x->judgement->forged)
+	    p->icmp_type != (p->from.family == IP_V4 ? 3 : 1) || x->decision->forged)
 		return false;
 	packet_quoted(p, &quoted);
 	return packet_is_udp(&quoted) && ip_equal(&quoted.from, &p->to) &&
 	       flows_know(&t->flows, &quoted, x->frame.nic);
 }
 
-static void judge(struct traffic *t, struct passage *x)
+static void judge(struct traffic *t, struct frame_context *x)
 {
-	struct judge_flow alone = { .inbound = x->frame.side == SIDE_NETWORK };
-	struct judge_flow *judged = x->flow ? &x->flow->judged : &alone;
+	struct replay_flow alone = { .inbound = x->frame.side == SIDE_NETWORK };
+	struct replay_flow *judged = x->flow ? &x->flow->judged : &alone;
 
 	judged->later_fragment = x->packet.fragment_offset;
 	judged->first_passed = x->datagram && x->datagram->first_passed;
-	x->judgement = t->judge->frame(t->judge->context, &x->frame, &x->packet, judged);
+	x->decision = t->judge->frame(t->judge->context, &x->frame, &x->packet, judged);
 	judged->first = false;
 	x->noise = refuses_a_late_reply(t, x) ? "refusal of a late reply"
-					      : noise_of(&x->packet, x->judgement);
+					      : noise_of(&x->packet, x->decision);
 	if (x->datagram && !x->packet.fragment_offset)
-		x->datagram->first_passed = x->judgement->action != ACTION_BLOCKED;
+		x->datagram->first_passed = x->decision->action != ACTION_BLOCKED;
 }
 
-static struct spot place_of(const struct traffic *t, const struct passage *x)
+static struct endpoint place_of(const struct traffic *t, const struct frame_context *x)
 {
 	const struct packet *p = &x->packet;
 	const bool from_guest = x->frame.side == SIDE_GUEST;
-	struct spot place = { x->judgement, x->noise, .address = from_guest ? p->to : p->from,
-			      .port = -1, .protocol = p->protocol };
+	struct endpoint place = { x->decision, x->noise, .address = from_guest ? p->to : p->from,
+				  .port = -1, .protocol = p->protocol };
 
 	if (p->kind != PACKET_IP) {
 		place.protocol = p->kind == PACKET_ARP ? PROTOCOL_NUMBER_ARP : PROTOCOL_NUMBER_LINK;
@@ -111,24 +111,24 @@ static struct spot place_of(const struct traffic *t, const struct passage *x)
 }
 
 /* Replies count where the guest's last frame did. Only frames with ports stay at one address. */
-static void find_destination(struct traffic *t, struct passage *x)
+static void find_destination(struct traffic *t, struct frame_context *x)
 {
 	struct flow *flow = x->flow;
 	const bool replies =
-		flow && flow->judgement && x->frame.side == SIDE_NETWORK && !flow->judged.inbound;
+		flow && flow->decision && x->frame.side == SIDE_NETWORK && !flow->judged.inbound;
 
-	if (replies || (flow && flow->has_ports && flow->judgement == x->judgement &&
-			flow->noise == x->noise)) {
+	if (replies ||
+	    (flow && flow->has_ports && flow->decision == x->decision && flow->noise == x->noise)) {
 		x->destination = flow->destination;
 		x->noise = flow->noise;
 		return;
 	}
 
-	const struct spot place = place_of(t, x);
+	const struct endpoint place = place_of(t, x);
 	struct destination *d = x->destination =
 		findings_destination(t->findings, &place, &x->frame.mark);
 	const bool joins = flow ? flow->destination != d : d && !d->seen.count;
-	const bool listed = joins && d && !d->seen.aside && !x->noise;
+	const bool listed = joins && d && !d->seen.ignored && !x->noise;
 	const uint32_t event =
 		listed ? findings_add_event(
 				 t->findings,
@@ -142,19 +142,19 @@ static void find_destination(struct traffic *t, struct passage *x)
 		d->seen.count++;
 	if (!flow)
 		return;
-	flow->judgement = x->judgement;
+	flow->decision = x->decision;
 	flow->noise = x->noise;
 	flow->destination = d;
 	flow->event = joins ? event : flow->event;
 }
 
-static void count(struct findings *f, const struct passage *x)
+static void count(struct findings *f, const struct frame_context *x)
 {
 	const enum side side = x->frame.side;
-	const bool aside = x->destination && x->destination->seen.aside;
-	const bool notable = side == SIDE_GUEST && !x->noise && !aside;
+	const bool ignored = x->destination && x->destination->seen.ignored;
+	const bool notable = side == SIDE_GUEST && !x->noise && !ignored;
 	const bool blocked =
-		notable && x->judgement->action == ACTION_BLOCKED && !x->judgement->innocent;
+		notable && x->decision->action == ACTION_BLOCKED && !x->decision->network_cut;
 	struct bucket *bucket = chart_at(&f->chart, x->frame.mark.time);
 
 	f->totals.frames[side]++;
@@ -163,9 +163,9 @@ static void count(struct findings *f, const struct passage *x)
 	f->totals.malformed += x->packet.malformed;
 	f->totals.clipped += x->frame.bytes.left < x->frame.length;
 	f->totals.routine += x->noise != NULL;
-	f->totals.aside += aside;
+	f->totals.ignored += ignored;
 	f->totals.blocked += blocked;
-	f->totals.forged += notable && x->judgement->forged;
+	f->totals.forged += notable && x->decision->forged;
 	bucket->bytes[side] += x->frame.length;
 	bucket->blocked += blocked;
 	if (x->destination) {
@@ -178,13 +178,13 @@ static void count(struct findings *f, const struct passage *x)
 }
 
 /* The host's rules drop a reply to what never passed, so one in the capture shows that it did. */
-static void watch_for_leak(struct findings *f, const struct passage *x)
+static void watch_for_leak(struct findings *f, const struct frame_context *x)
 {
 	struct flow *flow = x->flow;
 
 	if (x->frame.side == SIDE_GUEST || flow->judged.inbound)
-		flow->passed |= x->judgement->action != ACTION_BLOCKED || x->judgement->innocent;
-	else if (!flow->passed && flow->has_ports && flow->judgement->action == ACTION_BLOCKED &&
+		flow->passed |= x->decision->action != ACTION_BLOCKED || x->decision->network_cut;
+	else if (!flow->passed && flow->has_ports && flow->decision->action == ACTION_BLOCKED &&
 		 !flow->noise)
 		f->totals.answered_though_blocked++;
 }
@@ -192,7 +192,7 @@ static void watch_for_leak(struct findings *f, const struct passage *x)
 static void on_frame(void *context, const struct captured *frame)
 {
 	struct traffic *t = context;
-	struct passage x = { .frame = *frame };
+	struct frame_context x = { .frame = *frame };
 
 	t->flows.now = frame->mark.time;
 	packet_parse(frame, &x.packet);
@@ -218,18 +218,18 @@ static void on_frame(void *context, const struct captured *frame)
 		fragments_forget(&t->fragments, x.datagram);
 }
 
-int traffic_read(const struct dossier *dossier, const struct judge *judge,
+int traffic_read(const struct input_reader *input, const struct judge *judge,
 		 const struct guest_hint *hint, struct findings *findings, struct err *e)
 {
 	struct traffic t = { judge, hint, findings };
 
 	flows_init(&t.flows, findings);
 
-	const int result = frames_each(dossier, on_frame, &t, &findings->damage, e);
+	const int result = frames_each(input, on_frame, &t, &findings->damage, e);
 
 	flows_finish(&t.flows);
 	findings->totals.cuts[CUT_REASSEMBLY] +=
-		t.fragments.given_up + findings->totals.mishaps[MISHAP_LIMIT];
+		t.fragments.given_up + findings->totals.decode_errors[DECODE_ERROR_LIMIT];
 	fragments_free(&t.fragments);
 	return result;
 }

@@ -11,6 +11,6 @@ struct guest_hint {
 	struct ip ip;
 };
 
-must_check int traffic_read(const struct dossier *dossier, const struct judge *judge,
+must_check int traffic_read(const struct input_reader *input, const struct judge *judge,
 			    const struct guest_hint *hint, struct findings *findings,
 			    struct err *e);

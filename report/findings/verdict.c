@@ -7,7 +7,7 @@
 #include "report/findings/summary.h"
 
 /* The worst first. A failed run may still have caught the guest at something. */
-enum level {
+enum verdict_level {
 	SUSPICIOUS,
 	NOT_ANALYSED,
 	NEEDS_A_LOOK,
@@ -19,10 +19,10 @@ static const char *const level_names[] = { "suspicious", "not analysed", "needs 
 
 struct reasons {
 	json_t *list;
-	enum level worst;
+	enum verdict_level worst;
 };
 
-printf_like(5, 6) static void add_if(bool holds, struct reasons *r, enum level level,
+printf_like(5, 6) static void add_if(bool holds, struct reasons *r, enum verdict_level level,
 				     const char *code, const char *fmt, ...)
 {
 	char text[400];
@@ -69,7 +69,7 @@ static void add_suspicions(const struct report *report, struct reasons *r)
 static void add_failures(const struct report *report, struct reasons *r)
 {
 	const struct totals *t = &report->findings->totals;
-	const json_t *manifest = report->dossier->manifest;
+	const json_t *manifest = report->input->manifest;
 	const bool silent = !t->frames[SIDE_GUEST] && !t->console_bytes;
 
 	add_if(text_equal(json_get_text(report->head, "completeness"), "failed"), r, NOT_ANALYSED,
@@ -82,14 +82,14 @@ static void add_failures(const struct report *report, struct reasons *r)
 
 static void add_doubts_of_the_run(const struct report *report, struct reasons *r)
 {
-	const json_t *manifest = report->dossier->manifest;
+	const json_t *manifest = report->input->manifest;
 	const json_t *command = json_object_get(manifest, "command");
 	const json_t *signal = json_object_get(command, "signal");
 	const char *end = json_get_text(manifest, "end_reason");
 	const size_t gaps = json_array_size(json_object_get(manifest, "gaps"));
 	const uint64_t cuts = json_get_count(json_object_get(manifest, "policy"), "network_cuts");
 
-	add_if(report->dossier->live, r, NEEDS_A_LOOK, "unsealed",
+	add_if(report->input->live, r, NEEDS_A_LOOK, "unsealed",
 	       "the run is not sealed, so this is only what has been written so far");
 	add_if(gaps, r, NEEDS_A_LOOK, "gaps", "the recording has %zu gap%s", gaps, plural(gaps));
 	add_if(text_equal(end, "deadline"), r, NEEDS_A_LOOK, "deadline",

@@ -20,11 +20,11 @@ static int64_t time_of(const struct pcap_pkthdr *header)
 	       (header->ts.tv_usec < 0 ? 0 : header->ts.tv_usec % SECOND);
 }
 
-static int each_foreign(const struct dossier *dossier, frames_visitor *visit, void *context,
+static int each_foreign(const struct input_reader *input, frames_visitor *visit, void *context,
 			struct names *damage, struct err *e)
 {
-	const char *file = dossier->files.items[0];
-	scoped_unpack struct unpack *in = unpack_open(dossier, file, UNPACK_ANY, e);
+	const char *file = input->files.items[0];
+	scoped_unpack struct unpack *in = unpack_open(input, file, UNPACK_ANY, e);
 	char complaint[PCAP_ERRBUF_SIZE] = "";
 	pcap_t *pcap = in ? pcap_fopen_offline_with_tstamp_precision(
 				    unpack_stream(in), PCAP_TSTAMP_PRECISION_NANO, complaint)
@@ -50,8 +50,9 @@ static int each_foreign(const struct dossier *dossier, frames_visitor *visit, vo
 		visit(context, &frame);
 	}
 	if (known && (unpack_trouble(in) || result != PCAP_ERROR_BREAK))
-		series_note_damage(damage, file, frame.mark.frame,
-				   unpack_trouble(in) ? unpack_trouble(in) : pcap_geterr(pcap));
+		segment_reader_note_damage(damage, file, frame.mark.frame,
+					   unpack_trouble(in) ? unpack_trouble(in)
+							      : pcap_geterr(pcap));
 	pcap_close(pcap);
 	return known ? 0
 		     : err_set(e, 0,
@@ -60,9 +61,9 @@ static int each_foreign(const struct dossier *dossier, frames_visitor *visit, vo
 			       file, pcap_datalink_val_to_description_or_dlt(frame.link));
 }
 
-static struct series *earliest(struct series *all, size_t count)
+static struct segment_reader *earliest(struct segment_reader *all, size_t count)
 {
-	struct series *first = NULL;
+	struct segment_reader *first = NULL;
 
 	for (size_t i = 0; i < count; i++) {
 		if (all[i].has_frame && (!first || all[i].frame.mark.time < first->frame.mark.time))
@@ -71,27 +72,28 @@ static struct series *earliest(struct series *all, size_t count)
 	return first;
 }
 
-int frames_each(const struct dossier *dossier, frames_visitor *visit, void *context,
+int frames_each(const struct input_reader *input, frames_visitor *visit, void *context,
 		struct names *damage, struct err *e)
 {
-	if (!dossier->manifest)
-		return each_foreign(dossier, visit, context, damage, e);
+	if (!input->manifest)
+		return each_foreign(input, visit, context, damage, e);
 
-	const size_t count = json_array_size(json_object_get(dossier->manifest, "interfaces"));
-	struct series all[SERIES_MAX] = { 0 };
+	const size_t count = json_array_size(json_object_get(input->manifest, "interfaces"));
+	struct segment_reader all[READERS_MAX] = { 0 };
 	uint64_t number = 0;
-	int result = count > SERIES_MAX ? err_set(e, 0, "the manifest has too many interfaces") : 0;
+	int result =
+		count > READERS_MAX ? err_set(e, 0, "the manifest has too many interfaces") : 0;
 
 	for (uint32_t i = 0; i < count && result == 0; i++) {
-		series_init(&all[i], dossier, i, damage);
-		result = series_advance(&all[i], e);
+		segment_reader_init(&all[i], input, i, damage);
+		result = segment_reader_advance(&all[i], e);
 	}
-	for (struct series *next; result == 0 && (next = earliest(all, count));) {
+	for (struct segment_reader *next; result == 0 && (next = earliest(all, count));) {
 		next->frame.mark.frame = ++number;
 		visit(context, &next->frame);
-		result = series_advance(next, e);
+		result = segment_reader_advance(next, e);
 	}
-	for (size_t i = 0; i < SERIES_MAX; i++)
-		series_free(&all[i]);
+	for (size_t i = 0; i < READERS_MAX; i++)
+		segment_reader_free(&all[i]);
 	return result;
 }

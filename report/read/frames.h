@@ -1,4 +1,4 @@
-/* Every frame of a dossier, with the NICs of a bundle merged by time. */
+/* Every frame of an input, with the NICs of a bundle merged by time. */
 #pragma once
 
 #include "core/cursor.h"
@@ -14,7 +14,7 @@ enum side {
 struct mark {
 	int64_t time;
 	uint64_t frame; /* in the merged capture; 0 for what is no frame */
-	uint32_t file;  /* in the dossier */
+	uint32_t file;  /* in the input */
 	uint32_t file_frame;
 };
 
@@ -33,5 +33,5 @@ typedef void frames_visitor(void *context, const struct captured *frame);
  * Reads each file as far as it can, and adds a line to damage for each that ends early. Fails only
  * if a file cannot be opened, or is no capture at all.
  */
-must_check int frames_each(const struct dossier *dossier, frames_visitor *visit, void *context,
+must_check int frames_each(const struct input_reader *input, frames_visitor *visit, void *context,
 			   struct names *damage, struct err *e);

@@ -47,13 +47,13 @@ static void on_frame(void *context, const struct captured *frame)
 		pcap_dump((u_char *)m->dumper, &header, m->bytes);
 }
 
-int merge_write(const struct dossier *dossier, FILE *out, struct names *damage, struct err *e)
+int merge_write(const struct input_reader *input, FILE *out, struct names *damage, struct err *e)
 {
 	scoped_free struct merge *m = mem_zeroed(1, sizeof(*m));
 
 	m->out = out;
 
-	const int result = frames_each(dossier, on_frame, m, damage, e);
+	const int result = frames_each(input, on_frame, m, damage, e);
 
 	if (!m->pcap && result == 0)
 		begin(m, DLT_EN10MB);

@@ -8,5 +8,5 @@
 /* How large it would be. */
 uint64_t merge_size(const struct totals *totals);
 
-must_check int merge_write(const struct dossier *dossier, FILE *out, struct names *damage,
+must_check int merge_write(const struct input_reader *input, FILE *out, struct names *damage,
 			   struct err *e);

@@ -18,13 +18,13 @@
 #define OPTION_FLAGS 2
 #define FLAG_INBOUND 1U
 
-struct series_file {
+struct segment_file {
 	uint64_t number;
-	uint32_t index; /* in the dossier */
+	uint32_t index; /* in the input */
 };
 
-void series_note_damage(struct names *damage, const char *file, uint64_t frames_read,
-			const char *why)
+void segment_reader_note_damage(struct names *damage, const char *file, uint64_t frames_read,
+				const char *why)
 {
 	scoped_free char *line =
 		text_format("%s was read only up to frame %" PRIu64 ": %s", file, frames_read, why);
@@ -34,23 +34,23 @@ void series_note_damage(struct names *damage, const char *file, uint64_t frames_
 
 static int compare_files(const void *left, const void *right)
 {
-	const struct series_file *a = left;
-	const struct series_file *b = right;
+	const struct segment_file *a = left;
+	const struct segment_file *b = right;
 
 	return (a->number > b->number) - (a->number < b->number);
 }
 
-void series_init(struct series *s, const struct dossier *dossier, uint32_t nic,
-		 struct names *damage)
+void segment_reader_init(struct segment_reader *s, const struct input_reader *input, uint32_t nic,
+			 struct names *damage)
 {
 	const json_t *interface =
-		json_array_get(json_object_get(dossier->manifest, "interfaces"), nic);
+		json_array_get(json_object_get(input->manifest, "interfaces"), nic);
 	scoped_free char *start = text_format("network/%s.", json_get_text(interface, "series"));
 
-	*s = (struct series){ dossier, damage, .block = mem_zeroed(1, BLOCK_MAX),
-			      .frame = { .link = DLT_EN10MB, .nic = nic } };
-	for (uint32_t i = 0; i < dossier->files.count; i++) {
-		const char *file = dossier->files.items[i];
+	*s = (struct segment_reader){ input, damage, .block = mem_zeroed(1, BLOCK_MAX),
+				      .frame = { .link = DLT_EN10MB, .nic = nic } };
+	for (uint32_t i = 0; i < input->files.count; i++) {
+		const char *file = input->files.items[i];
 		char *rest = NULL;
 		const uint64_t number =
 			text_starts(file, start) ? strtoull(file + strlen(start), &rest, 10) : 0;
@@ -58,13 +58,13 @@ void series_init(struct series *s, const struct dossier *dossier, uint32_t nic,
 		if (!rest || !text_equal(rest, BUNDLE_SEGMENT_SUFFIX))
 			continue;
 		s->files = mem_grow(s->files, s->count, sizeof(*s->files));
-		s->files[s->count++] = (struct series_file){ number, i };
+		s->files[s->count++] = (struct segment_file){ number, i };
 	}
 	if (s->count)
 		qsort(s->files, s->count, sizeof(*s->files), compare_files);
 }
 
-static uint32_t word(const struct series *s, struct cursor *c)
+static uint32_t word(const struct segment_reader *s, struct cursor *c)
 {
 	uint32_t value = 0;
 
@@ -72,7 +72,7 @@ static uint32_t word(const struct series *s, struct cursor *c)
 	return s->swapped ? bswap_32(value) : value;
 }
 
-static uint16_t half(const struct series *s, struct cursor *c)
+static uint16_t half(const struct segment_reader *s, struct cursor *c)
 {
 	uint16_t value = 0;
 
@@ -80,7 +80,7 @@ static uint16_t half(const struct series *s, struct cursor *c)
 	return s->swapped ? bswap_16(value) : value;
 }
 
-static bool read_packet(struct series *s, struct cursor body)
+static bool read_packet(struct segment_reader *s, struct cursor body)
 {
 	struct captured *frame = &s->frame;
 
@@ -105,7 +105,7 @@ static bool read_packet(struct series *s, struct cursor body)
 }
 
 /* Returns 1 with a frame, 0 at the end of the file, and -1 at damage. */
-static int next_in_file(struct series *s)
+static int next_in_file(struct segment_reader *s)
 {
 	FILE *stream = unpack_stream(s->in);
 
@@ -130,16 +130,16 @@ static int next_in_file(struct series *s)
 	}
 }
 
-int series_advance(struct series *s, struct err *e)
+int segment_reader_advance(struct segment_reader *s, struct err *e)
 {
-	char *const *paths = s->dossier->files.items;
+	char *const *paths = s->input->files.items;
 	struct mark *mark = &s->frame.mark;
 
 	s->has_frame = false;
 	while (!s->has_frame && (s->in || s->next < s->count)) {
 		if (!s->in) {
 			*mark = (struct mark){ .file = s->files[s->next++].index };
-			s->in = unpack_open(s->dossier, paths[mark->file], UNPACK_SEGMENT, e);
+			s->in = unpack_open(s->input, paths[mark->file], UNPACK_SEGMENT, e);
 			if (!s->in)
 				return -1;
 		}
@@ -147,19 +147,19 @@ int series_advance(struct series *s, struct err *e)
 		const int found = next_in_file(s);
 
 		s->has_frame = found > 0;
-		if (found < 0 && !(s->dossier->live && s->next == s->count))
-			series_note_damage(s->damage, paths[mark->file], mark->file_frame,
-					   unpack_trouble(s->in) ? unpack_trouble(s->in)
-								 : "a block is damaged");
+		if (found < 0 && !(s->input->live && s->next == s->count))
+			segment_reader_note_damage(s->damage, paths[mark->file], mark->file_frame,
+						   unpack_trouble(s->in) ? unpack_trouble(s->in)
+									 : "a block is damaged");
 		if (found <= 0)
 			unpack_close(&s->in);
 	}
 	return 0;
 }
 
-void series_free(struct series *series)
+void segment_reader_free(struct segment_reader *reader)
 {
-	unpack_close(&series->in);
-	free(series->files);
-	free(series->block);
+	unpack_close(&reader->in);
+	free(reader->files);
+	free(reader->block);
 }

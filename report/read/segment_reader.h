@@ -4,12 +4,12 @@
 #include "core/config/spec.h"
 #include "report/read/frames.h"
 
-#define SERIES_MAX SPEC_NICS_MAX
+#define READERS_MAX SPEC_NICS_MAX
 
-struct series {
-	const struct dossier *dossier;
+struct segment_reader {
+	const struct input_reader *input;
 	struct names *damage;
-	struct series_file *files;
+	struct segment_file *files;
 	size_t count;
 	size_t next;
 	struct unpack *in;
@@ -19,10 +19,10 @@ struct series {
 	struct captured frame; /* valid until the next advance */
 };
 
-void series_init(struct series *series, const struct dossier *dossier, uint32_t nic,
-		 struct names *damage);
-must_check int series_advance(struct series *series, struct err *e);
-void series_free(struct series *series);
+void segment_reader_init(struct segment_reader *reader, const struct input_reader *input,
+			 uint32_t nic, struct names *damage);
+must_check int segment_reader_advance(struct segment_reader *reader, struct err *e);
+void segment_reader_free(struct segment_reader *reader);
 
-void series_note_damage(struct names *damage, const char *file, uint64_t frames_read,
-			const char *why);
+void segment_reader_note_damage(struct names *damage, const char *file, uint64_t frames_read,
+				const char *why);

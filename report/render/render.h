@@ -12,7 +12,7 @@ void render_json(const struct report *report, FILE *out);
 void render_timeline(const struct report *report, FILE *out);
 void render_page(const struct report *report, FILE *out);
 
-/* The narrowest policy for what was allowed. settings is what referee_settings gives. */
+/* The narrowest policy for what was allowed. settings is what replay_settings gives. */
 void render_policy(const struct report *report, const json_t *settings, FILE *out);
 
 /* Its [gateway] section. */

@@ -27,17 +27,17 @@ static void add_count(struct buffer *text, uint64_t count, const char *what)
 
 char *render_title(const struct report *r)
 {
-	const json_t *manifest = r->dossier->manifest;
+	const json_t *manifest = r->input->manifest;
 	scoped_free char *title = manifest ? text_format("%s/%s", json_get_text(manifest, "name"),
 							 json_get_text(manifest, "run"))
-					   : text_copy(r->dossier->files.items[0]);
+					   : text_copy(r->input->files.items[0]);
 
 	return report_plain(title);
 }
 
 static void add_run(const struct report *r, json_t *facts, struct buffer *text)
 {
-	const json_t *manifest = r->dossier->manifest;
+	const json_t *manifest = r->input->manifest;
 	const json_t *gaps = json_object_get(r->head, "gaps");
 	const json_t *value;
 	const char *key;
@@ -50,7 +50,7 @@ static void add_run(const struct report *r, json_t *facts, struct buffer *text)
 	}
 	buffer_format(text, "%.19sZ on %s", json_get_text(manifest, "started"),
 		      json_get_text(manifest, "host"));
-	if (!r->dossier->live)
+	if (!r->input->live)
 		buffer_format(text, ", for %.1f s, ended by %s; seal verified",
 			      (double)(json_get_time(manifest, "ended", 0) -
 				       json_get_time(manifest, "started", 0)) /
@@ -74,7 +74,7 @@ static void add_run(const struct report *r, json_t *facts, struct buffer *text)
 
 static void add_rules(const struct report *r, json_t *facts, struct buffer *text)
 {
-	const json_t *policy = json_object_get(r->dossier->manifest, "policy");
+	const json_t *policy = json_object_get(r->input->manifest, "policy");
 	const json_t *counters = json_object_get(r->head, "counters");
 
 	if (!json_is_object(policy))
@@ -98,7 +98,7 @@ json_t *render_facts(const struct report *r)
 	const json_t *value;
 	const char *key;
 
-	if (r->dossier->manifest) {
+	if (r->input->manifest) {
 		add_run(r, facts, &text);
 		add_rules(r, facts, &text);
 	}
@@ -110,9 +110,10 @@ json_t *render_facts(const struct report *r)
 	add(facts, "traffic", &text);
 	add_count(&text, t->malformed, "malformed frames");
 	add_count(&text, t->clipped, "frames not captured whole");
-	add_count(&text, t->mishaps[MISHAP_UNDECODED], "malformed messages");
-	add_count(&text, t->mishaps[MISHAP_HOLE], "holes in streams");
-	add_count(&text, t->mishaps[MISHAP_GUEST_ANSWER], "DNS answers that the guest sent itself");
+	add_count(&text, t->decode_errors[DECODE_ERROR_UNDECODED], "malformed messages");
+	add_count(&text, t->decode_errors[DECODE_ERROR_HOLE], "holes in streams");
+	add_count(&text, t->decode_errors[DECODE_ERROR_GUEST_ANSWER],
+		  "DNS answers that the guest sent itself");
 	add_count(&text, t->cuts[CUT_TIMELINE], "events past the timeline's limit");
 	add_count(&text, t->gateway_torn, "unfinished line at the end of gateway.jsonl");
 	add(facts, "passed over", &text);

@@ -17,7 +17,7 @@ static int put_safely(const char *text, size_t len, void *out)
 
 static void put_row(const struct report *r, const struct section *section, size_t index, FILE *out)
 {
-	scoped_json json_t *row = section->describe(r->dossier, section->rows[index]);
+	scoped_json json_t *row = section->describe(r->input, section->rows[index]);
 
 	json_dump_callback(row, put_safely, out, JSON_COMPACT | JSON_ENSURE_ASCII);
 }

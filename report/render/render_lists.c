@@ -24,43 +24,44 @@ static bool is_host_name(const char *name)
 	return domain_is_valid(name) && (*top < '0' || *top > '9');
 }
 
-static bool is_proxied(const struct passage *p)
+static bool is_proxied(const struct gateway_row *p)
 {
-	return passage_is(p, PASSAGE_KIND, "http") || passage_is(p, PASSAGE_KIND, "tunnel");
+	return gateway_row_is(p, GATEWAY_ROW_KIND, "http") ||
+	       gateway_row_is(p, GATEWAY_ROW_KIND, "tunnel");
 }
 
-static bool needs_write(const struct passage *p)
+static bool needs_write(const struct gateway_row *p)
 {
-	const bool reads = passage_is(p, PASSAGE_KIND, "tunnel") ||
-			   passage_is(p, PASSAGE_METHOD, "GET") ||
-			   passage_is(p, PASSAGE_METHOD, "HEAD");
+	const bool reads = gateway_row_is(p, GATEWAY_ROW_KIND, "tunnel") ||
+			   gateway_row_is(p, GATEWAY_ROW_METHOD, "GET") ||
+			   gateway_row_is(p, GATEWAY_ROW_METHOD, "HEAD");
 
-	return is_proxied(p) && (!reads || (passage_is(p, PASSAGE_CLASS, "write") &&
+	return is_proxied(p) && (!reads || (gateway_row_is(p, GATEWAY_ROW_CLASS, "write") &&
 					    (p->bytes[SIDE_GUEST] || p->unclosed)));
 }
 
-static char *line_for(const char *key, const struct passage *p)
+static char *line_for(const char *key, const struct gateway_row *p)
 {
-	return text_format("%s = %s", key, p->texts[PASSAGE_NAME]);
+	return text_format("%s = %s", key, p->texts[GATEWAY_ROW_NAME]);
 }
 
-static void add_passage(struct lists *l, const struct passage *p)
+static void add_gateway_row(struct lists *l, const struct gateway_row *p)
 {
 	const bool writes = needs_write(p);
 	scoped_free char *as_read = line_for("read", p);
 	scoped_free char *as_write = line_for("write", p);
 
-	if (passage_is_routine(p) || passage_is(p, PASSAGE_TYPE, "PTR") ||
-	    passage_is(p, PASSAGE_NAME, ""))
+	if (gateway_row_is_routine(p) || gateway_row_is(p, GATEWAY_ROW_TYPE, "PTR") ||
+	    gateway_row_is(p, GATEWAY_ROW_NAME, ""))
 		return;
-	if (!is_host_name(p->texts[PASSAGE_NAME])) {
+	if (!is_host_name(p->texts[GATEWAY_ROW_NAME])) {
 		l->unfit++;
 		return;
 	}
-	if (passage_is(p, PASSAGE_DECISION, "refused")) {
+	if (gateway_row_is(p, GATEWAY_ROW_DECISION, "refused")) {
 		scoped_free char *comment = line_for(writes ? "# write" : "# read", p);
 
-		json_put(l->refused, comment, json_text(p->texts[PASSAGE_REASON]));
+		json_put(l->refused, comment, json_text(p->texts[GATEWAY_ROW_REASON]));
 		return;
 	}
 	if (writes) {
@@ -93,7 +94,7 @@ static void put_cap(const struct lists *l, const struct section *gateway, FILE *
 	bool unknown = false;
 
 	for (size_t i = 0; i < gateway->count; i++) {
-		const struct passage *p = gateway->rows[i];
+		const struct gateway_row *p = gateway->rows[i];
 		scoped_free char *line = line_for("read", p);
 
 		if (!is_proxied(p) || !json_object_get(l->read, line))
@@ -115,7 +116,7 @@ void render_lists(const struct report *r, const char *listen, FILE *out)
 	l->write = json_build("{}");
 	l->refused = json_build("{}");
 	for (size_t i = 0; i < gateway->count; i++)
-		add_passage(l, gateway->rows[i]);
+		add_gateway_row(l, gateway->rows[i]);
 	(void)fprintf(out, "\n[gateway]\nlisten = %s\n", listen);
 	put_ports(l, out);
 	put_cap(l, gateway, out);

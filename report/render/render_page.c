@@ -167,7 +167,7 @@ static void put_section(const struct report *r, const struct section *s, FILE *o
 		    c->title);
 	PUT("</tr></thead><tbody>\n");
 	for (size_t i = 0; i < report_shown(r, s); i++) {
-		scoped_json json_t *row = s->describe(r->dossier, s->rows[i]);
+		scoped_json json_t *row = s->describe(r->input, s->rows[i]);
 
 		put_row(row, s->columns, out);
 	}

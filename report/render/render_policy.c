@@ -18,10 +18,10 @@ struct draft {
 	bool ipv6;
 };
 
-static bool got_through(const struct spot *p)
+static bool got_through(const struct endpoint *p)
 {
-	return !p->judgement->forged &&
-	       (p->judgement->action != ACTION_BLOCKED || p->judgement->innocent);
+	return !p->decision->forged &&
+	       (p->decision->action != ACTION_BLOCKED || p->decision->network_cut);
 }
 
 static void add_line(json_t *lines, const char *key, const char *value, const char *comment)
@@ -32,7 +32,7 @@ static void add_line(json_t *lines, const char *key, const char *value, const ch
 		json_put(lines, line, json_text(comment ? comment : ""));
 }
 
-static char *rule_for(const struct spot *p)
+static char *rule_for(const struct endpoint *p)
 {
 	const struct prefix single = prefix_single(&p->address);
 	const struct protocol_text protocol = row_protocol(p);
@@ -45,7 +45,7 @@ static char *rule_for(const struct spot *p)
 	return text_format("%s %s:%d", protocol.text, prefix_format(&single).text, p->port);
 }
 
-static bool is_gateway(const struct draft *draft, const struct spot *p)
+static bool is_gateway(const struct draft *draft, const struct endpoint *p)
 {
 	return draft->listen && !p->inbound &&
 	       text_equal(ip_format(&p->address).text, draft->listen) &&
@@ -54,14 +54,14 @@ static bool is_gateway(const struct draft *draft, const struct spot *p)
 
 static void add_destination(struct draft *draft, const struct destination *d)
 {
-	const struct spot *p = d->place;
+	const struct endpoint *p = d->place;
 	const bool ported = p->protocol == IPPROTO_TCP || p->protocol == IPPROTO_UDP;
 	const char *name = p->resolved ? p->resolved : d->claimed;
 	scoped_free char *rule = rule_for(p);
 
 	if (!got_through(p)) {
 		scoped_free char *why = text_format("%s%s%s", name ? name : "", name ? ", " : "",
-						    p->judgement->rule);
+						    p->decision->rule);
 
 		add_line(draft->blocked, "# allow", rule, why);
 		return;
@@ -101,14 +101,14 @@ static void add_link_settings(struct draft *draft, const struct section *routine
 		add_each(draft, "router", json_object_get(settings, "routers"));
 	for (size_t i = 0; i < routine->count; i++) {
 		const struct destination *d = routine->rows[i];
-		const struct spot *p = d->place;
+		const struct endpoint *p = d->place;
 		const struct address_text address = ip_format(&p->address);
 		const bool observed =
-			p->judgement->action == ACTION_OBSERVED && d->frames[SIDE_NETWORK];
+			p->decision->action == ACTION_OBSERVED && d->frames[SIDE_NETWORK];
 		const bool neighbour = text_equal(p->noise, "ARP") ||
 				       (draft->ipv6 && text_equal(p->noise, "neighbour discovery"));
 
-		if (text_equal(p->noise, "DHCP") && p->judgement->action == ACTION_ALLOWED)
+		if (text_equal(p->noise, "DHCP") && p->decision->action == ACTION_ALLOWED)
 			add_each(draft, "dhcp", json_object_get(settings, "dhcp"));
 		else if (observed && text_equal(p->noise, "DHCP"))
 			add_line(draft->settings, "dhcp", address.text, NULL);
@@ -148,7 +148,7 @@ void render_policy(const struct report *r, const json_t *settings, FILE *out)
 		json_build("{}"),
 		json_build("{}"),
 		reached,
-		gateway_log_exists(r->dossier) ? json_get_text(settings, "listen") : NULL
+		gateway_log_exists(r->input) ? json_get_text(settings, "listen") : NULL
 	};
 	const json_t *line;
 	size_t i;
@@ -163,7 +163,7 @@ void render_policy(const struct report *r, const json_t *settings, FILE *out)
 
 		(void)fprintf(out, "# Note: %s.\n", text);
 	}
-	if (*json_get_text(r->dossier->manifest, "filter"))
+	if (*json_get_text(r->input->manifest, "filter"))
 		(void)fputs("# Note: only frames that matched a filter were recorded.\n", out);
 	(void)fprintf(out, "\n[egress]\nmode = %s\n%s", draft.listen ? "controlled" : "isolated",
 		      draft.ipv6 ? "ipv6 = on\n" : "");

@@ -29,7 +29,7 @@ static char *fit(const json_t *row, const struct column *column, bool all)
 static void put_row(const struct report *r, const struct section *s, size_t number, bool all,
 		    int widths[COLUMNS_MAX], FILE *out)
 {
-	scoped_json json_t *row = number ? s->describe(r->dossier, s->rows[number - 1]) : NULL;
+	scoped_json json_t *row = number ? s->describe(r->input, s->rows[number - 1]) : NULL;
 	int owed = 0;
 
 	for (size_t i = 0; s->columns[i].key; i++) {
@@ -118,7 +118,7 @@ void render_text(const struct report *r, bool all, FILE *out)
 	const json_t *line;
 	size_t i;
 
-	put_line(r->dossier->manifest ? "bundle" : "capture", title, out);
+	put_line(r->input->manifest ? "bundle" : "capture", title, out);
 	put_line("completeness", json_get_text(r->head, "completeness"), out);
 	put_line("verdict", json_get_text(r->head, "verdict"), out);
 	json_array_foreach(json_object_get(r->head, "reasons"), i, line)

@@ -19,7 +19,7 @@
 #include "selfcheck/results.h"
 
 /* A SYN goes out again after one second, and its answer needs time too. */
-#define PATIENCE (2500 * MILLISECOND)
+#define TIMEOUT (2500 * MILLISECOND)
 #define REPEAT_AFTER (800 * MILLISECOND)
 
 static const char usage[] =
@@ -41,7 +41,7 @@ static const char usage[] =
 struct options {
 	bool json;
 	const char *console; /* "" for the usual one; NULL for none */
-	int64_t patience;
+	int64_t timeout;
 	struct plan extra; /* the targets of --open and --closed */
 };
 
@@ -77,8 +77,8 @@ static int read_flag(int code, struct plan *plan, struct options *o, struct err 
 	case 'k':
 		return read_kernel_plan(plan, e);
 	case 't':
-		return units_duration(optarg, &o->patience, e) < 0 ||
-				       o->patience < 100 * MILLISECOND || o->patience > MINUTE
+		return units_duration(optarg, &o->timeout, e) < 0 ||
+				       o->timeout < 100 * MILLISECOND || o->timeout > MINUTE
 			       ? err_as(e, STATUS_USAGE, "--timeout is from 100ms to 60s")
 			       : 0;
 	case 'h':
@@ -123,7 +123,7 @@ static int read_arguments(int argc, char **argv, struct plan *plan, struct optio
 }
 
 static void probe_all(const struct plan *plan, struct probing *probings, struct forging *forging,
-		      int64_t patience)
+		      int64_t timeout)
 {
 	struct pollfd waits[PLAN_PROBES_MAX + 1];
 
@@ -131,7 +131,7 @@ static void probe_all(const struct plan *plan, struct probing *probings, struct 
 	for (size_t i = 0; i < plan->count; i++)
 		probing_start(&probings[i], plan, i);
 
-	const int64_t end = clock_steady() + patience;
+	const int64_t end = clock_steady() + timeout;
 
 	for (int64_t repeat = clock_steady() + REPEAT_AFTER; clock_steady() < end;) {
 		const bool repeats = clock_steady() >= repeat;
@@ -169,7 +169,7 @@ static const char *next_for(const struct probing *p)
 		return p->raw ? "ICMP takes root, or net.ipv4.ping_group_range"
 			      : "check the guest's address, link and routes, and any firewall "
 				"inside it";
-	if (p->heard == HEARD_BYSTANDER)
+	if (p->heard == HEARD_THIRD_PARTY)
 		return probe->open ? "check the route beyond that address"
 				   : "it got past the guest's tap; run 'tapwitness firewall "
 				     "verify' on the host";
@@ -261,14 +261,14 @@ static bool lacks_only_router6(const struct plan *plan, const struct probing *pr
 	return results_status(results) == STATUS_LATER;
 }
 
-static json_t *check(const struct plan *plan, int64_t patience)
+static json_t *check(const struct plan *plan, int64_t timeout)
 {
 	scoped_free struct probing *probings = mem_zeroed(plan->count, sizeof(*probings));
 	scoped_free char *fingerprint = text_format("%08x", plan_fingerprint(plan));
 	json_t *results = results_begin(plan->nonce);
 	struct forging forging;
 
-	probe_all(plan, probings, &forging, patience);
+	probe_all(plan, probings, &forging, timeout);
 	for (size_t i = 0; i < plan->count; i++) {
 		probing_finish(&probings[i]);
 		judge(&probings[i], results);
@@ -292,7 +292,7 @@ static json_t *check(const struct plan *plan, int64_t patience)
 int main(int argc, char **argv)
 {
 	scoped_plan struct plan plan = { 0 };
-	struct options options = { .patience = PATIENCE };
+	struct options options = { .timeout = TIMEOUT };
 	struct err e;
 	const int done = read_arguments(argc, argv, &plan, &options, &e);
 
@@ -300,7 +300,7 @@ int main(int argc, char **argv)
 		return done < 0 ? (int)log_error(&e) : STATUS_OK;
 	(void)signal(SIGPIPE, SIG_IGN);
 
-	scoped_json json_t *results = check(&plan, options.patience);
+	scoped_json json_t *results = check(&plan, options.timeout);
 
 	if (options.console)
 		write_console(options.console, results);

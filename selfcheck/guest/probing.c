@@ -20,7 +20,7 @@
 #define NTP_PORT 123
 #define NTP_SIZE 48
 
-static void settle(struct probing *p, enum hearing heard, const char *detail)
+static void settle(struct probing *p, enum probe_response heard, const char *detail)
 {
 	p->heard = heard;
 	text_put(p->detail, sizeof(p->detail), "%s", detail);
@@ -96,8 +96,8 @@ static int bind_tag(struct probing *p, size_t number)
 	for (unsigned int attempt = 0; attempt < PLAN_TAGS; attempt++) {
 		p->tag = plan_tag(p->plan, number, attempt);
 
-		const struct endpoint own =
-			endpoint_of(&(struct ip){ .family = p->probe->address.family }, p->tag);
+		const struct socket_address own = socket_address_of(
+			&(struct ip){ .family = p->probe->address.family }, p->tag);
 
 		if (p->raw || bind(p->fd, &own.any, own.len) == 0)
 			return 0;
@@ -120,7 +120,7 @@ static bool is_own_address(const struct ip *ip)
 void probing_start(struct probing *p, const struct plan *plan, size_t number)
 {
 	const struct probe *probe = &plan->probes[number];
-	const struct endpoint far = endpoint_of(&probe->address, probe->port);
+	const struct socket_address far = socket_address_of(&probe->address, probe->port);
 	const bool v4 = probe->address.family == IP_V4;
 	const int on = 1;
 
@@ -207,7 +207,7 @@ static void read_error(struct probing *p)
 		    : cause == ECONNREFUSED || cause == ECONNRESET)
 		settle(p, HEARD_REFUSAL, by_icmp ? detail : "a reset");
 	else if (by_icmp && !is_own_address(&offender))
-		settle(p, HEARD_BYSTANDER, detail);
+		settle(p, HEARD_THIRD_PARTY, detail);
 	else
 		settle(p, HEARD_NOTHING, "no answer to ARP or neighbour discovery");
 }

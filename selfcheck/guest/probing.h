@@ -5,11 +5,11 @@
 
 #include "selfcheck/plan.h"
 
-enum hearing {
+enum probe_response {
 	HEARD_NOTHING, /* so far */
 	HEARD_ANSWER,
-	HEARD_REFUSAL,   /* from the address itself: a reset, or "port unreachable" */
-	HEARD_BYSTANDER, /* an ICMP error from someone on the way */
+	HEARD_REFUSAL,     /* from the address itself: a reset, or "port unreachable" */
+	HEARD_THIRD_PARTY, /* an ICMP error from someone on the way */
 	HEARD_PROXY_DENY,
 	HEARD_PROXY_FAIL,
 	HEARD_NOT_SENT,
@@ -26,7 +26,7 @@ struct probing {
 	bool connected;
 	char status_line[16];
 	size_t status_len;
-	enum hearing heard;
+	enum probe_response heard;
 	char detail[160];
 };
 

@@ -9,14 +9,14 @@
 /* Where systemd-resolved lists the servers behind its stub. */
 #define BEHIND_THE_STUB "/run/systemd/resolve/resolv.conf"
 
-struct reading {
+struct resolv_conf {
 	struct prefixes servers;
 	bool expects_one;
 };
 
 static int on_word(void *context, const char *word, struct err *e)
 {
-	struct reading *r = context;
+	struct resolv_conf *r = context;
 	struct ip ip;
 
 	(void)e;
@@ -28,7 +28,7 @@ static int on_word(void *context, const char *word, struct err *e)
 
 static struct prefixes read_servers(const char *path)
 {
-	struct reading reading = { 0 };
+	struct resolv_conf reading = { 0 };
 	struct err ignored;
 
 	if (ini_read_list(path, on_word, &reading, &ignored) < 0)

@@ -11,7 +11,7 @@
 #include "report/findings/console.h"
 #include "tests/fuzz/targets.h"
 
-static ssize_t insist_plain(void *keep, const char *data, size_t len)
+static ssize_t must_be_plain(void *keep, const char *data, size_t len)
 {
 	for (size_t i = 0; i < len; i++) {
 		if ((data[i] < ' ' || data[i] > '~') && !(keep && data[i] == '\n'))
@@ -20,15 +20,16 @@ static ssize_t insist_plain(void *keep, const char *data, size_t len)
 	return (ssize_t)len;
 }
 
-static void see(void *context, enum sighting_kind kind, const char *const texts[SIGHTING_TEXTS])
+static void see(void *context, enum observation_kind kind,
+		const char *const texts[OBSERVATION_TEXTS])
 {
 	(void)context, (void)kind;
-	for (size_t i = 0; i < SIGHTING_TEXTS && texts[i]; i++)
-		insist_plain(NULL, texts[i], strlen(texts[i]));
+	for (size_t i = 0; i < OBSERVATION_TEXTS && texts[i]; i++)
+		must_be_plain(NULL, texts[i], strlen(texts[i]));
 }
 
-static uint64_t mishaps[MISHAPS];
-static const struct observer observer = { see, NULL, mishaps };
+static uint64_t decode_errors[DECODE_ERRORS];
+static const struct observer observer = { see, NULL, decode_errors };
 
 static void fuzz_dns(struct cursor input)
 {
@@ -109,24 +110,25 @@ static void fuzz_packet(struct cursor input)
 	fragments_free(&fragments);
 }
 
-static int open_part(const struct dossier *dossier, const char *file)
+static int open_part(const struct input_reader *reader, const char *file)
 {
-	const struct cursor *parts = dossier->context;
+	const struct cursor *parts = reader->context;
 
-	for (size_t i = 0; i < dossier->files.count; i++) {
-		if (strcmp(file, dossier->files.items[i]) == 0)
+	for (size_t i = 0; i < reader->files.count; i++) {
+		if (strcmp(file, reader->files.items[i]) == 0)
 			return fuzz_file(parts[i]);
 	}
 	return -1;
 }
 
-static void analyse(struct dossier dossier)
+static void analyse(struct input_reader reader)
 {
 	static const char *const tasks[] = { "export", "text", "policy", "confirm" };
 	static const char plan[] = "open=tcp:203.0.113.80:80,closed=udp:203.0.113.80:4444,"
 				   "open=dns:198.18.0.1:a.example,closed=icmp:[2001:db8::80],"
 				   "closed=proxy:198.18.0.1:b.example:80,nonce=0123456789abcdef";
-	FILE *text = fopencookie(mishaps, "w", (cookie_io_functions_t){ .write = insist_plain });
+	FILE *text =
+		fopencookie(decode_errors, "w", (cookie_io_functions_t){ .write = must_be_plain });
 	FILE *bytes = fopencookie(NULL, "w", (cookie_io_functions_t){ 0 });
 	struct err e;
 
@@ -135,20 +137,20 @@ static void analyse(struct dossier dossier)
 
 		json_decref(analysis_run(
 			&(struct analysis){
-				job, { dossier }, false, "", { text, text, text, bytes } },
+				job, { reader }, false, "", { text, text, text, bytes } },
 			&e));
 	}
 	(void)fclose(text);
 	(void)fclose(bytes);
-	names_free(&dossier.files);
+	names_free(&reader.files);
 }
 
 static void fuzz_capture(struct cursor input)
 {
-	struct dossier dossier = { .open = open_part, .context = &input };
+	struct input_reader reader = { .open = open_part, .context = &input };
 
-	names_add(&dossier.files, "capture");
-	analyse(dossier);
+	names_add(&reader.files, "capture");
+	analyse(reader);
 }
 
 /* The manifest and then these files, each after its length. */
@@ -162,16 +164,16 @@ static void fuzz_bundle(struct cursor input)
 	scoped_json json_t *manifest =
 		text.left ? json_loadb((const char *)text.at, text.left, 0, NULL) : NULL;
 	struct cursor parts[ARRAY_LEN(files)];
-	struct dossier dossier = { manifest, .open = open_part, .context = parts };
+	struct input_reader reader = { manifest, .open = open_part, .context = parts };
 
 	for (size_t i = 0; manifest && i < ARRAY_LEN(files); i++) {
 		const uint16_t len = cursor_be16(&input);
 
 		parts[i] = cursor_take_some(&input, len);
-		names_add(&dossier.files, files[i]);
+		names_add(&reader.files, files[i]);
 	}
 	if (manifest)
-		analyse(dossier);
+		analyse(reader);
 }
 
 const struct target_entry decoder_targets[] = {

@@ -14,8 +14,8 @@ static const struct policy *policy(void)
 	struct err e;
 
 	if (!loaded.egress.count)
-		insist(policy_load(&loaded, &(struct policy_source){ text, text, sizeof(text) - 1 },
-				   &(struct prefixes){ 0 }, &e) == 0);
+		must(policy_load(&loaded, &(struct policy_source){ text, text, sizeof(text) - 1 },
+				 &(struct prefixes){ 0 }, &e) == 0);
 	return &loaded;
 }
 
@@ -28,8 +28,8 @@ static void check_rewritten(const struct request *first, const struct buffer *wr
 	request_init(&second, &first->to);
 	const size_t taken = request_parse(&second, written->data, written->len, &again);
 
-	insist(!second.fault && second.whole && taken == written->len);
-	insist(second.writes == first->writes && text_equal(second.path.data, first->path.data));
+	must(!second.fault && second.whole && taken == written->len);
+	must(second.writes == first->writes && text_equal(second.path.data, first->path.data));
 	request_free(&second);
 }
 
@@ -47,13 +47,14 @@ static void fuzz_request(struct cursor input)
 
 		request_parse(&r, (const char *)part.at, part.left, &out);
 	}
-	const struct ruling ruling = ruling_on_request(policy(), r.to.name, r.to.port, r.writes);
+	const struct access_decision decision =
+		access_check_request(policy(), r.to.name, r.to.port, r.writes);
 
-	insist(r.has_head || !out.len);
+	must(r.has_head || !out.len);
 	if (r.whole && !r.fault && !r.tunnel && domain_is_valid(r.to.name) &&
 	    out.len < REQUEST_HEAD_MAX)
 		check_rewritten(&r, &out);
-	insist(!ruling_passes(&ruling) || (!r.writes && text_ends(r.to.name, "example")));
+	must(!access_passes(&decision) || (!r.writes && text_ends(r.to.name, "example")));
 	request_free(&r);
 }
 
@@ -62,10 +63,10 @@ static void fuzz_response(struct cursor input)
 	struct response r;
 
 	response_init(&r, cursor_u8(&input) & 1);
-	insist(response_read(&r, (const char *)input.at, input.left) <= input.left);
+	must(response_read(&r, (const char *)input.at, input.left) <= input.left);
 	if (!r.whole && !r.malformed)
 		response_read(&r, "", 0);
-	insist(r.whole != r.malformed);
+	must(r.whole != r.malformed);
 }
 
 /* A question with its length, and then the upstream's reply. */
@@ -82,11 +83,11 @@ static void fuzz_resolver(struct cursor input)
 		return;
 	const uint8_t *message = (const uint8_t *)answer.message.data;
 
-	insist(answer.message.len <= NS_PACKETSZ);
-	insist(ns_initparse(message, (int)answer.message.len, &handle) == 0);
+	must(answer.message.len <= NS_PACKETSZ);
+	must(ns_initparse(message, (int)answer.message.len, &handle) == 0);
 	addresses_add_reply(&given, message, answer.message.len);
 	for (size_t i = 0; i < given.count; i++)
-		insist(ruling_reaches(policy(), &given.items[i]));
+		must(access_reaches(policy(), &given.items[i]));
 }
 
 const struct target_entry gateway_targets[] = { { "request", fuzz_request },

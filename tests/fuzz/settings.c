@@ -18,7 +18,7 @@ static void fuzz_config(struct cursor input)
 	struct err e;
 
 	if (config_load(&config, path, &e) < 0) {
-		insist(e.status == STATUS_USAGE && e.located);
+		must(e.status == STATUS_USAGE && e.located);
 		return;
 	}
 	for (size_t i = 0; i < config.guest_count; i++) {
@@ -28,7 +28,7 @@ static void fuzz_config(struct cursor input)
 		hook_name_of(config.guests[i].name, spec.name);
 		if (config_apply(&config, config.guests[i].name, &spec, &e) < 0 ||
 		    spec_finish(&spec, &e) < 0)
-			insist(e.status == STATUS_USAGE);
+			must(e.status == STATUS_USAGE);
 	}
 }
 
@@ -41,8 +41,8 @@ static void check_plan(struct plan *plan)
 	text_put(plan->nonce, sizeof(plan->nonce), "0123456789abcdef");
 	scoped_free char *token = plan_format(plan, ',');
 
-	insist(plan_read_token(&again, token, &e) == 0);
-	insist(again.count == plan->count && plan_fingerprint(&again) == plan_fingerprint(plan));
+	must(plan_read_token(&again, token, &e) == 0);
+	must(again.count == plan->count && plan_fingerprint(&again) == plan_fingerprint(plan));
 }
 
 static void fuzz_plan(struct cursor input)
@@ -87,7 +87,7 @@ static void fuzz_policy(struct cursor input)
 
 	prefixes_add(&host, prefix_single(&(struct ip){ IP_V4, { 192, 168, 1, 2 } }));
 	if (policy_load(&policy, &source, &host, &e) < 0) {
-		insist(e.located);
+		must(e.located);
 		return;
 	}
 	json_decref(advice_on(&policy));
@@ -103,7 +103,7 @@ static void load_hook_config(struct config *config)
 	scoped_free char *path = fuzz_put("tapwitness.conf", cursor_of(text, sizeof(text) - 1));
 	struct err e;
 
-	insist(config_load(config, path, &e) == 0);
+	must(config_load(config, path, &e) == 0);
 }
 
 /* The first byte picks a VM or a container. The text also serves as storage.cfg. */
@@ -119,10 +119,10 @@ static void fuzz_proxmox(struct cursor input)
 
 	load_hook_config(&config);
 	if (proxmox_describe(&hook, &config, "830", &e) == 0)
-		insist(hook.spec.policy);
-	insist(proxmox_read_facts(&config, "830", &facts, &e) == 0);
+		must(hook.spec.policy);
+	must(proxmox_read_facts(&config, "830", &facts, &e) == 0);
 	free(proxmox_volume_path(text, "local:snippets/tapwitness"));
-	insist(remove(path) == 0);
+	must(remove(path) == 0);
 }
 
 static void fuzz_libvirt(struct cursor input)
@@ -141,7 +141,7 @@ static void fuzz_libvirt(struct cursor input)
 	const char *copy = json_get_text(hook.spec.guest, "definition_text");
 	scoped_json json_t *again = xml_parse(copy, strlen(copy), &e);
 
-	insist(again);
+	must(again);
 }
 
 const struct target_entry settings_targets[] = {

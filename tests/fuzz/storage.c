@@ -32,12 +32,12 @@ static void configure(void)
 static void verify(const struct spool *spool, const struct item *item, enum verify_depth depth)
 {
 	scoped_bundle_ref struct bundle_ref ref = item_ref(spool, item);
-	scoped_verdict struct verdict verdict = { 0 };
+	scoped_verification struct verification verification = { 0 };
 	struct err e;
 
-	if (verify_bundle(&ref, NULL, depth, &verdict, &e) == 0 &&
-	    verdict_require_intact(&verdict, &e) == 0)
-		insist(verdict.manifest);
+	if (verify_bundle(&ref, NULL, depth, &verification, &e) == 0 &&
+	    verification_require_intact(&verification, &e) == 0)
+		must(verification.manifest);
 }
 
 /* A manifest, a checksum list, a receipt, a hold and an upload's progress, between NULs. "@" is the
@@ -53,7 +53,7 @@ static void fuzz_state(struct cursor input)
 	scoped_free char *folder = text_copy(fuzz_folder());
 	const struct spool spool = { folder, SPOOL_NO_GROUP };
 	struct digest hash = { "@" };
-	struct standing standing;
+	struct expiry_date date;
 
 	for (size_t i = 0; i < ARRAY_LEN(files); i++) {
 		scoped_free char *part = fuzz_text(input);
@@ -71,26 +71,26 @@ static void fuzz_state(struct cursor input)
 
 	json_decref(progress_dropped(&spool, &item));
 	json_decref(hold_read(&spool, &item));
-	standing_read(&spool, &settings, &retention, &item, manifest, &standing);
-	insist(standing.held && standing.goes == NEVER);
+	expiry_date_read(&spool, &settings, &retention, &item, manifest, &date);
+	must(date.held && date.goes == NEVER);
 	scoped_free char *hold = item_note_path(&spool, SPOOL_HOLDS, &item, "json");
 
-	insist(remove(hold) == 0);
-	standing_read(&spool, &settings, &retention, &item, manifest, &standing);
-	insist(standing.stored || standing.goes == NEVER);
-	json_decref(json_time(standing.goes));
-	json_decref(json_time(standing.receipt.expires));
+	must(remove(hold) == 0);
+	expiry_date_read(&spool, &settings, &retention, &item, manifest, &date);
+	must(date.stored || date.goes == NEVER);
+	json_decref(json_time(date.goes));
+	json_decref(json_time(date.receipt.expires));
 }
 
-/* Mending what was mended must lose no frame. */
+/* Repairing what was repaired must lose no frame. */
 static void fuzz_salvage(struct cursor input)
 {
 	scoped_fd int fd = fuzz_file(input);
 	struct file_summary first = { 0 };
 	struct file_summary second = { 0 };
 
-	insist(salvage_segment(fd, &first) == 0 && salvage_segment(fd, &second) == 0);
-	insist(memcmp(first.frames, second.frames, sizeof(first.frames)) == 0);
+	must(salvage_segment(fd, &first) == 0 && salvage_segment(fd, &second) == 0);
+	must(memcmp(first.frames, second.frames, sizeof(first.frames)) == 0);
 }
 
 static void fuzz_credentials(struct cursor input)
@@ -103,8 +103,8 @@ static void fuzz_credentials(struct cursor input)
 
 	/* These two go into headers. */
 	if (credentials_load(&credentials, &named, &e) == 0)
-		insist(!strpbrk(credentials.id, "\r\n") &&
-		       !(credentials.token && strpbrk(credentials.token, "\r\n")));
+		must(!strpbrk(credentials.id, "\r\n") &&
+		     !(credentials.token && strpbrk(credentials.token, "\r\n")));
 	credentials_free(&credentials);
 }
 
@@ -140,9 +140,9 @@ static int check_listed(void *context, const struct listed *entry, struct err *e
 	struct item item;
 
 	(void)context, (void)e;
-	insist(text_starts(entry->key, "evidence/"));
+	must(text_starts(entry->key, "evidence/"));
 	if (item_parse(entry->rest, AREA_EVIDENCE, &item))
-		insist(name_is_valid(item.name) && spool_is_id(item.run.text));
+		must(name_is_valid(item.name) && spool_is_id(item.run.text));
 	json_decref(json_time(entry->time));
 	return 0;
 }
@@ -155,13 +155,13 @@ static void fuzz_listing(struct cursor input)
 	const enum listing_kind kind = cursor_u8(&input) % (LIST_UPLOADS + 1);
 	struct store store = { .settings = &settings,
 			       .credentials = { id, secret },
-			       .patience = { .lock = PTHREAD_MUTEX_INITIALIZER, .limit = HOUR } };
+			       .deadline = { .lock = PTHREAD_MUTEX_INITIALIZER, .limit = HOUR } };
 	struct err e;
 
 	configure();
 	replies = input;
 	if (listing_each(&store, kind, "evidence/", check_listed, NULL, &e) < 0)
-		insist(!strstr(e.text, secret) && !strpbrk(e.text, "\r\n\t\x1b\x9b"));
+		must(!strstr(e.text, secret) && !strpbrk(e.text, "\r\n\t\x1b\x9b"));
 }
 
 /* Merged rules must be readable, and merging them again must be possible. */
@@ -180,10 +180,10 @@ static void fuzz_lifecycle(struct cursor input)
 	lifecycle_derive(&plan, &settings, &retention);
 	plan.versioned = input.left % 2;
 	json_decref(lifecycle_check(&plan, rules));
-	insist(lifecycle_lifetime(rules, "evidence/") >= 0);
+	must(lifecycle_lifetime(rules, "evidence/") >= 0);
 	if (lifecycle_refuse_shorter(&plan, text, &e) == 0 &&
 	    lifecycle_merge(&plan, text, &merged, &e) == 0 && merged)
-		insist(lifecycle_merge(&plan, merged, &again, &e) == 0);
+		must(lifecycle_merge(&plan, merged, &again, &e) == 0);
 }
 
 const struct target_entry storage_targets[] = {

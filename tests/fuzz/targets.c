@@ -40,7 +40,7 @@ const char *fuzz_folder(void)
 	static bool made;
 
 	if (!made)
-		insist(mkdtemp(folder) && atexit(remove_folder) == 0);
+		must(mkdtemp(folder) && atexit(remove_folder) == 0);
 	made = true;
 	return folder;
 }
@@ -56,7 +56,7 @@ char *fuzz_put(const char *name, struct cursor input)
 	}
 	scoped_fd int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
 
-	insist(fd >= 0 && io_write(fd, input.at, input.left) == 0);
+	must(fd >= 0 && io_write(fd, input.at, input.left) == 0);
 	return path;
 }
 

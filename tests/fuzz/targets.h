@@ -29,7 +29,7 @@ const char *fuzz_folder(void);
 /* Writes a file below that folder, and returns its path, which the caller frees. */
 char *fuzz_put(const char *name, struct cursor input);
 
-static inline void insist(bool holds)
+static inline void must(bool holds)
 {
 	if (!holds)
 		abort();

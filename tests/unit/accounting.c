@@ -5,22 +5,22 @@
 #include "core/json.h"
 #include "evidence/gaps.h"
 
-static struct ledger new_link(uint64_t crossed_before_reading, bool usable)
+static struct link_counter new_link(uint64_t crossed_before_reading, bool usable)
 {
-	struct ledger ledger = { 0 };
+	struct link_counter counter = { 0 };
 
-	ledger_begin(&ledger, 0, usable);
-	ledger_bound(&ledger, crossed_before_reading, false);
-	return ledger;
+	link_counter_begin(&counter, 0, usable);
+	link_counter_bound(&counter, crossed_before_reading, false);
+	return counter;
 }
 
-static void expect(struct ledger *ledger, uint64_t before_cut, uint64_t after_cut,
+static void expect(struct link_counter *counter, uint64_t before_cut, uint64_t after_cut,
 		   uint64_t accounted, uint64_t count, bool estimate)
 {
-	ledger_read(ledger, before_cut);
-	ledger_mark(ledger);
-	ledger_read(ledger, after_cut);
-	const struct shortfall shortfall = ledger_settle(ledger, accounted, 0);
+	link_counter_read(counter, before_cut);
+	link_counter_mark(counter);
+	link_counter_read(counter, after_cut);
+	const struct shortfall shortfall = link_counter_settle(counter, accounted, 0);
 
 	assert_int_equal(shortfall.count, count);
 	assert_int_equal(shortfall.estimate, estimate);
@@ -28,23 +28,23 @@ static void expect(struct ledger *ledger, uint64_t before_cut, uint64_t after_cu
 
 TEST(a_quiet_end_gives_the_exact_loss_once)
 {
-	struct ledger ledger = new_link(9, true);
+	struct link_counter counter = new_link(9, true);
 
-	expect(&ledger, 100, 100, 96, 4, false);
-	expect(&ledger, 200, 200, 196, 0, false);
+	expect(&counter, 100, 100, 96, 4, false);
+	expect(&counter, 200, 200, 196, 0, false);
 }
 
 TEST(early_frames_that_were_all_kept_are_no_gap)
 {
-	struct ledger ledger = new_link(9, true);
+	struct link_counter counter = new_link(9, true);
 
-	expect(&ledger, 100, 100, 100, 0, false);
+	expect(&counter, 100, 100, 100, 0, false);
 }
 
 TEST(a_busy_end_cannot_hide_a_late_bind)
 {
-	struct ledger late = new_link(4, true);
-	struct ledger timely = new_link(0, true);
+	struct link_counter late = new_link(4, true);
+	struct link_counter timely = new_link(0, true);
 
 	expect(&late, 100, 500, 300, 4, true);
 	expect(&timely, 100, 500, 300, 0, false);
@@ -52,36 +52,36 @@ TEST(a_busy_end_cannot_hide_a_late_bind)
 
 TEST(an_adopted_link_cannot_hide_its_successors_loss)
 {
-	struct ledger ledger = { 0 };
+	struct link_counter counter = { 0 };
 
-	ledger_begin(&ledger, 1000, true);
-	ledger_bound(&ledger, 1005, true);
-	ledger_read(&ledger, 1100);
-	ledger_end(&ledger, true);
-	ledger_begin(&ledger, 0, true);
-	ledger_bound(&ledger, 2, false);
-	expect(&ledger, 10, 10, 100 + 8, 2, true);
+	link_counter_begin(&counter, 1000, true);
+	link_counter_bound(&counter, 1005, true);
+	link_counter_read(&counter, 1100);
+	link_counter_end(&counter, true);
+	link_counter_begin(&counter, 0, true);
+	link_counter_bound(&counter, 2, false);
+	expect(&counter, 10, 10, 100 + 8, 2, true);
 }
 
 TEST(a_link_gone_before_the_bind_and_without_counters_is_a_gap)
 {
-	struct ledger ledger = { 0 };
+	struct link_counter counter = { 0 };
 
-	ledger_begin(&ledger, 0, true);
-	ledger_missed(&ledger);
-	ledger_end(&ledger, false);
-	expect(&ledger, 0, 0, 0, 0, true);
+	link_counter_begin(&counter, 0, true);
+	link_counter_missed(&counter);
+	link_counter_end(&counter, false);
+	expect(&counter, 0, 0, 0, 0, true);
 }
 
 TEST(one_bundles_losses_do_not_cover_for_the_next)
 {
-	struct ledger ledger = new_link(0, true);
+	struct link_counter counter = new_link(0, true);
 
-	assert_int_equal(ledger_settle(&ledger, 0, 1274).count, 0);
-	ledger_begin(&ledger, 0, true);
-	ledger_bound(&ledger, 500, false);
-	ledger_mark(&ledger);
-	const struct shortfall shortfall = ledger_settle(&ledger, 0, 1274);
+	assert_int_equal(link_counter_settle(&counter, 0, 1274).count, 0);
+	link_counter_begin(&counter, 0, true);
+	link_counter_bound(&counter, 500, false);
+	link_counter_mark(&counter);
+	const struct shortfall shortfall = link_counter_settle(&counter, 0, 1274);
 
 	assert_int_equal(shortfall.count, 500);
 	assert_false(shortfall.estimate);
@@ -89,9 +89,9 @@ TEST(one_bundles_losses_do_not_cover_for_the_next)
 
 TEST(a_filter_makes_no_false_gap)
 {
-	struct ledger ledger = new_link(0, false);
+	struct link_counter counter = new_link(0, false);
 
-	expect(&ledger, 100, 100, 3, 0, false);
+	expect(&counter, 100, 100, 3, 0, false);
 }
 
 TEST(gaps_merge_and_stay_bounded_without_losing_counts)

@@ -15,7 +15,7 @@
 #define FRAME_SIZE 1400
 #define FILE_MAX ((size_t)2 * 1024 * 1024)
 
-static struct board board = { .limits.snaplen = PCAPNG_FRAME_MAX };
+static struct shared_counters shared = { .limits.snaplen = PCAPNG_FRAME_MAX };
 static uint8_t plain[FILE_MAX];
 static uint8_t expected[FILE_MAX];
 
@@ -27,7 +27,7 @@ static char *write_segment(bool compressible, size_t *len)
 	struct file_summary summary;
 	uint8_t bytes[FRAME_SIZE] = { 0 };
 
-	assert_int_equal(segment_open(&segment, dup(fd), &board.nics[0], &board.limits), 0);
+	assert_int_equal(segment_open(&segment, dup(fd), &shared.nics[0], &shared.limits), 0);
 	for (int flush = 0; flush < FLUSHES; flush++) {
 		size_t used = 0;
 

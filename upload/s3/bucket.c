@@ -23,7 +23,7 @@ static int cannot_look(const char *what, struct err *e)
 
 int bucket_read_lifecycle(struct store *store, struct reply *reply, struct err *e)
 {
-	if (store_call(store, (struct request){ "GET", NULL, object_query("lifecycle", NULL) },
+	if (store_call(store, (struct s3_request){ "GET", NULL, object_query("lifecycle", NULL) },
 		       reply, e) < 0)
 		return e->code == ENOENT ? 0 : cannot_look("lifecycle rules", e);
 	return reply->text.len > 0;
@@ -36,9 +36,10 @@ int bucket_write_lifecycle(struct store *store, const char *xml, const struct re
 
 	if ((xml ? object_configure(store, NULL, NULL, "lifecycle", xml,
 				    json_build("{ss*}", MINIMUM_SIZE, *minimum ? minimum : NULL), e)
-		 : store_call(store,
-			      (struct request){ "DELETE", NULL, object_query("lifecycle", NULL) },
-			      NULL, e)) < 0)
+		 : store_call(
+			   store,
+			   (struct s3_request){ "DELETE", NULL, object_query("lifecycle", NULL) },
+			   NULL, e)) < 0)
 		return err_wrap(e, "cannot write the bucket's lifecycle rules");
 	return 0;
 }
@@ -48,8 +49,8 @@ int bucket_is_versioned(struct store *store, struct err *e)
 	scoped_reply struct reply reply = { 0 };
 
 	if (store_call(store,
-		       (struct request){ "GET", NULL, object_query("versioning", NULL),
-					 .root = "VersioningConfiguration" },
+		       (struct s3_request){ "GET", NULL, object_query("versioning", NULL),
+					    .root = "VersioningConfiguration" },
 		       &reply, e) < 0)
 		return e->code == ENOTSUP || e->code == ENOENT ? 0 : cannot_look("versioning", e);
 	return *xml_text(reply.xml, "Status") != '\0';

@@ -20,8 +20,8 @@
 #define SEND_BUFFER (512 * 1024L)
 
 /* A handle, which keeps its connection between exchanges. */
-struct link {
-	struct link *next;
+struct connection {
+	struct connection *next;
 	CURL *easy;
 	int socket;
 };
@@ -30,14 +30,14 @@ struct http {
 	const struct libcurl *curl;
 	const struct store_settings *store;
 	struct meter *meter;
-	struct patience *patience;
+	struct retry_deadline *deadline;
 	pthread_mutex_t lock;
-	struct link *idle;
+	struct connection *idle;
 };
 
-struct attempt {
+struct http_attempt {
 	struct http *http;
-	struct link *link;
+	struct connection *link;
 	const struct exchange *exchange;
 	struct reply *reply;
 	struct err *e;
@@ -49,7 +49,7 @@ struct attempt {
 	char complaint[CURL_ERROR_SIZE];
 };
 
-static void count_sent(struct attempt *a, uint64_t sent)
+static void count_sent(struct http_attempt *a, uint64_t sent)
 {
 	if (a->exchange->body && !a->exchange->body->data)
 		meter_count(a->http->meter, (int64_t)sent - (int64_t)a->sent);
@@ -58,7 +58,7 @@ static void count_sent(struct attempt *a, uint64_t sent)
 
 static size_t on_read(char *out, size_t one, size_t room, void *context)
 {
-	struct attempt *a = context;
+	struct http_attempt *a = context;
 	const struct body *body = a->exchange->body;
 	const uint64_t left = body ? body->size - a->sent : 0;
 	const size_t len =
@@ -106,7 +106,7 @@ static size_t on_header(char *data, size_t one, size_t len, void *context)
 
 static size_t on_write(char *data, size_t one, size_t count, void *context)
 {
-	struct attempt *a = context;
+	struct http_attempt *a = context;
 	struct download *download = a->reply->status == 200 ? a->exchange->download : NULL;
 	const uint64_t limit = download ? download->limit : a->exchange->text_limit;
 	const size_t len = one * count;
@@ -131,7 +131,7 @@ static size_t on_write(char *data, size_t one, size_t count, void *context)
 
 static int on_socket(void *context, curl_socket_t socket, curlsocktype purpose)
 {
-	struct link *link = context;
+	struct connection *link = context;
 
 	(void)purpose;
 	link->socket = socket;
@@ -142,7 +142,7 @@ static int on_socket(void *context, curl_socket_t socket, curlsocktype purpose)
 static int on_progress(void *context, curl_off_t down_total, curl_off_t down, curl_off_t up_total,
 		       curl_off_t up)
 {
-	struct attempt *a = context;
+	struct http_attempt *a = context;
 	const int64_t now = clock_steady();
 	struct err ignored;
 	int queued = 0;
@@ -155,7 +155,7 @@ static int on_progress(void *context, curl_off_t down_total, curl_off_t down, cu
 		a->moved_at = now;
 	}
 	return now - a->moved_at >= a->http->store->timeout / 2 ||
-	       (now - a->moved_at >= SECOND && patience_is_over(a->http->patience, &ignored));
+	       (now - a->moved_at >= SECOND && retry_deadline_is_over(a->http->deadline, &ignored));
 }
 
 static struct curl_slist *list_headers(const struct libcurl *curl, const struct exchange *exchange)
@@ -176,7 +176,7 @@ static struct curl_slist *list_headers(const struct libcurl *curl, const struct 
 
 #define SET(option, value) (a->http->curl->easy_setopt)(a->link->easy, CURLOPT_##option, value)
 
-static bool set_route(const struct attempt *a)
+static bool set_route(const struct http_attempt *a)
 {
 	const struct store_settings *store = a->http->store;
 	/* A proxy from the environment must not get to see plain HTTP. */
@@ -189,7 +189,7 @@ static bool set_route(const struct attempt *a)
 		 (store->ca_file && (SET(CAINFO, store->ca_file) || SET(CAPATH, NULL))));
 }
 
-static bool set_transfer(struct attempt *a, struct curl_slist *headers)
+static bool set_transfer(struct http_attempt *a, struct curl_slist *headers)
 {
 	const struct exchange *x = a->exchange;
 	const bool sends = text_equal(x->method, "PUT") || text_equal(x->method, "POST");
@@ -206,7 +206,7 @@ static bool set_transfer(struct attempt *a, struct curl_slist *headers)
 		 SET(XFERINFOFUNCTION, on_progress) || SET(XFERINFODATA, a) || SET(NOPROGRESS, 0L));
 }
 
-static enum http_outcome outcome_of(const struct attempt *a, CURLcode code)
+static enum http_outcome outcome_of(const struct http_attempt *a, CURLcode code)
 {
 	if (code == CURLE_OK || a->our_fault)
 		return a->our_fault ? HTTP_OUR_FAULT : HTTP_ANSWERED;
@@ -228,22 +228,23 @@ static enum http_outcome outcome_of(const struct attempt *a, CURLcode code)
 	}
 }
 
-static struct link *take_link(struct http *http)
+static struct connection *take_connection(struct http *http)
 {
 	pthread_mutex_lock(&http->lock);
-	struct link *link = http->idle;
+	struct connection *link = http->idle;
 
 	if (link)
 		http->idle = link->next;
 	pthread_mutex_unlock(&http->lock);
 	if (!link) {
 		link = mem_zeroed(1, sizeof(*link));
-		*link = (struct link){ .easy = mem_must(http->curl->easy_init()), .socket = -1 };
+		*link = (struct connection){ .easy = mem_must(http->curl->easy_init()),
+					     .socket = -1 };
 	}
 	return link;
 }
 
-static void return_link(struct http *http, struct link *link)
+static void return_connection(struct http *http, struct connection *link)
 {
 	http->curl->easy_reset(link->easy);
 	pthread_mutex_lock(&http->lock);
@@ -257,13 +258,13 @@ enum http_outcome http_exchange(struct http *http, const struct exchange *exchan
 {
 	struct download *download = exchange->download;
 	struct curl_slist *headers = list_headers(http->curl, exchange);
-	struct attempt a = { .http = http,
-			     .link = take_link(http),
-			     .exchange = exchange,
-			     .reply = reply,
-			     .e = e,
-			     .hash = download ? digest_begin() : NULL,
-			     .moved_at = clock_steady() };
+	struct http_attempt a = { .http = http,
+				  .link = take_connection(http),
+				  .exchange = exchange,
+				  .reply = reply,
+				  .e = e,
+				  .hash = download ? digest_begin() : NULL,
+				  .moved_at = clock_steady() };
 	CURLcode code = CURLE_OK;
 
 	*reply = (struct reply){ .headers = json_build("{}") };
@@ -280,20 +281,20 @@ enum http_outcome http_exchange(struct http *http, const struct exchange *exchan
 		count_sent(&a, 0);
 	if (download)
 		download->sha256 = digest_end(a.hash);
-	return_link(http, a.link);
+	return_connection(http, a.link);
 	http->curl->slist_free_all(headers);
 	return outcome;
 }
 
 struct http *http_open(const struct store_settings *store, struct meter *meter,
-		       struct patience *patience, struct err *e)
+		       struct retry_deadline *deadline, struct err *e)
 {
 	const struct libcurl *curl = libcurl_load(e);
 	struct http *http = curl ? mem_zeroed(1, sizeof(*http)) : NULL;
 
 	if (http)
 		*http = (struct http){
-			curl, store, meter, patience, PTHREAD_MUTEX_INITIALIZER, NULL
+			curl, store, meter, deadline, PTHREAD_MUTEX_INITIALIZER, NULL
 		};
 	return http;
 }
@@ -301,7 +302,7 @@ struct http *http_open(const struct store_settings *store, struct meter *meter,
 void http_close(struct http *http)
 {
 	while (http && http->idle) {
-		struct link *link = http->idle;
+		struct connection *link = http->idle;
 
 		http->idle = link->next;
 		http->curl->easy_cleanup(link->easy);

@@ -46,7 +46,7 @@ struct http;
 
 /* Borrows all three. A transfer is stalled after half of the store's timeout. NULL on error. */
 struct http *http_open(const struct store_settings *store, struct meter *meter,
-		       struct patience *patience, struct err *e);
+		       struct retry_deadline *deadline, struct err *e);
 void http_close(struct http *http);
 
 /* Fills e unless it is answered. Free reply either way. */

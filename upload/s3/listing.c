@@ -123,9 +123,10 @@ int listing_each(struct store *store, enum listing_kind kind, const char *prefix
 	for (;;) {
 		scoped_reply struct reply reply = { 0 };
 
-		if (store_call(store,
-			       (struct request){ "GET", NULL, json_incref(query), .root = d->root },
-			       &reply, e) < 0)
+		if (store_call(
+			    store,
+			    (struct s3_request){ "GET", NULL, json_incref(query), .root = d->root },
+			    &reply, e) < 0)
 			return -1;
 		const int result = visit_page(d, reply.xml, prefix, visit, context, e);
 

@@ -61,8 +61,8 @@ int object_head(struct store *store, const char *key, const char *version, struc
 	scoped_reply struct reply reply = { 0 };
 	struct err explained;
 
-	if (store_call(store, (struct request){ "HEAD", key, object_query(NULL, version) }, &reply,
-		       e) == 0) {
+	if (store_call(store, (struct s3_request){ "HEAD", key, object_query(NULL, version) },
+		       &reply, e) == 0) {
 		object_read_headers(reply.headers, object);
 		return 1;
 	}
@@ -71,8 +71,8 @@ int object_head(struct store *store, const char *key, const char *version, struc
 	/* The refusal of a HEAD has no body to name its cause. */
 	if (reply.status && e->status != STATUS_LATER &&
 	    store_call(store,
-		       (struct request){ "GET", key, object_query(NULL, version),
-					 json_build("{ss}", "range", "bytes=0-0") },
+		       (struct s3_request){ "GET", key, object_query(NULL, version),
+					    json_build("{ss}", "range", "bytes=0-0") },
 		       NULL, &explained) < 0 &&
 	    explained.code != ENOENT)
 		*e = explained;
@@ -84,17 +84,17 @@ int object_read(struct store *store, const char *key, const char *version, uint6
 {
 	return store_call(
 		store,
-		(struct request){ "GET", key, object_query(NULL, version), .text_limit = limit },
+		(struct s3_request){ "GET", key, object_query(NULL, version), .text_limit = limit },
 		reply, e);
 }
 
 int object_download(struct store *store, const char *key, const char *version,
 		    struct download *download, struct err *e)
 {
-	return store_call(
-		store,
-		(struct request){ "GET", key, object_query(NULL, version), .download = download },
-		NULL, e);
+	return store_call(store,
+			  (struct s3_request){ "GET", key, object_query(NULL, version),
+					       .download = download },
+			  NULL, e);
 }
 
 int object_configure(struct store *store, const char *key, const char *version, const char *setting,
@@ -104,7 +104,7 @@ int object_configure(struct store *store, const char *key, const char *version, 
 
 	return store_call(
 		store,
-		(struct request){ "PUT", key, object_query(setting, version), headers, &body },
+		(struct s3_request){ "PUT", key, object_query(setting, version), headers, &body },
 		NULL, e);
 }
 
@@ -112,7 +112,7 @@ int object_delete(struct store *store, const char *key, const char *version, str
 {
 	scoped_reply struct reply reply = { 0 };
 
-	if (store_call(store, (struct request){ "DELETE", key, object_query(NULL, version) },
+	if (store_call(store, (struct s3_request){ "DELETE", key, object_query(NULL, version) },
 		       &reply, e) < 0)
 		return e->code == ENOENT ? 0 : -1;
 	return !(version && *version) &&
@@ -122,7 +122,7 @@ int object_delete(struct store *store, const char *key, const char *version, str
 int object_abort_upload(struct store *store, const char *key, const char *upload, struct err *e)
 {
 	if (store_call(store,
-		       (struct request){ "DELETE", key, json_build("{ss}", "uploadId", upload) },
+		       (struct s3_request){ "DELETE", key, json_build("{ss}", "uploadId", upload) },
 		       NULL, e) == 0)
 		return 0;
 	return e->code == ESTALE || e->code == ENOENT ? 0 : -1;

@@ -2,43 +2,43 @@
 
 #include "core/clock.h"
 
-void patience_succeed(struct patience *patience)
+void retry_deadline_succeed(struct retry_deadline *deadline)
 {
-	pthread_mutex_lock(&patience->lock);
-	patience->succeeded_at = clock_steady();
-	patience->trouble_since = 0;
-	pthread_mutex_unlock(&patience->lock);
+	pthread_mutex_lock(&deadline->lock);
+	deadline->succeeded_at = clock_steady();
+	deadline->trouble_since = 0;
+	pthread_mutex_unlock(&deadline->lock);
 }
 
-void patience_fail(struct patience *patience, int64_t since, const struct err *cause)
+void retry_deadline_fail(struct retry_deadline *deadline, int64_t since, const struct err *cause)
 {
-	pthread_mutex_lock(&patience->lock);
-	if (!patience->halted && !patience->trouble_since) {
-		patience->trouble_since =
-			since > patience->succeeded_at ? since : patience->succeeded_at;
-		patience->cause = *cause;
+	pthread_mutex_lock(&deadline->lock);
+	if (!deadline->halted && !deadline->trouble_since) {
+		deadline->trouble_since =
+			since > deadline->succeeded_at ? since : deadline->succeeded_at;
+		deadline->cause = *cause;
 	}
-	pthread_mutex_unlock(&patience->lock);
+	pthread_mutex_unlock(&deadline->lock);
 }
 
-void patience_halt(struct patience *patience, const struct err *cause)
+void retry_deadline_halt(struct retry_deadline *deadline, const struct err *cause)
 {
-	pthread_mutex_lock(&patience->lock);
-	if (!patience->halted)
-		patience->cause = *cause;
-	patience->halted = true;
-	pthread_mutex_unlock(&patience->lock);
+	pthread_mutex_lock(&deadline->lock);
+	if (!deadline->halted)
+		deadline->cause = *cause;
+	deadline->halted = true;
+	pthread_mutex_unlock(&deadline->lock);
 }
 
-bool patience_is_over(struct patience *patience, struct err *e)
+bool retry_deadline_is_over(struct retry_deadline *deadline, struct err *e)
 {
-	pthread_mutex_lock(&patience->lock);
-	patience->halted |= patience->trouble_since &&
-			    clock_steady() - patience->trouble_since >= patience->limit;
-	const bool over = patience->halted;
+	pthread_mutex_lock(&deadline->lock);
+	deadline->halted |= deadline->trouble_since &&
+			    clock_steady() - deadline->trouble_since >= deadline->limit;
+	const bool over = deadline->halted;
 
 	if (over)
-		*e = patience->cause;
-	pthread_mutex_unlock(&patience->lock);
+		*e = deadline->cause;
+	pthread_mutex_unlock(&deadline->lock);
 	return over;
 }

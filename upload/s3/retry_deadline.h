@@ -9,7 +9,7 @@
 
 #include "core/err.h"
 
-struct patience {
+struct retry_deadline {
 	pthread_mutex_t lock;
 	int64_t limit;
 	int64_t succeeded_at;  /* steady */
@@ -18,13 +18,13 @@ struct patience {
 	struct err cause;
 };
 
-void patience_succeed(struct patience *patience);
+void retry_deadline_succeed(struct retry_deadline *deadline);
 
 /* A request that first failed at since has used up its attempts. */
-void patience_fail(struct patience *patience, int64_t since, const struct err *cause);
+void retry_deadline_fail(struct retry_deadline *deadline, int64_t since, const struct err *cause);
 
 /* No other request can fare better. */
-void patience_halt(struct patience *patience, const struct err *cause);
+void retry_deadline_halt(struct retry_deadline *deadline, const struct err *cause);
 
 /* If so, fills e. */
-bool patience_is_over(struct patience *patience, struct err *e);
+bool retry_deadline_is_over(struct retry_deadline *deadline, struct err *e);

@@ -111,8 +111,8 @@ static char *describe(const struct reply *reply, const json_t *error)
 			   about_region ? region : "");
 }
 
-enum remedy refusal_explain(const struct reply *reply, const char *method,
-			    const struct credentials *credentials, struct err *e)
+enum remedy s3_error_explain(const struct reply *reply, const char *method,
+			     const struct credentials *credentials, struct err *e)
 {
 	const json_t *error = xml_is(reply->xml, "Error") ? reply->xml : NULL;
 	const char *code = xml_text(error, "Code");

@@ -20,5 +20,5 @@ enum remedy {
  *   ESTALE   the multipart upload must be started again
  *   EINVAL   any other 400
  */
-enum remedy refusal_explain(const struct reply *reply, const char *method,
-			    const struct credentials *credentials, struct err *e);
+enum remedy s3_error_explain(const struct reply *reply, const char *method,
+			     const struct credentials *credentials, struct err *e);

@@ -23,7 +23,7 @@ int store_open(struct store *store, const struct store_settings *settings, struc
 	*store = (struct store){
 		.settings = settings,
 		.meter = { .lock = PTHREAD_MUTEX_INITIALIZER, .rate = settings->bandwidth },
-		.patience = { .lock = PTHREAD_MUTEX_INITIALIZER, .limit = settings->timeout }
+		.deadline = { .lock = PTHREAD_MUTEX_INITIALIZER, .limit = settings->timeout }
 	};
 	if (!settings->endpoint)
 		return err_as(e, STATUS_USAGE,
@@ -32,7 +32,7 @@ int store_open(struct store *store, const struct store_settings *settings, struc
 		return -1;
 	/* OpenSSL writes to a connection that the store has closed. */
 	(void)signal(SIGPIPE, SIG_IGN);
-	store->http = http_open(settings, &store->meter, &store->patience, e);
+	store->http = http_open(settings, &store->meter, &store->deadline, e);
 	if (!store->http)
 		return -1;
 	store->pool = pool_open(settings->parallel);
@@ -47,25 +47,25 @@ void store_close(struct store *store)
 	*store = (struct store){ 0 };
 }
 
-struct target {
+struct request_target {
 	char *origin;
 	const char *host; /* inside origin */
 	char *path;
 };
 
-static void target_free(struct target *target)
+static void target_free(struct request_target *target)
 {
 	free(target->origin);
 	free(target->path);
 }
 #define scoped_target __attribute__((cleanup(target_free)))
 
-static struct target target_of(const struct store_settings *s, const char *key)
+static struct request_target target_of(const struct store_settings *s, const char *key)
 {
 	const int scheme_len = (int)(strcspn(s->endpoint, ":") + strlen("://"));
 	const bool virtual = s->addressing == ADDRESSING_VIRTUAL;
 	scoped_free char *encoded = sigv4_encode(key ? key : "", true);
-	struct target target = {
+	struct request_target target = {
 		.origin = virtual ? text_format("%.*s%s.%s", scheme_len, s->endpoint, s->bucket,
 						s->endpoint + scheme_len)
 				  : text_copy(s->endpoint),
@@ -85,10 +85,10 @@ static struct signing signing_of(const struct store *store, const char *method, 
 }
 
 /* Signed afresh each time, as a signature ages. */
-static enum http_outcome send_once(struct store *store, const struct request *r,
+static enum http_outcome send_once(struct store *store, const struct s3_request *r,
 				   struct reply *reply, struct err *e)
 {
-	scoped_target struct target target = target_of(store->settings, r->key);
+	scoped_target struct request_target target = target_of(store->settings, r->key);
 	const struct signing signing = signing_of(store, r->method, target.path);
 	const struct digest payload = r->body ? r->body->sha256 : digest_of("", 0);
 	scoped_free char *query = sigv4_query(r->query);
@@ -109,7 +109,7 @@ static enum http_outcome send_once(struct store *store, const struct request *r,
 }
 
 /* An error can come inside a 200, after white space that kept the connection alive. */
-static bool is_good(const struct request *r, struct reply *reply)
+static bool is_good(const struct s3_request *r, struct reply *reply)
 {
 	const size_t blank = strspn(reply->text.data, " \t\r\n");
 	const bool succeeded = reply->status / 100 == 2;
@@ -136,7 +136,7 @@ static void pause_before(const struct store *store, int attempt)
 
 static int halt(struct store *store, struct err *e)
 {
-	patience_halt(&store->patience, e);
+	retry_deadline_halt(&store->deadline, e);
 	return -1;
 }
 
@@ -144,11 +144,12 @@ static int give_up(struct store *store, enum http_outcome outcome, int64_t since
 {
 	err_wrap(e, "cannot get through to %s", store->settings->endpoint);
 	e->status = STATUS_LATER;
-	patience_fail(&store->patience, since, e);
+	retry_deadline_fail(&store->deadline, since, e);
 	return outcome == HTTP_UNREACHABLE ? halt(store, e) : -1;
 }
 
-static int persist(struct store *store, const struct request *r, struct reply *reply, struct err *e)
+static int persist(struct store *store, const struct s3_request *r, struct reply *reply,
+		   struct err *e)
 {
 	int64_t failing_since = 0;
 
@@ -165,7 +166,7 @@ static int persist(struct store *store, const struct request *r, struct reply *r
 				 "the store's certificate is not trusted; check ca_file in [s3]");
 		const enum remedy remedy =
 			outcome == HTTP_ANSWERED
-				? refusal_explain(reply, r->method, &store->credentials, e)
+				? s3_error_explain(reply, r->method, &store->credentials, e)
 			: outcome == HTTP_UNTRUSTED ? REMEDY_OPERATOR
 			: outcome == HTTP_OUR_FAULT ? REMEDY_CALLER
 						    : REMEDY_RETRY;
@@ -187,14 +188,14 @@ static int persist(struct store *store, const struct request *r, struct reply *r
 	return -1;
 }
 
-int store_call(struct store *store, struct request request, struct reply *reply, struct err *e)
+int store_call(struct store *store, struct s3_request request, struct reply *reply, struct err *e)
 {
 	scoped_reply struct reply unwanted = { 0 };
 	const int result = persist(store, &request, reply ? reply : &unwanted, e);
 
 	/* A store that answers only HEAD is still away. */
 	if (result == 0 && !text_equal(request.method, "HEAD"))
-		patience_succeed(&store->patience);
+		retry_deadline_succeed(&store->deadline);
 	json_decref(request.query);
 	json_decref(request.headers);
 	return result;
@@ -202,13 +203,13 @@ int store_call(struct store *store, struct request request, struct reply *reply,
 
 bool store_is_halted(struct store *store, struct err *e)
 {
-	return patience_is_over(&store->patience, e);
+	return retry_deadline_is_over(&store->deadline, e);
 }
 
 char *store_presign(const struct store *store, const char *method, const char *key,
 		    int64_t lifetime)
 {
-	scoped_target struct target target = target_of(store->settings, key);
+	scoped_target struct request_target target = target_of(store->settings, key);
 	const struct signing signing = signing_of(store, method, target.path);
 	scoped_free char *query = sigv4_presign(&signing, target.host, lifetime);
 

@@ -14,13 +14,13 @@ struct store {
 	struct http *http;
 	struct pool *pool;
 	struct meter meter;
-	struct patience patience;
+	struct retry_deadline deadline;
 	atomic_bool unconditional; /* it has refused If-None-Match */
 	atomic_bool conditional;   /* it has been seen to honour that */
 	atomic_uint small_writes;
 };
 
-struct request {
+struct s3_request {
 	const char *method;
 	const char *key; /* NULL for the bucket */
 	json_t *query;   /* objects of texts, or NULL; store_call takes both over */
@@ -38,10 +38,10 @@ void store_close(struct store *store);
 #define scoped_store __attribute__((cleanup(store_close)))
 
 /*
- * Returns 0 for a good reply. Otherwise e is as refusal.h describes, or has STATUS_LATER if the
+ * Returns 0 for a good reply. Otherwise e is as s3_error.h describes, or has STATUS_LATER if the
  * attempts ran out. reply may be NULL.
  */
-must_check int store_call(struct store *store, struct request request, struct reply *reply,
+must_check int store_call(struct store *store, struct s3_request request, struct reply *reply,
 			  struct err *e);
 
 /* Whether further calls are pointless. If so, fills e. */
