@@ -12,6 +12,20 @@
 #include "core/config/spec.h"
 #include "core/digest.h"
 
+#define RECORDER_VERB "__recorder"
+/* Is given a segment, and sends one struct file_summary. */
+#define SALVAGE_VERB "__salvage"
+
+/* Each of the recorder's threads has one. It is given the shared counters, and a lock to hold. */
+enum recorder_channel {
+	CHANNEL_COMMANDS,
+	CHANNEL_FILES,
+	RECORDER_CHANNELS,
+};
+
+/* Holds a 64 KiB offload frame with room to spare. */
+#define RING_BLOCK_SIZE 262144U
+
 enum direction {
 	FROM_GUEST,
 	TO_GUEST,

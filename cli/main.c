@@ -5,12 +5,16 @@
 #include <unistd.h>
 
 #include "agent/supervisor/launch.h"
+#include "capture/recorder/recorder.h"
+#include "capture/recorder/salvage.h"
 #include "cli/cli.h"
 #include "core/log.h"
 #include "core/mem.h"
-#include "core/process/child.h"
+#include "core/process/confine.h"
 #include "core/text.h"
 #include "core/version.h"
+#include "gateway/gateway.h"
+#include "report/report_worker_main.h"
 
 static const struct verb *const verbs[] = {
 	&verb_record,
@@ -45,6 +49,10 @@ static const struct verb *const verbs[] = {
 	&verb_hook_proxmox,
 	&verb_hook_libvirt,
 };
+
+/* The hidden verbs under which this program runs as a confined child. */
+static const struct confined_program *const children[] = { &recorder_program, &salvage_program,
+							   &gateway_program, &report_program };
 
 static void print_overview(void)
 {
@@ -189,8 +197,10 @@ int main(int argc, char **argv)
 
 	if (argc < 1 || !fill_standard_descriptors())
 		return STATUS_FAILURE;
-	if (argc > 1)
-		role_dispatch(argv[1]);
+	for (size_t i = 0; i < ARRAY_LEN(children) && argc > 1; i++) {
+		if (text_equal(argv[1], children[i]->verb))
+			confine_and_run(children[i]);
+	}
 	if (argc == 5 && text_equal(argv[1], LAUNCH_SUPERVISE))
 		return (int)launch_supervise(argv[2], argv[3], argv[4]);
 	int result = dispatch(argc, argv, &e);

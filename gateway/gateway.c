@@ -1,13 +1,17 @@
 #include "gateway/gateway.h"
 
 #include <errno.h>
+#include <seccomp.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
 #include "core/clock.h"
 #include "core/mem.h"
+#include "core/process/child.h"
 #include "core/process/message.h"
 #include "gateway/dns/dns_server.h"
+#include "gateway/dns/upstream.h"
 #include "gateway/gateway_config.h"
 #include "gateway/proxy/proxy.h"
 
@@ -17,12 +21,13 @@ struct gateway {
 	struct gateway_state state;
 	struct dns_server *dns;
 	struct proxy *proxy;
-	int orders;
-	struct watch orders_watch;
+	struct watch channel_watch;
 	bool ended;
 	bool failed;
 	struct err failure;
 };
+
+static struct gateway gateway;
 
 static int take_config(struct gateway_state *state, int fd, struct err *e)
 {
@@ -34,29 +39,29 @@ static int take_config(struct gateway_state *state, int fd, struct err *e)
 	return 0;
 }
 
-static int tell(const struct gateway *g, char message, struct err *e)
+static int tell(char message, struct err *e)
 {
-	return message_send(g->orders, &message, 1, -1) < 0
+	return message_send(CHILD_CHANNEL, &message, 1, -1) < 0
 		       ? err_set(e, errno, "cannot reach the supervisor")
 		       : 0;
 }
 
-static void on_order(void *context)
+static void on_command(void *context)
 {
 	struct gateway *g = context;
 	scoped_fd int fd = -1;
-	char order;
+	char command;
 
-	if (message_receive(g->orders, &order, 1, &fd) != 1) {
+	if (message_receive(CHILD_CHANNEL, &command, 1, &fd) != 1) {
 		g->ended = true;
-	} else if (order == GATEWAY_NEW_LOG) {
+	} else if (command == GATEWAY_NEW_LOG) {
 		access_log_switch(&g->state.log, io_take(&fd));
-		g->failed = tell(g, GATEWAY_NEW_LOG, &g->failure) < 0;
+		g->failed = tell(GATEWAY_NEW_LOG, &g->failure) < 0;
 	} else if (take_config(&g->state, fd, &g->failure) < 0) {
 		g->failed = true;
 	} else {
 		proxy_review(g->proxy);
-		g->failed = tell(g, GATEWAY_NEW_CONFIG, &g->failure) < 0;
+		g->failed = tell(GATEWAY_NEW_CONFIG, &g->failure) < 0;
 	}
 }
 
@@ -70,40 +75,33 @@ static int allow_descriptors(struct err *e)
 	return err_set(e, errno, "cannot raise the limit on open files");
 }
 
-static int set_up(struct gateway *g, int first_fd, struct err *e)
+static int prepare(struct err *e)
 {
+	struct gateway *g = &gateway;
 	struct gateway_state *state = &g->state;
-	scoped_fd int config = first_fd + GATEWAY_FD_CONFIG;
+	scoped_fd int config = CHILD_FIRST_FD + GATEWAY_FD_CONFIG;
 
 	state->usage = mmap(NULL, sizeof(*state->usage), PROT_READ | PROT_WRITE, MAP_SHARED,
-			    first_fd + GATEWAY_FD_USAGE, 0);
+			    CHILD_FIRST_FD + GATEWAY_FD_USAGE, 0);
 	if (state->usage == MAP_FAILED)
-		return err_set(e, errno, "cannot map the tally");
+		return err_set(e, errno, "cannot map the usage");
 	state->names.value_size = sizeof(struct known_name);
 	for (size_t i = 0; i < state->usage->names; i++)
 		map_add_text(&state->names, state->usage->admitted[i], NULL);
 	state->log = (struct access_log){ .fd = -1, .usage = state->usage };
-	access_log_switch(&state->log, first_fd + GATEWAY_FD_LOG);
-	g->orders = first_fd + GATEWAY_FD_ORDERS;
-	g->orders_watch = (struct watch){ on_order, g };
+	access_log_switch(&state->log, CHILD_FIRST_FD + GATEWAY_FD_LOG);
+	g->channel_watch = (struct watch){ on_command, g };
 	if (allow_descriptors(e) < 0 || take_config(state, config, e) < 0 ||
 	    loop_open(&state->loop, e) < 0 ||
-	    loop_add(&state->loop, g->orders, &g->orders_watch, e) < 0)
+	    loop_add(&state->loop, CHILD_CHANNEL, &g->channel_watch, e) < 0)
 		return -1;
 	state->upstream = upstream_open(&state->loop, &state->policy.gateway_settings.upstreams, e);
 	if (state->upstream)
-		g->dns = dns_server_open(state, first_fd + SOCKET_DNS_UDP,
-					 first_fd + SOCKET_DNS_TCP, e);
+		g->dns = dns_server_open(state, CHILD_FIRST_FD + SOCKET_DNS_UDP,
+					 CHILD_FIRST_FD + SOCKET_DNS_TCP, e);
 	if (g->dns)
-		g->proxy = proxy_open(state, first_fd + SOCKET_PROXY, e);
+		g->proxy = proxy_open(state, CHILD_FIRST_FD + SOCKET_PROXY, e);
 	return g->proxy ? 0 : -1;
-}
-
-struct gateway *gateway_open(int first_fd, struct err *e)
-{
-	static struct gateway gateway;
-
-	return set_up(&gateway, first_fd, e) < 0 ? NULL : &gateway;
 }
 
 /* Returns whether there is more to look after. */
@@ -116,11 +114,12 @@ static bool tick(struct gateway *g)
 	return proxy_tick(g->proxy) || has_streams || upstream_is_busy(g->state.upstream);
 }
 
-int gateway_run(struct gateway *g, struct err *e)
+static int serve(struct err *e)
 {
+	struct gateway *g = &gateway;
 	int64_t tick_at = NEVER;
 
-	if (tell(g, GATEWAY_READY, e) < 0)
+	if (tell(GATEWAY_READY, e) < 0)
 		return -1;
 	while (!g->ended && !g->failed) {
 		loop_step(&g->state.loop, tick_at);
@@ -135,3 +134,16 @@ int gateway_run(struct gateway *g, struct err *e)
 	*e = g->failure;
 	return g->failed ? -1 : 0;
 }
+
+static const int calls[] = {
+	SCMP_SYS(read),        SCMP_SYS(writev),         SCMP_SYS(sendto),
+	SCMP_SYS(recvfrom),    SCMP_SYS(sendmsg),        SCMP_SYS(recvmsg),
+	SCMP_SYS(accept4),     SCMP_SYS(connect),        SCMP_SYS(shutdown),
+	SCMP_SYS(setsockopt),  SCMP_SYS(getsockname),    SCMP_SYS(fcntl),
+	SCMP_SYS(getrandom),   SCMP_SYS(epoll_ctl),      SCMP_SYS(epoll_wait),
+	SCMP_SYS(epoll_pwait), CONFINE_INTERNET_SOCKETS, CONFINE_END,
+};
+
+const struct confined_program gateway_program = { GATEWAY_VERB, "tapwitness-gate",
+						  SIGCONT,      prepare,
+						  calls,        serve };

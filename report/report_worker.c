@@ -2,24 +2,28 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "core/buffer.h"
+#include "core/clock.h"
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/process/child.h"
-#include "core/process/message.h"
 #include "core/text.h"
 #include "core/units.h"
 
 #define RESULT_MAX (4 * MIB)
+/* How long the decoder may be silent: far more than the densest packed frames take. */
+#define SILENCE_MAX (10 * MINUTE)
+#define SILENCE_PER_MIB MINUTE
 
 struct session {
 	const struct report_request *request;
-	int socket;
+	struct child worker;
+	int64_t timeout;
+	bool failed;
+	struct err *e;
 	uint64_t written[OUTPUTS];
 	struct buffer result;
 };
@@ -54,14 +58,19 @@ static int open_file(const struct input *x, const char *file)
 								: fcntl(x->fd, F_DUPFD_CLOEXEC, 0);
 }
 
-static int send_file(const struct session *s, size_t input, const char *file, struct err *e)
+static void send_file(struct session *s, size_t input, const char *file)
 {
 	scoped_fd int fd = open_file(input < INPUTS ? s->request->inputs[input] : NULL, file);
 	const int cause = fd < 0 ? errno : 0;
+	struct stat st;
 
-	return message_send(s->socket, &cause, sizeof(cause), fd) < 0
-		       ? err_set(e, errno, "cannot reach the decoder")
-		       : 0;
+	/* A pipe lasts for as long as whoever feeds it. */
+	if (fd >= 0 && fstat(fd, &st) == 0)
+		s->timeout =
+			S_ISREG(st.st_mode)
+				? clock_after(s->timeout, st.st_size / (off_t)MIB * SILENCE_PER_MIB)
+				: NEVER;
+	child_send(&s->worker, 0, &cause, sizeof(cause), fd);
 }
 
 static bool is_plain(const char *data, size_t len)
@@ -91,23 +100,18 @@ static int relay(struct session *s, size_t output, const char *data, size_t len,
 		       : 0;
 }
 
-static int serve(struct session *s, struct err *e)
+static bool on_message(void *session, const char *data, size_t len)
 {
-	scoped_free char *message = mem_zeroed(WORKER_MESSAGE_MAX + 1, 1);
+	struct session *s = session;
 
-	for (ssize_t len;
-	     (len = message_receive(s->socket, message, WORKER_MESSAGE_MAX, NULL)) != 0;) {
-		if (len < 0 && errno == ECONNRESET)
-			break;
-		if (len < 2)
-			return protocol_error(e);
-		message[len] = '\0';
-		if ((message[0] == WORKER_OPEN
-			     ? send_file(s, (uint8_t)message[1], message + 2, e)
-			     : relay(s, (uint8_t)message[1], message + 2, (size_t)len - 2, e)) < 0)
-			return -1;
-	}
-	return 0;
+	if (len < 2)
+		s->failed = protocol_error(s->e) < 0;
+	else if (data[0] == WORKER_OPEN)
+		send_file(s, (uint8_t)data[1], data + 2);
+	else
+		s->failed = relay(s, (uint8_t)data[1], data + 2, len - 2, s->e) < 0;
+	child_expect(&s->worker, s->timeout);
+	return !s->failed;
 }
 
 static int write_job(const struct report_request *c)
@@ -131,37 +135,20 @@ static int write_job(const struct report_request *c)
 json_t *report_worker_run(const struct report_request *c, struct err *e)
 {
 	scoped_fd int job = write_job(c);
-	struct role role = { 0 };
-	struct err death;
-	int ends[2];
-	int status = 0;
+	static const struct child_kind kind = { REPORT_VERB, "the decoder", 1, on_message };
+	struct session s = { c, .timeout = SILENCE_MAX, .e = e };
+	const struct child_launch launch = { &kind, &s, json_get_text(c->job, "task"),
+					     &job,  1,  s.timeout };
 
-	if (job < 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0) {
+	if (job < 0)
 		err_set(e, errno, "cannot start the decoder");
+	if (job < 0 || child_run(&s.worker, &launch, e) < 0)
 		return NULL;
-	}
+	scoped_free char *text = buffer_take(&s.result);
+	scoped_json json_t *result = s.worker.succeeded ? json_loads(text, 0, NULL) : NULL;
 
-	scoped_fd int ours = ends[0];
-	scoped_fd int theirs = ends[1];
-	struct session session = { c, ours };
-
-	if (role_spawn(&role, ROLE_ANALYST, json_get_text(c->job, "task"),
-		       (const int[]){ job, theirs }, 2, e) < 0)
-		return NULL;
-	io_close(&theirs);
-
-	const bool served = serve(&session, e) == 0;
-
-	if (!served)
-		kill(role.pid, SIGKILL);
-	TEMP_FAILURE_RETRY(waitpid(role.pid, &status, 0));
-	role_ended(&role, status, &death);
-
-	scoped_free char *text = buffer_take(&session.result);
-	scoped_json json_t *result = served && status == 0 ? json_loads(text, 0, NULL) : NULL;
-
-	if (served && !json_is_object(result))
-		err_set(e, 0, "the decoder failed (%s)", death.text);
+	if (!s.failed && !json_is_object(result))
+		err_set(e, 0, "the decoder failed (%s)", s.worker.end.text);
 	if (!json_is_object(result))
 		return NULL;
 	if (!json_to_error(result, e))

@@ -51,4 +51,4 @@ enum worker_message {
 	WORKER_WRITE = 'w', /* an output, or OUTPUTS for the result */
 };
 
-#define WORKER_MESSAGE_MAX ((size_t)64 * 1024)
+#define REPORT_VERB "__report"

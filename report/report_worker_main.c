@@ -4,33 +4,28 @@
 #include <iconv.h>
 #include <seccomp.h>
 #include <signal.h>
-#include <sys/prctl.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/process/child.h"
-#include "core/process/confine.h"
 #include "core/process/message.h"
 #include "core/text.h"
 #include "report/analysis.h"
 
-#define JOB_FD ROLE_FIRST_FD
-#define SOCKET (ROLE_FIRST_FD + 1)
-#define CHUNK (WORKER_MESSAGE_MAX - 2)
+#define CHUNK (CHILD_MESSAGE_MAX - 2)
 
 static uint8_t numbers[] = { 0, 1, 2, 3, 4 };
-_Static_assert(ARRAY_LEN(numbers) > OUTPUTS, "each outlet needs a number to point to");
+_Static_assert(ARRAY_LEN(numbers) > OUTPUTS, "each output needs a number to point to");
 
 static int say(enum worker_message kind, const uint8_t *number, const char *data, size_t len)
 {
-	static uint8_t message[WORKER_MESSAGE_MAX];
+	static uint8_t message[CHILD_MESSAGE_MAX];
 
 	message[0] = (uint8_t)kind;
 	message[1] = *number;
 	memcpy(message + 2, data, len);
-	return message_send(SOCKET, message, len + 2, -1);
+	return message_send(CHILD_CHANNEL, message, len + 2, -1);
 }
 
 static int ask_for_file(const struct input_reader *input, const char *file)
@@ -39,7 +34,7 @@ static int ask_for_file(const struct input_reader *input, const char *file)
 	int fd = -1;
 
 	if (say(WORKER_OPEN, input->context, file, strnlen(file, CHUNK)) < 0 ||
-	    message_receive(SOCKET, &cause, sizeof(cause), &fd) < 0)
+	    message_receive(CHILD_CHANNEL, &cause, sizeof(cause), &fd) < 0)
 		return -1;
 	errno = cause;
 	return fd;
@@ -86,23 +81,19 @@ static struct input_reader reader_of(const json_t *input, size_t number, const j
 	return d;
 }
 
-static int confine(struct err *e)
+/* A policy may be UTF-16, and the converter is a module that is loaded on first use. */
+static int prepare(struct err *e)
 {
-	static const int calls[] = { SCMP_SYS(read), SCMP_SYS(sendmsg), SCMP_SYS(recvmsg),
-				     SCMP_SYS(sysinfo), SCMP_SYS(getrandom) };
-
-	/* These read files when they are first used. A policy may be UTF-16. */
-	tzset();
+	(void)e;
+	json_object_seed(0);
 	/* NOLINTNEXTLINE(bugprone-unused-return-value): kept open, so its module stays loaded */
 	iconv_open("UTF-8", "UTF-16");
-	if (prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) < 0)
-		return err_set(e, errno, "cannot tie the decoder to its parent");
-	return confine_filter(calls, ARRAY_LEN(calls), e);
+	return 0;
 }
 
-int report_worker_main(struct err *e)
+static int serve(struct err *e)
 {
-	scoped_free char *text = io_slurp(JOB_FD, SIZE_MAX / 2, NULL);
+	scoped_free char *text = io_slurp(CHILD_FIRST_FD, SIZE_MAX / 2, NULL);
 	scoped_json json_t *all = text ? json_loads(text, 0, NULL) : NULL;
 	const json_t *inputs = json_object_get(all, "exhibits");
 	struct analysis a = { .job = json_object_get(all, "job"),
@@ -111,8 +102,6 @@ int report_worker_main(struct err *e)
 
 	if (!all)
 		return err_set(e, 0, "cannot read the decoder's job");
-	if (confine(e) < 0)
-		return -1;
 	for (size_t i = 0; i < INPUTS; i++)
 		a.readers[i] = reader_of(json_array_get(inputs, i), i, a.job);
 	for (size_t i = 0; i < OUTPUTS; i++)
@@ -127,3 +116,10 @@ int report_worker_main(struct err *e)
 		names_free(&a.readers[i].files);
 	return fflush(NULL) == 0 ? 0 : err_set(e, errno, "cannot send the report");
 }
+
+static const int calls[] = { SCMP_SYS(read),    SCMP_SYS(sendmsg),   SCMP_SYS(recvmsg),
+			     SCMP_SYS(sysinfo), SCMP_SYS(getrandom), CONFINE_END };
+
+const struct confined_program report_program = { REPORT_VERB, "tapwitness-read",
+						 SIGKILL,     prepare,
+						 calls,       serve };

@@ -1,7 +1,6 @@
 /* The confined side of report_worker.h. */
 #pragma once
 
-#include "core/err.h"
+#include "core/process/confine.h"
 
-/* Finds its job and its socket at ROLE_FIRST_FD. */
-must_check int report_worker_main(struct err *e);
+extern const struct confined_program report_program;

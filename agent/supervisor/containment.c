@@ -172,25 +172,12 @@ static int follow_host(struct containment *c, struct err *e)
 		host = old.host;
 		policy = old.policy;
 		c->outdated = true;
-		gateway_process_configure(&c->gateway, &c->current.source, &c->current.host);
+		gateway_process_configure(&c->gateway, &c->current);
 		bundle_event(
 			c->inputs->bundle, "host_prefixes_changed",
 			json_build("{so}", "host_prefixes", prefixes_to_json(&c->current.host)));
 	}
 	c->host_changed = false;
-	return 0;
-}
-
-static int start_gateway(struct containment *c, struct err *e)
-{
-	const struct loaded_policy *now = &c->current;
-
-	if (now->policy.mode != MODE_CONTROLLED)
-		return 0;
-	if (gateway_process_start(&c->gateway, &now->policy, &now->source, &now->host, c->spec,
-				  c->lock, c->inputs->bundle, e) < 0)
-		return -1;
-	memcpy(c->enforcer.guest.gateway_ports, c->gateway.ports, sizeof(c->gateway.ports));
 	return 0;
 }
 
@@ -200,10 +187,9 @@ static int install(struct containment *c, const struct spool *spool, struct err 
 	const json_t *prefix;
 	size_t i;
 
-	/* Listen first and look second, so that no address can slip between the two. */
-	if (enforcer_open(&c->enforcer, e) < 0 || (c->host_events = host_watch_open(e)) < 0 ||
-	    follow_host(c, e) < 0 || start_gateway(c, e) < 0)
-		return -1;
+	if (c->gateway.state != GATEWAY_NONE && c->gateway.state != GATEWAY_SERVING)
+		return err_set(e, 0, "the gateway did not start: %s", c->gateway.process.end.text);
+	memcpy(c->enforcer.guest.gateway_ports, c->gateway.ports, sizeof(c->gateway.ports));
 	c->outdated = false;
 	c->enforcer.guest.table = closed_tap_table_name(spool, c->spec->name);
 	json_array_foreach(json_object_get(c->spec->guest, "link_prefixes"), i, prefix)
@@ -258,17 +244,30 @@ static int refuse_closed_taps(const struct inputs *inputs, struct err *e)
 	return 0;
 }
 
-int containment_start(struct containment *c, const struct spool *spool, const struct run_lock *lock,
-		      struct inputs *inputs, struct err *e)
+int containment_prepare(struct containment *c, const struct spool *spool,
+			const struct run_lock *lock, struct inputs *inputs, struct err *e)
 {
 	if (!c->spec)
 		return refuse_closed_taps(inputs, e);
-	scoped_json json_t *inherited = rules_record_read(spool, c->spec->name);
-
 	c->lock = lock;
 	c->inputs = inputs;
-	if (check_taps(c, spool, e) < 0)
+	/* Listen first and look second, so that no address can slip between the two. */
+	if (check_taps(c, spool, e) < 0 || enforcer_open(&c->enforcer, e) < 0 ||
+	    (c->host_events = host_watch_open(e)) < 0 || follow_host(c, e) < 0)
 		return -1;
+	return c->current.policy.mode == MODE_CONTROLLED
+		       ? gateway_process_start(&c->gateway, &c->current, inputs, lock, e)
+		       : 0;
+}
+
+int containment_install(struct containment *c, const struct spool *spool, struct err *e)
+{
+	if (!c->spec)
+		return 0;
+	const struct run_lock *lock = c->lock;
+	struct inputs *inputs = c->inputs;
+	scoped_json json_t *inherited = rules_record_read(spool, c->spec->name);
+
 	if (install(c, spool, e) < 0) {
 		if (!c->enforcer.installed && !inherited)
 			rules_record_forget(lock);
@@ -427,7 +426,7 @@ int containment_reload(struct containment *c, struct policy_source *source, stru
 
 	c->current = next;
 	next = old;
-	gateway_process_configure(&c->gateway, &c->current.source, &c->current.host);
+	gateway_process_configure(&c->gateway, &c->current);
 	after_swap(c);
 	return 0;
 }

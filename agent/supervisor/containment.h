@@ -5,13 +5,6 @@
 #include "agent/supervisor/gateway_process.h"
 #include "agent/supervisor/lease.h"
 
-/* A policy together with what it was made from. */
-struct loaded_policy {
-	struct policy_source source;
-	struct prefixes host;
-	struct policy policy;
-};
-
 struct containment {
 	const struct spec *spec; /* NULL for a run that only observes */
 	const struct run_lock *lock;
@@ -39,12 +32,14 @@ struct containment {
 must_check int containment_load(struct containment *containment, const struct spec *spec,
 				struct err *e);
 
-/*
- * Installs the rules, with no lease yet, and reopens taps that an earlier run closed. For a run
- * that only observes, refuses such taps.
- */
-must_check int containment_start(struct containment *containment, const struct spool *spool,
-				 const struct run_lock *lock, struct inputs *inputs, struct err *e);
+/* Checks the taps and starts the gateway. For a run that only observes, refuses closed taps. */
+must_check int containment_prepare(struct containment *containment, const struct spool *spool,
+				   const struct run_lock *lock, struct inputs *inputs,
+				   struct err *e);
+
+/* Once the gateway is not busy: installs the rules, with no lease yet, and reopens closed taps. */
+must_check int containment_install(struct containment *containment, const struct spool *spool,
+				   struct err *e);
 
 /* Call on every turn of the loop. An error means that the guest cannot be contained any more. */
 must_check int containment_advance(struct containment *containment, bool ending, struct err *e);

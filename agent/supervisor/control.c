@@ -40,6 +40,8 @@ json_t *control_receive(int socket, int *fd)
 static void close_client(struct control_client *client)
 {
 	loop_drop(client->control->loop, &client->fd);
+	json_decref(client->waiting);
+	client->waiting = NULL;
 	client->control = NULL;
 }
 
@@ -51,26 +53,38 @@ static bool answer(const struct control_client *client, const json_t *reply, int
 	return control_send(client->fd, failure ? refusal : reply, fd) == 0;
 }
 
+static void handle(struct control_client *client, json_t *body, int fd, bool resumed)
+{
+	scoped_json json_t *reply = json_build("{}");
+	struct control_request request = { body, fd, reply, .reply_fd = -1, .resumed = resumed };
+	struct err e;
+	const bool failed = client->control->handler(client->control->context, &request, &e) < 0;
+	scoped_json json_t *earlier = client->waiting;
+
+	client->waiting = request.answer_later ? json_incref(body) : NULL;
+	if (!request.answer_later && !answer(client, reply, request.reply_fd, failed ? &e : NULL))
+		close_client(client);
+	io_close(&request.reply_fd);
+}
+
 static void on_request(void *context)
 {
 	struct control_client *client = context;
 	scoped_fd int fd = -1;
 	scoped_json json_t *body = control_receive(client->fd, &fd);
-	struct err e;
 
-	if (!body) {
-		if (errno != EAGAIN)
-			close_client(client);
-		return;
-	}
-	scoped_json json_t *reply = json_build("{}");
-	struct control_request request = { .body = body, .fd = fd, .reply = reply, .reply_fd = -1 };
-	const bool failed = client->control->handler(client->control->context, &request, &e) < 0;
-
-	client->waiting |= request.answer_later;
-	if (!request.answer_later && !answer(client, reply, request.reply_fd, failed ? &e : NULL))
+	if (body)
+		handle(client, body, fd, false);
+	else if (errno != EAGAIN)
 		close_client(client);
-	io_close(&request.reply_fd);
+}
+
+void control_advance(struct control *control)
+{
+	for (size_t i = 0; i < CONTROL_CLIENTS_MAX; i++) {
+		if (control->clients[i].waiting)
+			handle(&control->clients[i], control->clients[i].waiting, -1, true);
+	}
 }
 
 static void on_connection(void *context)
@@ -118,7 +132,7 @@ void control_finish(struct control *control, const json_t *reply, const struct e
 	for (size_t i = 0; i < CONTROL_CLIENTS_MAX; i++) {
 		struct control_client *client = &control->clients[i];
 
-		if (client->control && client->waiting)
+		if (client->waiting)
 			answer(client, reply, -1, failure);
 		if (client->control)
 			close_client(client);

@@ -18,8 +18,10 @@ struct control_request {
 	const json_t *body;
 	int fd; /* or -1 */
 	json_t *reply;
-	int reply_fd;      /* closed once sent */
-	bool answer_later; /* by control_finish */
+	int reply_fd; /* closed once sent */
+	/* A handler that sets this is called again, with resumed, by each control_advance. */
+	bool answer_later;
+	bool resumed; /* and has no fd any more */
 };
 
 typedef int control_handler(void *context, struct control_request *request, struct err *e);
@@ -27,7 +29,7 @@ typedef int control_handler(void *context, struct control_request *request, stru
 struct control_client {
 	struct control *control; /* NULL for a free slot */
 	int fd;
-	bool waiting;
+	json_t *waiting; /* the request that is still to be answered, or NULL */
 	struct watch watch;
 };
 
@@ -43,6 +45,9 @@ struct control {
 must_check int control_open(struct control *control, const struct run_lock *lock,
 			    const struct loop *loop, control_handler *handler, void *context,
 			    struct err *e);
+
+/* Call on every turn of the loop. */
+void control_advance(struct control *control);
 
 /* Sends the reply, or else the error, to all who are waiting, and closes everything. */
 void control_finish(struct control *control, const json_t *reply, const struct err *failure);

@@ -2,18 +2,14 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <poll.h>
-#include <signal.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "core/clock.h"
 #include "core/json.h"
 #include "core/log.h"
 #include "core/mem.h"
-#include "core/process/message.h"
 #include "core/socket_address.h"
 #include "core/text.h"
 #include "evidence/layout.h"
@@ -73,36 +69,19 @@ int gateway_process_check(const struct policy *policy, const struct spec *spec, 
 	return 0;
 }
 
-static int open_socket(struct gateway_process *k, const struct ip *address, size_t which,
+static int open_socket(struct gateway_process *g, const struct ip *address, size_t which,
 		       struct err *e)
 {
 	struct socket_address at = socket_address_of(address, 0);
 	const int type = which == SOCKET_DNS_UDP ? SOCK_DGRAM : SOCK_STREAM;
-	const int fd = k->fds[which] =
+	const int fd = g->fds[which] =
 		socket(at.any.sa_family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
 	if (fd < 0 || bind(fd, &at.any, at.len) < 0 || getsockname(fd, &at.any, &at.len) < 0 ||
 	    (type == SOCK_STREAM && listen(fd, SOMAXCONN) < 0))
 		return err_set(e, errno, "the gateway cannot listen on %s",
 			       ip_format(address).text);
-	k->ports[which] = socket_address_port(&at);
-	return 0;
-}
-
-static int open_usage(struct gateway_process *k, struct err *e)
-{
-	const int fd = k->fds[GATEWAY_FD_USAGE] =
-		memfd_create("tally", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-
-	/* Sealed, since a gateway that cut it short would kill whoever reads it. */
-	if (fd < 0 || ftruncate(fd, sizeof(*k->usage)) < 0 ||
-	    fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0)
-		return err_set(e, errno, "cannot share memory with the gateway");
-	void *usage = mmap(NULL, sizeof(*k->usage), PROT_READ, MAP_SHARED, fd, 0);
-
-	if (usage == MAP_FAILED)
-		return err_set(e, errno, "cannot share memory with the gateway");
-	k->usage = usage;
+	g->ports[which] = socket_address_port(&at);
 	return 0;
 }
 
@@ -120,93 +99,171 @@ static int open_log(struct bundle *bundle, bool expected)
 	return fd < 0 || io_trim_to_line(fd) < 0 ? -1 : io_take(&fd);
 }
 
-static int spawn(struct gateway_process *k, struct err *e)
+static void note_down(struct gateway_process *g, struct bundle *bundle)
 {
-	int ends[2];
+	const int64_t now = clock_wall();
 
-	io_close(&k->orders);
-	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0)
-		return err_set(e, errno, "cannot start the gateway");
-	k->orders = ends[0];
-	scoped_fd int theirs = ends[1];
-	scoped_fd int log = open_log(k->bundle, k->down_since != 0);
-	int fds[GATEWAY_FDS];
-
-	if (log < 0 || lseek(k->fds[GATEWAY_FD_CONFIG], 0, SEEK_SET) < 0)
-		return err_set(e, errno, "cannot give the gateway its policy and its log");
-	memcpy(fds, k->fds, sizeof(fds));
-	fds[GATEWAY_FD_ORDERS] = theirs;
-	fds[GATEWAY_FD_LOG] = log;
-	return role_spawn(&k->process, ROLE_GATEWAY, k->guest_name, fds, GATEWAY_FDS, e);
+	g->down_since = g->down_since ? g->down_since : now;
+	bundle_gap(bundle, &(struct gap){ GAP_GATEWAY_DOWN, BUNDLE_GATEWAY_LOG, g->down_since, now,
+					  0, UNIT_EVENTS, true });
+	g->down_since = now;
 }
 
-/* Waits for a message, or with 0 for the end of them. */
-static bool hears(const struct gateway_process *k, char awaited)
+static void count_unlogged(struct gateway_process *g, struct bundle *bundle)
+{
+	const uint64_t unlogged = g->usage ? g->usage->unlogged : 0;
+	const int64_t now = clock_wall();
+
+	if (unlogged > g->unlogged)
+		bundle_gap(bundle,
+			   &(struct gap){ GAP_GATEWAY_LOG, BUNDLE_GATEWAY_LOG, g->counted_at, now,
+					  unlogged - g->unlogged, UNIT_EVENTS, false });
+	g->unlogged = unlogged;
+	g->counted_at = now;
+}
+
+/* The last that is done for a log that nobody writes any more. */
+static void settle(struct gateway_process *g, struct bundle *bundle)
+{
+	scoped_fd int log = open_log(bundle, true);
+
+	if (log < 0)
+		log_line("cannot tidy the end of " BUNDLE_GATEWAY_LOG ": %s", strerror(errno));
+	count_unlogged(g, bundle);
+	if (g->down_since)
+		note_down(g, bundle);
+}
+
+static int64_t answer_timeout(const struct gateway_process *g)
 {
 	struct stat config;
-	const int64_t size = fstat(k->fds[GATEWAY_FD_CONFIG], &config) < 0 ? 0 : config.st_size;
-	const int64_t deadline = clock_steady() + ANSWER_TIMEOUT + size * TIME_PER_CONFIG_BYTE;
-	struct pollfd orders = { k->orders, POLLIN, 0 };
+	const int64_t size = fstat(g->fds[GATEWAY_FD_CONFIG], &config) < 0 ? 0 : config.st_size;
 
-	while (clock_steady() < deadline && poll(&orders, 1, clock_poll_timeout(deadline)) > 0) {
-		char message = 0;
+	return ANSWER_TIMEOUT + size * TIME_PER_CONFIG_BYTE;
+}
 
-		if (message_receive(k->orders, &message, 1, NULL) <= 0 || message == awaited)
-			return message == awaited;
+/* A further request does not move the deadline, or a stream of them would hide a hang. */
+static void expect_answer(struct gateway_process *g)
+{
+	if (g->answers_owed++ == 0)
+		child_expect(&g->process, answer_timeout(g));
+}
+
+static void finish_roll(struct gateway_process *g)
+{
+	if (g->previous)
+		settle(g, g->previous);
+	g->previous = NULL;
+}
+
+static void note_ready(struct gateway_process *g)
+{
+	if (g->state == GATEWAY_STARTING) {
+		bundle_event(g->bundle, "gateway_started",
+			     json_build("{ss si si si}", "listen", ip_format(&g->listen).text,
+					"dns_udp_port", g->ports[SOCKET_DNS_UDP], "dns_tcp_port",
+					g->ports[SOCKET_DNS_TCP], "proxy_port",
+					g->ports[SOCKET_PROXY]));
+	} else {
+		note_down(g, g->bundle);
+		g->down_since = 0;
+		bundle_event(g->bundle, "gateway_restarted", NULL);
 	}
-	return false;
+	g->state = GATEWAY_SERVING;
 }
 
-/* Returns its wait status. */
-static int put_down(const struct gateway_process *k, bool by_force)
+static bool on_answer(void *gateway, const char *data, size_t len)
 {
-	int status = 0;
+	struct gateway_process *g = gateway;
 
-	if (by_force)
-		kill(k->process.pid, SIGKILL);
-	TEMP_FAILURE_RETRY(waitpid(k->process.pid, &status, 0));
-	return status;
+	/* The last thing that a gateway which is stopping owes is its exit. */
+	if (len != 1 || g->answers_owed <= (g->state == GATEWAY_STOPPING))
+		return false;
+	if (*data == GATEWAY_READY &&
+	    (g->state == GATEWAY_STARTING || g->state == GATEWAY_RESTARTING))
+		note_ready(g);
+	child_expect(&g->process, --g->answers_owed ? answer_timeout(g) : NEVER);
+	if (!g->answers_owed)
+		finish_roll(g);
+	return true;
 }
 
-static int launch(struct gateway_process *k, struct err *e)
+static void note_death(struct gateway_process *g)
 {
-	if (spawn(k, e) < 0)
-		return -1;
-	if (hears(k, GATEWAY_READY))
-		return 0;
-	role_ended(&k->process, put_down(k, true), e);
-	return err_wrap(e, "the gateway did not start");
+	struct bundle *bundle = g->previous ? g->previous : g->bundle;
+	const char *why = g->process.end.text;
+
+	log_line("the gateway died: %s", why);
+	bundle_event(bundle, "gateway_died", json_build("{so}", "reason", json_text(why)));
+	note_down(g, bundle);
 }
 
-int gateway_process_start(struct gateway_process *k, const struct policy *policy,
-			  const struct policy_source *source, const struct prefixes *host,
-			  const struct spec *spec, const struct run_lock *lock,
-			  struct bundle *bundle, struct err *e)
+static void on_gateway_exit(void *gateway)
 {
-	*k = (struct gateway_process){
-		.bundle = bundle, .guest_name = spec->name, .orders = -1, .counted_at = clock_wall()
-	};
+	struct gateway_process *g = gateway;
+	const enum gateway_process_state was = g->state;
+
+	g->answers_owed = 0;
+	if (was == GATEWAY_STARTING) {
+		g->state = GATEWAY_FAILED;
+		return;
+	}
+	if (was == GATEWAY_RESTARTING)
+		log_line("the gateway did not start: %s", g->process.end.text);
+	else if (was != GATEWAY_STOPPING || !g->process.succeeded)
+		note_death(g);
+	finish_roll(g);
+	g->state = GATEWAY_DOWN;
+	if (was == GATEWAY_STOPPING)
+		gateway_process_stop(g);
+}
+
+static int spawn(struct gateway_process *g, struct err *e)
+{
+	static const struct child_kind kind = { GATEWAY_VERB, "the gateway", 1, on_answer,
+						on_gateway_exit };
+	const struct child_launch launch = { &kind,  g,           g->guest_name,
+					     g->fds, GATEWAY_FDS, answer_timeout(g) };
+
+	g->fds[GATEWAY_FD_LOG] = open_log(g->bundle, g->down_since != 0);
+	const int result =
+		g->fds[GATEWAY_FD_LOG] < 0 || lseek(g->fds[GATEWAY_FD_CONFIG], 0, SEEK_SET) < 0
+			? err_set(e, errno, "cannot give the gateway its policy and its log")
+			: child_start(&g->process, g->loop, &launch, e);
+
+	io_close(&g->fds[GATEWAY_FD_LOG]);
+	g->answers_owed = result == 0;
+	return result;
+}
+
+int gateway_process_start(struct gateway_process *g, const struct loaded_policy *loaded,
+			  const struct inputs *inputs, const struct run_lock *lock, struct err *e)
+{
+	*g = (struct gateway_process){ GATEWAY_STARTING,
+				       inputs->bundle,
+				       .loop = inputs->loop,
+				       .guest_name = inputs->spec->name,
+				       .listen = loaded->policy.gateway,
+				       .counted_at = clock_wall() };
 	for (size_t i = 0; i < GATEWAY_FDS; i++)
-		k->fds[i] = -1;
-	if (gateway_process_check(policy, spec, e) < 0 || open_usage(k, e) < 0 ||
-	    (k->fds[GATEWAY_FD_LOCK] = run_lock_for_writer(lock, e)) < 0)
+		g->fds[i] = -1;
+	if (gateway_process_check(&loaded->policy, inputs->spec, e) < 0 ||
+	    (g->fds[GATEWAY_FD_LOCK] = run_lock_for_writer(lock, e)) < 0)
 		return -1;
+	g->usage = child_share_memory("tapwitness-usage", sizeof(*g->usage),
+				      &g->fds[GATEWAY_FD_USAGE]);
+	if (!g->usage)
+		return err_set(e, errno, "cannot share memory with the gateway");
 	for (size_t i = 0; i < GATEWAY_SOCKETS; i++) {
-		if (open_socket(k, &policy->gateway, i, e) < 0)
+		if (open_socket(g, &g->listen, i, e) < 0)
 			return -1;
 	}
-	list_guests(spec, policy->gateway.family, &k->guests);
-	gateway_process_configure(k, source, host);
-	if (launch(k, e) < 0)
-		return -1;
-	bundle_event(bundle, "gateway_started",
-		     json_build("{ss si si si}", "listen", ip_format(&policy->gateway).text,
-				"dns_udp_port", k->ports[SOCKET_DNS_UDP], "dns_tcp_port",
-				k->ports[SOCKET_DNS_TCP], "proxy_port", k->ports[SOCKET_PROXY]));
-	return 0;
+	list_guests(inputs->spec, g->listen.family, &g->guests);
+	gateway_process_configure(g, loaded);
+	return spawn(g, e);
 }
 
-int gateway_process_check_reload(const struct gateway_process *k, const struct policy *old,
+int gateway_process_check_reload(const struct gateway_process *g, const struct policy *old,
 				 const struct policy *new, struct err *e)
 {
 	scoped_free char *before = names_join(&old->gateway_settings.upstreams);
@@ -214,7 +271,7 @@ int gateway_process_check_reload(const struct gateway_process *k, const struct p
 
 	if (new->mode != MODE_CONTROLLED)
 		return 0;
-	if (!k->bundle || old->mode != MODE_CONTROLLED)
+	if (g->state == GATEWAY_NONE || old->mode != MODE_CONTROLLED)
 		return err_as(e, STATUS_USAGE,
 			      "a run cannot change to mode = controlled; start a new one");
 	if (!ip_equal(&old->gateway, &new->gateway) || !text_equal(before, after))
@@ -223,140 +280,86 @@ int gateway_process_check_reload(const struct gateway_process *k, const struct p
 	return 0;
 }
 
-static void note_down(struct gateway_process *k, struct bundle *bundle)
+/* A gateway that cannot be given the file must not go on with the old one. */
+static void send_file(struct gateway_process *g, char message, int fd)
 {
-	const int64_t now = clock_wall();
-
-	k->down_since = k->down_since ? k->down_since : now;
-	bundle_gap(bundle, &(struct gap){ GAP_GATEWAY_DOWN, BUNDLE_GATEWAY_LOG, k->down_since, now,
-					  0, UNIT_EVENTS, true });
-	k->down_since = now;
-}
-
-static void note_death(struct gateway_process *k, struct bundle *bundle, int wait_status)
-{
-	struct err why;
-
-	role_ended(&k->process, wait_status, &why);
-	log_line("the gateway died: %s", why.text);
-	bundle_event(bundle, "gateway_died", json_build("{so}", "reason", json_text(why.text)));
-	note_down(k, bundle);
-}
-
-static bool order(const struct gateway_process *k, char message, int fd)
-{
-	return fd >= 0 && message_send(k->orders, &message, 1, fd) == 0 && hears(k, message);
-}
-
-void gateway_process_configure(struct gateway_process *k, const struct policy_source *source,
-			       const struct prefixes *host)
-{
-	if (!k->bundle)
+	if (!g->process.pid)
 		return;
-	io_close(&k->fds[GATEWAY_FD_CONFIG]);
-	k->fds[GATEWAY_FD_CONFIG] = gateway_config_write(source, host, &k->guests);
-	if (k->process.pid && !order(k, GATEWAY_NEW_CONFIG, k->fds[GATEWAY_FD_CONFIG]))
-		note_death(k, k->bundle, put_down(k, true));
+	expect_answer(g);
+	if (fd < 0)
+		child_kill(&g->process);
+	else
+		child_send(&g->process, 0, &message, 1, fd);
 }
 
-bool gateway_process_reaped(struct gateway_process *k, pid_t pid, int wait_status)
+static bool is_wanted(const struct gateway_process *g)
 {
-	if (pid != k->process.pid)
-		return false;
-	note_death(k, k->bundle, wait_status);
-	return true;
+	return g->state != GATEWAY_NONE && g->state < GATEWAY_STOPPING;
 }
 
-static void count_unlogged(struct gateway_process *k, struct bundle *bundle)
+void gateway_process_configure(struct gateway_process *g, const struct loaded_policy *loaded)
 {
-	const uint64_t unlogged = k->usage ? k->usage->unlogged : 0;
-	const int64_t now = clock_wall();
-
-	if (unlogged > k->unlogged)
-		bundle_gap(bundle,
-			   &(struct gap){ GAP_GATEWAY_LOG, BUNDLE_GATEWAY_LOG, k->counted_at, now,
-					  unlogged - k->unlogged, UNIT_EVENTS, false });
-	k->unlogged = unlogged;
-	k->counted_at = now;
+	if (!is_wanted(g))
+		return;
+	io_close(&g->fds[GATEWAY_FD_CONFIG]);
+	g->fds[GATEWAY_FD_CONFIG] =
+		gateway_config_write(&loaded->source, &loaded->host, &g->guests);
+	send_file(g, GATEWAY_NEW_CONFIG, g->fds[GATEWAY_FD_CONFIG]);
 }
 
-void gateway_process_advance(struct gateway_process *k)
+void gateway_process_advance(struct gateway_process *g)
 {
 	struct err e;
 
-	if (!k->bundle || k->stopped)
+	if (!is_wanted(g) || g->previous)
 		return;
-	count_unlogged(k, k->bundle);
-	if (k->process.pid || clock_steady() < k->restart_at)
+	count_unlogged(g, g->bundle);
+	if (g->state != GATEWAY_DOWN || clock_steady() < g->restart_at)
 		return;
-	const int result = launch(k, &e);
-
-	k->restart_at = clock_steady() + RESTART_INTERVAL;
-	note_down(k, k->bundle);
-	if (result < 0) {
+	g->restart_at = clock_steady() + RESTART_INTERVAL;
+	note_down(g, g->bundle);
+	if (spawn(g, &e) < 0)
 		log_error(&e);
+	else
+		g->state = GATEWAY_RESTARTING;
+}
+
+void gateway_process_roll(struct gateway_process *g, struct bundle *previous)
+{
+	if (!is_wanted(g))
 		return;
+	scoped_fd int log = open_log(g->bundle, false);
+
+	if (g->down_since)
+		note_down(g, previous);
+	g->previous = previous;
+	send_file(g, GATEWAY_NEW_LOG, log);
+	if (!g->process.pid)
+		finish_roll(g);
+}
+
+void gateway_process_stop(struct gateway_process *g)
+{
+	if (!is_wanted(g))
+		return;
+	g->state = g->process.pid ? GATEWAY_STOPPING : GATEWAY_STOPPED;
+	if (g->process.pid) {
+		expect_answer(g);
+		child_hang_up(&g->process);
+	} else if (g->usage) {
+		settle(g, g->bundle);
 	}
-	k->down_since = 0;
-	bundle_event(k->bundle, "gateway_restarted", NULL);
 }
 
-/* The last that is done for a log that nobody writes any more. */
-static void settle(struct gateway_process *k, struct bundle *bundle)
+void gateway_process_close(struct gateway_process *g)
 {
-	scoped_fd int log = open_log(bundle, true);
-
-	if (log < 0)
-		log_line("cannot tidy the end of " BUNDLE_GATEWAY_LOG ": %s", strerror(errno));
-	count_unlogged(k, bundle);
-	if (k->down_since)
-		note_down(k, bundle);
-}
-
-void gateway_process_roll(struct gateway_process *k, struct bundle *previous)
-{
-	if (!k->bundle || k->stopped)
+	if (g->state == GATEWAY_NONE)
 		return;
-	scoped_fd int log = open_log(k->bundle, false);
-
-	if (k->process.pid && !order(k, GATEWAY_NEW_LOG, log))
-		note_death(k, previous, put_down(k, true));
-	settle(k, previous);
-}
-
-void gateway_process_stop(struct gateway_process *k)
-{
-	struct err unused;
-
-	if (!k->bundle || k->stopped)
-		return;
-	k->stopped = true;
-	if (k->process.pid) {
-		const bool heard = shutdown(k->orders, SHUT_WR) == 0 && hears(k, 0);
-		const int status = put_down(k, !heard);
-
-		if (status)
-			note_death(k, k->bundle, status);
-		else
-			role_ended(&k->process, status, &unused);
-	}
-	if (k->usage)
-		settle(k, k->bundle);
-}
-
-void gateway_process_close(struct gateway_process *k)
-{
-	struct err unused;
-
-	if (!k->bundle)
-		return;
-	if (k->process.pid)
-		role_ended(&k->process, put_down(k, true), &unused);
+	child_close(&g->process);
 	for (size_t i = 0; i < GATEWAY_FDS; i++)
-		io_close(&k->fds[i]);
-	io_close(&k->orders);
-	if (k->usage)
-		munmap(k->usage, sizeof(*k->usage));
-	prefixes_free(&k->guests);
-	*k = (struct gateway_process){ 0 };
+		io_close(&g->fds[i]);
+	if (g->usage)
+		munmap(g->usage, sizeof(*g->usage));
+	prefixes_free(&g->guests);
+	*g = (struct gateway_process){ 0 };
 }

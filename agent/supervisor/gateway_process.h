@@ -1,27 +1,42 @@
 /*
  * The supervisor's side of a run's gateway. It holds the sockets itself, so that while the process
  * is dead its ports answer nobody and cannot be taken.
+ *
+ * Nothing here waits. Starting, configuring, rolling and stopping each leave the gateway busy until
+ * it has answered or died, and one that does not answer in time is killed.
  */
 #pragma once
 
 #include "agent/host/run_lock.h"
-#include "core/config/spec.h"
+#include "capture/host/inputs.h"
 #include "core/process/child.h"
-#include "evidence/bundle.h"
 #include "firewall/policy/policy.h"
 #include "gateway/shared/protocol.h"
 
-/* A zeroed struct has no gateway, and all but gateway_process_start then do nothing. */
+enum gateway_process_state {
+	GATEWAY_NONE, /* a zeroed struct; all but gateway_process_start then do nothing */
+	GATEWAY_STARTING,
+	GATEWAY_FAILED, /* to start, which fails the run; process.end says how */
+	GATEWAY_SERVING,
+	GATEWAY_DOWN,
+	GATEWAY_RESTARTING,
+	GATEWAY_STOPPING,
+	GATEWAY_STOPPED,
+};
+
 struct gateway_process {
+	enum gateway_process_state state;
 	struct bundle *bundle;
+	struct bundle *previous; /* whose log it may still be writing, or NULL */
+	const struct loop *loop;
 	const char *guest_name;
 	struct prefixes guests;
+	struct ip listen;
 	int fds[GATEWAY_FDS];
 	uint16_t ports[GATEWAY_SOCKETS];
-	int orders;
 	struct gateway_usage *usage;
-	struct role process;
-	bool stopped;
+	struct child process;
+	unsigned int answers_owed;
 	int64_t restart_at; /* steady */
 	int64_t down_since; /* wall; 0 while it runs */
 	int64_t counted_at; /* wall */
@@ -32,31 +47,30 @@ struct gateway_process {
 must_check int gateway_process_check(const struct policy *policy, const struct spec *spec,
 				     struct err *e);
 
-/* Returns once it serves. The policy is the one made from source and host. Close it either way. */
-must_check int gateway_process_start(struct gateway_process *gateway, const struct policy *policy,
-				     const struct policy_source *source,
-				     const struct prefixes *host, const struct spec *spec,
-				     const struct run_lock *lock, struct bundle *bundle,
+/* Close it either way. */
+must_check int gateway_process_start(struct gateway_process *gateway,
+				     const struct loaded_policy *loaded,
+				     const struct inputs *inputs, const struct run_lock *lock,
 				     struct err *e);
+
+static inline bool gateway_process_is_busy(const struct gateway_process *gateway)
+{
+	return gateway->answers_owed > 0;
+}
 
 /* Refuses what cannot change while a run lasts. */
 must_check int gateway_process_check_reload(const struct gateway_process *gateway,
 					    const struct policy *old, const struct policy *new,
 					    struct err *e);
 
-/* Returns once the gateway goes by this policy, or has been killed for not saying so. */
-void gateway_process_configure(struct gateway_process *gateway, const struct policy_source *source,
-			       const struct prefixes *host);
-
-/* Whether the child was the gateway. */
-bool gateway_process_reaped(struct gateway_process *gateway, pid_t pid, int wait_status);
+void gateway_process_configure(struct gateway_process *gateway, const struct loaded_policy *loaded);
 
 /* Call on every turn of the loop: starts it again, and notes what the log lacks. */
 void gateway_process_advance(struct gateway_process *gateway);
 
-/* The bundle has rolled over. Returns once the previous one's log is no longer written. */
+/* The bundle has rolled over. previous is in use for as long as the member points to it. */
 void gateway_process_roll(struct gateway_process *gateway, struct bundle *previous);
 
-/* Returns once the process is gone. The ports stay taken until it is closed. */
+/* The ports stay taken until it is closed. */
 void gateway_process_stop(struct gateway_process *gateway);
 void gateway_process_close(struct gateway_process *gateway);

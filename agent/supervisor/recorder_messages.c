@@ -2,23 +2,18 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
 #include <string.h>
 
 #include "capture/host/nic_accounting.h"
-#include "capture/host/segments.h"
-#include "core/json.h"
 #include "core/log.h"
 #include "core/mem.h"
-#include "core/process/message.h"
 
-void recording_answer(const struct recording *r, int32_t error, int fd)
+void recording_answer(struct recording *r, int32_t error, int fd)
 {
-	if (message_send(r->files, &error, sizeof(error), fd) < 0 && r->recorder.pid)
-		kill(r->recorder.pid, SIGKILL);
+	child_send(&r->recorder, CHANNEL_FILES, &error, sizeof(error), fd);
 }
 
-static char *path_of(const struct recording *r, enum file_kind kind, uint32_t index)
+char *recording_path(const struct recording *r, enum file_kind kind, uint32_t index)
 {
 	if (kind == FILE_SEGMENT)
 		return segments_path(nic_segment_stem(&r->inputs->nics[index].spec).text,
@@ -29,7 +24,7 @@ static char *path_of(const struct recording *r, enum file_kind kind, uint32_t in
 static void open_file(struct recording *r, const struct recorder_message *message)
 {
 	struct bundle *bundle = r->inputs->bundle;
-	scoped_free char *path = path_of(r, message->kind, message->index);
+	scoped_free char *path = recording_path(r, message->kind, message->index);
 	scoped_fd int fd =
 		bundle_open_file(bundle, path, message->kind == FILE_SEGMENT ? O_EXCL : 0);
 
@@ -46,9 +41,10 @@ static void open_file(struct recording *r, const struct recorder_message *messag
 	recording_answer(r, 0, fd);
 }
 
-static void finish_segment(struct recording *r, uint32_t index, const struct file_summary *summary)
+void recording_finish_segment(struct recording *r, uint32_t index,
+			      const struct file_summary *summary)
 {
-	scoped_free char *path = path_of(r, FILE_SEGMENT, index);
+	scoped_free char *path = recording_path(r, FILE_SEGMENT, index);
 
 	r->segments[index].open = false;
 	r->segments[index].number += segments_finish(r->inputs->bundle, path, summary);
@@ -62,14 +58,14 @@ static bool finish_file(struct recording *r, const struct recorder_message *mess
 	if (file->digest.hex[DIGEST_HEX_LEN] || !digest_is_hex(file->digest.hex))
 		return false;
 	if (message->kind != FILE_SEGMENT) {
-		scoped_free char *path = path_of(r, message->kind, message->index);
+		scoped_free char *path = recording_path(r, message->kind, message->index);
 
 		bundle_finish_file(r->inputs->bundle, path, &file->digest, file->bytes);
 		return true;
 	}
 	if (!r->segments[message->index].open)
 		return false;
-	finish_segment(r, message->index, file);
+	recording_finish_segment(r, message->index, file);
 	return true;
 }
 
@@ -141,42 +137,12 @@ static bool handle(struct recording *r, const struct recorder_message *message)
 	return false;
 }
 
-bool recording_read_message(struct recording *r, int *channel)
+bool recording_on_message(void *recording, const char *data, size_t len)
 {
 	struct recorder_message message;
 
-	if (*channel < 0)
-		return false;
-	const ssize_t len = message_receive(*channel, &message, sizeof(message), NULL);
-
-	/* A reset says that commands went unread. Messages may still be queued behind it. */
-	if (len < 0 && (errno == EAGAIN || errno == ECONNRESET))
-		return errno == ECONNRESET;
-	if (len == sizeof(message) && handle(r, &message))
+	if (len == sizeof(message) && handle(recording, memcpy(&message, data, len)))
 		return true;
-	if (len != 0 && r->recorder.pid) {
-		log_line("the recorder sent a note that makes no sense; ending it");
-		kill(r->recorder.pid, SIGKILL);
-	}
-	loop_drop(r->inputs->loop, channel);
+	log_line("the recorder sent a note that makes no sense; ending it");
 	return false;
-}
-
-void recording_salvage(struct recording *r)
-{
-	for (uint32_t i = 0; i < r->inputs->nic_count; i++) {
-		scoped_free char *path = path_of(r, FILE_SEGMENT, i);
-		struct file_summary summary;
-		struct err e;
-
-		if (!r->segments[i].open)
-			continue;
-		if (segments_salvage(r->inputs->bundle, path, &summary, &e) == 0) {
-			finish_segment(r, i, &summary);
-			continue;
-		}
-		/* The file is sealed as it is, and all its frames count as lost. */
-		log_error(&e);
-		r->segments[i] = (struct open_segment){ .number = r->segments[i].number + 1 };
-	}
 }

@@ -1,47 +1,33 @@
 #include "agent/supervisor/recorder_process.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
-#include "agent/supervisor/recorder_messages.h"
 #include "capture/host/nic_accounting.h"
 #include "capture/pcapng.h"
 #include "core/clock.h"
 #include "core/json.h"
 #include "core/log.h"
 #include "core/mem.h"
-#include "core/process/message.h"
 #include "core/text.h"
 
-/* Counted in ticks, not in time, so that a supervisor that was frozen blames nobody. */
-#define HUNG_TICKS (10 * SECOND / RECORDING_TICK)
-#define HUNG_TICKS_FINISHING (60 * SECOND / RECORDING_TICK)
+#define HEARTBEAT_TIMEOUT (10 * SECOND)
+#define FINISH_TIMEOUT MINUTE
 #define DEATHS_MAX 10
 #define DEATHS_WINDOW (5 * SECOND)
 
 int recording_open(struct recording *r, const struct spec *spec, uint64_t min_free, int writer_lock,
 		   struct err *e)
 {
-	*r = (struct recording){ .writer_lock = writer_lock, .commands = -1, .files = -1 };
-	scoped_fd int fd = memfd_create("tapwitness-board", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-	/* Sealed, because a recorder that shrank it would crash the supervisor. */
-	void *shared =
-		fd < 0 || ftruncate(fd, sizeof(*r->shared)) < 0 ||
-				fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) < 0
-			? MAP_FAILED
-			: mmap(NULL, sizeof(*r->shared), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-
-	if (shared == MAP_FAILED) {
+	*r = (struct recording){ .writer_lock = writer_lock };
+	r->shared = child_share_memory("tapwitness-counters", sizeof(*r->shared), &r->shared_fd);
+	if (!r->shared) {
 		io_close(&r->writer_lock);
+		io_close(&r->shared_fd);
 		return err_set(e, errno, "cannot share memory with the recorder");
 	}
-	r->shared = shared;
-	r->shared_fd = io_take(&fd);
 	r->shared->limits = (struct limits){
 		.snaplen = spec->snaplen ? (uint32_t)spec->snaplen : PCAPNG_FRAME_MAX,
 		.ring_size = spec->ring_size,
@@ -57,18 +43,10 @@ int recording_open(struct recording *r, const struct spec *spec, uint64_t min_fr
 	return 0;
 }
 
-static void kill_recorder(const struct recording *r)
-{
-	if (r->recorder.pid)
-		kill(r->recorder.pid, SIGKILL);
-}
-
 /* A recorder that takes no commands is replaced, and its successor is told everything again. */
-static void send_command(const struct recording *r, const struct recorder_command *command, int fd)
+static void send_command(struct recording *r, struct recorder_command command, int fd)
 {
-	if (message_send(r->commands, command, sizeof(*command), fd) < 0 && errno != EPIPE &&
-	    errno != ECONNRESET)
-		kill_recorder(r);
+	child_send(&r->recorder, CHANNEL_COMMANDS, &command, sizeof(command), fd);
 }
 
 void recording_update(struct recording *r)
@@ -76,15 +54,10 @@ void recording_update(struct recording *r)
 	const struct inputs *inputs = r->inputs;
 
 	for (; r->nics_sent < inputs->nic_count; r->nics_sent++)
-		send_command(r,
-			     &(struct recorder_command){ .type = COMMAND_ADD_NIC,
-							 .index = r->nics_sent },
+		send_command(r, (struct recorder_command){ COMMAND_ADD_NIC, r->nics_sent },
 			     inputs->nics[r->nics_sent].ring);
 	for (; r->ports_sent < inputs->port_count; r->ports_sent++) {
-		send_command(r,
-			     &(struct recorder_command){ .type = COMMAND_ADD_PORT,
-							 .index = r->ports_sent },
-			     -1);
+		send_command(r, (struct recorder_command){ COMMAND_ADD_PORT, r->ports_sent }, -1);
 		r->generations_sent[r->ports_sent] = 0;
 	}
 	for (uint32_t i = 0; i < inputs->port_count; i++) {
@@ -92,55 +65,53 @@ void recording_update(struct recording *r)
 
 		if (port->fd >= 0 && r->generations_sent[i] != port->generation)
 			send_command(r,
-				     &(struct recorder_command){ .type = COMMAND_SOURCE,
-								 .index = i,
-								 .source = port->source.kind,
-								 .generation = port->generation },
+				     (struct recorder_command){ COMMAND_SOURCE, i,
+								.source = port->source.kind,
+								.generation = port->generation },
 				     port->fd);
 		r->generations_sent[i] = port->generation;
 	}
 }
 
-static void on_commands_ready(void *context)
+static void break_down(struct recording *r)
 {
-	struct recording *r = context;
-
-	recording_read_message(r, &r->commands);
+	err_wrap(&r->failure, "cannot keep a recorder running");
+	r->state = RECORDING_BROKEN;
 }
 
-static void on_files_ready(void *context)
+static void on_recorder_exit(void *recording)
 {
-	struct recording *r = context;
+	struct recording *r = recording;
 
-	recording_read_message(r, &r->files);
-}
-
-/* Returns the recorder's end. Ours never blocks. */
-static int open_channel(const struct recording *r, int *ours, struct watch *watch, struct err *e)
-{
-	int ends[2];
-
-	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
-		return err_set(e, errno, "cannot open a channel to the recorder");
-	scoped_fd int theirs = ends[1];
-
-	*ours = ends[0];
-	if (fcntl(*ours, F_SETFL, O_NONBLOCK) < 0)
-		return err_set(e, errno, "cannot open a channel to the recorder");
-	return loop_add(r->inputs->loop, *ours, watch, e) < 0 ? -1 : io_take(&theirs);
+	r->shared->drain_heartbeat = r->shared->writer_heartbeat = 0;
+	if (r->state == RECORDING_FINISHED || r->state == RECORDING_BROKEN)
+		return;
+	r->failure = r->recorder.end;
+	if (r->state == RECORDING_ARMING) {
+		break_down(r);
+		return;
+	}
+	log_line("the recorder died (%s)", r->failure.text);
+	bundle_event(r->inputs->bundle, "recorder_died",
+		     json_build("{so}", "reason", json_text(r->failure.text)));
+	if (r->state == RECORDING_CUT)
+		r->state = RECORDING_CUTTING;
+	r->salvaging = true;
+	r->salvage_nic = 0;
 }
 
 static int spawn(struct recording *r, struct err *e)
 {
-	scoped_fd int commands = open_channel(r, &r->commands, &r->commands_watch, e);
-	scoped_fd int files = commands < 0 ? -1 : open_channel(r, &r->files, &r->files_watch, e);
+	static const struct child_kind kind = { RECORDER_VERB, "the recorder", RECORDER_CHANNELS,
+						recording_on_message, on_recorder_exit };
+	const int fds[] = { r->shared_fd, r->writer_lock };
+	const struct child_launch launch = {
+		&kind, r, r->inputs->spec->name, fds, ARRAY_LEN(fds), HEARTBEAT_TIMEOUT
+	};
 
-	const int fds[] = { r->shared_fd, commands, files, r->writer_lock };
-
-	if (files < 0 || role_spawn(&r->recorder, ROLE_RECORDER, r->inputs->spec->name, fds,
-				    ARRAY_LEN(fds), e) < 0)
+	if (child_start(&r->recorder, r->inputs->loop, &launch, e) < 0)
 		return -1;
-	r->nics_sent = r->ports_sent = r->silent_ticks = 0;
+	r->nics_sent = r->ports_sent = 0;
 	recording_update(r);
 	return 0;
 }
@@ -148,28 +119,21 @@ static int spawn(struct recording *r, struct err *e)
 int recording_start(struct recording *r, struct inputs *inputs, struct err *e)
 {
 	r->inputs = inputs;
-	r->commands_watch = (struct watch){ on_commands_ready, r };
-	r->files_watch = (struct watch){ on_files_ready, r };
 	return spawn(r, e);
 }
 
 void recording_arm(struct recording *r)
 {
 	recording_update(r);
-	send_command(r, &(struct recorder_command){ .type = COMMAND_ARM }, -1);
+	send_command(r, (struct recorder_command){ COMMAND_ARM }, -1);
 }
 
 void recording_close(struct recording *r)
 {
 	if (!r->shared)
 		return;
-	kill_recorder(r);
-	if (r->recorder.pid) {
-		TEMP_FAILURE_RETRY(waitpid(r->recorder.pid, NULL, 0));
-		io_close(&r->recorder.messages);
-	}
-	io_close(&r->commands);
-	io_close(&r->files);
+	child_close(&r->recorder);
+	child_close(&r->salvage.child);
 	io_close(&r->writer_lock);
 	io_close(&r->shared_fd);
 	munmap(r->shared, sizeof(*r->shared));
@@ -183,26 +147,9 @@ void recording_tick(struct recording *r)
 	const int64_t heartbeat =
 		r->shared->drain_heartbeat ^ (finishing ? r->shared->writer_heartbeat : 0);
 
-	r->silent_ticks = heartbeat == r->last_heartbeat ? r->silent_ticks + 1 : 0;
+	if (heartbeat != r->last_heartbeat)
+		child_expect(&r->recorder, finishing ? FINISH_TIMEOUT : HEARTBEAT_TIMEOUT);
 	r->last_heartbeat = heartbeat;
-	if (r->silent_ticks == (finishing ? HUNG_TICKS_FINISHING : HUNG_TICKS)) {
-		log_line("the recorder hangs; ending it");
-		kill_recorder(r);
-	}
-}
-
-static void count_crash(struct recording *r, const struct err *death)
-{
-	struct inputs *inputs = r->inputs;
-
-	log_line("the recorder died (%s)", death->text);
-	bundle_event(inputs->bundle, "recorder_died",
-		     json_build("{so}", "reason", json_text(death->text)));
-	recording_salvage(r);
-	for (uint32_t i = 0; i < inputs->nic_count; i++)
-		nic_count_crash(&inputs->nics[i]);
-	for (uint32_t i = 0; i < inputs->port_count; i++)
-		serial_port_count_crash(&inputs->ports[i]);
 }
 
 static bool dies_too_often(struct recording *r)
@@ -214,36 +161,56 @@ static bool dies_too_often(struct recording *r)
 	return ++r->recent_deaths >= DEATHS_MAX;
 }
 
-static void ask_for_cut(const struct recording *r)
+static void ask_for_cut(struct recording *r)
 {
-	send_command(r,
-		     &(struct recorder_command){ .type = r->state == RECORDING_FINISHING
-								 ? COMMAND_FINISH
-								 : COMMAND_CUT },
-		     -1);
+	const bool last = r->state == RECORDING_FINISHING;
+
+	send_command(r, (struct recorder_command){ last ? COMMAND_FINISH : COMMAND_CUT }, -1);
+	if (last)
+		child_expect(&r->recorder, FINISH_TIMEOUT);
 }
 
-void recording_reaped(struct recording *r, int wait_status)
+/* Returns false while a child is at work on the NIC's open segment. */
+static bool salvage_nic(struct recording *r, uint32_t nic)
 {
-	role_ended(&r->recorder, wait_status, &r->failure);
-	r->shared->drain_heartbeat = r->shared->writer_heartbeat = 0;
-	/* Its last notes may say that files are finished, or that it was done. */
-	while (recording_read_message(r, &r->files) || recording_read_message(r, &r->commands))
-		continue;
-	loop_drop(r->inputs->loop, &r->files);
-	loop_drop(r->inputs->loop, &r->commands);
-	if (r->state == RECORDING_FINISHED)
+	struct open_segment *segment = &r->segments[nic];
+	scoped_free char *path = recording_path(r, FILE_SEGMENT, nic);
+	struct err e;
+
+	if (!segment->open)
+		return true;
+	if (!segment->salvage_begun)
+		segments_salvage(&r->salvage, r->inputs->bundle, path, r->inputs->loop);
+	segment->salvage_begun = r->salvage.child.pid != 0;
+	if (segment->salvage_begun)
+		return false;
+	if (segments_salvaged(&r->salvage, r->inputs->bundle, path, &e) == 0) {
+		recording_finish_segment(r, nic, &r->salvage.summary);
+		return true;
+	}
+	/* The file is sealed as it is, and all its frames count as lost. */
+	log_error(&e);
+	*segment = (struct open_segment){ .number = segment->number + 1 };
+	return true;
+}
+
+void recording_advance(struct recording *r)
+{
+	if (!r->salvaging)
 		return;
-	if (r->state != RECORDING_ARMING)
-		count_crash(r, &r->failure);
-	if (r->state == RECORDING_ARMING || dies_too_often(r) || spawn(r, &r->failure) < 0) {
-		err_wrap(&r->failure, "cannot keep a recorder running");
-		r->state = RECORDING_BROKEN;
+	for (; r->salvage_nic < r->inputs->nic_count; r->salvage_nic++) {
+		if (!salvage_nic(r, r->salvage_nic))
+			return;
+		nic_count_crash(&r->inputs->nics[r->salvage_nic]);
+	}
+	for (uint32_t i = 0; i < r->inputs->port_count; i++)
+		serial_port_count_crash(&r->inputs->ports[i]);
+	r->salvaging = false;
+	if (dies_too_often(r) || spawn(r, &r->failure) < 0) {
+		break_down(r);
 		return;
 	}
 	r->restarts++;
-	if (r->state == RECORDING_CUT)
-		r->state = RECORDING_CUTTING;
 	if (r->state != RECORDING_LIVE)
 		ask_for_cut(r);
 }
@@ -277,9 +244,7 @@ int recording_view(struct recording *r, uint32_t port, bool backlog, struct err 
 		return err_set(e, errno, "cannot open a view");
 	scoped_fd int theirs = ends[1];
 
-	send_command(r,
-		     &(struct recorder_command){
-			     .type = COMMAND_VIEW, .index = port, .backlog = backlog },
+	send_command(r, (struct recorder_command){ COMMAND_VIEW, port, .backlog = backlog },
 		     theirs);
 	return ends[0];
 }

@@ -30,7 +30,7 @@ static int trim_lines(const struct bundle *bundle, const char *path, struct err 
 /* A segment that was finished keeps the hash it was written with, and is not read again. */
 static int repair_file(struct bundle *bundle, const char *path, struct err *e)
 {
-	struct file_summary summary;
+	struct salvage salvage;
 
 	if (text_equal(path, BUNDLE_GATEWAY_LOG))
 		return trim_lines(bundle, path, e);
@@ -41,9 +41,10 @@ static int repair_file(struct bundle *bundle, const char *path, struct err *e)
 	if (!text_starts(path, "network/") || !text_ends(path, BUNDLE_SEGMENT_SUFFIX) ||
 	    json_object_get(bundle->files, path))
 		return 0;
-	if (segments_salvage(bundle, path, &summary, e) < 0)
+	segments_salvage(&salvage, bundle, path, NULL);
+	if (segments_salvaged(&salvage, bundle, path, e) < 0)
 		return -1;
-	segments_finish(bundle, path, &summary);
+	segments_finish(bundle, path, &salvage.summary);
 	return 0;
 }
 

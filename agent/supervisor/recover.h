@@ -8,7 +8,7 @@
 must_check int recover_list(const struct spool *spool, const char *name, struct names *runs,
 			    struct err *e);
 
-/* Salvages and seals the open bundles of a name that the caller has claimed. sealed may be NULL. */
+/* Salvages and seals the open bundles of a name whose lock the caller holds. sealed may be NULL. */
 must_check int recover_locked(const struct spool *spool, const char *name,
 			      const struct run_lock *lock, struct names *sealed, struct err *e);
 
@@ -19,7 +19,7 @@ enum recover_scope {
 	RECOVER_GUEST_STOPPED, /* and the hypervisor says that the guest is gone */
 };
 
-/* Claims the name, does the same and retires the dead run's rules, unless the run is alive. */
+/* Takes the lock, does the same and retires the dead run's rules, unless the run is alive. */
 must_check int recover_guest(const struct spool *spool, const char *name, enum recover_scope scope,
 			     struct names *sealed, struct err *e);
 

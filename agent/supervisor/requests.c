@@ -145,7 +145,7 @@ static int attach(struct run *run, struct control_request *request, struct err *
 }
 
 /* The descriptor holds a line of JSON with the resolved names, and then the policy's bytes. */
-static int reload(struct run *run, struct control_request *request, struct err *e)
+static int swap_policy(struct run *run, struct control_request *request, struct err *e)
 {
 	size_t len;
 	scoped_free char *data = io_slurp(request->fd, 4 * INI_FILE_MAX, &len);
@@ -173,6 +173,15 @@ static int reload(struct run *run, struct control_request *request, struct err *
 	return 0;
 }
 
+/* The caller hears once the gateway goes by the new policy too, or has been killed. */
+static int reload(struct run *run, struct control_request *request, struct err *e)
+{
+	if (!request->resumed && swap_policy(run, request, e) < 0)
+		return -1;
+	request->answer_later = gateway_process_is_busy(&run->containment.gateway);
+	return 0;
+}
+
 static struct serial_port *requested_port(struct run *run, const struct control_request *request,
 					  struct err *e)
 {
@@ -192,7 +201,7 @@ static int view(struct run *run, struct control_request *request, struct err *e)
 
 	if (!port)
 		return -1;
-	if (run->recording.state >= RECORDING_FINISHING) {
+	if (run->recording.state >= RECORDING_FINISHING || run->recording.salvaging) {
 		request->answer_later = true;
 		return 0;
 	}

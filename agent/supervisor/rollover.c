@@ -14,8 +14,9 @@ static bool is_due(const struct run *run)
 	const int64_t now = clock_steady();
 	const int64_t period = run->spec->rollover_time;
 
-	if (run->end || run->recording.state != RECORDING_LIVE || now < run->rollover_retry_at ||
-	    inputs_awaiting(&run->inputs) || inputs_gone_since(&run->inputs) != NEVER)
+	if (run->end || run->previous.path || run->recording.state != RECORDING_LIVE ||
+	    now < run->rollover_retry_at || inputs_awaiting(&run->inputs) ||
+	    inputs_gone_since(&run->inputs) != NEVER)
 		return false;
 	return run->recording.rollover_due || (period && now - run->bundle_since >= period);
 }
@@ -53,6 +54,16 @@ static void seal_previous(struct run *run, struct bundle *previous)
 	json_put(json_object_get(run->bundle.manifest, "previous"), "sha256", json_text(hash.hex));
 }
 
+/* Returns whether it did. */
+static bool seal_previous_if_free(struct run *run)
+{
+	if (!run->previous.path || run->containment.gateway.previous)
+		return false;
+	seal_previous(run, &run->previous);
+	bundle_close(&run->previous);
+	return true;
+}
+
 /* The next bundle exists before the old one is sealed, so a kill in between still shows. */
 static void roll(struct run *run)
 {
@@ -70,15 +81,15 @@ static void roll(struct run *run)
 	inputs_settle(&run->inputs, false);
 	run_describe(run);
 	inputs_roll(&run->inputs);
-	scoped_bundle struct bundle previous = run->bundle;
-
+	run->previous = run->bundle;
 	run->bundle = next;
 	run->bundle_since = clock_steady();
-	bundle_event(&run->bundle, "continued", json_build("{ss}", "previous", previous.id.text));
+	bundle_event(&run->bundle, "continued",
+		     json_build("{ss}", "previous", run->previous.id.text));
 	inputs_carry(&run->inputs);
 	policy_record_roll(&run->containment);
-	gateway_process_roll(&run->containment.gateway, &previous);
-	seal_previous(run, &previous);
+	gateway_process_roll(&run->containment.gateway, &run->previous);
+	seal_previous_if_free(run);
 	if (run_save(run, &e) < 0)
 		log_error(&e);
 	recording_resume(&run->recording, true);
@@ -86,6 +97,10 @@ static void roll(struct run *run)
 
 void rollover_advance(struct run *run)
 {
+	struct err e;
+
+	if (seal_previous_if_free(run) && run_save(run, &e) < 0)
+		log_error(&e);
 	if (run->recording.state == RECORDING_CUT)
 		roll(run);
 	else if (is_due(run))

@@ -3,5 +3,8 @@
 
 #include "agent/supervisor/run.h"
 
-/* Starts a rollover when one is due, and completes it once the recorder has closed its files. */
+/*
+ * Call on every turn of the loop. Asks for a cut when one is due, opens the next bundle once the
+ * recorder has closed its files, and seals the old one once the gateway has left its log.
+ */
 void rollover_advance(struct run *run);

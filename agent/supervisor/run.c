@@ -7,7 +7,6 @@
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/statvfs.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "agent/host/action.h"
@@ -16,7 +15,6 @@
 #include "agent/host/netns.h"
 #include "agent/host/saved_spec.h"
 #include "agent/supervisor/policy_record.h"
-#include "agent/supervisor/recorder_messages.h"
 #include "agent/supervisor/recover.h"
 #include "agent/supervisor/requests.h"
 #include "agent/supervisor/rollover.h"
@@ -75,12 +73,8 @@ static void reap_children(struct run *run)
 {
 	int status;
 
-	for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-		if (pid == run->recording.recorder.pid)
-			recording_reaped(&run->recording, status);
-		else if (!gateway_process_reaped(&run->containment.gateway, pid, status))
-			command_reaped(&run->command, pid, status);
-	}
+	for (pid_t pid; (pid = child_reap_other(&status)) > 0;)
+		command_reaped(&run->command, pid, status);
 	if (run->command.exited)
 		run_end(run, END_COMMAND_EXIT);
 }
@@ -191,6 +185,15 @@ static int open_bundle(struct run *run, struct err *e)
 				   run->min_free, NULL, e);
 }
 
+/* This ends, since a gateway that is busy has a deadline. */
+static void await_gateway(struct run *run)
+{
+	while (gateway_process_is_busy(&run->containment.gateway)) {
+		loop_step(&run->loop, clock_steady() + RECORDING_TICK);
+		recording_tick(&run->recording);
+	}
+}
+
 static int start_recording(struct run *run, struct err *e)
 {
 	struct recording *recording = &run->recording;
@@ -200,24 +203,22 @@ static int start_recording(struct run *run, struct err *e)
 	    recording_open(recording, run->spec, run->min_free, writer_lock, e) < 0)
 		return -1;
 	inputs_init(&run->inputs, run->spec, &run->bundle, recording->shared, &run->loop);
-	if (recording_start(recording, &run->inputs, e) < 0 || inputs_open(&run->inputs, e) < 0)
+	if (recording_start(recording, &run->inputs, e) < 0 || inputs_open(&run->inputs, e) < 0 ||
+	    containment_prepare(&run->containment, run->spool, &run->lock, &run->inputs, e) < 0)
 		return -1;
+	await_gateway(run);
 	recording_arm(recording);
 	/*
 	 * The rules come after all that bad input can fail, so that such a start leaves a running
 	 * guest as it was. The journal comes before the loop gives the recorder its first file.
 	 */
-	if (containment_start(&run->containment, run->spool, &run->lock, &run->inputs, e) < 0 ||
-	    run_save(run, e) < 0)
+	if (containment_install(&run->containment, run->spool, e) < 0 || run_save(run, e) < 0)
 		return -1;
-	for (int64_t tick = clock_steady() + RECORDING_TICK;
-	     recording->state == RECORDING_ARMING;) {
-		loop_step(&run->loop, clock_sooner(tick, inputs_connect(&run->inputs, false)));
+	while (recording->state == RECORDING_ARMING) {
+		loop_step(&run->loop, clock_sooner(clock_steady() + RECORDING_TICK,
+						   inputs_connect(&run->inputs, false)));
 		recording_update(recording);
-		if (clock_steady() >= tick) {
-			recording_tick(recording);
-			tick = clock_steady() + RECORDING_TICK;
-		}
+		recording_tick(recording);
 	}
 	*e = recording->failure;
 	return recording->state == RECORDING_LIVE ? 0 : -1;
@@ -356,6 +357,7 @@ static int64_t advance(struct run *run)
 			       ? NEVER
 			       : inputs_connect(&run->inputs, false);
 
+	recording_advance(recording);
 	recording_update(recording);
 	if (clock_steady() >= run->tick_at)
 		tick(run);
@@ -370,12 +372,13 @@ static int64_t advance(struct run *run)
 							 : spec->name,
 			     NULL);
 	rollover_advance(run);
+	control_advance(&run->control);
 	/* Recording goes on while COMMAND ends, since its guest may have last words. */
 	if (run->end && !command_end(&run->command, spec->kill_after))
 		next = clock_sooner(next, clock_steady() + COMMAND_POLL);
 	else if (run->end && recording->state == RECORDING_LIVE)
 		recording_cut(recording, true);
-	return clock_sooner(next, run->tick_at);
+	return recording->state == RECORDING_BROKEN ? 0 : clock_sooner(next, run->tick_at);
 }
 
 static void start_command(struct run *run)
@@ -430,8 +433,10 @@ int run_complete(struct run *run, struct outcome *outcome, struct err *e)
 	if (run->recording.state == RECORDING_BROKEN)
 		give_up(run);
 	/* A console's end may have been noted just before the last file was closed. */
-	while (recording_read_message(&run->recording, &run->recording.commands))
-		continue;
+	child_read_messages(&run->recording.recorder);
+	gateway_process_stop(&run->containment.gateway);
+	await_gateway(run);
+	rollover_advance(run);
 	const int result = seal_last(run, e);
 
 	const enum completeness last = completeness_of(run->bundle.manifest);

@@ -37,6 +37,8 @@ struct run {
 	int signals;
 	struct watch signals_watch;
 	struct bundle bundle; /* the open one; a rollover replaces it in place */
+	struct bundle
+		previous; /* the one before, until the gateway lets go of it and it is sealed */
 	struct inputs inputs;
 	struct recording recording;
 	struct containment containment;

@@ -7,6 +7,7 @@
 #include <linux/if_packet.h>
 #include <sys/socket.h>
 
+#include "capture/protocol.h"
 #include "core/io.h"
 #include "core/units.h"
 

@@ -11,9 +11,6 @@
 #include "capture/host/filter.h"
 #include "core/err.h"
 
-/* Holds a 64 KiB offload frame with room to spare. */
-#define RING_BLOCK_SIZE 262144U
-
 struct ring_counts {
 	uint64_t delivered;
 	uint64_t dropped;

@@ -2,13 +2,18 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/clock.h"
 #include "core/json.h"
 #include "core/mem.h"
-#include "core/process/child.h"
 #include "core/text.h"
 #include "evidence/layout.h"
+
+/* It reads and hashes the whole file, on a disk that may be busy. */
+#define SALVAGE_TIMEOUT MINUTE
+#define SALVAGE_TIME_PER_MIB (10 * SECOND)
 
 char *segments_path(const char *series, uint32_t number)
 {
@@ -28,16 +33,47 @@ bool segments_finish(struct bundle *bundle, const char *path, const struct file_
 	return true;
 }
 
-int segments_salvage(const struct bundle *bundle, const char *path, struct file_summary *summary,
-		     struct err *e)
+static bool on_summary(void *owner, const char *data, size_t len)
 {
-	scoped_fd int fd = bundle_open_file(bundle, path, 0);
+	struct salvage *s = owner;
 
-	if (fd < 0)
-		return err_set(e, errno, "cannot open %s/%s", bundle->path, path);
-	if (role_salvage(fd, json_get_text(bundle->manifest, "name"), summary, e) < 0)
-		return err_wrap(e, "cannot salvage %s/%s", bundle->path, path);
-	return 0;
+	if (len != sizeof(s->summary))
+		return false;
+	memcpy(&s->summary, data, len);
+	s->answered =
+		!s->summary.digest.hex[DIGEST_HEX_LEN] && digest_is_hex(s->summary.digest.hex);
+	return s->answered;
+}
+
+void segments_salvage(struct salvage *s, const struct bundle *bundle, const char *path,
+		      const struct loop *loop)
+{
+	static const struct child_kind kind = { SALVAGE_VERB, "the salvage", 1, on_summary };
+	scoped_fd int fd = bundle_open_file(bundle, path, 0);
+	struct stat st;
+	struct err e;
+
+	*s = (struct salvage){ 0 };
+	if (fd < 0 || fstat(fd, &st) < 0) {
+		err_set(&s->child.end, errno, "cannot open it");
+		return;
+	}
+	const struct child_launch launch = {
+		&kind, s, json_get_text(bundle->manifest, "name"),
+		&fd,   1, SALVAGE_TIMEOUT + st.st_size / (off_t)MIB * SALVAGE_TIME_PER_MIB
+	};
+
+	if ((loop ? child_start(&s->child, loop, &launch, &e) : child_run(&s->child, &launch, &e)) <
+	    0)
+		s->child.end = e;
+}
+
+int segments_salvaged(const struct salvage *s, const struct bundle *bundle, const char *path,
+		      struct err *e)
+{
+	return s->answered ? 0
+			   : err_set(e, 0, "cannot salvage %s/%s: %s", bundle->path, path,
+				     s->child.end.text);
 }
 
 void segments_count(const struct bundle *bundle, const char *series, uint64_t frames[DIRECTIONS])

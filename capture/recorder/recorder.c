@@ -1,12 +1,15 @@
 #include "capture/recorder/recorder.h"
 
 #include <errno.h>
+#include <seccomp.h>
+#include <signal.h>
 #include <sys/mman.h>
 
 #include "capture/recorder/ring_reader.h"
 #include "capture/recorder/serial_reader.h"
 #include "capture/recorder/writer.h"
 #include "core/clock.h"
+#include "core/process/child.h"
 #include "core/process/message.h"
 
 #define FLUSH_INTERVAL (250 * MILLISECOND)
@@ -114,28 +117,29 @@ static void *run_writer(void *writer)
 	return NULL;
 }
 
-struct recorder *recorder_open(int shared, int commands, int files, struct err *e)
+static struct recorder recorder;
+
+static int prepare(struct err *e)
 {
-	static struct recorder recorder;
 	struct recorder *r = &recorder;
 
-	r->shared = mmap(NULL, sizeof(*r->shared), PROT_READ | PROT_WRITE, MAP_SHARED, shared, 0);
-	if (r->shared == MAP_FAILED) {
-		err_set(e, errno, "cannot map the shared counters");
-		return NULL;
-	}
-	r->commands = commands;
+	r->shared = mmap(NULL, sizeof(*r->shared), PROT_READ | PROT_WRITE, MAP_SHARED,
+			 CHILD_FIRST_FD, 0);
+	if (r->shared == MAP_FAILED)
+		return err_set(e, errno, "cannot map the shared counters");
+	r->commands = CHILD_CHANNEL + CHANNEL_COMMANDS;
 	r->commands_watch = (struct watch){ on_command, r };
 	r->wake = (struct watch){ on_wake, r };
 	queue_init(&r->queue);
-	r->writer = (struct writer){ .shared = r->shared, .queue = &r->queue, .channel = files };
-	if (loop_open(&r->loop, e) < 0 || loop_add(&r->loop, commands, &r->commands_watch, e) < 0)
-		return NULL;
+	r->writer = (struct writer){ .shared = r->shared,
+				     .queue = &r->queue,
+				     .channel = CHILD_CHANNEL + CHANNEL_FILES };
+	if (loop_open(&r->loop, e) < 0 ||
+	    loop_add(&r->loop, r->commands, &r->commands_watch, e) < 0)
+		return -1;
 	const int cause = pthread_create(&r->thread, NULL, run_writer, &r->writer);
 
-	if (cause)
-		err_set(e, cause, "cannot start the writer thread");
-	return cause ? NULL : r;
+	return cause ? err_set(e, cause, "cannot start the writer thread") : 0;
 }
 
 /* Returns how long the loop may sleep. */
@@ -183,8 +187,10 @@ static bool try_cut(struct recorder *r)
 	return true;
 }
 
-int recorder_run(struct recorder *r, struct err *e)
+static int record(struct err *e)
 {
+	struct recorder *r = &recorder;
+
 	while (!r->failed) {
 		const int64_t pause = drain(r);
 		const int64_t now = clock_steady();
@@ -201,3 +207,15 @@ int recorder_run(struct recorder *r, struct err *e)
 	*e = r->error;
 	return -1;
 }
+
+static const int calls[] = {
+	SCMP_SYS(read),        SCMP_SYS(pread64),   SCMP_SYS(pwrite64),
+	SCMP_SYS(lseek),       SCMP_SYS(ftruncate), SCMP_SYS(fdatasync),
+	SCMP_SYS(fstatfs),     SCMP_SYS(sendmsg),   SCMP_SYS(sync_file_range),
+	SCMP_SYS(recvmsg),     SCMP_SYS(epoll_ctl), SCMP_SYS(epoll_wait),
+	SCMP_SYS(epoll_pwait), CONFINE_END,
+};
+
+const struct confined_program recorder_program = { RECORDER_VERB, "tapwitness-rec",
+						   SIGCONT,       prepare,
+						   calls,         record };

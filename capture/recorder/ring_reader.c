@@ -6,7 +6,6 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "capture/host/ring.h"
 #include "capture/pcapng.h"
 #include "core/clock.h"
 

@@ -1,6 +1,7 @@
 #include "capture/recorder/salvage.h"
 
 #include <errno.h>
+#include <seccomp.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -8,6 +9,8 @@
 #include "capture/recorder/segment.h"
 #include "core/io.h"
 #include "core/mem.h"
+#include "core/process/child.h"
+#include "core/process/message.h"
 
 enum {
 	FRAME_HEADER_SIZE = 6, /* magic, descriptor and window: all that a streamed frame has */
@@ -143,3 +146,19 @@ int salvage_segment(int fd, struct file_summary *summary)
 	memcpy(summary->frames, s->frames, sizeof(summary->frames));
 	return digest_of_file(fd, &summary->digest, &summary->bytes);
 }
+
+static int salvage(struct err *e)
+{
+	struct file_summary summary = { 0 };
+
+	if (salvage_segment(CHILD_FIRST_FD, &summary) < 0 ||
+	    message_send(CHILD_CHANNEL, &summary, sizeof(summary), -1) < 0)
+		return err_set(e, errno, "cannot mend the segment");
+	return 0;
+}
+
+static const int calls[] = { SCMP_SYS(pread64), SCMP_SYS(pwrite64), SCMP_SYS(ftruncate),
+			     SCMP_SYS(fsync),   SCMP_SYS(sendmsg),  CONFINE_END };
+
+const struct confined_program salvage_program = { SALVAGE_VERB, "tapwitness-mend", .calls = calls,
+						  .run = salvage };

@@ -2,216 +2,300 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <seccomp.h>
+#include <poll.h>
 #include <signal.h>
-#include <string.h>
-#include <sys/prctl.h>
+#include <sys/mman.h>
+#include <sys/pidfd.h>
 #include <sys/socket.h>
+#include <sys/timerfd.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
-#include "capture/recorder/recorder.h"
-#include "capture/recorder/salvage.h"
+#include "core/clock.h"
+#include "core/io.h"
 #include "core/log.h"
 #include "core/mem.h"
-#include "core/process/confine.h"
 #include "core/process/message.h"
 #include "core/text.h"
-#include "gateway/gateway.h"
-#include "report/report_worker_main.h"
 
-__attribute__((noreturn)) static void become(char *const argv[], const int *fds, size_t count,
-					     int messages)
+/* A process that is stuck in the kernel outlasts SIGKILL. */
+#define CLOSE_TIMEOUT (5 * SECOND)
+
+static LIST_HEAD(, child) running = LIST_HEAD_INITIALIZER(running);
+
+void child_kill(struct child *child)
 {
-	char *const no_environment[] = { NULL };
-	int moved[ROLE_FIRST_FD + ROLE_FDS_MAX];
+	child->killed = true;
+	if (child->pid)
+		kill(child->pid, SIGKILL);
+}
+
+void child_expect(struct child *child, int64_t timeout)
+{
+	const struct timespec step = { .tv_sec = timeout == NEVER ? 0 : 1 };
+
+	child->time_left = timeout;
+	if (child->pid &&
+	    timerfd_settime(child->timer, 0, &(struct itimerspec){ step, step }, NULL))
+		child_kill(child);
+}
+
+/* One second for each call, however many have passed: a parent that was frozen blames nobody. */
+static void on_second(void *context)
+{
+	struct child *child = context;
+	uint64_t seconds;
+
+	if (read(child->timer, &seconds, sizeof(seconds)) < 0)
+		return;
+	child->time_left -= SECOND;
+	if (child->time_left > 0 || child->killed)
+		return;
+	log_line("%s hangs; ending it", child->kind->title);
+	child_kill(child);
+}
+
+void child_send(struct child *child, size_t channel, const void *data, size_t len, int fd)
+{
+	if (child->pid && message_send(child->channels[channel].fd, data, len, fd) < 0 &&
+	    errno != EPIPE && errno != ECONNRESET && child->channels[channel].fd >= 0)
+		child_kill(child);
+}
+
+void child_hang_up(struct child *child)
+{
+	if (child->pid && child->channels[0].fd >= 0 &&
+	    shutdown(child->channels[0].fd, SHUT_WR) < 0)
+		child_kill(child);
+}
+
+/* Returns whether there may be another. */
+static bool read_message(struct child_channel *channel)
+{
+	static char data[CHILD_MESSAGE_MAX + 1];
+	struct child *child = channel->child;
+
+	if (channel->fd < 0)
+		return false;
+	const ssize_t got = message_receive(channel->fd, data, CHILD_MESSAGE_MAX, NULL);
+	const size_t len = got < 0 ? 0 : (size_t)got;
+
+	/* A reset says that ours went unread. Its own may still be queued behind that. */
+	if (got < 0 && (errno == EAGAIN || errno == ECONNRESET))
+		return errno == ECONNRESET;
+	data[len] = '\0';
+	if (got != 0 && child->kind->on_message(child->owner, data, len))
+		return true;
+	if (got != 0)
+		child_kill(child);
+	loop_drop(child->loop, &channel->fd);
+	return false;
+}
+
+static void on_readable(void *channel)
+{
+	read_message(channel);
+}
+
+static void drain(struct child *child)
+{
+	for (size_t i = 0; i < CHILD_CHANNELS_MAX; i++) {
+		while (read_message(&child->channels[i]))
+			continue;
+	}
+}
+
+void child_read_messages(struct child *child)
+{
+	if (child->pid)
+		drain(child);
+}
+
+static void release(struct child *child)
+{
+	for (size_t i = 0; i < CHILD_CHANNELS_MAX; i++)
+		loop_drop(child->loop, &child->channels[i].fd);
+	loop_drop(child->loop, &child->pidfd);
+	loop_drop(child->loop, &child->timer);
+	io_close(&child->errors);
+	LIST_REMOVE(child, running);
+}
+
+static void finish(struct child *child, int status)
+{
+	uint8_t words[128];
+	char shown[sizeof(words) * TEXT_ESCAPE_GROWTH + 1];
+	const ssize_t len = read(child->errors, words, sizeof(words));
+
+	text_escape_into(shown, words, len > 0 ? (size_t)len - (words[len - 1] == '\n') : 0, "");
+	if (WIFSIGNALED(status))
+		err_set(&child->end, 0, "killed by SIG%s%s%s", sigabbrev_np(WTERMSIG(status)),
+			*shown ? ": " : "", shown);
+	else
+		err_set(&child->end, 0, "exit status %d%s%s", WEXITSTATUS(status),
+			*shown ? ": " : "", shown);
+	/* Its number is free from here on, and must get no signal. */
+	child->pid = 0;
+	drain(child);
+	child->succeeded = status == 0 && !child->killed;
+	release(child);
+	if (child->kind->on_exit)
+		child->kind->on_exit(child->owner);
+}
+
+static void on_exited(void *context)
+{
+	struct child *child = context;
+	int status = W_EXITCODE(STATUS_FAILURE, 0);
+
+	if (waitpid(child->pid, &status, WNOHANG) != 0)
+		finish(child, status);
+}
+
+pid_t child_reap_other(int *wait_status)
+{
+	for (;;) {
+		const pid_t pid = waitpid(-1, wait_status, WNOHANG);
+		struct child *child = pid > 0 ? LIST_FIRST(&running) : NULL;
+
+		while (child && child->pid != pid)
+			child = LIST_NEXT(child, running);
+		if (!child)
+			return pid;
+		finish(child, *wait_status);
+	}
+}
+
+void child_close(struct child *child)
+{
+	struct pollfd exited = { child->pidfd, POLLIN, 0 };
+
+	if (!child->pid)
+		return;
+	child_kill(child);
+	if (poll(&exited, 1, CLOSE_TIMEOUT / MILLISECOND) > 0)
+		waitpid(child->pid, NULL, WNOHANG);
+	child->pid = 0;
+	release(child);
+}
+
+/* Descriptor i becomes a copy of sources[i], or of /dev/null for -1, and there is no other. */
+__attribute__((noreturn)) static void become(const struct child_launch *launch, int *sources)
+{
+	char program[] = "tapwitness";
+	char *const argv[] = { program, text_copy(launch->kind->verb), text_copy(launch->argument),
+			       NULL };
 	const int null = open("/dev/null", O_RDWR);
-	const int total = ROLE_FIRST_FD + (int)count;
+	const int total = CHILD_FIRST_FD + (int)launch->fd_count;
 
 	/* Out of the way first, since a source may sit on another one's target. */
 	for (int i = 0; i < total; i++) {
-		const int standard = i == STDERR_FILENO ? messages : null;
+		const int source =
+			i < CHILD_FIRST_FD ? sources[i] : launch->fds[i - CHILD_FIRST_FD];
 
-		moved[i] = fcntl(i < ROLE_FIRST_FD ? standard : fds[i - ROLE_FIRST_FD], F_DUPFD,
-				 total);
+		sources[i] =
+			fcntl(i < CHILD_FIRST_FD && source < 0 ? null : source, F_DUPFD, total);
 	}
 	for (int i = 0; i < total; i++) {
-		if (dup2(moved[i], i) < 0)
+		if (dup2(sources[i], i) < 0)
 			_exit(STATUS_FAILURE);
 	}
 	closefrom(total);
 	if (setsid() >= 0 && chdir("/") == 0)
-		execve("/proc/self/exe", argv, no_environment);
+		execve("/proc/self/exe", argv, (char *const[]){ NULL });
 	_exit(STATUS_FAILURE);
 }
 
-int role_spawn(struct role *role, const char *verb, const char *guest, const int *fds, size_t count,
-	       struct err *e)
+/* Puts the child's ends into theirs. Ours never block. Returns -1 with errno set. */
+static int connect_and_fork(struct child *child, const struct child_launch *launch, int *theirs)
 {
-	char program[] = "tapwitness";
-	scoped_free char *own_verb = text_copy(verb);
-	scoped_free char *own_guest = text_copy(guest);
-	char *const argv[] = { program, own_verb, own_guest, NULL };
 	int ends[2];
 
 	if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)
-		return err_set(e, errno, "cannot start a helper process");
-	scoped_fd int reading = ends[0];
-	scoped_fd int writing = ends[1];
-	const pid_t pid = fork();
+		return -1;
+	child->errors = ends[0];
+	theirs[STDERR_FILENO] = ends[1];
+	for (size_t i = 0; i < child->kind->channels; i++) {
+		if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+			return -1;
+		child->channels[i].fd = ends[0];
+		theirs[CHILD_CHANNEL + i] = ends[1];
+		if (fcntl(ends[0], F_SETFL, O_NONBLOCK) < 0)
+			return -1;
+	}
+	child->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+	/* If SIGCHLD is ignored, as a caller may have left it, the kernel discards the status. */
+	const pid_t pid = child->timer < 0 || signal(SIGCHLD, SIG_DFL) == SIG_ERR ? -1 : fork();
 
-	if (pid < 0)
-		return err_set(e, errno, "cannot start a helper process");
 	if (pid == 0)
-		become(argv, fds, count, writing);
-	*role = (struct role){ .pid = pid, .messages = io_take(&reading) };
-	return 0;
-}
-
-void role_ended(struct role *role, int wait_status, struct err *e)
-{
-	uint8_t words[128];
-	char shown[sizeof(words) * TEXT_ESCAPE_GROWTH + 1];
-	const ssize_t len = read(role->messages, words, sizeof(words));
-
-	text_escape_into(shown, words, len > 0 ? (size_t)len - (words[len - 1] == '\n') : 0, "");
-	if (WIFSIGNALED(wait_status))
-		err_set(e, 0, "killed by SIG%s%s%s", sigabbrev_np(WTERMSIG(wait_status)),
-			*shown ? ": " : "", shown);
-	else
-		err_set(e, 0, "exit status %d%s%s", WEXITSTATUS(wait_status), *shown ? ": " : "",
-			shown);
-	io_close(&role->messages);
-	role->pid = 0;
-}
-
-int role_salvage(int segment, const char *guest, struct file_summary *summary, struct err *e)
-{
-	struct role role = { 0 };
-	int ends[2];
-	int status = 0;
-
-	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
-		return err_set(e, errno, "cannot start a helper process");
-	scoped_fd int ours = ends[0];
-	scoped_fd int theirs = ends[1];
-
-	if (role_spawn(&role, ROLE_SALVAGE, guest, (const int[]){ segment, theirs }, 2, e) < 0)
+		become(launch, theirs);
+	if (pid < 0)
 		return -1;
-	io_close(&theirs);
-	const bool answered =
-		message_receive(ours, summary, sizeof(*summary), NULL) == sizeof(*summary);
-
-	TEMP_FAILURE_RETRY(waitpid(role.pid, &status, 0));
-	role_ended(&role, status, e);
-	summary->digest.hex[DIGEST_HEX_LEN] = '\0';
-	return answered && digest_is_hex(summary->digest.hex) ? 0 : -1;
+	child->pid = pid;
+	child->pidfd = pidfd_open(pid, 0);
+	return child->pidfd < 0 ? -1 : 0;
 }
 
-/* A stopped process must wake to see that its supervisor is gone, and let go of the bundle. */
-static int wake_when_orphaned(struct err *e)
+static int watch_all(struct child *child, struct err *e)
 {
-	return prctl(PR_SET_PDEATHSIG, SIGCONT, 0, 0, 0) < 0
-		       ? err_set(e, errno, "cannot tie a helper to its supervisor")
-		       : 0;
-}
-
-static int run_recorder(struct err *e)
-{
-	static const int calls[] = {
-		SCMP_SYS(read),
-		SCMP_SYS(pread64),
-		SCMP_SYS(pwrite64),
-		SCMP_SYS(lseek),
-		SCMP_SYS(ftruncate),
-		SCMP_SYS(fdatasync),
-		SCMP_SYS(sync_file_range),
-		SCMP_SYS(fstatfs),
-		SCMP_SYS(sendmsg),
-		SCMP_SYS(recvmsg),
-		SCMP_SYS(epoll_ctl),
-		SCMP_SYS(epoll_wait),
-		SCMP_SYS(epoll_pwait),
-	};
-
-	if (wake_when_orphaned(e) < 0)
+	for (size_t i = 0; i < child->kind->channels; i++) {
+		if (loop_add(child->loop, child->channels[i].fd, &child->channels[i].watch, e) < 0)
+			return -1;
+	}
+	if (loop_add(child->loop, child->timer, &child->timer_watch, e) < 0)
 		return -1;
-	struct recorder *recorder =
-		recorder_open(ROLE_FIRST_FD, ROLE_FIRST_FD + 1, ROLE_FIRST_FD + 2, e);
-
-	return !recorder || confine_filter(calls, ARRAY_LEN(calls), e) < 0
-		       ? -1
-		       : recorder_run(recorder, e);
+	return loop_add(child->loop, child->pidfd, &child->exit_watch, e);
 }
 
-static int run_salvage(struct err *e)
+int child_start(struct child *child, const struct loop *loop, const struct child_launch *launch,
+		struct err *e)
 {
-	static const int calls[] = { SCMP_SYS(pread64), SCMP_SYS(pwrite64), SCMP_SYS(ftruncate),
-				     SCMP_SYS(fsync), SCMP_SYS(sendmsg) };
-	struct file_summary summary = { 0 };
+	int theirs[CHILD_FIRST_FD + CHILD_FDS_MAX] = { -1, -1, -1, -1, -1 };
 
-	if (confine_filter(calls, ARRAY_LEN(calls), e) < 0)
-		return -1;
-	if (salvage_segment(ROLE_FIRST_FD, &summary) < 0 ||
-	    message_send(ROLE_FIRST_FD + 1, &summary, sizeof(summary), -1) < 0)
-		return err_set(e, errno, "cannot mend the segment");
-	return 0;
+	*child = (struct child){ .kind = launch->kind, .owner = launch->owner, .loop = loop };
+	child->pidfd = child->timer = child->errors = -1;
+	child->exit_watch = (struct watch){ on_exited, child };
+	child->timer_watch = (struct watch){ on_second, child };
+	for (struct child_channel *c = child->channels; c < child->channels + CHILD_CHANNELS_MAX;
+	     c++)
+		*c = (struct child_channel){ child, -1, { on_readable, c } };
+	LIST_INSERT_HEAD(&running, child, running);
+	const int result = connect_and_fork(child, launch, theirs) < 0
+				   ? err_set(e, errno, "cannot start %s", child->kind->title)
+				   : watch_all(child, e);
+
+	for (size_t i = 0; i < CHILD_FIRST_FD; i++)
+		io_close(&theirs[i]);
+	if (result == 0) {
+		child_expect(child, launch->timeout);
+		return 0;
+	}
+	child_kill(child);
+	child->pid = 0;
+	release(child);
+	return -1;
 }
 
-static int run_gateway(struct err *e)
+int child_run(struct child *child, const struct child_launch *launch, struct err *e)
 {
-	static const int calls[] = {
-		SCMP_SYS(read),        SCMP_SYS(writev),         SCMP_SYS(sendto),
-		SCMP_SYS(recvfrom),    SCMP_SYS(sendmsg),        SCMP_SYS(recvmsg),
-		SCMP_SYS(accept4),     SCMP_SYS(connect),        SCMP_SYS(shutdown),
-		SCMP_SYS(setsockopt),  SCMP_SYS(getsockname),    SCMP_SYS(fcntl),
-		SCMP_SYS(getrandom),   SCMP_SYS(epoll_ctl),      SCMP_SYS(epoll_wait),
-		SCMP_SYS(epoll_pwait), CONFINE_INTERNET_SOCKETS,
-	};
+	struct loop loop;
+	const int result = loop_open(&loop, e) < 0 ? -1 : child_start(child, &loop, launch, e);
 
-	if (wake_when_orphaned(e) < 0)
-		return -1;
-	struct gateway *gateway = gateway_open(ROLE_FIRST_FD, e);
-
-	return !gateway || confine_filter(calls, ARRAY_LEN(calls), e) < 0 ? -1
-									  : gateway_run(gateway, e);
+	while (result == 0 && child->pid)
+		loop_step(&loop, NEVER);
+	loop_close(&loop);
+	child->loop = NULL;
+	return result;
 }
 
-static const struct {
-	const char *verb;
-	const char *name; /* in a process list */
-	int (*run)(struct err *e);
-} roles[] = {
-	{ ROLE_RECORDER, "tapwitness-rec", run_recorder },
-	{ ROLE_SALVAGE, "tapwitness-mend", run_salvage },
-	{ ROLE_ANALYST, "tapwitness-read", report_worker_main },
-	{ ROLE_GATEWAY, "tapwitness-gate", run_gateway },
-};
-
-void role_dispatch(const char *verb)
+void *child_share_memory(const char *name, size_t size, int *fd)
 {
-	size_t role = 0;
-	struct err e;
-	sigset_t supervisors;
+	*fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	/* A child that shrank it would crash whoever reads it. */
+	if (*fd < 0 || ftruncate(*fd, (off_t)size) < 0 ||
+	    fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0)
+		return NULL;
+	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, *fd, 0);
 
-	while (role < ARRAY_LEN(roles) && !text_equal(verb, roles[role].verb))
-		role++;
-	if (role == ARRAY_LEN(roles))
-		return;
-	/* At shutdown every process gets SIGTERM; the supervisor then ends this one cleanly. */
-	sigemptyset(&supervisors);
-	sigaddset(&supervisors, SIGTERM);
-	sigaddset(&supervisors, SIGINT);
-	sigaddset(&supervisors, SIGHUP);
-	sigaddset(&supervisors, SIGXFSZ);
-	sigprocmask(SIG_SETMASK, &supervisors, NULL);
-	prctl(PR_SET_NAME, roles[role].name, 0, 0, 0);
-	/* OpenSSL reads its configuration on first use, which must come before the filter. */
-	digest_of("", 0);
-	/* So does the C library with the time zone. */
-	tzset();
-	const bool failed = confine_drop_privileges(&e) < 0 || roles[role].run(&e) < 0;
-
-	_exit(failed ? (int)log_error(&e) : STATUS_OK);
+	return memory == MAP_FAILED ? NULL : memory;
 }

@@ -1,37 +1,96 @@
 /*
- * Unprivileged helper processes. Each is a fresh exec of this program under a hidden verb, so it
- * has none of the supervisor's memory (the signing key), environment or other descriptors.
+ * The one way to run a confined child: the recorder, the gateway, salvage and the decoder.
+ *
+ * A child is a fresh exec of this program under a hidden verb, so it has none of its parent's
+ * memory (the signing key), environment or other descriptors. The parent never blocks on it. Its
+ * messages and its exit arrive through the parent's loop, and a child that lets its deadline pass
+ * is killed, which arrives as an exit like any other. confine.h is the child's side.
  */
 #pragma once
 
 #include <stddef.h>
+#include <sys/queue.h>
 #include <sys/types.h>
 
-#include "capture/protocol.h"
-#include "core/err.h"
+#include "core/loop.h"
 
-#define ROLE_RECORDER "__recorder"
-#define ROLE_SALVAGE "__salvage"
-#define ROLE_ANALYST "__report"
-#define ROLE_GATEWAY "__gateway"
-#define ROLE_FIRST_FD 3
-#define ROLE_FDS_MAX 8
+/* The child finds its channels from CHILD_CHANNEL up, and what it is given from CHILD_FIRST_FD. */
+#define CHILD_CHANNEL 3
+#define CHILD_CHANNELS_MAX 2
+#define CHILD_FIRST_FD (CHILD_CHANNEL + CHILD_CHANNELS_MAX)
+#define CHILD_FDS_MAX 8
+#define CHILD_MESSAGE_MAX ((size_t)64 * 1024)
 
-struct role {
-	pid_t pid;    /* 0 if it is not running */
-	int messages; /* its stderr */
+/* One kind of child, as its parent sees it. */
+struct child_kind {
+	const char *verb;
+	const char *title; /* for the log, as in "the recorder" */
+	size_t channels;
+	/* A NUL follows data, and len is 0 if it was unreadable. False gets the child killed. */
+	bool (*on_message)(void *owner, const char *data, size_t len);
+	/* Comes after its last message, and may start it again. May be NULL. */
+	void (*on_exit)(void *owner);
 };
 
-/* The role finds fds at ROLE_FIRST_FD and up. guest only names it in a process list. */
-must_check int role_spawn(struct role *role, const char *verb, const char *guest, const int *fds,
-			  size_t count, struct err *e);
+struct child_channel {
+	struct child *child;
+	int fd;
+	struct watch watch;
+};
 
-/* Once it has been reaped: puts how it ended, and its last words, into e. */
-void role_ended(struct role *role, int wait_status, struct err *e);
+/* A zeroed struct is a child that does not run. One that does must stay at its address. */
+struct child {
+	pid_t pid;      /* 0 unless it runs */
+	bool succeeded; /* once it has ended: with status 0, and without being killed */
+	struct err end; /* and how, with its last words */
 
-/* Repairs a segment in a process of its own, and waits for that. */
-must_check int role_salvage(int segment, const char *guest, struct file_summary *summary,
-			    struct err *e);
+	const struct child_kind *kind;
+	void *owner;
+	const struct loop *loop;
+	struct child_channel channels[CHILD_CHANNELS_MAX];
+	int pidfd;
+	int timer;
+	int errors; /* its stderr */
+	struct watch exit_watch;
+	struct watch timer_watch;
+	int64_t time_left;
+	bool killed;
+	LIST_ENTRY(child) running;
+};
 
-/* If verb is a role's, becomes that role and never returns. */
-void role_dispatch(const char *verb);
+struct child_launch {
+	const struct child_kind *kind;
+	void *owner;
+	const char *argument; /* only names it in a process list */
+	const int *fds;
+	size_t fd_count;
+	int64_t timeout; /* its first deadline, as for child_expect */
+};
+
+must_check int child_start(struct child *child, const struct loop *loop,
+			   const struct child_launch *launch, struct err *e);
+
+/* For a caller with nothing else to do: starts it in a loop of its own, and returns at its end. */
+must_check int child_run(struct child *child, const struct child_launch *launch, struct err *e);
+
+/* Moves the deadline to that long from now, in whole seconds. NEVER lifts it. */
+void child_expect(struct child *child, int64_t timeout);
+
+/* fd is -1 for none. A child that cannot take the message at once is killed. */
+void child_send(struct child *child, size_t channel, const void *data, size_t len, int fd);
+
+/* Ends the first channel, which asks it to leave. */
+void child_hang_up(struct child *child);
+void child_kill(struct child *child);
+
+/* Handles the messages that are waiting now. */
+void child_read_messages(struct child *child);
+
+/* When the loop has run for the last time: kills it, and calls the owner no more. */
+void child_close(struct child *child);
+
+/* waitpid(-1, WNOHANG) for a parent with other children too. Confined ones are handled here. */
+pid_t child_reap_other(int *wait_status);
+
+/* Zeroed memory that a child can map from *fd, but not cut short. NULL with errno set. */
+void *child_share_memory(const char *name, size_t size, int *fd);

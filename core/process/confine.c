@@ -4,11 +4,15 @@
 #include <errno.h>
 #include <pwd.h>
 #include <seccomp.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <time.h>
 #include <unistd.h>
 
+#include "core/digest.h"
+#include "core/log.h"
 #include "core/mem.h"
 
 static const int basic_calls[] = {
@@ -41,6 +45,7 @@ static const int basic_calls[] = {
 	SCMP_SYS(readlink),
 	SCMP_SYS(pipe2),
 #endif
+	CONFINE_END,
 };
 
 int confine_check_capabilities(bool contained, struct err *e)
@@ -110,11 +115,11 @@ static int allow_family(scmp_filter_ctx filter, scmp_datum_t family)
 	return seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 1, &is_family);
 }
 
-static int allow(scmp_filter_ctx filter, const int *calls, size_t count)
+static int allow(scmp_filter_ctx filter, const int *calls)
 {
 	int result = 0;
 
-	for (size_t i = 0; i < count && result == 0; i++) {
+	for (size_t i = 0; calls[i] != CONFINE_END && result == 0; i++) {
 		if (calls[i] != CONFINE_INTERNET_SOCKETS)
 			result = seccomp_rule_add(filter, SCMP_ACT_ALLOW, calls[i], 0);
 		else if ((result = allow_family(filter, AF_INET)) == 0)
@@ -123,7 +128,7 @@ static int allow(scmp_filter_ctx filter, const int *calls, size_t count)
 	return result;
 }
 
-static int build(scmp_filter_ctx filter, const int *calls, size_t count)
+static int build(scmp_filter_ctx filter, const int *calls)
 {
 	const struct scmp_arg_cmp not_executable = {
 		.arg = 2, .op = SCMP_CMP_MASKED_EQ, .datum_a = PROT_EXEC, .datum_b = 0
@@ -131,8 +136,7 @@ static int build(scmp_filter_ctx filter, const int *calls, size_t count)
 	int result;
 
 	if ((result = seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1)) < 0 ||
-	    (result = allow(filter, basic_calls, ARRAY_LEN(basic_calls))) < 0 ||
-	    (result = allow(filter, calls, count)) < 0 ||
+	    (result = allow(filter, basic_calls)) < 0 || (result = allow(filter, calls)) < 0 ||
 	    (result = seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, SCMP_SYS(mmap), 1,
 					     &not_executable)) < 0 ||
 	    (result = seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, SCMP_SYS(mprotect), 1,
@@ -142,13 +146,44 @@ static int build(scmp_filter_ctx filter, const int *calls, size_t count)
 	return seccomp_rule_add(filter, SCMP_ACT_ERRNO(EACCES), SCMP_SYS(openat), 0);
 }
 
-int confine_filter(const int *calls, size_t count, struct err *e)
+static int load_filter(const int *calls, struct err *e)
 {
 	scmp_filter_ctx filter = seccomp_init(SCMP_ACT_KILL_PROCESS);
-	int result = filter ? build(filter, calls, count) : -ENOSYS;
+	int result = filter ? build(filter, calls) : -ENOSYS;
 
 	if (result == 0)
 		result = seccomp_load(filter);
 	seccomp_release(filter);
 	return result < 0 ? err_set(e, -result, "cannot load the seccomp filter") : 0;
+}
+
+static int run_in_stages(const struct confined_program *program, struct err *e)
+{
+	if (confine_drop_privileges(e) < 0)
+		return -1;
+	/* Only now, since a change of user clears it. */
+	if (prctl(PR_SET_PDEATHSIG, program->orphan_signal, 0, 0, 0) < 0)
+		return err_set(e, errno, "cannot tie a helper to its parent");
+	if ((program->prepare && program->prepare(e) < 0) || load_filter(program->calls, e) < 0)
+		return -1;
+	return program->run(e);
+}
+
+void confine_and_run(const struct confined_program *program)
+{
+	sigset_t blocked;
+	struct err e;
+
+	/* At shutdown every process gets SIGTERM; the supervisor then ends this one cleanly. */
+	sigemptyset(&blocked);
+	sigaddset(&blocked, SIGTERM);
+	sigaddset(&blocked, SIGINT);
+	sigaddset(&blocked, SIGHUP);
+	sigaddset(&blocked, SIGXFSZ);
+	sigprocmask(SIG_SETMASK, &blocked, NULL);
+	prctl(PR_SET_NAME, program->name, 0, 0, 0);
+	/* OpenSSL reads its configuration on first use, and the C library the time zone. */
+	digest_of("", 0);
+	tzset();
+	_exit(run_in_stages(program, &e) < 0 ? (int)log_error(&e) : STATUS_OK);
 }

@@ -1,29 +1,38 @@
 /*
- * Confinement, in two stages. Between them a role sets up whatever its filter will forbid.
- * A caller that gets an error must end the process.
+ * The child's side of child.h. Every child goes through the same stages, and ends if one fails:
+ *
+ * 1. It becomes the user tapwitness, or nobody if there is none, with no groups and no
+ *    capabilities, for good. An ordinary user stays who they are. Open descriptors still work.
+ * 2. Its program prepares whatever the filter will forbid, such as threads.
+ * 3. All its threads are held to the program's system calls, and those for memory, time and
+ *    exiting. Opening a file fails; any other call kills the process.
+ * 4. The program runs.
  */
 #pragma once
 
 #include <limits.h>
-#include <stddef.h>
 
 #include "core/err.h"
 
-/* Names the first capability that this process lacks for a run, with a policy or without. */
-must_check int confine_check_capabilities(bool contained, struct err *e);
+/* Among calls: socket(), for IPv4 and IPv6 alone; and the end of the list. */
+#define CONFINE_INTERNET_SOCKETS INT_MAX
+#define CONFINE_END INT_MIN
 
-/*
- * Stage one: become the user tapwitness, or nobody if there is none, with no groups and no
- * capabilities, for good. An ordinary user stays who they are. Open descriptors still work. Call
- * it before starting threads.
- */
+struct confined_program {
+	const char *verb;
+	const char *name; /* in a process list */
+	/* For when its parent dies. SIGCONT lets one that is stopped see that, and let go. 0 for
+	 * none. */
+	int orphan_signal;
+	int (*prepare)(struct err *e); /* may be NULL */
+	const int *calls;              /* SCMP_SYS numbers */
+	int (*run)(struct err *e);
+};
+
+__attribute__((noreturn)) void confine_and_run(const struct confined_program *program);
+
+/* The first stage alone. A caller that gets an error must end the process. */
 must_check int confine_drop_privileges(struct err *e);
 
-/* Among calls: socket(), for IPv4 and IPv6 alone. */
-#define CONFINE_INTERNET_SOCKETS INT_MAX
-
-/*
- * Stage two: allow all threads only the given system calls (SCMP_SYS numbers), and those for
- * memory, time and exiting. Opening a file fails; any other call kills the process.
- */
-must_check int confine_filter(const int *calls, size_t count, struct err *e);
+/* Names the first capability that this process lacks for a run, with a policy or without. */
+must_check int confine_check_capabilities(bool contained, struct err *e);

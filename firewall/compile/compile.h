@@ -3,7 +3,6 @@
 
 #include "firewall/compile/table.h"
 #include "firewall/policy/policy.h"
-#include "gateway/shared/protocol.h"
 
 #define LEASE_SET "lease"
 #define RULESET_ELEMENTS_MAX 500000

@@ -14,6 +14,13 @@
 #define GATEWAY_DNS_NAMES_MAX 100000
 #define CAP_OFF UINT64_MAX
 
+enum gateway_socket {
+	SOCKET_DNS_UDP,
+	SOCKET_DNS_TCP,
+	SOCKET_PROXY,
+	GATEWAY_SOCKETS,
+};
+
 /* The stricter class has the lower number, so that it wins a tie. */
 enum name_class {
 	CLASS_NONE,

@@ -55,6 +55,13 @@ must_check int policy_load_file(struct policy *policy, struct policy_source *sou
 void policy_free(struct policy *policy);
 #define scoped_policy __attribute__((cleanup(policy_free)))
 
+/* A policy together with what it was made from. */
+struct loaded_policy {
+	struct policy_source source;
+	struct prefixes host;
+	struct policy policy;
+};
+
 const char *policy_mode_name(enum policy_mode mode);
 
 /* Keeps a copy of text for as long as the policy lives. */

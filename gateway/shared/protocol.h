@@ -5,17 +5,11 @@
 
 #include "firewall/policy/gateway_settings.h"
 
-enum gateway_socket {
-	SOCKET_DNS_UDP,
-	SOCKET_DNS_TCP,
-	SOCKET_PROXY,
-	GATEWAY_SOCKETS,
-};
+#define GATEWAY_VERB "__gateway"
 
 /* The descriptors that the process starts with, in this order. */
 enum gateway_fd {
-	GATEWAY_FD_ORDERS = GATEWAY_SOCKETS,
-	GATEWAY_FD_USAGE,
+	GATEWAY_FD_USAGE = GATEWAY_SOCKETS,
 	GATEWAY_FD_LOG,
 	GATEWAY_FD_CONFIG,
 	GATEWAY_FD_LOCK, /* only held, so that nobody salvages the bundle while it may write */
