@@ -34,6 +34,9 @@ void json_merge(json_t *object, json_t *value);
 const char *json_get_text(const json_t *object, const char *key) __attribute__((returns_nonnull));
 uint64_t json_get_count(const json_t *object, const char *key);
 
+/* Adds the strings of a member that is an array. */
+void json_get_names(const json_t *object, const char *key, struct names *names);
+
 /* A member that is no time reads as otherwise. */
 int64_t json_get_time(const json_t *object, const char *key, int64_t otherwise);
 

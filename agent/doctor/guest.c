@@ -19,20 +19,17 @@
 #define PINHOLES_TRIED 200
 #define ANSWER_TIMEOUT (3 * SECOND)
 
-static void check_channels(struct doctor *d, const json_t *guest)
+static void check_channels(struct doctor *d, const struct guest_description *guest)
 {
-	const json_t *channel;
-	size_t i;
-
-	json_array_foreach(json_object_get(guest, "channels"), i, channel) {
-		const char *kind = json_get_text(channel, "kind");
+	for (size_t i = 0; i < guest->channel_count; i++) {
+		const char *kind = guest->channels[i].kind;
 		const bool carries_data = text_equal(kind, "vsock") ||
 					  text_starts(kind, "shared_") ||
 					  text_equal(kind, "nic_without_tap");
 
 		doctor_say(d, carries_data ? LEVEL_PROBLEM : LEVEL_NOTE, "channels",
 			   "remove it, unless you accept a way out that is not recorded",
-			   "%s (%s) avoids the tap", kind, json_get_text(channel, "device"));
+			   "%s (%s) avoids the tap", kind, guest->channels[i].device);
 	}
 }
 
@@ -205,7 +202,7 @@ void doctor_check_spec(struct doctor *d, const struct spec *spec, const struct g
 	struct err e;
 	size_t i;
 
-	check_channels(d, spec->guest);
+	check_channels(d, &spec->guest);
 	if (!spec->policy) {
 		doctor_say(d, LEVEL_NOTE, "policy", "give its section a policy",
 			   "it is only observed, not contained");

@@ -166,8 +166,7 @@ static bool check_libvirt(struct doctor *d, const char *title)
 	scoped_free char *status = text_format(LIBVIRT_RUN_DIR "/%s.xml", title);
 	struct err e;
 	scoped_json json_t *domain = read_domain(access(status, F_OK) == 0 ? status : defined, &e);
-	scoped_json json_t *signs = json_build("{ss++}", "pid_file", LIBVIRT_RUN_DIR "/",
-					       text_is_utf8(title) ? title : "", ".pid");
+	scoped_free char *pid_file = text_format(LIBVIRT_RUN_DIR "/%s.pid", title);
 	scoped_hook struct hook hook = { 0 };
 	char name[NAME_LEN_MAX + 1];
 
@@ -179,7 +178,8 @@ static bool check_libvirt(struct doctor *d, const char *title)
 	}
 	check_libvirt_hook(d, folder);
 	hook_name_of(title, name);
-	check_recorder(d, name, guest_has_process(signs));
+	check_recorder(d, name,
+		       guest_has_process(&(struct guest_description){ .pid_file = pid_file }));
 	check_hooked(d, &hook, libvirt_describe(&hook, d->config, title, domain, true, &e),
 		     &(struct guest_claims){ 0 }, &e);
 	return true;

@@ -28,16 +28,6 @@ json_t *facts_boot(void)
 	return json_text(boot ? text_trim(boot) : "");
 }
 
-static json_t *describe_guest(const json_t *guest)
-{
-	static const char *const shown[] = { "hypervisor", "name", "definition", "channels" };
-	json_t *entry = guest ? json_build("{}") : json_null();
-
-	for (size_t i = 0; guest && i < ARRAY_LEN(shown); i++)
-		json_put(entry, shown[i], json_incref(json_object_get(guest, shown[i])));
-	return entry;
-}
-
 static json_t *gather(const struct spec *spec, uint64_t min_free)
 {
 	struct utsname host = { 0 };
@@ -55,7 +45,7 @@ static json_t *gather(const struct spec *spec, uint64_t min_free)
 		 json_build("{so so so so}", "ring_size", json_count(spec->ring_size),
 			    "max_packets", json_count(spec->max_packets), "max_serial",
 			    json_count(spec->max_serial), "min_free", json_count(min_free)));
-	json_merge(facts, json_build("{so s[] s[]}", "guest", describe_guest(spec->guest),
+	json_merge(facts, json_build("{so s[] s[]}", "guest", guest_to_manifest(&spec->guest),
 				     "interfaces", "serial"));
 	return facts;
 }
@@ -64,15 +54,15 @@ int facts_create_bundle(struct bundle *bundle, const struct spool *spool, const 
 			int run_dir, uint64_t min_free, const char *previous, struct err *e)
 {
 	scoped_json json_t *facts = gather(spec, min_free);
-	const char *definition = json_get_text(spec->guest, "definition_text");
+	const char *definition = spec->guest.definition_text;
 
 	if (previous)
 		json_put(facts, "previous", json_build("{ss sn}", "run", previous, "sha256"));
 	if (bundle_create(bundle, spool, spec->name, run_dir, facts, e) < 0)
 		return -1;
 	bundle->on_sealed = spec->on_sealed ? text_copy(spec->on_sealed) : NULL;
-	if (!spec->guest || bundle_add_file(bundle, json_get_text(spec->guest, "definition"),
-					    definition, strlen(definition), e) == 0)
+	if (!definition ||
+	    bundle_add_file(bundle, spec->guest.definition, definition, strlen(definition), e) == 0)
 		return 0;
 	bundle_discard(bundle);
 	return -1;

@@ -8,30 +8,12 @@
 #include <unistd.h>
 
 #include "core/clock.h"
-#include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
 #include "core/units.h"
 
 #define START_TIME_FIELD 22
 #define CLOCK_SLACK MINUTE
-
-bool guest_is_guarded(const json_t *guest)
-{
-	return json_array_size(json_object_get(guest, "link_prefixes")) > 0;
-}
-
-bool guest_owns_link(const json_t *guest, const char *link)
-{
-	const json_t *prefix;
-	size_t i;
-
-	json_array_foreach(json_object_get(guest, "link_prefixes"), i, prefix) {
-		if (json_is_string(prefix) && text_starts(link, json_string_value(prefix)))
-			return true;
-	}
-	return false;
-}
 
 /* In clock ticks since boot, plus one; 0 if there is no such live process. */
 static uint64_t start_time(uint64_t pid)
@@ -47,23 +29,22 @@ static uint64_t start_time(uint64_t pid)
 	return at ? strtoull(at, NULL, 10) + 1 : 0;
 }
 
-json_t *guest_caller(void)
+void guest_note_caller(struct guest_description *guest)
 {
-	const uint64_t pid = (uint64_t)getppid();
-
-	return json_build("{so so}", "pid", json_count(pid), "start", json_count(start_time(pid)));
+	guest->caller_pid = (uint64_t)getppid();
+	guest->caller_start = start_time(guest->caller_pid);
 }
 
-bool guest_has_process(const json_t *guest)
+bool guest_has_process(const struct guest_description *guest)
 {
-	scoped_free char *text = io_slurp_at(AT_FDCWD, json_get_text(guest, "pid_file"), 64, NULL);
-
+	scoped_free char *text =
+		guest->pid_file ? io_slurp_at(AT_FDCWD, guest->pid_file, 64, NULL) : NULL;
 	const uint64_t started = text ? start_time(strtoull(text, NULL, 10)) : 0;
 	struct timespec uptime;
 	struct stat file;
 
 	if (!started || clock_gettime(CLOCK_BOOTTIME, &uptime) < 0 ||
-	    stat(json_get_text(guest, "pid_file"), &file) < 0)
+	    stat(guest->pid_file, &file) < 0)
 		return started != 0;
 	const int64_t age = clock_of(uptime) - (int64_t)started * (SECOND / sysconf(_SC_CLK_TCK));
 
@@ -72,16 +53,15 @@ bool guest_has_process(const json_t *guest)
 }
 
 /* LXC listens on this abstract socket for as long as it runs a container. */
-static bool has_monitor(const json_t *guest)
+static bool has_monitor(const struct guest_description *guest)
 {
-	const char *monitor = json_get_text(guest, "monitor");
 	scoped_free char *sockets =
-		*monitor ? io_slurp_at(AT_FDCWD, "/proc/net/unix", 64 * MIB, NULL) : NULL;
+		guest->monitor ? io_slurp_at(AT_FDCWD, "/proc/net/unix", 64 * MIB, NULL) : NULL;
 
-	return *monitor && (!sockets || strstr(sockets, monitor));
+	return guest->monitor && (!sockets || strstr(sockets, guest->monitor));
 }
 
-bool guest_has_links(const json_t *guest)
+bool guest_has_links(const struct guest_description *guest)
 {
 	struct if_nameindex *links = if_nameindex();
 	bool found = !links;
@@ -94,24 +74,22 @@ bool guest_has_links(const json_t *guest)
 }
 
 /* Proxmox holds a VM's lock from before pre-start until the start has worked or failed. */
-static bool is_starting(const json_t *guest)
+static bool is_starting(const struct guest_description *guest)
 {
-	const json_t *caller = json_object_get(guest, "caller");
 	scoped_fd int lock =
-		open(json_get_text(guest, "lock_file"), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+		guest->lock_file ? open(guest->lock_file, O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1;
 
 	if (lock >= 0)
 		return flock(lock, LOCK_SH | LOCK_NB) < 0;
-	return json_get_count(caller, "start") &&
-	       start_time(json_get_count(caller, "pid")) == json_get_count(caller, "start");
+	return guest->caller_start && start_time(guest->caller_pid) == guest->caller_start;
 }
 
-bool guest_is_surely_stopped(const json_t *guest, bool has_run)
+bool guest_is_surely_stopped(const struct guest_description *guest, bool has_run)
 {
-	return !json_object_get(guest, "monitor") && guest_is_stopped(guest, has_run);
+	return !guest->monitor && guest_is_stopped(guest, has_run);
 }
 
-bool guest_is_stopped(const json_t *guest, bool has_run)
+bool guest_is_stopped(const struct guest_description *guest, bool has_run)
 {
 	/* In this order: a start that ends between the two tests has left a process to be seen. */
 	return (has_run || !is_starting(guest)) && !guest_has_process(guest) &&

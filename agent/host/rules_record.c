@@ -23,11 +23,11 @@ static json_t *boot_and_netns(void)
 }
 
 int rules_record_write(const struct run_lock *lock, const char *table, const struct names *taps,
-		       json_t *guest, json_t *snapshot, struct err *e)
+		       const struct guest_description *guest, json_t *snapshot, struct err *e)
 {
-	scoped_json json_t *record =
-		json_build("{ss sO? so so sO?}", "table", table, "guest", guest, "where",
-			   boot_and_netns(), "taps", json_names(taps), "snapshot", snapshot);
+	scoped_json json_t *record = json_build("{ss so so so sO?}", "table", table, "guest",
+						guest_to_json(guest), "where", boot_and_netns(),
+						"taps", json_names(taps), "snapshot", snapshot);
 	scoped_free char *text = json_line(record);
 
 	/* Rules do not outlive a power cut either, so this need not. */
@@ -98,6 +98,7 @@ int rules_record_retire(const struct spool *spool, const char *name, const struc
 	scoped_tap_handles struct tap_handles handles = { .nft = -1 };
 	scoped_names struct names taps = { 0 };
 	scoped_names struct names closed = { 0 };
+	scoped_guest struct guest_description guest = { 0 };
 	const json_t *tap;
 	size_t i;
 
@@ -118,10 +119,9 @@ int rules_record_retire(const struct spool *spool, const char *name, const struc
 	for (i = 0; i < closed.count; i++)
 		log_line("%s outlived the run of %s, and is closed and down", closed.items[i],
 			 name);
-	const json_t *guest = json_object_get(record, "guest");
-
+	guest_from_json(&guest, json_object_get(record, "guest"));
 	if (successor ||
-	    (!gone && guest_is_guarded(guest) && !guest_is_surely_stopped(guest, false)))
+	    (!gone && guest_is_guarded(&guest) && !guest_is_surely_stopped(&guest, false)))
 		return 0;
 	if (closed_tap_remove_tables(&handles, json_get_text(record, "table"), e) < 0)
 		return -1;

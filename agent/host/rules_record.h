@@ -7,8 +7,8 @@
 #include "agent/host/closed_tap.h"
 
 must_check int rules_record_write(const struct run_lock *lock, const char *table,
-				  const struct names *taps, json_t *guest, json_t *snapshot,
-				  struct err *e);
+				  const struct names *taps, const struct guest_description *guest,
+				  json_t *snapshot, struct err *e);
 void rules_record_forget(const struct run_lock *lock);
 
 /* NULL with errno set, which is ENOENT if the guest has no rules on record. */
@@ -24,7 +24,7 @@ bool rules_record_is_here(const json_t *record);
 /*
  * Closes the taps of a dead run and removes its tables. If a successor is about to contain the
  * guest, its taps and the tables are left for it to take over. successor may be NULL.
- * The tables of a guarded guest (see guest_liveness.h) stay until it has stopped, or with gone.
+ * The tables of a guarded guest stay until it has stopped, or with gone.
  */
 must_check int rules_record_retire(const struct spool *spool, const char *name,
 				   const struct run_lock *lock, const struct spec *successor,

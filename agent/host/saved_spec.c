@@ -14,12 +14,12 @@
 
 static int store(const struct spool *spool, const struct spec *spec, json_t *content)
 {
-	scoped_json json_t *saved_as = content;
+	scoped_json json_t *saved = content;
 	scoped_free char *folder = spool_run_path(spool, spec->name);
 	scoped_fd int dir = io_open_dir(AT_FDCWD, folder);
 
-	json_put(saved_as, "boot", facts_boot());
-	scoped_free char *text = json_line(saved_as);
+	json_put(saved, "boot", facts_boot());
+	scoped_free char *text = json_line(saved);
 
 	return dir < 0 ? -1 : io_replace(dir, spec->saved_as, text, 0600, false);
 }
@@ -34,9 +34,9 @@ static json_t *fetch(const struct spool *spool, const char *name, const char *sa
 int saved_spec_write(const struct spool *spool, const struct spec *spec, struct err *e)
 {
 	if (store(spool, spec,
-		  json_build("{sO sO? sI sI}", "settings", spec->applied, "guest", spec->guest,
-			     "since", (json_int_t)spec->saved_at, "group",
-			     (json_int_t)spool->group)) < 0)
+		  json_build("{sO so sI sI}", "settings", spec->applied, "guest",
+			     guest_to_json(&spec->guest), "since", (json_int_t)spec->saved_at,
+			     "group", (json_int_t)spool->group)) < 0)
 		return err_set(e, errno, "cannot save the run's settings under %s/run",
 			       spool->path);
 	return 0;
@@ -46,7 +46,6 @@ int saved_spec_read(struct spool *spool, const char *name, const char *saved_as,
 		    struct err *e)
 {
 	scoped_json json_t *saved = fetch(spool, name, saved_as);
-	json_t *guest = json_object_get(saved, "guest");
 	const json_t *entry;
 	size_t i;
 
@@ -55,7 +54,7 @@ int saved_spec_read(struct spool *spool, const char *name, const char *saved_as,
 	text_put(spec->name, sizeof(spec->name), "%s", name);
 	spec->saved_as = text_copy(saved_as);
 	spec->saved_at = (int64_t)json_get_count(saved, "since");
-	spec->guest = json_is_object(guest) ? json_incref(guest) : NULL;
+	guest_from_json(&spec->guest, json_object_get(saved, "guest"));
 	spool->group = (gid_t)json_get_count(saved, "group");
 	json_array_foreach(json_object_get(saved, "settings"), i, entry) {
 		const struct setting *setting = spec_find(json_get_text(entry, "key"));
@@ -103,10 +102,10 @@ void saved_spec_cancel(const struct run_lock *lock, bool all)
 	for (size_t i = 0; i < entries.count; i++) {
 		if (!text_starts(entries.items[i], "order-"))
 			continue;
-		scoped_json json_t *saved_as =
+		scoped_json json_t *saved =
 			json_read_at(lock->dir, entries.items[i], SAVED_SPEC_MAX);
 
-		if (all || !json_equal(boot, json_object_get(saved_as, "boot")))
+		if (all || !json_equal(boot, json_object_get(saved, "boot")))
 			unlinkat(lock->dir, entries.items[i], 0);
 	}
 }

@@ -52,8 +52,8 @@ int hook_begin(struct hook *hook, const struct config *config, const char *hyper
 	spec_init(&hook->configured);
 	hook->overruled = (struct names){ 0 };
 	hook_name_of(title, spec->name);
-	spec->guest = json_build("{ss so s[]}", "hypervisor", hypervisor, "name", json_text(title),
-				 "channels");
+	spec->guest.hypervisor = text_copy(hypervisor);
+	spec->guest.name = text_copy(title);
 	if (config_apply(config, title, spec, e) < 0 ||
 	    config_apply(config, title, &hook->configured, e) < 0)
 		return -1;
@@ -142,15 +142,9 @@ int hook_add_serial(struct hook *hook, const char *path, struct err *e)
 	return names_has(&hook->spec.serials, path) ? 0 : set(&hook->spec, "serial", path, e);
 }
 
-void hook_add_channel(struct hook *hook, const char *kind, const char *device)
-{
-	json_push(json_object_get(hook->spec.guest, "channels"),
-		  json_build("{ss so}", "kind", kind, "device", json_text(device)));
-}
-
 int hook_add_tapless_nic(struct hook *hook, const char *device, const char *remedy, struct err *e)
 {
-	hook_add_channel(hook, "nic_without_tap", device);
+	guest_add_channel(&hook->spec.guest, "nic_without_tap", device);
 	if (hook->spec.observes)
 		return 0;
 	return err_set(e, 0,
@@ -158,36 +152,23 @@ int hook_add_tapless_nic(struct hook *hook, const char *device, const char *reme
 		       device, remedy);
 }
 
-bool hook_may_be_secret(const char *text)
-{
-	static const char *const signs[] = { "pass", "secret", "token", "key",
-					     "cred", "auth",   "data=", "string=" };
-
-	for (size_t i = 0; i < ARRAY_LEN(signs); i++) {
-		if (strcasestr(text, signs[i]))
-			return true;
-	}
-	return false;
-}
-
 void hook_set_definition(struct hook *hook, const char *file, const char *text)
 {
-	json_merge(hook->spec.guest,
-		   json_build("{ss so}", "definition", file, "definition_text", json_text(text)));
+	hook->spec.guest.definition = text_copy(file);
+	/* It is saved as JSON for a supervisor that systemd starts. */
+	hook->spec.guest.definition_text = text_is_utf8(text) ? text_copy(text) : text_escape(text);
 }
 
-/* All that would make one armed run differ from another. */
 static void add_fingerprint(struct spec *spec)
 {
 	size_t len = 0;
 	struct err ignored;
 	scoped_free char *policy = spec->policy ? ini_read(spec->policy, &len, &ignored) : NULL;
-	scoped_json json_t *all =
-		json_build("[O s s]", spec->applied, json_get_text(spec->guest, "definition_text"),
-			   digest_of(policy, policy ? len : 0).hex);
+	scoped_json json_t *all = json_build("[O s s]", spec->applied, spec->guest.definition_text,
+					     digest_of(policy, policy ? len : 0).hex);
 	scoped_free char *text = json_line(all);
 
-	json_put(spec->guest, "fingerprint", json_text(digest_of(text, strlen(text)).hex));
+	spec->guest.fingerprint = text_copy(digest_of(text, strlen(text)).hex);
 }
 
 static int seal_live(const struct spool *spool, const char *name, int64_t timeout, struct err *e)
@@ -209,12 +190,12 @@ int hook_arm(struct hook *hook, const struct spool *spool, struct err *e)
 		return -1;
 	add_fingerprint(spec);
 	if (client_is_live(spool, spec->name)) {
+		json_t *request = json_build("{ss ss s{so so}}", "op", "rearm", "fingerprint",
+					     spec->guest.fingerprint, "caller", "pid",
+					     json_count(spec->guest.caller_pid), "start",
+					     json_count(spec->guest.caller_start));
 		scoped_json json_t *reply =
-			client_ask(spool, spec->name,
-				   json_build("{ss sO sO?}", "op", "rearm", "fingerprint",
-					      json_object_get(spec->guest, "fingerprint"), "caller",
-					      json_object_get(spec->guest, "caller")),
-				   -1, NULL, CLIENT_TIMEOUT, e);
+			client_ask(spool, spec->name, request, -1, NULL, CLIENT_TIMEOUT, e);
 
 		if (json_is_true(json_object_get(reply, "kept")))
 			return 0;

@@ -30,16 +30,9 @@ must_check int hook_add_nic(struct hook *hook, const char *link, const char *mac
 			    const char *bridge, const struct names *hints, struct err *e);
 must_check int hook_add_serial(struct hook *hook, const char *path, struct err *e);
 
-/* Names a way in or out of the guest that avoids its taps. */
-void hook_add_channel(struct hook *hook, const char *kind, const char *device);
-
-/* The same for a NIC with no tap, which is an error unless the run only observes. */
+/* A NIC with no tap is a channel, and an error unless the run only observes. */
 must_check int hook_add_tapless_nic(struct hook *hook, const char *device, const char *remedy,
 				    struct err *e);
-
-/* Whether a hypervisor's free-form argument might hold a secret. */
-bool hook_may_be_secret(const char *text);
-#define HOOK_REMOVED "(removed)"
 
 /* text must be without secrets. */
 void hook_set_definition(struct hook *hook, const char *file, const char *text);

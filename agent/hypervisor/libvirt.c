@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "agent/host/run_lock.h"
-#include "agent/hypervisor/hook.h"
+#include "agent/hypervisor/secrets.h"
 #include "agent/supervisor/client.h"
 #include "core/json.h"
 #include "core/log.h"
@@ -111,7 +111,7 @@ static int add_console(struct hook *hook, const json_t *console, struct err *e)
 					      xml_attribute(console, "type"));
 
 	if (!path && !is_of_type(console, "pty") && !is_of_type(console, "null"))
-		hook_add_channel(hook, "unrecorded_console", title);
+		guest_add_channel(&hook->spec.guest, "unrecorded_console", title);
 	return path ? hook_add_serial(hook, path, e) : 0;
 }
 
@@ -127,10 +127,11 @@ static void add_channel(struct hook *hook, const json_t *device)
 
 	for (size_t i = 0; i < ARRAY_LEN(kinds); i++) {
 		if (is_named(device, kinds[i][0]))
-			hook_add_channel(hook,
-					 text_starts(target, "org.qemu.guest_agent") ? "guest_agent"
-										     : kinds[i][1],
-					 *target ? target : kinds[i][0]);
+			guest_add_channel(&hook->spec.guest,
+					  text_starts(target, "org.qemu.guest_agent")
+						  ? "guest_agent"
+						  : kinds[i][1],
+					  *target ? target : kinds[i][0]);
 	}
 }
 
@@ -146,10 +147,10 @@ static bool is_secret(const char *element, const char *attribute, const char *va
 	if (!value)
 		return strcasestr(element, "passw") || strcasestr(element, "passphrase");
 	if (!attribute)
-		return text_equal(element, "cmdline") && hook_may_be_secret(value);
+		return text_equal(element, "cmdline") && may_be_secret(value);
 	if (text_equal(attribute, "value"))
 		return text_ends(element, ":env") ||
-		       (text_ends(element, ":arg") && hook_may_be_secret(value));
+		       (text_ends(element, ":arg") && may_be_secret(value));
 	return text_equal(attribute, "passwd") || text_equal(attribute, "password") ||
 	       text_equal(attribute, "query");
 }
@@ -157,7 +158,7 @@ static bool is_secret(const char *element, const char *attribute, const char *va
 int libvirt_describe(struct hook *hook, const struct config *config, const char *title,
 		     const json_t *domain, bool may_be_stopped, struct err *e)
 {
-	scoped_free char *definition = xml_format(domain, is_secret, HOOK_REMOVED);
+	scoped_free char *definition = xml_format(domain, is_secret, SECRET_REMOVED);
 	const json_t *device;
 	size_t i;
 
@@ -171,11 +172,10 @@ int libvirt_describe(struct hook *hook, const struct config *config, const char 
 		add_channel(hook, device);
 	}
 	if (xml_child(domain, "qemu:commandline"))
-		hook_add_channel(hook, "custom_arguments", "qemu:commandline");
+		guest_add_channel(&hook->spec.guest, "custom_arguments", "qemu:commandline");
 	hook_set_definition(hook, "guest.xml", definition);
 	/* A guest that loses its NICs is still running, and still has a console and a deadline. */
-	json_merge(hook->spec.guest, json_build("{ss++}", "pid_file", LIBVIRT_RUN_DIR "/",
-						json_get_text(hook->spec.guest, "name"), ".pid"));
+	hook->spec.guest.pid_file = text_format(LIBVIRT_RUN_DIR "/%s.pid", title);
 	return 0;
 }
 

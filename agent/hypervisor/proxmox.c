@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "agent/host/guest_liveness.h"
-#include "agent/hypervisor/hook.h"
 #include "agent/hypervisor/proxmox_config.h"
 #include "agent/supervisor/client.h"
 #include "core/json.h"
@@ -140,7 +139,7 @@ static int add_serials(struct hook *hook, const struct config *config, const str
 		    hook_add_serial(hook, socket, e) < 0)
 			return -1;
 		if (!vm->microvm && port[0] == '/')
-			hook_add_channel(hook, "host_device", key);
+			guest_add_channel(&hook->spec.guest, "host_device", key);
 	}
 	return 0;
 }
@@ -184,31 +183,37 @@ static void add_channels(struct hook *hook, const struct vm *vm)
 		for (size_t i = 0; i < ARRAY_LEN(signs); i++) {
 			if (fnmatch(signs[i].key, key, 0) == 0 &&
 			    fnmatch(signs[i].value, json_string_value(value), 0) == 0)
-				hook_add_channel(hook, signs[i].kind, key);
+				guest_add_channel(&hook->spec.guest, signs[i].kind, key);
 		}
 	}
 	if (is_enabled(json_get_text(vm->config, "agent")))
-		hook_add_channel(hook, "guest_agent", "agent");
+		guest_add_channel(&hook->spec.guest, "guest_agent", "agent");
 	if (vm->microvm && access("/dev/vhost-vsock", F_OK) == 0)
-		hook_add_channel(hook, "vsock", "machine");
+		guest_add_channel(&hook->spec.guest, "vsock", "machine");
 }
 
-static json_t *signs_of_life(const struct config *config, const struct vm *vm)
+static void add_link_prefix(struct guest_description *guest, const char *kind, const char *vmid)
 {
-	json_t *signs = json_build("{s[s++ s++] so}", "link_prefixes", "tap", vm->id, "i", "veth",
-				   vm->id, "i", "caller", guest_caller());
-	scoped_free char *pid_file = run_file(config, vm->id, "pid");
+	scoped_free char *prefix = text_format("%s%si", kind, vmid);
+
+	names_add(&guest->link_prefixes, prefix);
+}
+
+static void add_signs_of_life(struct guest_description *guest, const struct config *config,
+			      const struct vm *vm)
+{
 	scoped_free char *lock_dir =
 		folder(config, config->proxmox_lock_dir, "/var/lock/qemu-server");
-	scoped_free char *lock_file = text_format("%s/lock-%s.conf", lock_dir, vm->id);
 
-	if (vm->container)
-		json_merge(signs,
-			   json_build("{ss++}", "monitor", "@/var/lib/lxc/", vm->id, "/command"));
-	else
-		json_merge(signs, json_build("{so so}", "pid_file", json_text(pid_file),
-					     "lock_file", json_text(lock_file)));
-	return signs;
+	add_link_prefix(guest, "tap", vm->id);
+	add_link_prefix(guest, "veth", vm->id);
+	guest_note_caller(guest);
+	if (vm->container) {
+		guest->monitor = text_format("@/var/lib/lxc/%s/command", vm->id);
+	} else {
+		guest->pid_file = run_file(config, vm->id, "pid");
+		guest->lock_file = text_format("%s/lock-%s.conf", lock_dir, vm->id);
+	}
 }
 
 static void vm_free(struct vm *vm)
@@ -235,7 +240,7 @@ int proxmox_describe(struct hook *hook, const struct config *config, const char 
 	}
 	add_channels(hook, &vm);
 	hook_set_definition(hook, "guest.conf", vm.definition);
-	json_merge(hook->spec.guest, signs_of_life(config, &vm));
+	add_signs_of_life(&hook->spec.guest, config, &vm);
 	return 0;
 }
 
@@ -250,12 +255,13 @@ int proxmox_read_facts(const struct config *config, const char *vmid, struct pro
 	if (read_config(config, &vm, e) < 0)
 		return -1;
 
-	scoped_json json_t *signs = signs_of_life(config, &vm);
+	scoped_guest struct guest_description guest = { 0 };
 	scoped_free char *servers = text_copy(json_get_text(vm.config, "nameserver"));
 
 	facts->hookscript = text_copy(json_get_text(vm.config, "hookscript"));
 	facts->script_path = storages ? proxmox_volume_path(storages, facts->hookscript) : NULL;
-	facts->running = guest_has_process(signs) || guest_has_links(signs);
+	add_signs_of_life(&guest, config, &vm);
+	facts->running = guest_has_process(&guest) || guest_has_links(&guest);
 	proxmox_list_unhooking(vm.text, facts->hookscript, &facts->unhooking);
 	for (char *rest = servers; rest;)
 		names_add(&facts->nameservers, strsep(&rest, " ,;"));
@@ -286,11 +292,10 @@ static int pre_start(const struct config *config, const struct spool *spool, con
 static int post_stop(const struct config *config, const struct spool *spool, const char *vmid,
 		     struct err *e)
 {
-	scoped_json json_t *signs = signs_of_life(config, &(struct vm){ .id = vmid });
+	scoped_guest struct guest_description guest = { .pid_file = run_file(config, vmid, "pid") };
 
-	scoped_json json_t *container = json_build("{s[s++]}", "link_prefixes", "veth", vmid, "i");
-
-	if (guest_has_process(signs) || guest_has_links(container)) {
+	add_link_prefix(&guest, "veth", vmid);
+	if (guest_has_process(&guest) || guest_has_links(&guest)) {
 		log_line("%s is running, so its run goes on", vmid);
 		return 0;
 	}

@@ -2,7 +2,8 @@
 
 #include <string.h>
 
-#include "agent/hypervisor/hook.h"
+#include "agent/hypervisor/secrets.h"
+#include "core/address.h"
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
@@ -14,7 +15,7 @@ static bool is_secret(const char *key, const char *value)
 
 	return strstr(key, "password") || text_equal(key, "description") ||
 	       text_equal(key, "env") || text_starts(key, "lxc.environment") ||
-	       (free_form && hook_may_be_secret(value));
+	       (free_form && may_be_secret(value));
 }
 
 json_t *proxmox_config_parse(const char *text, char **definition)
@@ -38,8 +39,8 @@ json_t *proxmox_config_parse(const char *text, char **definition)
 			continue;
 		line[key_len] = '\0';
 		const char *value = text_trim(separator + 1);
-		scoped_free char *kept = text_format("%s: %s\n", line,
-						     is_secret(line, value) ? HOOK_REMOVED : value);
+		scoped_free char *kept = text_format(
+			"%s: %s\n", line, is_secret(line, value) ? SECRET_REMOVED : value);
 
 		json_put(config, line, json_text(value));
 		names_add(&lines, kept);

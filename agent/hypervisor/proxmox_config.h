@@ -5,8 +5,6 @@
 
 #include "core/io.h"
 
-#include "core/err.h"
-
 #define PROXMOX_CONFIG_MAX ((size_t)1024 * 1024)
 
 /*

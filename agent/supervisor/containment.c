@@ -71,7 +71,7 @@ static int write_record(const struct containment *c, struct err *e)
 	scoped_names struct names taps = { 0 };
 
 	list_taps(c, &taps);
-	return rules_record_write(c->lock, c->enforcer.guest.table.text, &taps, c->spec->guest,
+	return rules_record_write(c->lock, c->enforcer.guest.table.text, &taps, &c->spec->guest,
 				  c->enforcer.snapshot, e);
 }
 
@@ -184,16 +184,14 @@ static int follow_host(struct containment *c, struct err *e)
 static int install(struct containment *c, const struct spool *spool, struct err *e)
 {
 	const struct loop *loop = c->inputs->loop;
-	const json_t *prefix;
-	size_t i;
 
 	if (c->gateway.state != GATEWAY_NONE && c->gateway.state != GATEWAY_SERVING)
 		return err_set(e, 0, "the gateway did not start: %s", c->gateway.process.end.text);
 	memcpy(c->enforcer.guest.gateway_ports, c->gateway.ports, sizeof(c->gateway.ports));
 	c->outdated = false;
 	c->enforcer.guest.table = closed_tap_table_name(spool, c->spec->name);
-	json_array_foreach(json_object_get(c->spec->guest, "link_prefixes"), i, prefix)
-		guest_reserve(&c->enforcer.guest, json_string_value(prefix));
+	for (size_t i = 0; i < c->spec->guest.link_prefixes.count; i++)
+		guest_reserve(&c->enforcer.guest, c->spec->guest.link_prefixes.items[i]);
 	follow_links(c);
 	if (write_record(c, e) < 0)
 		return -1;
@@ -448,8 +446,8 @@ void containment_end(struct containment *c, bool guest_gone)
 	policy_record_read_counters(c);
 	c->enforcer.installed = false;
 	/* A guest that may still be running could get another NIC, which the tables keep closed. */
-	const bool stay = guest_is_guarded(c->spec->guest) && !guest_gone &&
-			  !guest_is_surely_stopped(c->spec->guest, inputs_arrived(c->inputs));
+	const bool stay = guest_is_guarded(&c->spec->guest) && !guest_gone &&
+			  !guest_is_surely_stopped(&c->spec->guest, inputs_arrived(c->inputs));
 
 	/* If this fails the tables stay too, with no lease, and the record stays for cleanup. */
 	if (closed_tap_close_all(&handles, c->spec->name, &taps, &closed, &e) < 0 ||

@@ -4,7 +4,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent/host/guest_liveness.h"
 #include "agent/host/saved_spec.h"
 #include "agent/supervisor/run.h"
 #include "core/config/ini.h"
@@ -69,13 +68,14 @@ static void remember(struct run *run, const char *key, const char *value)
 /* A hook's phase has repeated. The run is kept if its guest runs, or is still the one awaited. */
 static int rearm(struct run *run, struct control_request *request, struct err *e)
 {
-	json_t *guest = run->spec->guest;
-	json_t *caller = json_object_get(request->body, "caller");
+	struct guest_description *guest = &run->spec->guest;
+	const json_t *caller = json_object_get(request->body, "caller");
 
 	(void)e;
 	inputs_read_links(&run->inputs);
-	const bool same = json_equal(json_object_get(guest, "fingerprint"),
-				     json_object_get(request->body, "fingerprint"));
+	const bool same =
+		guest->fingerprint &&
+		text_equal(guest->fingerprint, json_get_text(request->body, "fingerprint"));
 	const bool running =
 		inputs_arrived(&run->inputs) && inputs_gone_since(&run->inputs) == NEVER;
 	const bool awaited = same && inputs_awaiting(&run->inputs);
@@ -83,8 +83,9 @@ static int rearm(struct run *run, struct control_request *request, struct err *e
 	json_put(request->reply, "kept",
 		 json_boolean(!run->end &&
 			      (awaited || (running && (same || guest_is_guarded(guest))))));
-	if (awaited && caller) {
-		json_put(guest, "caller", json_incref(caller));
+	if (awaited) {
+		guest->caller_pid = json_get_count(caller, "pid");
+		guest->caller_start = json_get_count(caller, "start");
 		run->armed_at = run->timeout_from = clock_steady();
 	}
 	return 0;

@@ -322,7 +322,7 @@ static bool is_time(int64_t since, int64_t duration, int64_t *next)
 static enum end_reason reason_to_end(const struct run *run, int64_t *next)
 {
 	const struct spec *spec = run->spec;
-	const bool guarded = guest_is_guarded(spec->guest);
+	const bool guarded = guest_is_guarded(&spec->guest);
 	const bool arrived = inputs_arrived(&run->inputs);
 
 	if (is_time(spec->timeout ? run->timeout_from : NEVER, spec->timeout, next))
@@ -331,7 +331,7 @@ static enum end_reason reason_to_end(const struct run *run, int64_t *next)
 		      : is_time(run->armed_at, spec->wait, next)))
 		return END_NONE;
 	/* A slow start, an unplugged NIC and a container's reboot look like this for a while. */
-	if (guarded ? !guest_is_stopped(spec->guest, arrived) : guest_has_process(spec->guest))
+	if (guarded ? !guest_is_stopped(&spec->guest, arrived) : guest_has_process(&spec->guest))
 		return END_NONE;
 	return inputs_awaiting(&run->inputs) ? END_NO_INTERFACE : END_INTERFACE_GONE;
 }
@@ -368,9 +368,7 @@ static int64_t advance(struct run *run)
 	keep_contained(run);
 	if (reason == END_DEADLINE)
 		action_start("on_deadline", spec->on_deadline,
-			     json_is_object(spec->guest) ? json_get_text(spec->guest, "name")
-							 : spec->name,
-			     NULL);
+			     spec->guest.name ? spec->guest.name : spec->name, NULL);
 	rollover_advance(run);
 	control_advance(&run->control);
 	/* Recording goes on while COMMAND ends, since its guest may have last words. */

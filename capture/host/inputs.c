@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "agent/host/guest_liveness.h"
 #include "capture/host/nic_accounting.h"
 #include "capture/host/path_watch.h"
 #include "core/clock.h"
@@ -19,7 +18,7 @@ static void on_link(void *context, const struct link *link, bool removed)
 	struct inputs *inputs = context;
 
 	bool stray = !removed && link->index != inputs->stray_index &&
-		     guest_owns_link(inputs->spec->guest, link->name);
+		     guest_owns_link(&inputs->spec->guest, link->name);
 
 	for (uint32_t i = 0; i < inputs->nic_count; i++) {
 		nic_on_link(&inputs->nics[i], link, removed);
@@ -93,7 +92,7 @@ int inputs_add_port(struct inputs *inputs, const char *path, bool running, struc
 	serial_port_open(port, index, path, &inputs->shared->ports[index], inputs->bundle);
 	if (running)
 		serial_port_retry_now(port);
-	port->guest_waits = !running && inputs->spec->guest && !carried_frames(inputs);
+	port->guest_waits = !running && inputs->spec->guest.hypervisor && !carried_frames(inputs);
 	if (index == 0 && (inputs->paths = path_watch_open()) >= 0 &&
 	    loop_add(inputs->loop, inputs->paths, &inputs->paths_watch, e) < 0)
 		return -1;

@@ -306,7 +306,7 @@ void spec_free(struct spec *spec)
 	names_free(&spec->serials);
 	json_decref(spec->labels);
 	json_decref(spec->applied);
-	json_decref(spec->guest);
+	guest_free(&spec->guest);
 	free(spec->saved_as);
 	free(spec->netns);
 	free(spec->on_deadline);
@@ -367,7 +367,7 @@ void spec_clear(struct spec *spec, const struct setting *setting)
 
 int spec_finish(struct spec *spec, struct err *e)
 {
-	if (!spec->nic_count && !spec->guest)
+	if (!spec->nic_count && !spec->guest.hypervisor)
 		return err_as(e, STATUS_USAGE, "nothing to record for %s; give --interface IF",
 			      spec->name);
 	if (!spec->nics[0].ips.count)

@@ -9,8 +9,7 @@
 #include <stdint.h>
 
 #include "core/address.h"
-#include "core/err.h"
-#include "core/io.h"
+#include "core/config/guest.h"
 #include "core/name.h"
 
 #define SPEC_NICS_MAX 32
@@ -70,12 +69,7 @@ struct spec {
 	int64_t rollover_time;
 
 	json_t *applied; /* each { key, value, base } so far: replaying them gives this spec */
-	/*
-	 * NULL, or what a hook knows: hypervisor, name, channels, definition and definition_text,
-	 * and whatever agent/host/guest_liveness.h needs. The guest is then not running yet when
-	 * the run is armed.
-	 */
-	json_t *guest;
+	struct guest_description guest;
 	char *saved_as;   /* NULL, or the file that systemd's supervisor is started from */
 	int64_t saved_at; /* steady */
 };

@@ -138,7 +138,7 @@ static void fuzz_libvirt(struct cursor input)
 	if (libvirt_describe(&hook, &config, "830", domain, input.left % 2, &e) < 0)
 		return;
 	/* The copy that goes into the bundle must still be XML. */
-	const char *copy = json_get_text(hook.spec.guest, "definition_text");
+	const char *copy = hook.spec.guest.definition_text;
 	scoped_json json_t *again = xml_parse(copy, strlen(copy), &e);
 
 	must(again);
