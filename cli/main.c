@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent/supervisor/launch.h"
+#include "agent/supervisor/launch_unit.h"
 #include "capture/recorder/recorder.h"
 #include "capture/recorder/salvage.h"
 #include "cli/cli.h"

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "agent/host/run_lock.h"
+#include "agent/supervisor/client.h"
 #include "agent/supervisor/launch.h"
 #include "cli/cli.h"
 #include "core/json.h"

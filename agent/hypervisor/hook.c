@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "agent/host/closed_tap.h"
+#include "agent/supervisor/client.h"
 #include "agent/supervisor/launch.h"
 #include "agent/supervisor/recover.h"
 #include "core/config/ini.h"

@@ -7,7 +7,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "agent/supervisor/control.h"
 #include "agent/supervisor/recover.h"
 #include "core/json.h"
 #include "core/log.h"

@@ -3,19 +3,12 @@
 
 #include <jansson.h>
 
+#include "agent/supervisor/control.h"
 #include "core/clock.h"
-#include "evidence/gaps.h"
-#include "evidence/spool.h"
 #include "firewall/policy/policy.h"
 
 #define CLIENT_TIMEOUT (30 * SECOND)
 #define CLIENT_STOP_TIMEOUT (5 * MINUTE)
-
-/* How a run ended: its last bundle, and the worst of all its bundles. The caller frees path. */
-struct outcome {
-	char *path;
-	enum completeness completeness;
-};
 
 /* Waits for a supervisor that is still starting. The error's code is ESRCH if there is no run. */
 must_check int client_connect(const struct spool *spool, const char *name, struct err *e);

@@ -10,9 +10,16 @@
 
 #include "agent/host/run_lock.h"
 #include "core/loop.h"
+#include "evidence/gaps.h"
 
 #define CONTROL_MESSAGE_MAX (128 * 1024)
 #define CONTROL_CLIENTS_MAX 64
+
+/* How a run ended: its last bundle, and the worst of all its bundles. The caller frees path. */
+struct outcome {
+	char *path;
+	enum completeness completeness;
+};
 
 struct control_request {
 	const json_t *body;

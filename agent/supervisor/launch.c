@@ -9,8 +9,10 @@
 
 #include "agent/host/action.h"
 #include "agent/host/systemd.h"
+#include "agent/supervisor/client.h"
+#include "agent/supervisor/launch_unit.h"
 #include "agent/supervisor/recover.h"
-#include "agent/supervisor/run.h"
+#include "agent/supervisor/supervisor.h"
 #include "core/json.h"
 #include "core/log.h"
 #include "core/mem.h"
@@ -41,13 +43,14 @@ static void warn_of_limits(const json_t *manifest)
 int launch_here(const struct spool *spool, struct spec *spec, char *const *command,
 		struct outcome *outcome, struct err *e)
 {
-	struct run *run = prepare(spool, spec, e) < 0 ? NULL : run_arm(spool, spec, command, e);
+	struct run *run =
+		prepare(spool, spec, e) < 0 ? NULL : supervisor_arm(spool, spec, command, e);
 
 	if (!run)
 		return -1;
 	warn_of_limits(run->bundle.manifest);
 	log_line("%s is armed%s", spec->name, spec->policy ? "" : ", and only observes");
-	return run_complete(run, outcome, e);
+	return supervisor_run(run, outcome, e);
 }
 
 static int detach_from_caller(int report)
@@ -62,27 +65,13 @@ static int detach_from_caller(int report)
 	return chdir("/");
 }
 
-enum status launch_run_to_end(struct run *run)
-{
-	struct outcome outcome = { 0 };
-	struct err e;
-
-	log_line("%s is armed", run->spec->name);
-	const bool failed = run_complete(run, &outcome, &e) < 0;
-
-	if (!failed)
-		log_line("sealed %s (%s)", outcome.path, completeness_name(outcome.completeness));
-	free(outcome.path);
-	return failed ? log_error(&e) : STATUS_OK;
-}
-
 /* Tells the caller an error, or once armed, what the manifest says of the policy's limits. */
 static enum status supervise(const struct spool *spool, struct spec *spec)
 {
 	struct err e = { 0 };
 
 	log_to_syslog(spec->name);
-	struct run *run = run_arm(spool, spec, NULL, &e);
+	struct run *run = supervisor_arm(spool, spec, NULL, &e);
 
 	scoped_json json_t *report =
 		run ? json_build("{s{sO?}}", "policy", "unchecked",
@@ -93,7 +82,7 @@ static enum status supervise(const struct spool *spool, struct spec *spec)
 	if (control_send(REPORT_FD, report, -1) < 0)
 		log_line("whoever started this run did not wait for it");
 	close(REPORT_FD);
-	return run ? launch_run_to_end(run) : log_error(&e);
+	return run ? supervisor_run_logged(run) : log_error(&e);
 }
 
 static int launch_forked(const struct spool *spool, struct spec *spec, struct err *e)

@@ -1,12 +1,13 @@
-/* A run in a systemd unit of its own, which no restart of a hypervisor's daemon can reach. */
+#include "agent/supervisor/launch_unit.h"
+
 #include <errno.h>
 #include <string.h>
 
 #include "agent/host/action.h"
 #include "agent/host/saved_spec.h"
 #include "agent/host/systemd.h"
-#include "agent/supervisor/launch.h"
-#include "agent/supervisor/run.h"
+#include "agent/supervisor/supervisor.h"
+#include "core/clock.h"
 #include "core/log.h"
 #include "core/mem.h"
 #include "core/text.h"
@@ -79,7 +80,7 @@ static int save_spec(const struct spool *spool, const struct spec *spec, struct 
 {
 	scoped_run_lock struct run_lock lock = { 0 };
 
-	if (run_take_lock(&lock, spool, spec->name, false, e) < 0)
+	if (supervisor_take_lock(&lock, spool, spec->name, false, e) < 0)
 		return -1;
 	saved_spec_cancel(&lock, true);
 	return saved_spec_write(spool, spec, e);
@@ -110,7 +111,7 @@ static enum status supervise_saved(struct spool *spool, const char *name, const 
 
 	spec_init(&spec);
 	const int wanted = saved_spec_read(spool, name, saved_as, &spec, &e);
-	struct run *run = wanted > 0 ? run_arm(spool, &spec, NULL, &e) : NULL;
+	struct run *run = wanted > 0 ? supervisor_arm(spool, &spec, NULL, &e) : NULL;
 
 	if (wanted == 0) {
 		log_line("the run of %s was stopped meanwhile", name);
@@ -121,7 +122,7 @@ static enum status supervise_saved(struct spool *spool, const char *name, const 
 		return log_error(&e);
 	}
 	systemd_notify_ready();
-	return launch_run_to_end(run);
+	return supervisor_run_logged(run);
 }
 
 enum status launch_supervise(const char *state, const char *name, const char *saved_as)

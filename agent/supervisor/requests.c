@@ -6,6 +6,7 @@
 
 #include "agent/host/saved_spec.h"
 #include "agent/supervisor/run.h"
+#include "core/clock.h"
 #include "core/config/ini.h"
 #include "core/json.h"
 #include "core/label.h"

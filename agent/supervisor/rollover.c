@@ -3,6 +3,7 @@
 #include "agent/host/action.h"
 #include "agent/host/facts.h"
 #include "agent/supervisor/policy_record.h"
+#include "core/clock.h"
 #include "core/json.h"
 #include "core/log.h"
 #include "evidence/seal.h"

@@ -1,13 +1,10 @@
 /*
- * The supervisor: one process that holds root, the netlink sockets and the signing key for one
- * run, and never reads a byte of the guest's.
- *
- *   armed -> recording -> (rollover -> recording)... -> COMMAND ended -> drained -> sealed
+ * One run: its parts, and what holds for all of them together. No part knows of the run, or calls
+ * into it. supervisor.c, requests.c and rollover.c stand above it, and drive the parts.
  */
 #pragma once
 
 #include "agent/host/command.h"
-#include "agent/supervisor/client.h"
 #include "agent/supervisor/containment.h"
 #include "agent/supervisor/control.h"
 #include "agent/supervisor/recorder_process.h"
@@ -58,26 +55,16 @@ struct run {
 	int64_t clock_offset; /* wall minus steady, to notice a step */
 };
 
-/*
- * Returns once every ring and file is in place, so that the guest may start. After an error
- * nothing is left behind. command may be NULL. spec and spool must outlive the run.
- */
-struct run *run_arm(const struct spool *spool, struct spec *spec, char *const *command,
-		    struct err *e);
-
-/* run_lock_take, with an error if the name has a live run. */
-must_check int run_take_lock(struct run_lock *lock, const struct spool *spool, const char *name,
-			     bool live, struct err *e);
-
-/* Starts COMMAND, records to the end, seals and frees the run. */
-must_check int run_complete(struct run *run, struct outcome *outcome, struct err *e);
-
 /* Asks the run to end. The first reason stands, unless a failure follows it. */
 void run_end(struct run *run, enum end_reason reason);
+const char *run_end_name(const struct run *run);
 
 /* Brings the open bundle's manifest up to date, and with run_save also its journal. */
 void run_describe(struct run *run);
 must_check int run_save(struct run *run, struct err *e);
+
+/* Sets min_free by the size of the disk, and checks that there is that much. */
+must_check int run_choose_floor(struct run *run, struct err *e);
 
 /* Whether the disk can take len more bytes and stay above the floor. */
 must_check int run_check_room(const struct run *run, uint64_t len, struct err *e);

@@ -1,4 +1,4 @@
-#include "agent/supervisor/run.h"
+#include "agent/supervisor/supervisor.h"
 
 #include <errno.h>
 #include <sched.h>
@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "agent/host/action.h"
@@ -14,7 +13,7 @@
 #include "agent/host/guest_liveness.h"
 #include "agent/host/netns.h"
 #include "agent/host/saved_spec.h"
-#include "agent/supervisor/policy_record.h"
+#include "agent/supervisor/client.h"
 #include "agent/supervisor/recover.h"
 #include "agent/supervisor/requests.h"
 #include "agent/supervisor/rollover.h"
@@ -29,45 +28,6 @@
 #define CHECKPOINT_INTERVAL (10 * SECOND)
 #define COMMAND_POLL (10 * MILLISECOND)
 #define CLOCK_STEP_MIN (100 * MILLISECOND)
-
-static const char *const end_names[] = {
-	[END_INTERFACE_GONE] = "interface_gone",
-	[END_DEADLINE] = "deadline",
-	[END_STOP] = "stop",
-	[END_SIGNAL] = "signal",
-	[END_COMMAND_EXIT] = "command_exit",
-	[END_NO_INTERFACE] = "no_interface",
-	[END_COMMAND_FAILED] = "command_failed",
-	[END_RECORDER_FAILED] = "recorder_failed",
-	[END_FIREWALL_FAILED] = "firewall_failed",
-};
-
-void run_end(struct run *run, enum end_reason reason)
-{
-	const bool first_failure = reason >= END_NO_INTERFACE && !run->failed;
-
-	run->failed |= first_failure;
-	if (run->end && !first_failure)
-		return;
-	run->end = reason;
-	bundle_event(&run->bundle, "ending", json_build("{ss}", "end_reason", end_names[reason]));
-}
-
-void run_describe(struct run *run)
-{
-	inputs_describe(&run->inputs);
-	policy_record_describe(&run->containment);
-	json_merge(run->bundle.manifest,
-		   json_build("{sO so so}", "labels", run->spec->labels, "clock", facts_clock(),
-			      "command", command_describe(&run->command)));
-}
-
-int run_save(struct run *run, struct err *e)
-{
-	run_describe(run);
-	run->checkpoint_at = clock_steady();
-	return bundle_checkpoint(&run->bundle, e);
-}
 
 static void reap_children(struct run *run)
 {
@@ -115,42 +75,8 @@ static int catch_signals(struct run *run, struct err *e)
 	return loop_add(&run->loop, run->signals, &run->signals_watch, e);
 }
 
-static int read_disk(const struct run *run, struct statvfs *disk, struct err *e)
-{
-	scoped_free char *path = text_format("%s/evidence", run->spool->path);
-
-	return statvfs(path, disk) < 0 ? err_set(e, errno, "cannot look at %s", path) : 0;
-}
-
-int run_check_room(const struct run *run, uint64_t len, struct err *e)
-{
-	struct statvfs disk;
-
-	if (read_disk(run, &disk, e) < 0)
-		return -1;
-	const uint64_t free_bytes = (uint64_t)disk.f_bavail * disk.f_frsize;
-
-	if (disk.f_blocks && free_bytes < run->min_free + len)
-		return err_set(
-			e, 0,
-			"only %s is free in %s, and min_free is %s; make room, or lower min_free",
-			units_format_size(free_bytes).text, run->spool->path,
-			units_format_size(run->min_free).text);
-	return 0;
-}
-
-static int choose_floor(struct run *run, struct err *e)
-{
-	struct statvfs disk;
-
-	if (read_disk(run, &disk, e) < 0)
-		return -1;
-	run->min_free = spec_floor(run->spec, (uint64_t)disk.f_blocks * disk.f_frsize);
-	return run_check_room(run, 0, e);
-}
-
-int run_take_lock(struct run_lock *lock, const struct spool *spool, const char *name, bool live,
-		  struct err *e)
+int supervisor_take_lock(struct run_lock *lock, const struct spool *spool, const char *name,
+			 bool live, struct err *e)
 {
 	const int taken =
 		client_is_live(spool, name) ? 0 : run_lock_take(lock, spool, name, live, e);
@@ -167,7 +93,7 @@ static int take_name(struct run *run, struct err *e)
 {
 	const struct spec *spec = run->spec;
 
-	if (run_take_lock(&run->lock, run->spool, spec->name, true, e) < 0)
+	if (supervisor_take_lock(&run->lock, run->spool, spec->name, true, e) < 0)
 		return -1;
 	/* An old bundle that cannot be repaired must not keep a new run from starting. */
 	if (recover_locked(run->spool, spec->name, &run->lock, NULL, e) < 0)
@@ -179,7 +105,7 @@ static int take_name(struct run *run, struct err *e)
 static int open_bundle(struct run *run, struct err *e)
 {
 	run->key = key_load_host(run->spool, e);
-	if (!run->key || choose_floor(run, e) < 0)
+	if (!run->key || run_choose_floor(run, e) < 0)
 		return -1;
 	return facts_create_bundle(&run->bundle, run->spool, run->spec, run->lock.dir,
 				   run->min_free, NULL, e);
@@ -253,8 +179,8 @@ static void release_run(struct run *run, const json_t *reply, const struct err *
 	free(run);
 }
 
-struct run *run_arm(const struct spool *spool, struct spec *spec, char *const *command,
-		    struct err *e)
+struct run *supervisor_arm(const struct spool *spool, struct spec *spec, char *const *command,
+			   struct err *e)
 {
 	struct run *run = mem_zeroed(1, sizeof(*run));
 
@@ -407,7 +333,7 @@ static int seal_last(struct run *run, struct err *e)
 {
 	const struct seal seal = {
 		.ended = clock_wall(),
-		.end_reason = end_names[run->end],
+		.end_reason = run_end_name(run),
 		.failed = inputs_arrived(&run->inputs) < run->inputs.nic_count || run->failed,
 	};
 	struct digest hash;
@@ -422,7 +348,7 @@ static int seal_last(struct run *run, struct err *e)
 	return 0;
 }
 
-int run_complete(struct run *run, struct outcome *outcome, struct err *e)
+int supervisor_run(struct run *run, struct outcome *outcome, struct err *e)
 {
 	containment_settle(&run->containment);
 	start_command(run);
@@ -448,4 +374,18 @@ int run_complete(struct run *run, struct outcome *outcome, struct err *e)
 	saved_spec_remove(run->spool, run->spec);
 	release_run(run, reply, result < 0 ? e : NULL);
 	return result;
+}
+
+enum status supervisor_run_logged(struct run *run)
+{
+	struct outcome outcome = { 0 };
+	struct err e;
+
+	log_line("%s is armed", run->spec->name);
+	const bool failed = supervisor_run(run, &outcome, &e) < 0;
+
+	if (!failed)
+		log_line("sealed %s (%s)", outcome.path, completeness_name(outcome.completeness));
+	free(outcome.path);
+	return failed ? log_error(&e) : STATUS_OK;
 }
