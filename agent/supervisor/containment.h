@@ -1,12 +1,34 @@
-/* The supervisor's firewall duties: install the policy, keep it true, record it, and close up. */
+/*
+ * Keeping a guest contained: installing its policy, keeping the rules true, and closing up.
+ *
+ * Events only make the state worse. On each turn of the loop containment_advance repairs what the
+ * state asks for, and then keeps the lease:
+ *
+ *   the host's addresses may have changed  HOST_CHANGED  read them; if they differ, OUTDATED
+ *   a tap has come or gone (old kernels)   OUTDATED      swap the rules; then CURRENT
+ *   reading or swapping failed             CUT_OFF       give no lease, and try both again
+ *   someone else changed the rules         REMOVED       install them anew, or fail the run
+ */
 #pragma once
 
 #include "agent/host/rules_record.h"
 #include "agent/supervisor/gateway_process.h"
-#include "agent/supervisor/lease.h"
+#include "agent/supervisor/policy_record.h"
+
+enum containment_state {
+	CONTAINMENT_NONE,   /* a zeroed struct: the run only observes */
+	CONTAINMENT_LOADED, /* there is a policy, but no rules yet */
+	CONTAINMENT_ENDED,
+	/* The rules are ours to keep. Each state is worse than the one before. */
+	CONTAINMENT_CURRENT,
+	CONTAINMENT_HOST_CHANGED,
+	CONTAINMENT_OUTDATED,
+	CONTAINMENT_CUT_OFF,
+	CONTAINMENT_REMOVED,
+};
 
 struct containment {
-	const struct spec *spec; /* NULL for a run that only observes */
+	enum containment_state state;
 	const struct run_lock *lock;
 	struct inputs *inputs;
 	struct loaded_policy current;
@@ -14,18 +36,14 @@ struct containment {
 	struct enforcer enforcer;
 	struct lease lease;
 	struct gateway_process gateway;
-	json_t *history; /* of the policies in the open bundle */
+	struct policy_record record;
 	int host_events;
 	int rule_events;
 	struct watch host_watch;
 	struct watch rules_watch;
-	bool host_changed;
-	bool outdated; /* the rules no longer fit the host or its links, and are to be swapped */
-	bool removed;  /* someone else changed them, and they are to be installed again */
-	unsigned int failures;
-	int64_t retry_at;     /* steady */
-	int64_t read_at;      /* steady */
-	int64_t inspected_at; /* steady */
+	unsigned int failed_updates; /* in a row */
+	int64_t update_at;           /* steady: no sooner, unless it is for a tap */
+	int64_t inspected_at;        /* steady */
 };
 
 /* Reads the run's policy, if it has one. Touches nothing. Call it before entering a netns. */
@@ -50,6 +68,12 @@ void containment_settle(struct containment *containment);
 /* Swaps in another policy, which it takes over. On error the old one stays in force. */
 must_check int containment_reload(struct containment *containment, struct policy_source *source,
 				  struct err *e);
+
+/* Brings the open bundle's manifest up to date. */
+void containment_describe(struct containment *containment);
+
+/* A rollover has just opened the next bundle. */
+void containment_roll(struct containment *containment, struct bundle *previous);
 
 /*
  * Takes the last counts, closes the taps that remain, and removes the run's tables. guest_gone

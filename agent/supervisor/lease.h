@@ -1,7 +1,11 @@
 /*
- * No recorder, no network. A tap is open only while its index is in a set whose elements expire,
- * and the expiry is counted from the recorder's last sign of life, not from now. So whichever of
- * the two processes stops, the kernel closes the tap by itself within LEASE_MAX_MS.
+ * The lease: no recorder, no network.
+ *
+ * The first rule on a tap drops every frame unless the tap's index is in an nftables set, whose
+ * elements expire. The supervisor keeps putting it back, with an expiry that is counted from the
+ * older of the recorder's two heartbeats, not from now. So whichever process stops, the kernel
+ * closes the tap by itself within LEASE_MAX_MS, and nobody has to be alive to do it. While evidence
+ * is being discarded, or on a veto, the supervisor empties the set at once.
  */
 #pragma once
 

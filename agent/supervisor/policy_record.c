@@ -33,10 +33,10 @@ static int add_lists(struct bundle *bundle, const char *file, const json_t *list
 	return json_object_size(lists) ? bundle_add_file(bundle, file, text, strlen(text), e) : 0;
 }
 
-int policy_record_add(struct containment *c, const struct loaded_policy *loaded, struct err *e)
+int policy_record_add(struct policy_record *r, const struct loaded_policy *loaded, struct err *e)
 {
-	struct bundle *bundle = c->inputs->bundle;
-	const size_t number = json_array_size(c->history);
+	struct bundle *bundle = r->inputs->bundle;
+	const size_t number = json_array_size(r->history);
 	scoped_free char *policy_file = numbered("policy", number, "conf");
 	scoped_free char *ruleset_file = numbered("ruleset", number, "nft");
 	scoped_free char *lists_file = numbered("lists", number, "json");
@@ -45,7 +45,7 @@ int policy_record_add(struct containment *c, const struct loaded_policy *loaded,
 	if (number >= POLICIES_MAX)
 		return err_set(e, 0, "a bundle takes at most %d policies; start a new run",
 			       POLICIES_MAX);
-	if (compile_guest(&ruleset, &loaded->policy, &c->enforcer.guest, e) < 0)
+	if (compile_guest(&ruleset, &loaded->policy, &r->enforcer->guest, e) < 0)
 		return -1;
 	scoped_free char *rules = ruleset_render(&ruleset);
 	const size_t counters = json_object_size(ruleset.tables[FAMILY_NETDEV].counters);
@@ -59,35 +59,35 @@ int policy_record_add(struct containment *c, const struct loaded_policy *loaded,
 		remove_file(bundle, policy_file);
 		return -1;
 	}
-	json_push(c->history, json_build("{so ss ss ss sO so}", "time", json_time(clock_wall()),
+	json_push(r->history, json_build("{so ss ss ss sO so}", "time", json_time(clock_wall()),
 					 "file", policy_file, "ruleset", ruleset_file, "mode",
 					 policy_mode_name(loaded->policy.mode), "resolved",
 					 loaded->source.resolved, "host_prefixes",
 					 prefixes_to_json(&loaded->host)));
 	if (json_object_size(loaded->source.lists))
-		json_put(json_array_get(c->history, number), "lists", json_text(lists_file));
+		json_put(json_array_get(r->history, number), "lists", json_text(lists_file));
 	bundle_event(bundle, number ? "policy_reloaded" : "policy_in_force",
 		     json_build("{ss}", "file", policy_file));
 	return 0;
 }
 
-void policy_record_stamp(struct containment *c)
+void policy_record_stamp(struct policy_record *r)
 {
-	json_put(json_array_get(c->history, json_array_size(c->history) - 1), "time",
+	json_put(json_array_get(r->history, json_array_size(r->history) - 1), "time",
 		 json_time(clock_wall()));
 }
 
-void policy_record_withdraw(struct containment *c, const struct err *why)
+void policy_record_withdraw(struct policy_record *r, const struct err *why)
 {
-	const size_t last = json_array_size(c->history) - 1;
-	const json_t *entry = json_array_get(c->history, last);
+	const size_t last = json_array_size(r->history) - 1;
+	const json_t *entry = json_array_get(r->history, last);
 	scoped_free char *lists_file = numbered("lists", last, "json");
 
-	remove_file(c->inputs->bundle, json_get_text(entry, "file"));
-	remove_file(c->inputs->bundle, json_get_text(entry, "ruleset"));
-	remove_file(c->inputs->bundle, lists_file);
-	json_array_remove(c->history, last);
-	bundle_event(c->inputs->bundle, "reload_undone",
+	remove_file(r->inputs->bundle, json_get_text(entry, "file"));
+	remove_file(r->inputs->bundle, json_get_text(entry, "ruleset"));
+	remove_file(r->inputs->bundle, lists_file);
+	json_array_remove(r->history, last);
+	bundle_event(r->inputs->bundle, "reload_undone",
 		     json_build("{so}", "reason", json_text(why->text)));
 }
 
@@ -100,12 +100,10 @@ static void add_unchecked(struct names *lines, const struct nic_spec *nic, const
 	names_add(lines, line);
 }
 
-static void list_unchecked(const struct containment *c, struct names *lines)
+static void list_unchecked(const struct policy_record *r, bool ipv6, struct names *lines)
 {
-	const bool ipv6 = c->current.policy.ipv6;
-
-	for (uint32_t i = 0; i < c->inputs->nic_count; i++) {
-		const struct nic_spec *nic = &c->inputs->nics[i].spec;
+	for (uint32_t i = 0; i < r->inputs->nic_count; i++) {
+		const struct nic_spec *nic = &r->inputs->nics[i].spec;
 
 		if (!nic->has_mac)
 			add_unchecked(lines, nic, "MAC", "mac=");
@@ -116,52 +114,47 @@ static void list_unchecked(const struct containment *c, struct names *lines)
 	}
 }
 
-void policy_record_read_counters(struct containment *c)
+void policy_record_read_counters(struct policy_record *r)
 {
 	struct err e;
 
-	c->read_at = clock_steady();
-	if (c->enforcer.installed && counters_read(&c->enforcer.counters, c->enforcer.nft,
-						   c->enforcer.guest.table.text, &e) < 0)
+	r->read_at = clock_steady();
+	if (counters_read(&r->enforcer->counters, r->enforcer->nft, r->enforcer->guest.table.text,
+			  &e) < 0)
 		log_error(&e);
 }
 
-void policy_record_describe(struct containment *c)
+void policy_record_describe(const struct policy_record *r, const struct loaded_policy *loaded,
+			    const struct lease *lease)
 {
 	scoped_names struct names unchecked = { 0 };
 
-	if (!c->spec || !c->inputs)
-		return;
-	policy_record_read_counters(c);
-	list_unchecked(c, &unchecked);
+	list_unchecked(r, loaded->policy.ipv6, &unchecked);
 	json_t *policy = json_build(
-		"{so ss ss ss sb sb so}", "path", json_text(c->current.source.path), "mode",
-		policy_mode_name(c->current.policy.mode), "on_full",
-		c->spec->on_full == ON_FULL_CUT ? "cut" : "continue", "table",
-		c->enforcer.guest.table.text, "flush_proof", c->enforcer.owned, "hooks_by_name",
-		c->enforcer.guest.hooks_by_name, "unchecked", json_names(&unchecked));
+		"{so ss ss ss sb sb so}", "path", json_text(loaded->source.path), "mode",
+		policy_mode_name(loaded->policy.mode), "on_full",
+		r->inputs->spec->on_full == ON_FULL_CUT ? "cut" : "continue", "table",
+		r->enforcer->guest.table.text, "flush_proof", r->enforcer->owned, "hooks_by_name",
+		r->enforcer->guest.hooks_by_name, "unchecked", json_names(&unchecked));
 
-	json_merge(policy, json_build("{sb ss? so sO}", "network_open", c->lease.count > 0,
-				      "closed_because", c->lease.refusal, "network_cuts",
-				      json_count(c->lease.cuts), "history", c->history));
-	counters_describe(&c->enforcer.counters, policy);
-	json_merge(c->inputs->bundle->manifest,
+	json_merge(policy, json_build("{sb ss? so sO}", "network_open", lease->count > 0,
+				      "closed_because", lease->refusal, "network_cuts",
+				      json_count(lease->cuts), "history", r->history));
+	counters_describe(&r->enforcer->counters, policy);
+	json_merge(r->inputs->bundle->manifest,
 		   json_build("{ss so}", "containment", "enforced", "policy", policy));
 }
 
-void policy_record_roll(struct containment *c)
+void policy_record_roll(struct policy_record *r, const struct loaded_policy *loaded)
 {
 	struct err e;
 
-	if (!c->spec)
-		return;
-	json_decref(c->history);
-	c->history = json_build("[]");
-	c->lease.cuts = 0;
-	counters_roll(&c->enforcer.counters);
-	if (policy_record_add(c, &c->current, &e) == 0)
+	json_decref(r->history);
+	r->history = json_build("[]");
+	counters_roll(&r->enforcer->counters);
+	if (policy_record_add(r, loaded, &e) == 0)
 		return;
 	log_error(&e);
-	bundle_gap(c->inputs->bundle, &(struct gap){ GAP_WRITE_ERROR, "policy.conf", clock_wall(),
+	bundle_gap(r->inputs->bundle, &(struct gap){ GAP_WRITE_ERROR, "policy.conf", clock_wall(),
 						     clock_wall(), 2, UNIT_FILES, false });
 }

@@ -2,7 +2,6 @@
 
 #include "agent/host/action.h"
 #include "agent/host/facts.h"
-#include "agent/supervisor/policy_record.h"
 #include "core/clock.h"
 #include "core/json.h"
 #include "core/log.h"
@@ -88,8 +87,7 @@ static void roll(struct run *run)
 	bundle_event(&run->bundle, "continued",
 		     json_build("{ss}", "previous", run->previous.id.text));
 	inputs_carry(&run->inputs);
-	policy_record_roll(&run->containment);
-	gateway_process_roll(&run->containment.gateway, &run->previous);
+	containment_roll(&run->containment, &run->previous);
 	seal_previous_if_free(run);
 	if (run_save(run, &e) < 0)
 		log_error(&e);

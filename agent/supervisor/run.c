@@ -4,7 +4,6 @@
 #include <sys/statvfs.h>
 
 #include "agent/host/facts.h"
-#include "agent/supervisor/policy_record.h"
 #include "core/clock.h"
 #include "core/json.h"
 #include "core/mem.h"
@@ -41,7 +40,7 @@ void run_end(struct run *run, enum end_reason reason)
 void run_describe(struct run *run)
 {
 	inputs_describe(&run->inputs);
-	policy_record_describe(&run->containment);
+	containment_describe(&run->containment);
 	json_merge(run->bundle.manifest,
 		   json_build("{sO so so}", "labels", run->spec->labels, "clock", facts_clock(),
 			      "command", command_describe(&run->command)));

@@ -132,7 +132,7 @@ int enforcer_watch(struct err *e)
 struct watching {
 	const char *table;
 	uint32_t own_port;
-	bool disturbed;
+	bool changed;
 };
 
 static void on_change(const struct nlmsghdr *message, void *context)
@@ -140,9 +140,9 @@ static void on_change(const struct nlmsghdr *message, void *context)
 	struct watching *w = context;
 
 	/* Port 0 is the kernel, which drops a chain when its link goes. */
-	w->disturbed |= message->nlmsg_pid != 0 && message->nlmsg_pid != w->own_port &&
-			NFNL_MSG_TYPE(message->nlmsg_type) != NFT_MSG_NEWGEN &&
-			text_equal(nft_table_of(message), w->table);
+	w->changed |= message->nlmsg_pid != 0 && message->nlmsg_pid != w->own_port &&
+		      NFNL_MSG_TYPE(message->nlmsg_type) != NFT_MSG_NEWGEN &&
+		      text_equal(nft_table_of(message), w->table);
 }
 
 enum rule_change enforcer_read_watch(const struct enforcer *enforcer, int watch)
@@ -150,7 +150,7 @@ enum rule_change enforcer_read_watch(const struct enforcer *enforcer, int watch)
 	struct watching w = { enforcer->guest.table.text, netlink_port(enforcer->nft), false };
 	const bool whole = netlink_drain(watch, on_change, &w);
 
-	if (w.disturbed)
-		return DISTURBED;
-	return whole ? UNDISTURBED : MAYBE_DISTURBED;
+	if (w.changed)
+		return RULES_CHANGED;
+	return whole ? RULES_UNTOUCHED : RULES_UNKNOWN;
 }

@@ -44,9 +44,9 @@ must_check int enforcer_lease(const struct enforcer *enforcer, const int *links,
 must_check int enforcer_watch(struct err *e);
 
 enum rule_change {
-	UNDISTURBED,
-	MAYBE_DISTURBED, /* events were lost */
-	DISTURBED,       /* another process changed our tables */
+	RULES_UNTOUCHED,
+	RULES_UNKNOWN, /* events were lost */
+	RULES_CHANGED, /* another process changed our tables */
 };
 
 enum rule_change enforcer_read_watch(const struct enforcer *enforcer, int watch);
