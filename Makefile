@@ -11,7 +11,7 @@ FOLDERS := agent capture core decode evidence firewall gateway report retention 
 MODULES := $(filter-out selfcheck/guest,$(shell find $(FOLDERS) -type d | sort))
 # Loaded when they are needed, so only their headers count here.
 LOADED_LIBRARIES := libcurl
-LIBRARIES := libnl-route-3.0 libpcap libmnl libnftnl libzstd libcrypto jansson inih libseccomp libcap-ng expat \
+LIBRARIES := libnl-route-3.0 libpcap libmnl libnftnl libzstd libcrypto jansson libseccomp libcap-ng expat \
 	libxxhash zlib libcares
 
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes \
@@ -70,7 +70,7 @@ $(BUILD)/tapwitness: $(patsubst %.c,$(BUILD)/%.o,$(wildcard cli/*.c)) $(BUILD)/l
 	$(LINK)
 
 # Static, for a guest with no libraries. The sanitizers cannot be linked so.
-$(BUILD)/tapwitness-selfcheck: OWN_LDLIBS = $(if $(SANITIZE),,-static-pie -s) -ljansson -linih
+$(BUILD)/tapwitness-selfcheck: OWN_LDLIBS = $(if $(SANITIZE),,-static-pie -s) -ljansson
 $(BUILD)/tapwitness-selfcheck: $(GUEST_SOURCES:%.c=$(BUILD)/%.o) $(BUILD)/libtapwitness.a
 	$(call say,LD,$@)
 	$(LINK)

@@ -4,14 +4,76 @@
 #include <fnmatch.h>
 #include <string.h>
 
-#include "core/config/config_keys.h"
+#include "core/clock.h"
 #include "core/mem.h"
 #include "core/text.h"
+#include "core/units.h"
+
+static int read_target(const struct setting_value *v, struct err *e)
+{
+	scoped_free char *target = text_lower(text_copy(v->text));
+
+	(void)e;
+	names_add(setting_member(v), target);
+	return 0;
+}
+
+static int read_rate(const struct setting_value *v, struct err *e)
+{
+	return units_rate(v->text, setting_member(v), e);
+}
+
+static const char *const addressings[] = { "path", "virtual", NULL };
+static const char *const object_locks[] = { "off", "governance", "compliance", NULL };
+
+#define AT(member) offsetof(struct config, member)
+/* Elsewhere 0 often means "for ever", so where it would delete evidence at once it is refused. */
+#define AGE(member, min) setting_duration, AT(retention.member), min, 0, OFF_OR_FOREVER_IS_NEVER
+
+/* All but [record] and [guest NAME], whose keys are spec_settings. */
+static const struct setting keys[] = {
+	{ "evidence", "group", setting_text, AT(group) },
+	{ "evidence", "trusted_keys", setting_path, AT(trusted_keys) },
+	{ "proxmox", "config_dir", setting_text, AT(proxmox_config_dir) },
+	{ "proxmox", "run_dir", setting_text, AT(proxmox_run_dir) },
+	{ "proxmox", "lock_dir", setting_text, AT(proxmox_lock_dir) },
+	{ "libvirt", "config_dir", setting_path, AT(libvirt_config_dir) },
+	{ "selfcheck", "target", read_target, AT(selfcheck.targets), .flags = SETTING_WORDS },
+	{ "selfcheck", "skip", read_target, AT(selfcheck.skips), .flags = SETTING_WORDS },
+	{ "s3", "endpoint", setting_text, AT(store.endpoint) },
+	{ "s3", "bucket", setting_text, AT(store.bucket) },
+	{ "s3", "region", setting_text, AT(store.region) },
+	{ "s3", "prefix", setting_text, AT(store.prefix), .flags = SETTING_MAY_BE_EMPTY },
+	{ "s3", "export_prefix", setting_text, AT(store.export_prefix) },
+	{ "s3", "samples_prefix", setting_text, AT(store.samples_prefix) },
+	{ "s3", "allow_http", setting_text, AT(store.allow_http) },
+	{ "s3", "ca_file", setting_path, AT(store.ca_file) },
+	{ "s3", "credentials_file", setting_path, AT(store.credentials_file) },
+	{ "s3", "profile", setting_text, AT(store.profile) },
+	{ "s3", "addressing", setting_choice, AT(store.addressing), .choices = addressings },
+	{ "s3", "object_lock", setting_choice, AT(store.object_lock), .choices = object_locks },
+	{ "s3", "part_size", setting_size, AT(store.part_size), 5 * MIB, 5 * GIB },
+	{ "s3", "multipart_threshold", setting_size, AT(store.multipart_threshold), 5 * MIB,
+	  5 * GIB },
+	{ "s3", "bandwidth", read_rate, AT(store.bandwidth) },
+	{ "s3", "parallel", setting_number, AT(store.parallel), 1, 64 },
+	{ "s3", "timeout", setting_duration, AT(store.timeout), SECOND, HOUR },
+	{ "retention", "raw", AGE(ages[CLASS_RAW], SECOND) },
+	{ "retention", "failed", AGE(ages[CLASS_FAILED], SECOND) },
+	{ "retention", "export", AGE(ages[CLASS_EXPORT], SECOND) },
+	{ "retention", "local", AGE(local, 0) },
+	{ "retention", "samples", AGE(samples, SECOND) },
+	{ "retention", "samples_remote", AGE(samples_remote, SECOND) },
+	{ "retention", "samples_dir", setting_path, AT(retention.samples_dir) },
+	{ "retention", "budget", setting_size, AT(retention.budget), .off = OFF_IS_ZERO },
+	{ "retention", "drop_segments", setting_switch, AT(retention.drop_segments) },
+	{ 0 },
+};
 
 struct config_loader {
 	struct config *config;
-	struct config_section *section; /* NULL inside a section of config_keys.h */
-	unsigned int lines[CONFIG_KEYS_MAX];
+	struct config_section *section; /* NULL inside a section of keys[] */
+	struct map seen;
 	unsigned int store_line; /* of the first key in [s3] */
 };
 
@@ -38,7 +100,7 @@ static int open_section(struct config_loader *l, const struct ini_entry *entry, 
 	if (text_equal(entry->section, "guest"))
 		return open_guest(l, entry, e);
 	l->section = text_equal(entry->section, "record") ? &l->config->defaults : NULL;
-	if (!l->section && !config_keys_have_section(entry->section))
+	if (!l->section && !settings_find(keys, entry->section, NULL))
 		return err_set(
 			e, 0,
 			"unknown section [%s]; use [record], [guest NAME], [proxmox], [libvirt], "
@@ -47,35 +109,13 @@ static int open_section(struct config_loader *l, const struct ini_entry *entry, 
 	return *entry->argument ? err_set(e, 0, "[%s] takes no name", entry->section) : 0;
 }
 
-static int unknown_key(const struct ini_entry *entry, struct err *e)
+/* A run's settings are kept as text, and read for each guest that they apply to. */
+static int keep_value(struct config_section *section, const struct setting *setting,
+		      const struct ini_entry *entry, struct err *e)
 {
-	return err_set(e, 0, "unknown key '%s' in [%s]; check its spelling in tapwitness.conf(5)",
-		       entry->key, entry->section);
-}
-
-static int set_plain(struct config_loader *l, const struct ini_entry *entry, struct err *e)
-{
-	const int known = config_keys_set(l->config, entry, l->lines, e);
-
-	if (!l->store_line && text_equal(entry->section, "s3"))
-		l->store_line = entry->line;
-	return known == 0 ? unknown_key(entry, e) : known < 0 ? -1 : 0;
-}
-
-static int add_value(struct config_section *section, const struct ini_entry *entry, struct err *e)
-{
-	const struct setting *setting = spec_find(entry->key);
-
-	if (!setting)
-		return unknown_key(entry, e);
-	if (setting->per_guest && !section->name)
+	if (setting->flags & SETTING_PER_GUEST && !section->name)
 		return err_set(e, 0, "%s belongs to one guest; move it to a [guest NAME] section",
 			       entry->key);
-	for (size_t i = 0; i < section->count && !setting->repeats; i++) {
-		if (section->values[i].setting == setting)
-			return err_set(e, 0, "%s is already set on line %u; keep one", entry->key,
-				       section->values[i].line);
-	}
 	section->values = mem_grow(section->values, section->count, sizeof(*section->values));
 	section->values[section->count++] =
 		(struct config_value){ setting, text_copy(entry->value), entry->line };
@@ -88,7 +128,18 @@ static int on_entry(void *context, const struct ini_entry *entry, struct err *e)
 
 	if (!entry->key)
 		return open_section(l, entry, e);
-	return l->section ? add_value(l->section, entry, e) : set_plain(l, entry, e);
+	const struct setting *setting = l->section
+						? spec_find(entry->key)
+						: settings_find(keys, entry->section, entry->key);
+
+	if (settings_admit(&l->seen, setting, entry, "tapwitness.conf(5)", e) < 0)
+		return -1;
+	if (l->section)
+		return keep_value(l->section, setting, entry, e);
+	if (!l->store_line && text_equal(entry->section, "s3"))
+		l->store_line = entry->line;
+	return settings_read(
+		&(struct setting_value){ setting, entry->value, l->config, l->config->folder }, e);
 }
 
 static int apply_section(const struct config *config, const struct config_section *section,
@@ -128,7 +179,10 @@ int config_load(struct config *config, const char *path, struct err *e)
 	storage_defaults(&config->store, &config->retention);
 	if (!data)
 		return !path && e->code == ENOENT ? 0 : -1;
-	if (ini_visit(config->path, data, len, on_entry, &loader, e) < 0)
+	const int result = ini_visit(config->path, data, len, on_entry, &loader, e);
+
+	map_free(&loader.seen);
+	if (result < 0)
 		return -1;
 	if (loader.store_line && storage_check(&config->store, e) < 0)
 		return err_locate(e, config->path, loader.store_line);
@@ -151,7 +205,12 @@ void config_free(struct config *config)
 {
 	for (size_t i = 0; i < config->guest_count; i++)
 		free_section(&config->guests[i]);
-	config_keys_free(config);
+	for (const struct setting *s = keys; s->key; s++) {
+		if (s->read == setting_text || s->read == setting_path)
+			mem_release((char *)config + s->offset);
+	}
+	names_free(&config->selfcheck.targets);
+	names_free(&config->selfcheck.skips);
 	free_section(&config->defaults);
 	free(config->guests);
 	free(config->path);

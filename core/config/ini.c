@@ -4,24 +4,17 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <iconv.h>
-#include <ini.h>
 #include <string.h>
 
 #include "core/io.h"
 #include "core/mem.h"
 #include "core/text.h"
 
-/*
- * inih splits each setting. Lines are cleaned here first, because inih would take indentation as
- * a continuation, cut long section names, and say nothing of a section with no keys.
- */
 struct reader {
 	char section[INI_LINE_MAX + 1];
 	struct ini_entry entry;
 	ini_visitor *visit;
 	void *context;
-	struct err *e;
-	bool refused;
 };
 
 char *ini_read(const char *path, size_t *len, struct err *e)
@@ -107,10 +100,10 @@ static char *unquote(char *text)
 	return text + 1;
 }
 
-static int read_section(struct reader *r, const char *line)
+static int read_section(struct reader *r, const char *line, struct err *e)
 {
 	if (!text_ends(line, "]"))
-		return err_set(r->e, 0, "a section line must end with ']'");
+		return err_set(e, 0, "a section line must end with ']'");
 	text_put(r->section, sizeof(r->section), "%.*s", (int)strlen(line) - 2, line + 1);
 	char *kind = text_trim(r->section);
 	char *rest = kind + strcspn(kind, " \t");
@@ -120,21 +113,7 @@ static int read_section(struct reader *r, const char *line)
 	r->entry.section = text_lower(kind);
 	r->entry.argument = unquote(text_trim(rest));
 	r->entry.key = r->entry.value = NULL;
-	return r->visit(r->context, &r->entry, r->e);
-}
-
-static int on_setting(void *context, const char *section, const char *key, const char *value)
-{
-	struct reader *r = context;
-	scoped_free char *own_key = text_copy(key);
-	scoped_free char *own_value = text_copy(value);
-	struct ini_entry entry = r->entry;
-
-	(void)section;
-	entry.key = text_lower(own_key);
-	entry.value = unquote(own_value);
-	r->refused = r->visit(r->context, &entry, r->e) < 0;
-	return !r->refused;
+	return r->visit(r->context, &r->entry, e);
 }
 
 static int read_line(void *context, char *line, unsigned int number, struct err *e)
@@ -145,12 +124,17 @@ static int read_line(void *context, char *line, unsigned int number, struct err 
 	if (strlen(line) > INI_LINE_MAX)
 		return err_set(e, 0, "the line is longer than %d bytes; split it", INI_LINE_MAX);
 	if (*line == '[')
-		return read_section(r, line);
+		return read_section(r, line, e);
 	if (!r->entry.section)
-		return err_set(r->e, 0, "'%.60s' stands before any [section]", line);
-	if (ini_parse_string(line, on_setting, r) == 0)
-		return 0;
-	return r->refused ? -1 : err_set(r->e, 0, "cannot read '%.60s'; write key = value", line);
+		return err_set(e, 0, "'%.60s' stands before any [section]", line);
+	char *separator = strpbrk(line, "=:");
+
+	if (!separator)
+		return err_set(e, 0, "cannot read '%.60s'; write key = value", line);
+	*separator = '\0';
+	r->entry.key = text_lower(text_trim(line));
+	r->entry.value = unquote(text_trim(separator + 1));
+	return r->visit(r->context, &r->entry, e);
 }
 
 typedef int line_reader(void *context, char *line, unsigned int number, struct err *e);
@@ -184,10 +168,8 @@ static int each_line(const char *file, const char *data, size_t len, line_reader
 int ini_visit(const char *file, const char *data, size_t len, ini_visitor *visit, void *context,
 	      struct err *e)
 {
-	struct reader r = { .visit = visit, .context = context, .e = e };
+	struct reader r = { .visit = visit, .context = context };
 
-	ini_max_line = INI_LINE_MAX + 3;
-	ini_allow_inline_comments = false;
 	return each_line(file, data, len, read_line, &r, e);
 }
 

@@ -2,6 +2,9 @@
  * The INI dialect of the configuration and of policies, read as people save it: UTF-8 or UTF-16,
  * a BOM, any line ending, indentation, comments after '#' or ';', any letter case in section
  * kinds and keys, and quotes around a value.
+ *
+ * inih cannot read it: as its authors ship it, it splits a line at 200 bytes, cuts a quoted value
+ * at " ;", takes indentation as a continuation, and says nothing of a section with no keys.
  */
 #pragma once
 

@@ -12,66 +12,20 @@
 #include "core/units.h"
 #include "core/words.h"
 
-static void *field(struct spec *spec, const struct setting *setting)
+static int read_snaplen(const struct setting_value *v, struct err *e)
 {
-	return (char *)spec + setting->offset;
+	*(uint64_t *)setting_member(v) = 0;
+	return text_equal(v->text, "0") ? 0 : setting_number(v, e);
 }
 
-static bool is_off(const char *value)
+static int read_rollover(const struct setting_value *v, struct err *e)
 {
-	return strcasecmp(value, "off") == 0 || strcasecmp(value, "none") == 0;
-}
-
-static int parse_size(struct spec *spec, const struct setting *setting, const char *value,
-		      const char *base, struct err *e)
-{
-	uint64_t bytes = 0;
-
-	(void)base;
-	if (!is_off(value) && units_size(value, &bytes, e) < 0)
-		return -1;
-	if (bytes < setting->min || bytes > setting->max)
-		return err_as(e, STATUS_USAGE, "%s is out of range; give %s to %s", value,
-			      units_format_size(setting->min).text,
-			      units_format_size(setting->max).text);
-	*(uint64_t *)field(spec, setting) = bytes;
-	return 0;
-}
-
-static int parse_duration(struct spec *spec, const struct setting *setting, const char *value,
-			  const char *base, struct err *e)
-{
-	int64_t duration = 0;
-
-	(void)base;
-	if (!is_off(value) && units_duration(value, &duration, e) < 0)
-		return -1;
-	if ((uint64_t)duration < setting->min)
-		return err_as(e, STATUS_USAGE, "%s is too short; give at least %gs", value,
-			      (double)setting->min / SECOND);
-	*(int64_t *)field(spec, setting) = duration;
-	return 0;
-}
-
-static int parse_snaplen(struct spec *spec, const struct setting *setting, const char *value,
-			 const char *base, struct err *e)
-{
-	(void)base;
-	if (is_off(value) || text_equal(value, "0")) {
-		spec->snaplen = 0;
-		return 0;
-	}
-	return units_number(value, setting->min, setting->max, &spec->snaplen, e);
-}
-
-static int parse_rollover(struct spec *spec, const struct setting *setting, const char *value,
-			  const char *base, struct err *e)
-{
+	struct spec *spec = v->target;
+	const char *value = v->text;
 	int64_t duration;
 	uint64_t bytes;
 
-	(void)setting, (void)base;
-	if (is_off(value)) {
+	if (strcasecmp(value, "off") == 0 || strcasecmp(value, "none") == 0) {
 		spec->rollover_size = 0;
 		spec->rollover_time = 0;
 	} else if (!strchr("M.0123456789", value[strlen(value) - 1]) &&
@@ -99,11 +53,9 @@ static int add_ip(struct ip_list *list, const char *value, struct err *e)
 	return 0;
 }
 
-static int parse_ip(struct spec *spec, const struct setting *setting, const char *value,
-		    const char *base, struct err *e)
+static int read_ip(const struct setting_value *v, struct err *e)
 {
-	(void)setting, (void)base;
-	return add_ip(&spec->ips, value, e);
+	return add_ip(&((struct spec *)v->target)->ips, v->text, e);
 }
 
 static int read_nic_option(struct nic_spec *nic, char *option, struct err *e)
@@ -141,15 +93,14 @@ static int check_nic_is_new(const struct spec *spec, const struct nic_spec *nic,
 	return 0;
 }
 
-static int parse_interface(struct spec *spec, const struct setting *setting, const char *value,
-			   const char *base, struct err *e)
+static int read_interface(const struct setting_value *v, struct err *e)
 {
-	scoped_free char *copy = text_copy(value);
+	struct spec *spec = v->target;
+	scoped_free char *copy = text_copy(v->text);
 	char *rest = copy;
 	const char *name = text_trim(strsep(&rest, ","));
 	struct nic_spec nic = { 0 };
 
-	(void)setting, (void)base;
 	if (spec->nic_count == SPEC_NICS_MAX)
 		return err_as(e, STATUS_USAGE, "a run has at most %d interfaces", SPEC_NICS_MAX);
 	if (!name_is_valid(name) || !text_put(nic.name, sizeof(nic.name), "%s", name))
@@ -167,12 +118,11 @@ static int parse_interface(struct spec *spec, const struct setting *setting, con
 	return 0;
 }
 
-static int parse_serial(struct spec *spec, const struct setting *setting, const char *value,
-			const char *base, struct err *e)
+static int read_serial(const struct setting_value *v, struct err *e)
 {
-	scoped_free char *path = io_absolute(base, value);
+	struct spec *spec = v->target;
+	scoped_free char *path = io_absolute(v->base, v->text);
 
-	(void)setting;
 	if (spec->serials.count == SPEC_PORTS_MAX)
 		return err_as(e, STATUS_USAGE, "a run has at most %d serial ports", SPEC_PORTS_MAX);
 	if (names_has(&spec->serials, path))
@@ -181,106 +131,82 @@ static int parse_serial(struct spec *spec, const struct setting *setting, const 
 	return 0;
 }
 
-static int parse_label(struct spec *spec, const struct setting *setting, const char *value,
-		       const char *base, struct err *e)
+static int read_label(const struct setting_value *v, struct err *e)
 {
-	(void)setting, (void)base;
-	return label_set(spec->labels, value, e);
+	return label_set(((struct spec *)v->target)->labels, v->text, e);
 }
 
-static int parse_text(struct spec *spec, const struct setting *setting, const char *value,
-		      const char *base, struct err *e)
+static int read_policy(const struct setting_value *v, struct err *e)
 {
-	char **text = field(spec, setting);
+	struct spec *spec = v->target;
 
-	(void)base;
-	if (strlen(value) >= setting->max)
-		return err_as(e, STATUS_USAGE, "the value must be shorter than %zu bytes",
-			      (size_t)setting->max);
-	free(*text);
-	*text = text_copy(value);
-	return 0;
-}
-
-static int parse_policy(struct spec *spec, const struct setting *setting, const char *value,
-			const char *base, struct err *e)
-{
-	(void)setting, (void)e;
+	spec->observes = strcasecmp(v->text, "none") == 0;
 	free(spec->policy);
-	spec->observes = strcasecmp(value, "none") == 0;
-	spec->policy = spec->observes ? NULL : io_absolute(base, value);
-	return 0;
+	spec->policy = NULL;
+	return spec->observes ? 0 : setting_path(v, e);
 }
 
-static int parse_netns(struct spec *spec, const struct setting *setting, const char *value,
-		       const char *base, struct err *e)
+static int read_netns(const struct setting_value *v, struct err *e)
 {
-	scoped_free char *path = io_absolute(strchr(value, '/') ? base : "/run/netns", value);
+	const char *base = strchr(v->text, '/') ? v->base : "/run/netns";
 
-	return parse_text(spec, setting, path, base, e);
+	return setting_path(&(struct setting_value){ v->setting, v->text, v->target, base }, e);
 }
 
-static int parse_command(struct spec *spec, const struct setting *setting, const char *value,
-			 const char *base, struct err *e)
+static int read_command(const struct setting_value *v, struct err *e)
 {
 	scoped_names struct names words = { 0 };
 
-	return words_split(value, &words, e) < 0 ? -1 : parse_text(spec, setting, value, base, e);
+	return words_split(v->text, &words, e) < 0 ? -1 : setting_text(v, e);
 }
 
-static int parse_on_full(struct spec *spec, const struct setting *setting, const char *value,
-			 const char *base, struct err *e)
-{
-	(void)setting, (void)base;
-	spec->on_full = strcasecmp(value, "continue") == 0 ? ON_FULL_CONTINUE : ON_FULL_CUT;
-	if (spec->on_full == ON_FULL_CUT && strcasecmp(value, "cut") != 0)
-		return err_as(e, STATUS_USAGE, "'%s' is neither cut nor continue", value);
-	return 0;
-}
+static const char *const on_full_names[] = { "cut", "continue", NULL };
 
-#define AT(member) .offset = offsetof(struct spec, member)
+#define KEY(member, reader) "record", #member, reader, offsetof(struct spec, member)
+#define LIST(key, reader) "record", key, reader, .flags = SETTING_REPEATS | SETTING_PER_GUEST
+#define HELP(its_shape, its_help) .shape = (its_shape), .help = (its_help)
 
 const struct setting spec_settings[] = {
-	{ "interface", "IF[,mac=MAC][,ip=ADDR]", "the host end of a guest NIC", parse_interface,
-	  .repeats = true, .per_guest = true },
-	{ "ip", "ADDR", "an address of the first NIC", parse_ip, .repeats = true,
-	  .per_guest = true },
-	{ "serial", "PATH", "a console: unix socket, pty, FIFO or file", parse_serial,
-	  .repeats = true, .per_guest = true },
-	{ "policy", "FILE", "contain the guest; with none, only observe", parse_policy },
-	{ "netns", "NAME|PATH", "the network namespace that holds the taps", parse_netns, AT(netns),
-	  .max = PATH_MAX },
-	{ "on_deadline", "COMMAND", "run this, with no shell, at --timeout", parse_command,
-	  AT(on_deadline), .max = PATH_MAX },
-	{ "on_sealed", "COMMAND", "run this with each sealed bundle's path", parse_command,
-	  AT(on_sealed), .max = PATH_MAX },
-	{ "on_full", "cut|continue", "the network, at a cap or a full disk (cut)", parse_on_full },
-	{ "label", "KEY=VALUE", "a note for the manifest", parse_label, .repeats = true },
-	{ "timeout", "TIME", "end the run after this long (off)", parse_duration, AT(timeout) },
-	{ "wait", "TIME", "fail if no interface is up by then (120s)", parse_duration, AT(wait),
-	  .min = MILLISECOND },
-	{ "grace", "TIME", "wait this long for a lost tap to return (2s)", parse_duration,
-	  AT(grace) },
-	{ "kill_after", "TIME", "from SIGTERM to SIGKILL for COMMAND (5s)", parse_duration,
-	  AT(kill_after), .min = MILLISECOND },
-	{ "filter", "EXPRESSION", "keep only frames that match, as in tcpdump", parse_text,
-	  AT(filter), .max = SPEC_FILTER_MAX },
-	{ "snaplen", "BYTES", "keep only the start of each frame (off)", parse_snaplen, .min = 14,
-	  .max = 256 * KIB },
-	{ "ring_size", "SIZE", "kernel buffer for each NIC (64MiB)", parse_size, AT(ring_size),
-	  .min = MIB, .max = 2 * GIB },
-	{ "segment_size", "SIZE", "start a new capture file at this size (64MiB)", parse_size,
-	  AT(segment_size), .min = 4 * KIB, .max = TIB },
-	{ "segment_time", "TIME", "and at this age (1h)", parse_duration, AT(segment_time),
-	  .min = SECOND },
-	{ "max_packets", "SIZE", "cap on a bundle's packets (4GiB)", parse_size, AT(max_packets),
-	  .min = KIB, .max = 1024 * TIB },
-	{ "max_serial", "SIZE", "cap on a bundle's console output (64MiB)", parse_size,
-	  AT(max_serial), .min = KIB, .max = TIB },
-	{ "min_free", "SIZE", "disk space to leave free (5%, at most 1GiB)", parse_size,
-	  AT(min_free), .max = 1024 * TIB },
-	{ "rollover", "TIME|SIZE", "seal, and go on in a new bundle (off)", parse_rollover,
-	  .repeats = true },
+	{ LIST("interface", read_interface),
+	  HELP("IF[,mac=MAC][,ip=ADDR]", "the host end of a guest NIC") },
+	{ LIST("ip", read_ip), HELP("ADDR", "an address of the first NIC") },
+	{ LIST("serial", read_serial), HELP("PATH", "a console: unix socket, pty, FIFO or file") },
+	{ KEY(policy, read_policy), HELP("FILE", "contain the guest; with none, only observe") },
+	{ KEY(netns, read_netns), 0, PATH_MAX,
+	  HELP("NAME|PATH", "the network namespace that holds the taps") },
+	{ KEY(on_deadline, read_command), 0, PATH_MAX,
+	  HELP("COMMAND", "run this, with no shell, at --timeout") },
+	{ KEY(on_sealed, read_command), 0, PATH_MAX,
+	  HELP("COMMAND", "run this with each sealed bundle's path") },
+	{ KEY(on_full, setting_choice), .choices = on_full_names,
+	  HELP("cut|continue", "the network, at a cap or a full disk (cut)") },
+	{ "record", "label", read_label, .flags = SETTING_REPEATS,
+	  HELP("KEY=VALUE", "a note for the manifest") },
+	{ KEY(timeout, setting_duration), .off = OFF_OR_NONE_IS_ZERO,
+	  HELP("TIME", "end the run after this long (off)") },
+	{ KEY(wait, setting_duration), MILLISECOND,
+	  HELP("TIME", "fail if no interface is up by then (120s)") },
+	{ KEY(grace, setting_duration), .off = OFF_OR_NONE_IS_ZERO,
+	  HELP("TIME", "wait this long for a lost tap to return (2s)") },
+	{ KEY(kill_after, setting_duration), MILLISECOND,
+	  HELP("TIME", "from SIGTERM to SIGKILL for COMMAND (5s)") },
+	{ KEY(filter, setting_text), 0, SPEC_FILTER_MAX,
+	  HELP("EXPRESSION", "keep only frames that match, as in tcpdump") },
+	{ KEY(snaplen, read_snaplen), 14, 256 * KIB, OFF_OR_NONE_IS_ZERO,
+	  HELP("BYTES", "keep only the start of each frame (off)") },
+	{ KEY(ring_size, setting_size), MIB, 2 * GIB,
+	  HELP("SIZE", "kernel buffer for each NIC (64MiB)") },
+	{ KEY(segment_size, setting_size), 4 * KIB, TIB,
+	  HELP("SIZE", "start a new capture file at this size (64MiB)") },
+	{ KEY(segment_time, setting_duration), SECOND, HELP("TIME", "and at this age (1h)") },
+	{ KEY(max_packets, setting_size), KIB, 1024 * TIB,
+	  HELP("SIZE", "cap on a bundle's packets (4GiB)") },
+	{ KEY(max_serial, setting_size), KIB, TIB,
+	  HELP("SIZE", "cap on a bundle's console output (64MiB)") },
+	{ KEY(min_free, setting_size), .off = OFF_OR_NONE_IS_ZERO,
+	  HELP("SIZE", "disk space to leave free (5%, at most 1GiB)") },
+	{ "record", "rollover", read_rollover, .flags = SETTING_REPEATS,
+	  HELP("TIME|SIZE", "seal, and go on in a new bundle (off)") },
 	{ 0 },
 };
 
@@ -317,32 +243,23 @@ void spec_free(struct spec *spec)
 
 uint64_t spec_floor(const struct spec *spec, uint64_t disk_size)
 {
-	return spec->min_free != SPEC_MIN_FREE_AUTO ? spec->min_free
-	       : disk_size / 20 < GIB               ? disk_size / 20
-						    : GIB;
+	if (spec->min_free != SPEC_MIN_FREE_AUTO)
+		return spec->min_free;
+	return disk_size / 20 < GIB ? disk_size / 20 : GIB;
 }
 
 const struct setting *spec_find(const char *key)
 {
-	scoped_free char *wanted = text_copy(key);
+	scoped_free char *wanted = text_replace(key, "-", "_");
 
-	for (char *dash = wanted; (dash = strchr(dash, '-'));)
-		*dash = '_';
-	for (const struct setting *setting = spec_settings; setting->key; setting++) {
-		if (text_equal(setting->key, wanted))
-			return setting;
-	}
-	return NULL;
+	return settings_find(spec_settings, "record", wanted);
 }
 
 int spec_set(struct spec *spec, const struct setting *setting, const char *value, const char *base,
 	     struct err *e)
 {
-	if (!*value)
-		return err_as(e, STATUS_USAGE, "%s has no value; give %s", setting->key,
-			      setting->shape);
-	if (setting->parse(spec, setting, value, base, e) < 0)
-		return err_wrap(e, "%s", setting->key);
+	if (settings_read(&(struct setting_value){ setting, value, spec, base }, e) < 0)
+		return -1;
 	scoped_free char *folder = io_absolute(base, "");
 
 	json_push(spec->applied, json_build("{ss so so}", "key", setting->key, "value",
@@ -352,16 +269,17 @@ int spec_set(struct spec *spec, const struct setting *setting, const char *value
 
 void spec_clear(struct spec *spec, const struct setting *setting)
 {
-	for (size_t i = json_array_size(spec->applied); setting->per_guest && i-- > 0;) {
+	for (size_t i = json_array_size(spec->applied);
+	     setting->flags & SETTING_PER_GUEST && i-- > 0;) {
 		if (text_equal(json_get_text(json_array_get(spec->applied, i), "key"),
 			       setting->key))
 			json_array_remove(spec->applied, i);
 	}
-	if (setting->parse == parse_interface)
+	if (setting->read == read_interface)
 		spec->nic_count = 0;
-	else if (setting->parse == parse_ip)
+	else if (setting->read == read_ip)
 		spec->ips.count = 0;
-	else if (setting->parse == parse_serial)
+	else if (setting->read == read_serial)
 		names_free(&spec->serials);
 }
 

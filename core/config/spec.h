@@ -10,6 +10,7 @@
 
 #include "core/address.h"
 #include "core/config/guest.h"
+#include "core/config/settings.h"
 #include "core/name.h"
 
 #define SPEC_NICS_MAX 32
@@ -74,25 +75,6 @@ struct spec {
 	int64_t saved_at; /* steady */
 };
 
-struct setting;
-
-/* base is the folder that a relative path starts from, or NULL for the working folder. */
-typedef int setting_parser(struct spec *spec, const struct setting *setting, const char *value,
-			   const char *base, struct err *e);
-
-struct setting {
-	const char *key;
-	const char *shape; /* of the value, for --help */
-	const char *help;
-	setting_parser *parse;
-	size_t offset;
-	uint64_t min; /* 0 also allows "off" */
-	uint64_t max;
-	bool repeats;
-	bool per_guest; /* has no meaning as a default for all guests */
-};
-
-/* Ends with a NULL key. */
 extern const struct setting spec_settings[];
 
 void spec_init(struct spec *spec);

@@ -122,10 +122,11 @@ static void advise_on_gateway(const struct policy *policy, json_t *warnings)
 		     text_copy("read and write list no name, so the proxy refuses all"));
 	if (s->audit)
 		warn(warnings, 0, text_copy("audit = on lets the guest reach every public name"));
-	if (s->dns_all || policy->resolvers.count)
+	if (s->dns == DNS_ALL || policy->resolvers.count)
 		warn(warnings, 0,
 		     text_format("%s lets any name carry data out through DNS",
-				 s->dns_all ? "dns = all" : "a resolver beside the gateway"));
+				 s->dns == DNS_ALL ? "dns = all"
+						   : "a resolver beside the gateway"));
 }
 
 json_t *advice_on(const struct policy *policy)

@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "core/config/ini.h"
+#include "core/config/settings.h"
 #include "core/domains.h"
 #include "core/io.h"
 
@@ -35,6 +35,11 @@ enum cap {
 	CAPS,
 };
 
+enum dns_scope {
+	DNS_LISTED,
+	DNS_ALL,
+};
+
 struct gateway_settings {
 	unsigned int line; /* of the first setting, or 0 */
 	struct domains names;
@@ -43,7 +48,7 @@ struct gateway_settings {
 	size_t port_count;
 	bool own_ports; /* they are not the default ones */
 	bool audit;
-	bool dns_all;
+	enum dns_scope dns;
 	uint64_t caps[CAPS];
 	uint64_t dns_rate;
 	uint64_t dns_names;
@@ -54,7 +59,6 @@ struct gateway_settings {
 
 /* Where the entries of read_file and write_file come from. */
 struct list_source {
-	const char *policy_path; /* a relative file lies beside it */
 	json_t *lists; /* file as written -> entries. What is missing is read and added, */
 	bool replayed; /* or with this, left out. */
 };
@@ -62,11 +66,8 @@ struct list_source {
 void gateway_settings_init(struct gateway_settings *settings);
 void gateway_settings_free(struct gateway_settings *settings);
 
-/* Whether a key may be given on several lines. */
-bool gateway_key_repeats(const char *key);
-must_check int gateway_settings_read(struct gateway_settings *settings,
-				     const struct ini_entry *entry,
-				     const struct list_source *source, struct err *e);
+/* Fills a struct gateway_settings. The context is a struct list_source. */
+extern const struct setting gateway_keys[];
 
 /* "read" or "write", as the keys are spelled; NULL for CLASS_NONE. */
 const char *class_name(enum name_class class);

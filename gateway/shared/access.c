@@ -61,7 +61,7 @@ struct access_decision access_check_question(const struct policy *policy, const 
 {
 	struct access_decision r = check_name(policy, name);
 
-	if (policy->gateway_settings.dns_all && text_equal(r.reason, "not_listed"))
+	if (policy->gateway_settings.dns == DNS_ALL && text_equal(r.reason, "not_listed"))
 		r.kind = RULED_AUDITED;
 	return r;
 }
