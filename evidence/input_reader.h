@@ -14,13 +14,3 @@ struct input_reader {
 	int (*open)(const struct input_reader *input, const char *file); /* -1 and errno */
 	void *context;
 };
-
-/* Calls visit for each object in a file of JSON Lines. Returns the number of other lines, or -1. */
-typedef void input_visitor(void *context, json_t *line);
-must_check int input_each_line(const struct input_reader *input, const char *file,
-			       input_visitor *visit, void *context, struct err *e);
-
-/* The same, but an unfinished last line is not counted. In a sealed bundle it sets torn. */
-must_check int input_each_whole_line(const struct input_reader *input, const char *file,
-				     input_visitor *visit, void *context, bool *torn,
-				     struct err *e);

@@ -84,15 +84,19 @@ static size_t step_plain(struct unpack *u, char *data, size_t room)
 	return len;
 }
 
+static size_t step(struct unpack *u, char *data, size_t room)
+{
+	if (u->zstd)
+		return step_zstd(u, data, room);
+	return u->is_gzip ? step_gzip(u, data, room) : step_plain(u, data, room);
+}
+
 static ssize_t on_read(void *context, char *data, size_t room)
 {
 	struct unpack *u = context;
 
 	while (!u->trouble && !u->ended) {
-		const size_t len =
-			(u->zstd      ? step_zstd
-			 : u->is_gzip ? step_gzip
-				      : step_plain)(u, data, room < BLOCK ? room : BLOCK);
+		const size_t len = step(u, data, room < BLOCK ? room : BLOCK);
 
 		if (len > u->allowance) {
 			u->trouble =

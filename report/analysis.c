@@ -3,6 +3,7 @@
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
+#include "evidence/input_lines.h"
 #include "evidence/layout.h"
 #include "firewall/replay/replay.h"
 #include "report/findings/console.h"
@@ -75,9 +76,14 @@ static int prepare_ignore_list(const struct analysis *a, struct ignore_list *ign
 	return 0;
 }
 
+static uint64_t pcap_size(const struct totals *t)
+{
+	return merge_size(t->frames[SIDE_GUEST] + t->frames[SIDE_NETWORK], t->kept_bytes);
+}
+
 static json_t *list_left_out(const struct report *r)
 {
-	const uint64_t size = merge_size(&r->findings->totals);
+	const uint64_t size = pcap_size(&r->findings->totals);
 	json_t *lines = json_build("[]");
 	const json_t *value;
 	const char *key;
@@ -130,7 +136,7 @@ static int write_export(const struct analysis *a, struct report *r, struct err *
 				      (unsigned int)json_get_count(console, "console"));
 		(void)fputs(json_get_text(console, "tail"), a->outputs[OUTPUT_CONSOLE]);
 	}
-	return merge_size(&r->findings->totals) > EXPORT_PCAP_MAX
+	return pcap_size(&r->findings->totals) > EXPORT_PCAP_MAX
 		       ? 0
 		       : merge_write(r->input, a->outputs[OUTPUT_PCAP], &damage, e);
 }

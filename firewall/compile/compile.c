@@ -5,6 +5,7 @@
 
 #include "core/json.h"
 #include "core/text.h"
+#include "firewall/compile/compile.h"
 
 static const char *const reason_names[REASONS] = {
 	[NO_LEASE] = "no_lease",

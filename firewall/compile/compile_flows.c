@@ -4,7 +4,6 @@
  */
 #include "firewall/compile/classify.h"
 #include "firewall/compile/compiler.h"
-#include "firewall/kernel/flows.h"
 
 enum {
 	TCP_FIN = 1,
@@ -32,6 +31,12 @@ struct way {
 	struct chain *opened; /* the policy allowed it */
 	struct chain *pass;
 };
+
+struct symbol flows_set(bool inbound, enum protocol protocol, enum ip_family family)
+{
+	return symbol("%s_%s%c", inbound ? "in" : "out", protocol_name(protocol),
+		      family == IP_V4 ? '4' : '6');
+}
 
 static struct way way_of(const struct stack *s, bool inbound)
 {

@@ -3,8 +3,8 @@
 
 #include <netinet/in.h>
 
-#include "firewall/compile/compile.h"
 #include "firewall/compile/terms.h"
+#include "firewall/policy/policy.h"
 
 /* Why a frame is dropped before, or without, any rule of the policy. Each has a counter. */
 enum reason {
@@ -76,6 +76,9 @@ struct stack {
 
 /* Adds a rule that starts with a test for a fragment after the first. */
 void rule_for_later_fragment(const struct stack *stack, struct chain *chain, struct term verdict);
+
+/* The set of flows opened from one side. PROTOCOL_OTHER is for all that have no ports. */
+struct symbol flows_set(bool inbound, enum protocol protocol, enum ip_family family);
 
 /* Flows, fragments and the policy's rules: fills the stack's chains and sets. */
 void compile_flows(struct stack *stack);

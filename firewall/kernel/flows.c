@@ -5,6 +5,7 @@
 #include <linux/netfilter/nf_tables.h>
 #include <string.h>
 
+#include "firewall/compile/compiler.h"
 #include "firewall/kernel/encode.h"
 
 #define REVOKE_TRIES 5
@@ -18,12 +19,6 @@ struct revocation {
 	size_t count;
 	size_t key_size;
 };
-
-struct symbol flows_set(bool inbound, enum protocol protocol, enum ip_family family)
-{
-	return symbol("%s_%s%c", inbound ? "in" : "out", protocol_name(protocol),
-		      family == IP_V4 ? '4' : '6');
-}
 
 /* A key is the far address, then the protocol, or the far port and the guest's port. */
 static struct target target_of(const struct revocation *sweep, const uint8_t *key)

@@ -5,6 +5,7 @@
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
+#include "evidence/input_lines.h"
 #include "evidence/layout.h"
 #include "firewall/replay/replay_state.h"
 

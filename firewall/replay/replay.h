@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "evidence/input_reader.h"
 #include "firewall/replay/frame_decision.h"
 
 /* Without a policy, or for a capture file, it only observes. NULL on error. */

@@ -7,10 +7,7 @@
 #include <arpa/nameser.h>
 
 #include "core/buffer.h"
-#include "core/prefix.h"
-#include "firewall/policy/policy.h"
-
-#define DNS_ADDRESSES_MAX 16
+#include "gateway/shared/gateway_state.h"
 
 struct question {
 	uint16_t id;
@@ -50,12 +47,6 @@ bool answer_rebuild(struct answer *answer, const struct question *question,
 		    const struct policy *policy, const uint8_t *reply, size_t len, size_t room);
 void answer_free(struct answer *answer);
 #define scoped_answer __attribute__((cleanup(answer_free)))
-
-struct addresses {
-	struct ip items[DNS_ADDRESSES_MAX];
-	size_t count;
-	uint32_t ttl; /* the least, in seconds */
-};
 
 /* Adds a reply's addresses, as far as half the room goes, which leaves the other family's. */
 void addresses_add_reply(struct addresses *addresses, const uint8_t *reply, size_t len);

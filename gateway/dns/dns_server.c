@@ -3,6 +3,8 @@
 #include "core/clock.h"
 #include "core/json.h"
 #include "core/mem.h"
+#include "gateway/dns/dns_message.h"
+#include "gateway/dns/upstream.h"
 #include "gateway/shared/tcp_conn.h"
 
 #define STREAMS_MAX 16

@@ -2,6 +2,8 @@
 
 #include "core/clock.h"
 #include "core/text.h"
+#include "gateway/dns/dns_message.h"
+#include "gateway/dns/upstream.h"
 #include "gateway/proxy/client.h"
 
 #define CONNECT_TIMEOUT (10 * SECOND)

@@ -3,8 +3,6 @@
 
 #include "core/loop.h"
 #include "core/socket_address.h"
-#include "gateway/dns/dns_message.h"
-#include "gateway/dns/upstream.h"
 #include "gateway/shared/access_log.h"
 
 struct gateway_state {
@@ -16,6 +14,14 @@ struct gateway_state {
 	struct upstream *upstream;
 	struct map names;    /* that went upstream, to struct known_name */
 	int64_t asked_until; /* steady; each question moves it on, by the rate */
+};
+
+#define DNS_ADDRESSES_MAX 16
+
+struct addresses {
+	struct ip items[DNS_ADDRESSES_MAX];
+	size_t count;
+	uint32_t ttl; /* the least, in seconds */
 };
 
 struct known_name {

@@ -4,7 +4,6 @@
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
-#include "report/findings/gateway_row.h"
 #include "report/findings/ignore_list.h"
 
 /* So that a flood of frames cannot push the console and the host off the timeline. */

@@ -3,13 +3,6 @@
 #include "core/buffer.h"
 #include "report/findings/ignore_list.h"
 
-bool gateway_row_is_routine(const struct gateway_row *p)
-{
-	return gateway_row_is(p, GATEWAY_ROW_DECISION, "refused") &&
-	       (gateway_row_is(p, GATEWAY_ROW_REASON, "dns_type") ||
-		gateway_row_is(p, GATEWAY_ROW_TYPE, "PTR"));
-}
-
 static enum gateway_row_rank rank_of(const struct gateway_row *p)
 {
 	if (gateway_row_is(p, GATEWAY_ROW_DECISION, "refused"))

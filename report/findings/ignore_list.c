@@ -2,7 +2,6 @@
 
 #include "core/mem.h"
 #include "core/text.h"
-#include "report/findings/gateway_row.h"
 
 static char *place_key(const struct endpoint *p, const char *host, bool blocked)
 {

@@ -6,7 +6,7 @@
 
 #include "core/domains.h"
 #include "core/prefix.h"
-#include "report/findings/findings.h"
+#include "report/findings/tables.h"
 
 /* A zeroed struct explains nothing. */
 struct ignore_list {

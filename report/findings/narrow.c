@@ -2,7 +2,6 @@
 
 #include "core/json.h"
 #include "core/text.h"
-#include "report/findings/gateway_row.h"
 
 static const struct gateway_row *gateway_row_of(enum section_id id, const void *row)
 {

@@ -3,7 +3,6 @@
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
-#include "report/findings/gateway_row.h"
 
 #define HOST_DETAIL_MAX 400
 

@@ -6,7 +6,6 @@
 #include "core/mem.h"
 #include "core/text.h"
 #include "core/units.h"
-#include "report/findings/gateway_row.h"
 #include "report/findings/rows.h"
 
 #define FIRST                                                                                      \

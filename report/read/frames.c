@@ -5,7 +5,6 @@
 #include "core/clock.h"
 #include "core/mem.h"
 #include "core/text.h"
-#include "decode/packet.h"
 #include "evidence/unpack.h"
 #include "report/read/segment_reader.h"
 

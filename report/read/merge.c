@@ -16,10 +16,9 @@ struct merge {
 	uint8_t bytes[SNAPLEN];
 };
 
-uint64_t merge_size(const struct totals *t)
+uint64_t merge_size(uint64_t frames, uint64_t bytes)
 {
-	return FILE_HEADER + FRAME_HEADER * (t->frames[SIDE_GUEST] + t->frames[SIDE_NETWORK]) +
-	       t->kept_bytes;
+	return FILE_HEADER + FRAME_HEADER * frames + bytes;
 }
 
 static void begin(struct merge *m, int link)

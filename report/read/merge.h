@@ -3,10 +3,10 @@
 
 #include <stdio.h>
 
-#include "report/findings/findings.h"
+#include "report/read/frames.h"
 
 /* How large it would be. */
-uint64_t merge_size(const struct totals *totals);
+uint64_t merge_size(uint64_t frames, uint64_t bytes);
 
 must_check int merge_write(const struct input_reader *input, FILE *out, struct names *damage,
 			   struct err *e);

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "core/config/spec.h"
-#include "report/read/frames.h"
+#include "decode/packet.h"
+#include "evidence/input_reader.h"
 
 #define READERS_MAX SPEC_NICS_MAX
 

@@ -3,7 +3,6 @@
 #include "core/mem.h"
 #include "core/text.h"
 #include "core/units.h"
-#include "report/findings/gateway_row.h"
 #include "report/render/render.h"
 
 /* The first three are as render_lines takes them. */

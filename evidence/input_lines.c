@@ -1,4 +1,4 @@
-#include "evidence/input_reader.h"
+#include "evidence/input_lines.h"
 
 #include <errno.h>
 #include <limits.h>
