@@ -2,8 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -13,63 +11,18 @@
 #include "core/text.h"
 #include "evidence/layout.h"
 #include "evidence/progress.h"
+#include "evidence/sealer.h"
 
-static const struct {
-	const char *name;
-	off_t reserve;
-} seal_files[] = {
-	{ BUNDLE_MANIFEST, 192 * KIB },
-	{ BUNDLE_SUMS, 64 * KIB },
-	{ BUNDLE_SIGNATURE, KEY_SIGNATURE_SIZE },
-};
-
-static char *hidden_name(const char *name)
+static struct sealer sealer_of(const struct bundle *bundle)
 {
-	return text_format(".%s.reserved", name);
+	return (struct sealer){ bundle->spool, bundle->dir, bundle->path, bundle->files, true };
 }
 
 int seal_reserve(const struct bundle *bundle, size_t extra, struct err *e)
 {
-	for (size_t i = 0; i < ARRAY_LEN(seal_files); i++) {
-		scoped_free char *name = hidden_name(seal_files[i].name);
-		scoped_fd int fd = bundle_open_file(bundle, name, 0);
-		const int cause = fd < 0 ? errno
-					 : posix_fallocate(fd, 0,
-							   seal_files[i].reserve +
-								   (i == 0 ? (off_t)extra : 0));
+	const struct sealer sealer = sealer_of(bundle);
 
-		if (cause)
-			return err_set(e, cause, "cannot set space aside in %s", bundle->path);
-	}
-	return 0;
-}
-
-static bool is_seal_file(const char *path)
-{
-	for (size_t i = 0; i < ARRAY_LEN(seal_files); i++) {
-		scoped_free char *hidden = hidden_name(seal_files[i].name);
-
-		if (text_equal(path, seal_files[i].name) || text_equal(path, hidden))
-			return true;
-	}
-	return false;
-}
-
-/* Writes over the reserved space, never freeing it first, since another writer could take it. */
-static int publish(const struct bundle *bundle, const char *name, const void *data, size_t len,
-		   struct err *e)
-{
-	scoped_free char *hidden = hidden_name(name);
-
-	/* An interrupted seal has already used the reserve; take it back. */
-	renameat2(bundle->dir, name, bundle->dir, hidden, RENAME_NOREPLACE);
-	scoped_fd int fd = bundle_open_file(bundle, hidden, 0);
-
-	if (fd < 0 || io_write(fd, data, len) < 0 || ftruncate(fd, (off_t)len) < 0 ||
-	    fsync(fd) < 0 || renameat(bundle->dir, hidden, bundle->dir, name) < 0 ||
-	    fsync(bundle->dir) < 0)
-		return err_set(e, errno, "cannot write %s/%s", bundle->path, name);
-	return 0;
+	return sealer_reserve(&sealer, extra, e);
 }
 
 static void note_changed(struct bundle *bundle, const char *path, int64_t now)
@@ -107,8 +60,7 @@ static void check_finished_files(struct bundle *bundle, int64_t now)
 static int hash_unfinished(struct bundle *bundle, const char *path, int64_t now, struct err *e)
 {
 	scoped_fd int fd = io_open_plain(bundle->dir, path);
-	struct digest digest;
-	uint64_t size;
+	const struct sealer sealer = sealer_of(bundle);
 
 	if (fd < 0 && unlinkat(bundle->dir, path, AT_REMOVEDIR) == 0)
 		return 0;
@@ -116,10 +68,7 @@ static int hash_unfinished(struct bundle *bundle, const char *path, int64_t now,
 		note_changed(bundle, path, now);
 		return 0;
 	}
-	if (fsync(fd) < 0 || digest_of_file(fd, &digest, &size) < 0)
-		return err_set(e, errno, "cannot read %s/%s", bundle->path, path);
-	bundle_finish_file(bundle, path, &digest, size);
-	return 0;
+	return sealer_add(&sealer, path, fd, e);
 }
 
 static int finish_remaining_files(struct bundle *bundle, int64_t now, struct err *e)
@@ -131,7 +80,7 @@ static int finish_remaining_files(struct bundle *bundle, int64_t now, struct err
 	for (size_t i = 0; i < paths.count; i++) {
 		const char *path = paths.items[i];
 
-		if (!is_seal_file(path) && !json_object_get(bundle->files, path) &&
+		if (!sealer_owns(path) && !json_object_get(bundle->files, path) &&
 		    hash_unfinished(bundle, path, now, e) < 0)
 			return -1;
 	}
@@ -167,8 +116,7 @@ static int finish_events(struct bundle *bundle, const struct seal *seal, struct 
 	return 0;
 }
 
-static int publish_manifest(struct bundle *bundle, const EVP_PKEY *key, const struct seal *seal,
-			    struct err *e)
+static void finish_manifest(struct bundle *bundle, const EVP_PKEY *key, const struct seal *seal)
 {
 	enum completeness completeness = seal->failed ? FAILED : COMPLETE;
 
@@ -178,42 +126,12 @@ static int publish_manifest(struct bundle *bundle, const EVP_PKEY *key, const st
 		   json_build("{so ss ss ss}", "ended", json_time(seal->ended), "end_reason",
 			      seal->end_reason, "completeness", completeness_name(completeness),
 			      "key_sha256", key_fingerprint(key).hex));
-	scoped_free char *text = json_pretty(bundle->manifest);
-	const struct digest digest = digest_of(text, strlen(text));
-
-	bundle_finish_file(bundle, BUNDLE_MANIFEST, &digest, strlen(text));
-	return publish(bundle, BUNDLE_MANIFEST, text, strlen(text), e);
-}
-
-static char *format_sums(json_t *files)
-{
-	scoped_names struct names paths = { 0 };
-	size_t size = 1;
-	size_t used = 0;
-	const char *path;
-	const json_t *entry;
-
-	json_object_foreach(files, path, entry) {
-		names_add(&paths, path);
-		size += strlen(json_get_text(entry, "sha256")) + strlen(path) + 3;
-	}
-	names_sort(&paths);
-	char *text = mem_zeroed(size, 1);
-
-	for (size_t i = 0; i < paths.count; i++) {
-		entry = json_object_get(files, paths.items[i]);
-		text_put(text + used, size - used, "%s  %s\n", json_get_text(entry, "sha256"),
-			 paths.items[i]);
-		used += strlen(text + used);
-	}
-	return text;
 }
 
 int seal_bundle(struct bundle *bundle, EVP_PKEY *key, const struct seal *seal, struct digest *hash,
 		struct err *e)
 {
-	uint8_t signature[KEY_SIGNATURE_SIZE];
-
+	const struct sealer sealer = sealer_of(bundle);
 	scoped_fd int turn = io_open_dir(bundle->run_dir, ".");
 
 	if (turn < 0 || TEMP_FAILURE_RETRY(flock(turn, LOCK_EX)) < 0)
@@ -221,16 +139,11 @@ int seal_bundle(struct bundle *bundle, EVP_PKEY *key, const struct seal *seal, s
 	if (finish_events(bundle, seal, e) < 0)
 		return -1;
 	check_finished_files(bundle, seal->ended);
-	if (finish_remaining_files(bundle, seal->ended, e) < 0 || sync_folders(bundle, e) < 0 ||
-	    publish_manifest(bundle, key, seal, e) < 0)
+	if (finish_remaining_files(bundle, seal->ended, e) < 0 || sync_folders(bundle, e) < 0)
 		return -1;
-	scoped_free char *sums = format_sums(bundle->files);
-
-	if (key_sign(key, sums, strlen(sums), signature, e) < 0 ||
-	    publish(bundle, BUNDLE_SUMS, sums, strlen(sums), e) < 0 ||
-	    publish(bundle, BUNDLE_SIGNATURE, signature, sizeof(signature), e) < 0)
+	finish_manifest(bundle, key, seal);
+	if (sealer_finish(&sealer, bundle->manifest, key, hash, e) < 0)
 		return -1;
-	*hash = digest_of(sums, strlen(sums));
 	bundle_forget_journal(bundle);
 	spool_note_seal(bundle->spool);
 	return 0;

@@ -1,14 +1,11 @@
-/* Sealing: the manifest, the list of hashes and its signature, in that order. */
+/* Ending a bundle: accounting for every file in it, and then handing it to sealer.h. */
 #pragma once
 
 #include "evidence/bundle.h"
 #include "evidence/item.h"
 #include "evidence/key.h"
 
-/*
- * Allocates the three files under hidden names, so that a full disk cannot prevent the seal.
- * Call it again with extra bytes for a manifest that will be unusually large.
- */
+/* As sealer_reserve. */
 must_check int seal_reserve(const struct bundle *bundle, size_t extra, struct err *e);
 
 struct seal {

@@ -6,12 +6,10 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "core/buffer.h"
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
-#include "evidence/key.h"
-#include "evidence/layout.h"
+#include "evidence/sealer.h"
 #include "report/analysis.h"
 
 #define DRAFT ".draft"
@@ -21,28 +19,12 @@ static const char *const output_files[OUTPUTS] = { [OUTPUT_TEXT] = "report.json"
 						   [OUTPUT_CONSOLE] = "console.txt",
 						   [OUTPUT_PCAP] = "capture.pcap" };
 
-static int write_file(const struct spool *spool, int dir, const char *name, const void *data,
-		      size_t len, struct err *e)
-{
-	scoped_fd int fd = spool_make_file(spool, dir, name, O_EXCL);
-
-	return fd < 0 || io_write(fd, data, len) < 0 || fsync(fd) < 0
-		       ? err_set(e, errno, "cannot write %s", name)
-		       : 0;
-}
-
 /* A file with nothing in it is left out. */
-static int finish_file(int dir, const char *name, int fd, struct buffer *sums, struct err *e)
+static int finish_file(const struct sealer *sealer, const char *name, int fd, struct err *e)
 {
-	struct digest digest;
-	uint64_t size;
-
-	if (fsync(fd) < 0 || digest_of_file(fd, &digest, &size) < 0 ||
-	    (!size && unlinkat(dir, name, 0) < 0))
-		return err_set(e, errno, "cannot write %s", name);
-	if (size)
-		buffer_format(sums, "%s  %s\n", digest.hex, name);
-	return 0;
+	if (lseek(fd, 0, SEEK_END) != 0)
+		return sealer_add(sealer, name, fd, e);
+	return unlinkat(sealer->dir, name, 0) < 0 ? err_set(e, errno, "cannot remove %s", name) : 0;
 }
 
 static json_t *describe(const struct input *run, const json_t *result)
@@ -61,26 +43,12 @@ static json_t *describe(const struct input *run, const json_t *result)
 	return manifest;
 }
 
-static int seal(const struct spool *spool, int dir, const json_t *manifest, struct buffer *sums,
-		EVP_PKEY *key, struct err *e)
-{
-	scoped_free char *text = json_pretty(manifest);
-	uint8_t signature[KEY_SIGNATURE_SIZE];
-
-	buffer_format(sums, "%s  " BUNDLE_MANIFEST "\n", digest_of(text, strlen(text)).hex);
-	if (write_file(spool, dir, BUNDLE_MANIFEST, text, strlen(text), e) < 0 ||
-	    write_file(spool, dir, BUNDLE_SUMS, sums->data, sums->len, e) < 0 ||
-	    (key &&
-	     (key_sign(key, sums->data, sums->len, signature, e) < 0 ||
-	      write_file(spool, dir, BUNDLE_SIGNATURE, signature, sizeof(signature), e) < 0)))
-		return -1;
-	return fsync(dir) < 0 ? err_set(e, errno, "cannot write the export") : 0;
-}
-
 json_t *export_fill(const struct spool *spool, int dir, struct report_request c, EVP_PKEY *key,
 		    struct err *e)
 {
-	scoped_buffer struct buffer sums = { 0 };
+	scoped_json json_t *files = json_build("{}");
+	const struct sealer sealer = { spool, dir, "the export", files };
+	struct digest hash;
 	bool good = true;
 
 	c.output_limit = 2 * EXPORT_PCAP_MAX;
@@ -95,11 +63,11 @@ json_t *export_fill(const struct spool *spool, int dir, struct report_request c,
 
 	good = result;
 	for (size_t i = 0; i < OUTPUTS; i++) {
-		good = good && finish_file(dir, output_files[i], c.outputs[i], &sums, e) == 0;
+		good = good && finish_file(&sealer, output_files[i], c.outputs[i], e) == 0;
 		io_close(&c.outputs[i]);
 	}
-	return good && seal(spool, dir, manifest, &sums, key, e) == 0 ? json_incref(manifest)
-								      : NULL;
+	return good && sealer_finish(&sealer, manifest, key, &hash, e) == 0 ? json_incref(manifest)
+									    : NULL;
 }
 
 static int empty(int dir)
