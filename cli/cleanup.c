@@ -149,8 +149,8 @@ const struct verb verb_cleanup = {
 		   "budget, or\n"
 		   "if a bundle is damaged. A run that was killed is sealed as 'gaps'.",
 	.flags = (const struct flag[]){ { "remote", NULL, "also expire our keys in the store" },
-					FLAG_DRY_RUN,
-					FLAG_JSON,
+					{ FLAG_DRY_RUN },
+					{ FLAG_JSON },
 					{ 0 } },
 	.run = cleanup,
 };

@@ -15,20 +15,9 @@ struct flag {
 	const char *help;
 };
 
-#define FLAG_JSON                                                                                  \
-	{                                                                                          \
-		"json", NULL, "print JSON"                                                         \
-	}
-
-#define FLAG_DRY_RUN                                                                               \
-	{                                                                                          \
-		"dry-run", NULL, "only say what would be done"                                     \
-	}
-
-#define FLAG_KEY                                                                                   \
-	{                                                                                          \
-		"key", "PUB", "trust only this public key, or folder of keys"                      \
-	}
+#define FLAG_JSON "json", NULL, "print JSON"
+#define FLAG_DRY_RUN "dry-run", NULL, "only say what would be done"
+#define FLAG_KEY "key", "PUB", "trust only this public key, or folder of keys"
 
 struct given_flag {
 	const char *name;

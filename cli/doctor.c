@@ -58,7 +58,7 @@ const struct verb verb_doctor = {
 		(const struct flag[]){
 			{ "store", NULL,
 			  "also write to the store, read it back, and check its rules" },
-			FLAG_JSON,
+			{ FLAG_JSON },
 			{ 0 } },
 	.max_operands = 1,
 	.lenient = true,

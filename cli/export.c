@@ -13,38 +13,32 @@
 #include "core/text.h"
 #include "evidence/key.h"
 
-static size_t say_left_out(const json_t *description)
+static void say_left_out(const struct names *phrases)
 {
-	const json_t *line;
-	size_t i;
-
-	json_array_foreach(json_object_get(description, "left_out"), i, line)
-		log_line("left out: %s", json_is_string(line) ? json_string_value(line) : "");
-	return i;
+	for (size_t i = 0; i < phrases->count; i++)
+		log_line("left out: %s", phrases->items[i]);
 }
 
 static int write_pcap(const struct call *call, const char *file, struct err *e)
 {
-	scoped_report_input struct report_input q = REPORT_INPUT_INIT;
+	scoped_report_input struct report_input input = { 0 };
 
 	if (text_equal(file, "-") && isatty(STDOUT_FILENO))
 		return err_as(e, STATUS_USAGE,
 			      "a capture is not for a terminal; pipe it into 'tcpdump -r -'");
-
-	scoped_json json_t *result = report_input_open(&q, call, call->operands[0], "pcap", e) < 0
-					     ? NULL
-					     : report_input_write(&q, OUTPUT_PCAP, file, e);
-
-	if (!result)
+	if (report_input_open(&input, call, call->operands[0], TASK_PCAP, e) < 0 ||
+	    report_input_write(&input, OUTPUT_PCAP, file, e) < 0)
 		return -1;
-	if (q.inputs[INPUT_RUN].absent)
+	if (input.inputs[INPUT_RUN].absent)
 		log_line("left out: the segments that only the store has; 'tapwitness fetch' gets "
 			 "them");
-	return say_left_out(result) || q.inputs[INPUT_RUN].absent ? STATUS_FINDING : STATUS_OK;
+	say_left_out(&input.result.left_out);
+	return input.result.left_out.count || input.inputs[INPUT_RUN].absent ? STATUS_FINDING
+									     : STATUS_OK;
 }
 
 /* Signed if this host's key can be read, which an analyst's account cannot do. */
-static json_t *export_elsewhere(const struct call *call, const struct report_input *q,
+static json_t *export_elsewhere(const struct call *call, const struct report_input *input,
 				const char *path, struct err *e)
 {
 	scoped_free char *private = text_format("%s/keys/host.key", call->spool.path);
@@ -52,7 +46,7 @@ static json_t *export_elsewhere(const struct call *call, const struct report_inp
 		access(private, R_OK) == 0 ? key_load_host(&call->spool, e) : NULL;
 	scoped_free char *absolute = io_absolute(NULL, path);
 	scoped_free char *parent = io_parent(absolute);
-	const bool inside = io_lies_inside(parent, q->path);
+	const bool inside = io_lies_inside(parent, input->path);
 	scoped_fd int dir = inside || (mkdir(path, 0750) < 0 && errno != EEXIST)
 				    ? -1
 				    : open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -66,15 +60,15 @@ static json_t *export_elsewhere(const struct call *call, const struct report_inp
 		err_as(e, STATUS_USAGE,
 		       "%s is not empty, or lies in the bundle; give --output a new folder", path);
 	else
-		return export_fill(&readers, dir, q->request, key, e);
+		return export_fill(&readers, dir, input->request, key, e);
 	return NULL;
 }
 
 /* What is there stays as it is, since the store may have it already. */
-static json_t *export_here(const struct call *call, const struct report_input *q, char **path,
+static json_t *export_here(const struct call *call, const struct report_input *input, char **path,
 			   struct err *e)
 {
-	const json_t *manifest = q->inputs[INPUT_RUN].manifest;
+	const json_t *manifest = input->inputs[INPUT_RUN].manifest;
 	scoped_free char *id = text_format("%s/%s", json_get_text(manifest, "name"),
 					   json_get_text(manifest, "run"));
 	struct item item;
@@ -85,7 +79,7 @@ static json_t *export_here(const struct call *call, const struct report_input *q
 	}
 	*path = item_path(&call->spool, &item);
 	if (item_state(&call->spool, &item) == ITEM_ABSENT)
-		return export_keep(&call->spool, &item, &q->request, e);
+		return export_keep(&call->spool, &item, &input->request, e);
 
 	json_t *earlier = cli_flag(call, "baseline") || cli_flag(call, "ignore")
 				  ? NULL
@@ -100,28 +94,29 @@ static json_t *export_here(const struct call *call, const struct report_input *q
 static int export(struct call *call, struct err *e)
 {
 	const char *output = cli_flag(call, "output");
-	scoped_report_input struct report_input q = REPORT_INPUT_INIT;
+	scoped_report_input struct report_input input = { 0 };
 	scoped_free char *path = output ? text_copy(output) : NULL;
 
 	if (cli_flag(call, "pcap"))
 		return write_pcap(call, cli_flag(call, "pcap"), e);
-	if (report_input_open(&q, call, call->operands[0], "export", e) < 0)
+	if (report_input_open(&input, call, call->operands[0], TASK_EXPORT, e) < 0)
 		return -1;
-	if (!q.inputs[INPUT_RUN].manifest)
+	if (!input.inputs[INPUT_RUN].manifest)
 		return err_as(
 			e, STATUS_USAGE,
 			"only a bundle has an export; for a capture file, use report or --pcap");
-	if (q.inputs[INPUT_RUN].live)
+	if (input.inputs[INPUT_RUN].live)
 		return err_as(e, STATUS_LATER,
 			      "%s is not sealed yet; report and --pcap work on it as it is",
-			      q.path);
+			      input.path);
 
-	scoped_json json_t *manifest =
-		output ? export_elsewhere(call, &q, output, e) : export_here(call, &q, &path, e);
+	scoped_json json_t *manifest = output ? export_elsewhere(call, &input, output, e)
+					      : export_here(call, &input, &path, e);
 
 	if (!manifest)
 		return -1;
-	say_left_out(manifest);
+	json_to_names(json_object_get(manifest, "left_out"), &input.result.left_out);
+	say_left_out(&input.result.left_out);
 	json_put(manifest, "path", json_text(path));
 	if (cli_flag(call, "json"))
 		cli_print_json(manifest);
@@ -142,11 +137,11 @@ const struct verb verb_export = {
 		(const struct flag[]){ { "output", "DIR", "write it into this new folder instead" },
 				       { "pcap", "FILE",
 					 "write only the pcap, of any size; - is standard output" },
-				       FLAG_BASELINE,
-				       FLAG_IGNORE,
-				       FLAG_MAX_UNPACKED,
-				       FLAG_KEY,
-				       FLAG_JSON,
+				       { FLAG_BASELINE },
+				       { FLAG_IGNORE },
+				       { FLAG_MAX_UNPACKED },
+				       { FLAG_KEY },
+				       { FLAG_JSON },
 				       { 0 } },
 	.min_operands = 1,
 	.max_operands = 1,

@@ -285,7 +285,7 @@ const struct verb verb_firewall_verify = {
 	.details = "Covers live runs, dead ones, and taps that were closed when their run "
 		   "ended.\nExits 3 if rules are missing or differ, or NAME has none, and 4 if it "
 		   "could not check.",
-	.flags = (const struct flag[]){ FLAG_NAME, FLAG_JSON, { 0 } },
+	.flags = (const struct flag[]){ FLAG_NAME, { FLAG_JSON }, { 0 } },
 	.max_operands = 1,
 	.lenient = true,
 	.run = verify,
@@ -297,7 +297,7 @@ const struct verb verb_firewall_remove = {
 	.summary = "Take a guest's rules away, and open its taps",
 	.details = "For a guest whose run has ended or died. Its taps are put back as they were, "
 		   "so a guest\nthat still runs is no longer contained.",
-	.flags = (const struct flag[]){ FLAG_NAME, FLAG_DRY_RUN, { 0 } },
+	.flags = (const struct flag[]){ FLAG_NAME, { FLAG_DRY_RUN }, { 0 } },
 	.max_operands = 1,
 	.lenient = true,
 	.run = remove_rules,

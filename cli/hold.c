@@ -238,7 +238,7 @@ const struct verb verb_hold = {
 		   "says when the bucket will still delete its copy. Without RUN, lists the holds.",
 	.flags = (const struct flag[]){ { "reason", "TEXT", "why it is held" },
 					{ "release", NULL, "end the hold" },
-					FLAG_JSON,
+					{ FLAG_JSON },
 					{ 0 } },
 	.max_operands = 1,
 	.run = hold,

@@ -147,7 +147,7 @@ const struct verb verb_lifecycle_show = {
 	.summary = "Print the bucket rules that [retention] asks for",
 	.details = "As S3's XML. Nothing is sent to the store.",
 	.flags = (const struct flag[]){ { "versioned", NULL, "for a bucket that has versions" },
-					FLAG_JSON,
+					{ FLAG_JSON },
 					{ 0 } },
 	.run = show,
 };
@@ -158,7 +158,7 @@ const struct verb verb_lifecycle_check = {
 	.summary = "Compare the bucket's rules with [retention]",
 	.details = "Exits 3 if a rule would expire evidence too early, or none expires it, and 4 "
 		   "if it may\nnot look.",
-	.flags = (const struct flag[]){ FLAG_JSON, { 0 } },
+	.flags = (const struct flag[]){ { FLAG_JSON }, { 0 } },
 	.run = check,
 };
 
@@ -170,8 +170,8 @@ const struct verb verb_lifecycle_apply = {
 		   "already stored.\nIt needs a key that may change the bucket's settings.",
 	.flags = (const struct flag[]){ { "shorten", NULL,
 					  "allow a shorter age than the one in force" },
-					FLAG_DRY_RUN,
-					FLAG_JSON,
+					{ FLAG_DRY_RUN },
+					{ FLAG_JSON },
 					{ 0 } },
 	.run = apply,
 };

@@ -174,7 +174,7 @@ const struct verb verb_list = {
 			{ "expiry", NULL,
 			  "with --remote, ask when each goes: one request a bundle" },
 			{ "exports", NULL, "list the exports instead" },
-			FLAG_JSON,
+			{ FLAG_JSON },
 			{ 0 } },
 	.max_operands = 1,
 	.lenient = true,

@@ -15,6 +15,7 @@
 #include "core/version.h"
 #include "gateway/gateway.h"
 #include "report/report_worker_main.h"
+#include "selfcheck/confirm.h"
 
 static const struct verb *const verbs[] = {
 	&verb_record,
@@ -52,7 +53,8 @@ static const struct verb *const verbs[] = {
 
 /* The hidden verbs under which this program runs as a confined child. */
 static const struct confined_program *const children[] = { &recorder_program, &salvage_program,
-							   &gateway_program, &report_program };
+							   &gateway_program, &report_program,
+							   &confirm_program };
 
 static void print_overview(void)
 {

@@ -40,57 +40,54 @@ static int read_conditions(const struct call *call, bool wanted[CONDITIONS], str
 	return 0;
 }
 
-static bool has_reason(const json_t *result, const char *code)
+static bool has_gaps(struct verdict verdict)
 {
-	return json_object_get(json_object_get(result, "codes"), code);
-}
-
-static bool has_gaps(const json_t *result)
-{
-	return has_reason(result, "gaps") || has_reason(result, "cut") ||
-	       has_reason(result, "failed");
+	return verdict_has(verdict, CODE_GAPS) || verdict_has(verdict, CODE_CUT) ||
+	       verdict_has(verdict, CODE_FAILED);
 }
 
 /* A CI job must not pass because there was nothing to look at. */
-static const char *doubt_of(enum condition condition, const struct input *run, const json_t *result)
+static const char *doubt_of(enum condition condition, const struct report_input *input)
 {
-	const json_t *counters = json_object_get(result, "counters");
-	const json_t *totals = json_object_get(result, "totals");
+	const struct input *run = &input->inputs[INPUT_RUN];
+	const struct report_outcome *found = &input->result.outcome;
 
-	if (has_reason(result, "failed") || has_reason(result, "no_life"))
+	if (verdict_has(found->verdict, CODE_FAILED) || verdict_has(found->verdict, CODE_NO_LIFE))
 		return "the guest was not analysed";
 	if (run->live)
 		return "the run is not sealed";
 	if (condition == ON_BLOCKED && !json_is_object(json_object_get(run->manifest, "policy")))
 		return "no policy was enforced";
-	if (condition == ON_BLOCKED &&
-	    (json_is_true(json_object_get(counters, "policy_unreadable")) ||
-	     json_get_count(counters, "perhaps_routine_but_not_captured")))
+	if (condition == ON_BLOCKED && found->unjudged)
 		return "not all that was dropped could be judged";
-	if (condition == ON_BLOCKED && json_get_count(result, "gateway_damage"))
+	if (condition == ON_BLOCKED && found->gateway_damage)
 		return "the gateway's log is damaged";
 	if (condition == ON_NEW_HOST &&
-	    (has_gaps(result) || *json_get_text(run->manifest, "filter")))
+	    (has_gaps(found->verdict) || *json_get_text(run->manifest, "filter")))
 		return "not all frames were seen";
-	if (condition == ON_NEW_HOST && (json_get_count(totals, "frames_clipped") ||
-					 json_get_count(totals, "messages_undecoded")))
+	if (condition == ON_NEW_HOST && found->undecoded)
 		return "not all frames could be decoded";
 	return NULL;
 }
 
-static enum status check(enum condition condition, const struct input *run, const json_t *result)
+static enum status check(enum condition condition, const struct report_input *input)
 {
-	const bool holds = condition == ON_GAPS ? has_gaps(result)
-			   : condition == ON_NEW_HOST
-				   ? json_get_count(result, "new_hosts") > 0
-				   : has_reason(result, "blocked") || has_reason(result, "forged");
-	const char *doubt = doubt_of(condition, run, result);
+	const struct verdict verdict = input->result.outcome.verdict;
+	const bool holds[CONDITIONS] = {
+		[ON_BLOCKED] =
+			verdict_has(verdict, CODE_BLOCKED) || verdict_has(verdict, CODE_FORGED),
+		[ON_NEW_HOST] = input->result.outcome.new_hosts > 0,
+		[ON_GAPS] = has_gaps(verdict),
+	};
+	const char *doubt = doubt_of(condition, input);
 
-	if (holds)
+	if (holds[condition]) {
 		log_line("--fail-on %s: found", condition_names[condition]);
-	else if (doubt)
+		return STATUS_FINDING;
+	}
+	if (doubt)
 		log_line("--fail-on %s: cannot tell, since %s", condition_names[condition], doubt);
-	return holds ? STATUS_FINDING : doubt ? STATUS_LATER : STATUS_OK;
+	return doubt ? STATUS_LATER : STATUS_OK;
 }
 
 static bool is_page(const char *path)
@@ -110,19 +107,25 @@ static int ask_for_class(struct report_input *input, const char *class, struct e
 		return err_as(
 			e, STATUS_USAGE,
 			"--class needs a gateway log, which only a run with mode = controlled has");
-	json_put(input->request.job, "class", json_text(class));
+	input->request.options.class = text_equal(class, "read") ? CLASS_READ : CLASS_WRITE;
 	return 0;
+}
+
+static enum report_task task_of(const struct call *call)
+{
+	if (cli_flag(call, "html"))
+		return TASK_HTML;
+	if (cli_flag(call, "jsonl"))
+		return TASK_JSONL;
+	return cli_flag(call, "json") ? TASK_JSON : TASK_TEXT;
 }
 
 static int report(struct call *call, struct err *e)
 {
-	const char *task = cli_flag(call, "html")    ? "html"
-			   : cli_flag(call, "json")  ? "json"
-			   : cli_flag(call, "jsonl") ? "jsonl"
-						     : "text";
+	const enum report_task task = task_of(call);
 	const bool page_first = call->operand_count == 2 && is_page(call->operands[0]);
 	const char *page = call->operand_count == 2 ? call->operands[!page_first] : NULL;
-	scoped_report_input struct report_input input = REPORT_INPUT_INIT;
+	scoped_report_input struct report_input input = { 0 };
 	bool wanted[CONDITIONS] = { 0 };
 	enum status status = STATUS_OK;
 
@@ -133,37 +136,29 @@ static int report(struct call *call, struct err *e)
 			      "unexpected argument '%s'; name an output file with --output", page);
 	if (read_conditions(call, wanted, e) < 0 ||
 	    report_input_open(&input, call, call->operands[page_first], task, e) < 0 ||
-	    ask_for_class(&input, cli_flag(call, "class"), e) < 0)
+	    ask_for_class(&input, cli_flag(call, "class"), e) < 0 ||
+	    report_input_write(&input, OUTPUT_TEXT, page ? page : cli_flag(call, "output"), e) < 0)
 		return -1;
-
-	scoped_json json_t *result =
-		report_input_write(&input, OUTPUT_TEXT, page ? page : cli_flag(call, "output"), e);
-
-	if (!result)
-		return -1;
-	if (cli_flag(call, "jsonl") && cli_flag(call, "class"))
+	if (task == TASK_JSONL && cli_flag(call, "class"))
 		log_line("only the gateway's lines of class %s are shown", cli_flag(call, "class"));
-	if (cli_flag(call, "jsonl") &&
-	    (json_get_count(result, "timeline_cut") || has_reason(result, "cut")))
+	if (task == TASK_JSONL && (input.result.outcome.timeline_cut ||
+				   verdict_has(input.result.outcome.verdict, CODE_CUT)))
 		log_line("the timeline is not whole; the report says what was cut");
-	for (size_t i = 0; i < CONDITIONS; i++)
-		status = wanted[i] ? status_worse(status, check((enum condition)i,
-								&input.inputs[INPUT_RUN], result))
-				   : status;
+	for (enum condition condition = 0; condition < CONDITIONS; condition++) {
+		if (wanted[condition])
+			status = status_worse(status, check(condition, &input));
+	}
 	return (int)status;
 }
 
 static int suggest(struct call *call, struct err *e)
 {
-	scoped_report_input struct report_input input = REPORT_INPUT_INIT;
-	scoped_json json_t *result =
-		report_input_open(&input, call, call->operands[0], "policy", e) < 0
-			? NULL
-			: report_input_write(&input, OUTPUT_TEXT, NULL, e);
+	scoped_report_input struct report_input input = { 0 };
 
-	if (!result)
+	if (report_input_open(&input, call, call->operands[0], TASK_POLICY, e) < 0 ||
+	    report_input_write(&input, OUTPUT_TEXT, NULL, e) < 0)
 		return -1;
-	if (doubt_of(ON_GAPS, &input.inputs[INPUT_RUN], result) || has_gaps(result) ||
+	if (doubt_of(ON_GAPS, &input) || has_gaps(input.result.outcome.verdict) ||
 	    *json_get_text(input.inputs[INPUT_RUN].manifest, "filter"))
 		return err_as(e, STATUS_LATER, "this policy may lack rules; see its notes");
 	return STATUS_OK;
@@ -179,7 +174,7 @@ const struct verb verb_report = {
 		   "otherwise 0\n"
 		   "whatever the verdict. With --fail-on it exits 3 if that was found, and 4 if it "
 		   "cannot tell.",
-	.flags = (const struct flag[]){ FLAG_JSON,
+	.flags = (const struct flag[]){ { FLAG_JSON },
 					{ "jsonl", NULL, "print the timeline, as JSON Lines" },
 					{ "html", NULL, "write one self-contained page" },
 					{ "output", "FILE", "write there, not to standard output" },
@@ -187,11 +182,11 @@ const struct verb verb_report = {
 					{ "class", "read|write",
 					  "show only what names of that class saw" },
 					{ "fail-on", "LIST", "any of blocked,new-host,gaps" },
-					FLAG_BASELINE,
-					FLAG_IGNORE,
-					FLAG_GUEST,
-					FLAG_MAX_UNPACKED,
-					FLAG_KEY,
+					{ FLAG_BASELINE },
+					{ FLAG_IGNORE },
+					{ FLAG_GUEST },
+					{ FLAG_MAX_UNPACKED },
+					{ FLAG_KEY },
 					{ 0 } },
 	.min_operands = 1,
 	.max_operands = 2,
@@ -204,7 +199,8 @@ const struct verb verb_policy_suggest = {
 	.operands = "RUN",
 	.summary = "Print the narrowest policy for what a run was allowed to do",
 	.details = "Blocked attempts become comments. RUN is as for report.",
-	.flags = (const struct flag[]){ FLAG_GUEST, FLAG_MAX_UNPACKED, FLAG_KEY, { 0 } },
+	.flags =
+		(const struct flag[]){ { FLAG_GUEST }, { FLAG_MAX_UNPACKED }, { FLAG_KEY }, { 0 } },
 	.min_operands = 1,
 	.max_operands = 1,
 	.lenient = true,

@@ -13,7 +13,6 @@
 #include "firewall/host_prefixes.h"
 #include "firewall/policy/in_force.h"
 #include "selfcheck/derive.h"
-#include "selfcheck/results.h"
 
 #define PLANS "plans"
 #define ATTACHED "selfcheck-"
@@ -143,9 +142,9 @@ static int plan(struct call *call, struct err *e)
 	return STATUS_OK;
 }
 
-static char *find_plan(const struct call *call, const struct report_input *q)
+static char *find_plan(const struct call *call, const struct report_input *input)
 {
-	const json_t *manifest = q->inputs[INPUT_RUN].manifest;
+	const json_t *manifest = input->inputs[INPUT_RUN].manifest;
 	const json_t *attachments = json_object_get(manifest, "attachments");
 
 	if (cli_flag(call, "plan"))
@@ -154,8 +153,8 @@ static char *find_plan(const struct call *call, const struct report_input *q)
 		const char *file = json_get_text(json_array_get(attachments, i), "file");
 
 		if (text_starts(file, "attachments/" ATTACHED) && text_ends(file, ".plan") &&
-		    names_has(&q->inputs[INPUT_RUN].files, file))
-			return text_format("%s/%s", q->path, file);
+		    names_has(&input->inputs[INPUT_RUN].files, file))
+			return text_format("%s/%s", input->path, file);
 	}
 	return text_format("%s/" PLANS "/%s", call->spool.path,
 			   name_is_valid(json_get_text(manifest, "name"))
@@ -163,12 +162,12 @@ static char *find_plan(const struct call *call, const struct report_input *q)
 				   : "-");
 }
 
-static int read_plan(const struct call *call, struct report_input *q, struct err *e)
+static int read_plan(const struct call *call, struct report_input *input, struct err *e)
 {
-	scoped_free char *source = find_plan(call, q);
+	scoped_free char *source = find_plan(call, input);
 	scoped_plan struct plan plan = { 0 };
 
-	if (!q->inputs[INPUT_RUN].manifest)
+	if (!input->inputs[INPUT_RUN].manifest)
 		return err_as(e, STATUS_USAGE,
 			      "only a bundle has the counters that confirm a self-check");
 	if (plan_read(&plan, source, e) < 0)
@@ -180,25 +179,18 @@ static int read_plan(const struct call *call, struct report_input *q, struct err
 	if (!plan.nonce[0])
 		return err_as(e, STATUS_USAGE,
 			      "the plan has no nonce, so its probes cannot be found");
-
-	scoped_free char *token = plan_format(&plan, ',');
-
-	json_merge(q->request.job,
-		   json_build("{ss sb}", "plan", token, "json", cli_flag(call, "json") != NULL));
+	input->request.plan = plan_format(&plan, ',');
 	return 0;
 }
 
 static int confirm(struct call *call, struct err *e)
 {
-	scoped_report_input struct report_input q = REPORT_INPUT_INIT;
+	scoped_report_input struct report_input input = { 0 };
 
-	if (report_input_open(&q, call, call->operands[0], "confirm", e) < 0 ||
-	    read_plan(call, &q, e) < 0)
+	if (report_input_open(&input, call, call->operands[0], TASK_CONFIRM, e) < 0 ||
+	    read_plan(call, &input, e) < 0 || report_input_write(&input, OUTPUT_TEXT, NULL, e) < 0)
 		return -1;
-
-	scoped_json json_t *result = report_input_write(&q, OUTPUT_TEXT, NULL, e);
-
-	return result ? (int)results_status(result) : -1;
+	return (int)input.result.outcome.confirmed;
 }
 
 const struct verb verb_selfcheck_plan = {
@@ -213,7 +205,7 @@ const struct verb verb_selfcheck_plan = {
 					  "also probe this, as in [selfcheck]; repeatable" },
 					{ "skip", "TARGET", "leave this out; repeatable" },
 					{ "token", NULL, "print only the plan as one token" },
-					FLAG_JSON,
+					{ FLAG_JSON },
 					{ 0 } },
 	.max_operands = 1,
 	.takes_settings = true,
@@ -230,8 +222,8 @@ const struct verb verb_selfcheck_confirm = {
 		(const struct flag[]){
 			{ "plan", "FILE",
 			  "the plan or its token (the run's, or the guest's latest)" },
-			FLAG_KEY,
-			FLAG_JSON,
+			{ FLAG_KEY },
+			{ FLAG_JSON },
 			{ 0 } },
 	.min_operands = 1,
 	.max_operands = 1,

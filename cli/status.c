@@ -125,7 +125,7 @@ const struct verb verb_status = {
 	.summary = "Show the live runs",
 	.details =
 		"Exits 3 if a run is dead or NAME has none, and 4 if a supervisor does not answer.",
-	.flags = (const struct flag[]){ FLAG_JSON,
+	.flags = (const struct flag[]){ { FLAG_JSON },
 					{ "prometheus", NULL,
 					  "print metrics for node_exporter, and exit 0" },
 					{ 0 } },

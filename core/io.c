@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -221,6 +222,17 @@ void names_add(struct names *names, const char *name)
 {
 	names->items = mem_grow(names->items, names->count, sizeof(*names->items));
 	names->items[names->count++] = text_copy(name);
+}
+
+void names_format(struct names *names, const char *fmt, ...)
+{
+	scoped_free char *name = NULL;
+	va_list args;
+
+	va_start(args, fmt);
+	const int len = vasprintf(&name, fmt, args);
+	va_end(args);
+	names_add(names, mem_must(len < 0 ? NULL : name));
 }
 
 bool names_has(const struct names *names, const char *name)

@@ -63,6 +63,7 @@ struct names {
 };
 
 void names_add(struct names *names, const char *name);
+void names_format(struct names *names, const char *fmt, ...) printf_like(2, 3);
 bool names_has(const struct names *names, const char *name);
 
 /* All of them, end to end. The caller frees it. */

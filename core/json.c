@@ -114,12 +114,12 @@ uint64_t json_get_count(const json_t *object, const char *key)
 	return count < 0 ? 0 : (uint64_t)count;
 }
 
-void json_get_names(const json_t *object, const char *key, struct names *names)
+void json_to_names(const json_t *array, struct names *names)
 {
 	const json_t *item;
 	size_t i;
 
-	json_array_foreach(json_object_get(object, key), i, item) {
+	json_array_foreach(array, i, item) {
 		if (json_is_string(item))
 			names_add(names, json_string_value(item));
 	}

@@ -21,6 +21,9 @@ json_t *json_count(uint64_t count);
 json_t *json_time(int64_t wall); /* NEVER gives null */
 json_t *json_names(const struct names *names);
 
+/* Adds the strings of an array. */
+void json_to_names(const json_t *array, struct names *names);
+
 /* An error, for another process. json_to_error returns false if value is not one. */
 json_t *json_of_error(const struct err *e);
 bool json_to_error(const json_t *value, struct err *e);
@@ -33,9 +36,6 @@ void json_merge(json_t *object, json_t *value);
 /* A missing or mistyped member reads as "" or 0. */
 const char *json_get_text(const json_t *object, const char *key) __attribute__((returns_nonnull));
 uint64_t json_get_count(const json_t *object, const char *key);
-
-/* Adds the strings of a member that is an array. */
-void json_get_names(const json_t *object, const char *key, struct names *names);
 
 /* A member that is no time reads as otherwise. */
 int64_t json_get_time(const json_t *object, const char *key, int64_t otherwise);

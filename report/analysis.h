@@ -1,26 +1,28 @@
-/*
- * The analyst's tasks, which join the report with the firewall's referee. A job's "task" is one of
- * text, json, html, jsonl, policy, export, pcap and confirm. It may have all, class, guest,
- * ignore[] and max_unpacked, and to confirm, plan and json.
- */
+/* The decoder's work: an input is read into findings, judged, and rendered as the task asks. */
 #pragma once
 
 #include <stdio.h>
 
 #include "core/units.h"
-#include "evidence/input_reader.h"
-#include "report/report_worker.h"
+#include "report/request.h"
 
 #define PAGE_ROWS_MAX 2000
 #define EXPORT_PCAP_MAX (64 * MIB)
 
+/* A struct report_request, as the decoder has it. */
 struct analysis {
-	const json_t *job;
+	struct report_options options;
+	struct names ignore;
+	const char *plan;
 	struct input_reader readers[INPUTS];
+	const char *seals[INPUTS];
 	bool has_baseline;
-	const char *seal;
 	FILE *outputs[OUTPUTS];
 };
 
-/* Returns { verdict, codes{}, new_hosts, totals, counters, left_out[] } or part of it, or NULL. */
-json_t *analysis_run(const struct analysis *analysis, struct err *e);
+/* Fills a zeroed result. */
+typedef int analysis_task(const struct analysis *analysis, struct report_result *result,
+			  struct err *e);
+
+/* Every task but TASK_CONFIRM. */
+analysis_task analysis_run;

@@ -27,15 +27,15 @@ static int finish_file(const struct sealer *sealer, const char *name, int fd, st
 	return unlinkat(sealer->dir, name, 0) < 0 ? err_set(e, errno, "cannot remove %s", name) : 0;
 }
 
-static json_t *describe(const struct input *run, const json_t *result)
+static json_t *describe(const struct input *run, const struct report_result *result)
 {
 	static const char *const copied[] = { "format",  "name",  "run",        "host",
 					      "started", "ended", "end_reason", "completeness",
 					      "gaps",    "labels" };
 	json_t *manifest =
-		json_build("{ss ss so sO?}", "kind", "export", "bundle_sha256", run->seal.hex,
-			   "verdict", json_text(json_get_text(result, "verdict")), "left_out",
-			   json_object_get(result, "left_out"));
+		json_build("{ss ss ss so}", "kind", "export", "bundle_sha256", run->seal.hex,
+			   "verdict", verdict_name(result->outcome.verdict.level), "left_out",
+			   json_names(&result->left_out));
 
 	for (size_t i = 0; i < ARRAY_LEN(copied); i++)
 		json_merge(manifest, json_build("{sO?}", copied[i],
@@ -43,28 +43,29 @@ static json_t *describe(const struct input *run, const json_t *result)
 	return manifest;
 }
 
-json_t *export_fill(const struct spool *spool, int dir, struct report_request c, EVP_PKEY *key,
-		    struct err *e)
+json_t *export_fill(const struct spool *spool, int dir, struct report_request request,
+		    EVP_PKEY *key, struct err *e)
 {
 	scoped_json json_t *files = json_build("{}");
 	const struct sealer sealer = { spool, dir, "the export", files };
+	struct report_result result = { 0 };
 	struct digest hash;
 	bool good = true;
 
-	c.output_limit = 2 * EXPORT_PCAP_MAX;
+	request.output_limit = 2 * EXPORT_PCAP_MAX;
 	for (size_t i = 0; i < OUTPUTS; i++) {
-		c.outputs[i] = spool_make_file(spool, dir, output_files[i], O_EXCL);
-		if (c.outputs[i] < 0)
+		request.outputs[i] = spool_make_file(spool, dir, output_files[i], O_EXCL);
+		if (request.outputs[i] < 0)
 			good = err_set(e, errno, "cannot write %s", output_files[i]) == 0;
 	}
 
-	scoped_json json_t *result = good ? report_worker_run(&c, e) : NULL;
-	scoped_json json_t *manifest = describe(c.inputs[INPUT_RUN], result);
+	good = good && report_worker_run(&request, &result, e) == 0;
+	scoped_json json_t *manifest = good ? describe(request.inputs[INPUT_RUN], &result) : NULL;
 
-	good = result;
+	names_free(&result.left_out);
 	for (size_t i = 0; i < OUTPUTS; i++) {
-		good = good && finish_file(&sealer, output_files[i], c.outputs[i], e) == 0;
-		io_close(&c.outputs[i]);
+		good = good && finish_file(&sealer, output_files[i], request.outputs[i], e) == 0;
+		io_close(&request.outputs[i]);
 	}
 	return good && sealer_finish(&sealer, manifest, key, &hash, e) == 0 ? json_incref(manifest)
 									    : NULL;
@@ -82,7 +83,7 @@ static int empty(int dir)
 
 /* One at a time, in one draft folder, so that a kill leaves at most one behind. */
 json_t *export_keep(const struct spool *spool, const struct item *item,
-		    const struct report_request *c, struct err *e)
+		    const struct report_request *request, struct err *e)
 {
 	scoped_key EVP_PKEY *key = spool_prepare(spool, e) < 0 ? NULL : key_load_host(spool, e);
 	scoped_free char *path = text_format("%s/%s", spool->path, item_area_name(AREA_EXPORTS));
@@ -100,7 +101,7 @@ json_t *export_keep(const struct spool *spool, const struct item *item,
 		return NULL;
 	}
 
-	scoped_json json_t *manifest = export_fill(spool, draft, *c, key, e);
+	scoped_json json_t *manifest = export_fill(spool, draft, *request, key, e);
 	scoped_fd int guest = manifest ? spool_make_dir(spool, exports, item->name) : -1;
 
 	if (manifest && (guest < 0 ||

@@ -5,7 +5,7 @@
 #include "report/report_worker.h"
 
 /*
- * Fills an empty folder, and returns the export's manifest, or NULL. commission needs no outlets.
+ * Fills an empty folder, and returns the export's manifest, or NULL. request needs no outputs.
  * With a NULL key, the list of hashes is not signed.
  */
 json_t *export_fill(const struct spool *spool, int dir, struct report_request request,

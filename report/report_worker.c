@@ -13,7 +13,7 @@
 #include "core/text.h"
 #include "core/units.h"
 
-#define RESULT_MAX (4 * MIB)
+#define LEFT_OUT_MAX (4 * MIB)
 /* How long the decoder may be silent: far more than the densest packed frames take. */
 #define SILENCE_MAX (10 * MINUTE)
 #define SILENCE_PER_MIB MINUTE
@@ -25,15 +25,10 @@ struct session {
 	bool failed;
 	struct err *e;
 	uint64_t written[OUTPUTS];
-	struct buffer result;
+	size_t left_out_len;
+	struct report_result *result;
+	bool done;
 };
-
-void input_free(struct input *input)
-{
-	io_close(&input->fd);
-	json_decref(input->manifest);
-	names_free(&input->files);
-}
 
 static int protocol_error(struct err *e)
 {
@@ -46,16 +41,18 @@ static int compare_names(const void *name, const void *item)
 	return strcmp(name, *(char *const *)item);
 }
 
-static int open_file(const struct input *x, const char *file)
+static int open_file(const struct input *input, const char *file)
 {
 	errno = ENOENT;
-	if (!x || !x->files.count ||
-	    !bsearch(file, x->files.items, x->files.count, sizeof(*x->files.items), compare_names))
+	if (!input || !input->files.count ||
+	    !bsearch(file, input->files.items, input->files.count, sizeof(*input->files.items),
+		     compare_names))
 		return -1;
-	if (x->manifest)
-		return io_open_plain(x->fd, file);
-	return lseek(x->fd, 0, SEEK_SET) < 0 && errno != ESPIPE ? -1
-								: fcntl(x->fd, F_DUPFD_CLOEXEC, 0);
+	if (input->manifest)
+		return io_open_plain(input->fd, file);
+	return lseek(input->fd, 0, SEEK_SET) < 0 && errno != ESPIPE
+		       ? -1
+		       : fcntl(input->fd, F_DUPFD_CLOEXEC, 0);
 }
 
 static void send_file(struct session *s, size_t input, const char *file)
@@ -82,77 +79,99 @@ static bool is_plain(const char *data, size_t len)
 	return true;
 }
 
-static int relay(struct session *s, size_t output, const char *data, size_t len, struct err *e)
+static int relay(struct session *s, size_t output, const char *data, size_t len)
 {
-	const struct report_request *c = s->request;
+	const struct report_request *request = s->request;
 
-	if (output > OUTPUTS || (output != OUTPUT_PCAP && !is_plain(data, len)))
-		return protocol_error(e);
-	if (output == OUTPUTS) {
-		buffer_add(&s->result, data, len);
-		return s->result.len > RESULT_MAX ? protocol_error(e) : 0;
-	}
+	if (output >= OUTPUTS || (output != OUTPUT_PCAP && !is_plain(data, len)))
+		return protocol_error(s->e);
 	s->written[output] += len;
-	if (c->outputs[output] < 0 || (c->output_limit && s->written[output] > c->output_limit))
-		return protocol_error(e);
-	return io_write(c->outputs[output], data, len) < 0
-		       ? err_set(e, errno, "cannot write the output")
+	if (request->outputs[output] < 0 ||
+	    (request->output_limit && s->written[output] > request->output_limit))
+		return protocol_error(s->e);
+	return io_write(request->outputs[output], data, len) < 0
+		       ? err_set(s->e, errno, "cannot write the output")
 		       : 0;
+}
+
+static int handle(struct session *s, enum worker_message kind, uint8_t number, const char *data,
+		  size_t len)
+{
+	switch (kind) {
+	case WORKER_OPEN:
+		send_file(s, number, data);
+		return 0;
+	case WORKER_WRITE:
+		return relay(s, number, data, len);
+	case WORKER_LEFT_OUT:
+		names_add(&s->result->left_out, data);
+		s->left_out_len += len + 1;
+		return s->left_out_len > LEFT_OUT_MAX ? protocol_error(s->e) : 0;
+	case WORKER_DONE:
+		if (len != sizeof(s->result->outcome))
+			break;
+		memcpy(&s->result->outcome, data, len);
+		s->done = s->result->outcome.verdict.level <= NO_RED_FLAGS &&
+			  s->result->outcome.confirmed <= STATUS_LATER;
+		return s->done ? 0 : protocol_error(s->e);
+	case WORKER_FAILED:
+		return err_as(s->e, number == STATUS_USAGE ? STATUS_USAGE : STATUS_FAILURE, "%s",
+			      data);
+	}
+	return protocol_error(s->e);
 }
 
 static bool on_message(void *session, const char *data, size_t len)
 {
 	struct session *s = session;
 
-	if (len < 2)
-		s->failed = protocol_error(s->e) < 0;
-	else if (data[0] == WORKER_OPEN)
-		send_file(s, (uint8_t)data[1], data + 2);
-	else
-		s->failed = relay(s, (uint8_t)data[1], data + 2, len - 2, s->e) < 0;
+	s->failed =
+		(len < 2 ? protocol_error(s->e)
+			 : handle(s, (uint8_t)data[0], (uint8_t)data[1], data + 2, len - 2)) < 0;
 	child_expect(&s->worker, s->timeout);
 	return !s->failed;
 }
 
-static int write_job(const struct report_request *c)
+static int write_request(const struct report_request *request)
 {
-	scoped_json json_t *job = json_build("{sO s[]}", "job", c->job, "exhibits");
+	json_t *inputs = json_build("[]");
+	scoped_json json_t *rest =
+		json_build("[o s? o]", json_names(&request->ignore), request->plan, inputs);
 
-	for (size_t i = 0; i < INPUTS && c->inputs[i]; i++) {
-		const struct input *x = c->inputs[i];
+	for (size_t i = 0; i < INPUTS && request->inputs[i]; i++) {
+		const struct input *input = request->inputs[i];
 
-		json_push(json_object_get(job, "exhibits"),
-			  json_build("{sO* so sb so ss}", "manifest", x->manifest, "files",
-				     json_names(&x->files), "live", x->live, "absent",
-				     json_count(x->absent), "seal", x->seal.hex));
+		json_push(inputs,
+			  json_build("[O? o b o s]", input->manifest, json_names(&input->files),
+				     input->live, json_count(input->absent), input->seal.hex));
 	}
+	scoped_free char *text = json_line(rest);
+	scoped_buffer struct buffer all = { 0 };
 
-	scoped_free char *text = json_line(job);
-
-	return io_memory_file(text, strlen(text));
+	buffer_add(&all, &request->options, sizeof(request->options));
+	buffer_text(&all, text);
+	return io_memory_file(all.data, all.len);
 }
 
-json_t *report_worker_run(const struct report_request *c, struct err *e)
+int report_worker_run(const struct report_request *request, struct report_result *result,
+		      struct err *e)
 {
-	scoped_fd int job = write_job(c);
-	static const struct child_kind kind = { REPORT_VERB, "the decoder", 1, on_message };
-	struct session s = { c, .timeout = SILENCE_MAX, .e = e };
-	const struct child_launch launch = { &kind, &s, json_get_text(c->job, "task"),
-					     &job,  1,  s.timeout };
+	const struct child_kind kind = { request->options.task == TASK_CONFIRM ? CONFIRM_VERB
+									       : REPORT_VERB,
+					 "the decoder", 1, on_message };
+	scoped_fd int file = write_request(request);
+	struct session s = { request, .timeout = SILENCE_MAX, .e = e, .result = result };
+	const char *guest = json_get_text(request->inputs[INPUT_RUN]->manifest, "name");
 
-	if (job < 0)
-		err_set(e, errno, "cannot start the decoder");
-	if (job < 0 || child_run(&s.worker, &launch, e) < 0)
-		return NULL;
-	scoped_free char *text = buffer_take(&s.result);
-	scoped_json json_t *result = s.worker.succeeded ? json_loads(text, 0, NULL) : NULL;
-
-	if (!s.failed && !json_is_object(result))
-		err_set(e, 0, "the decoder failed (%s)", s.worker.end.text);
-	if (!json_is_object(result))
-		return NULL;
-	if (!json_to_error(result, e))
-		return json_incref(result);
-	e->status = e->status == STATUS_USAGE ? STATUS_USAGE : STATUS_FAILURE;
-	return NULL;
+	if (file < 0)
+		return err_set(e, errno, "cannot start the decoder");
+	if (child_run(&s.worker,
+		      &(struct child_launch){ &kind, &s, name_is_valid(guest) ? guest : "", &file,
+					      1, s.timeout },
+		      e) < 0 ||
+	    s.failed)
+		return -1;
+	return s.done && s.worker.succeeded
+		       ? 0
+		       : err_set(e, 0, "the decoder failed (%s)", s.worker.end.text);
 }

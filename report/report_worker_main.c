@@ -11,19 +11,19 @@
 #include "core/process/child.h"
 #include "core/process/message.h"
 #include "core/text.h"
-#include "report/analysis.h"
 
 #define CHUNK (CHILD_MESSAGE_MAX - 2)
 
-static uint8_t numbers[] = { 0, 1, 2, 3, 4 };
-_Static_assert(ARRAY_LEN(numbers) > OUTPUTS, "each output needs a number to point to");
+/* What a stream or a reader points to, to say which one it is. */
+static uint8_t numbers[OUTPUTS] = { 0, 1, 2, 3 };
+static struct analysis analysis;
 
-static int say(enum worker_message kind, const uint8_t *number, const char *data, size_t len)
+static int say(enum worker_message kind, uint8_t number, const void *data, size_t len)
 {
 	static uint8_t message[CHILD_MESSAGE_MAX];
 
 	message[0] = (uint8_t)kind;
-	message[1] = *number;
+	message[1] = number;
 	memcpy(message + 2, data, len);
 	return message_send(CHILD_CHANNEL, message, len + 2, -1);
 }
@@ -33,7 +33,7 @@ static int ask_for_file(const struct input_reader *input, const char *file)
 	int cause = EIO;
 	int fd = -1;
 
-	if (say(WORKER_OPEN, input->context, file, strnlen(file, CHUNK)) < 0 ||
+	if (say(WORKER_OPEN, *(const uint8_t *)input->context, file, strnlen(file, CHUNK)) < 0 ||
 	    message_receive(CHILD_CHANNEL, &cause, sizeof(cause), &fd) < 0)
 		return -1;
 	errno = cause;
@@ -44,7 +44,7 @@ static int ask_for_file(const struct input_reader *input, const char *file)
 static ssize_t on_write(void *context, const char *data, size_t len)
 {
 	for (size_t done = 0; done < len; done += CHUNK) {
-		if (say(WORKER_WRITE, context, data + done,
+		if (say(WORKER_WRITE, *(const uint8_t *)context, data + done,
 			len - done < CHUNK ? len - done : CHUNK) < 0)
 			_exit(STATUS_FAILURE);
 	}
@@ -53,7 +53,7 @@ static ssize_t on_write(void *context, const char *data, size_t len)
 
 static FILE *open_output(size_t output)
 {
-	static char buffers[OUTPUTS + 1][CHUNK];
+	static char buffers[OUTPUTS][CHUNK];
 	FILE *out = mem_must(
 		fopencookie(&numbers[output], "w", (cookie_io_functions_t){ .write = on_write }));
 
@@ -61,65 +61,76 @@ static FILE *open_output(size_t output)
 	return out;
 }
 
-static struct input_reader reader_of(const json_t *input, size_t number, const json_t *job)
+static bool take_input(json_t *input, size_t number)
 {
-	const json_t *manifest = json_object_get(input, "manifest");
+	json_t *manifest, *files;
+	int live;
+	json_int_t absent;
+
+	if (json_unpack(input, "[o o b I s!]", &manifest, &files, &live, &absent,
+			&analysis.seals[number]) < 0)
+		return false;
 	const uint64_t recorded =
 		json_get_count(json_object_get(manifest, "limits"), "max_packets");
-	const uint64_t asked = json_get_count(job, "max_unpacked");
-	struct input_reader d = { manifest,
-				  json_is_true(json_object_get(input, "live")),
-				  .absent = json_get_count(input, "absent"),
-				  .unpack_limit = asked > recorded ? asked : recorded,
-				  .open = ask_for_file,
-				  .context = &numbers[number] };
-	const json_t *file;
-	size_t i;
+	const uint64_t asked = analysis.options.max_unpacked;
 
-	json_array_foreach(json_object_get(input, "files"), i, file)
-		names_add(&d.files, json_string_value(file));
-	return d;
+	analysis.readers[number] =
+		(struct input_reader){ json_is_null(manifest) ? NULL : manifest,
+				       live,
+				       .absent = (uint64_t)absent,
+				       .unpack_limit = asked > recorded ? asked : recorded,
+				       .open = ask_for_file,
+				       .context = &numbers[number] };
+	json_to_names(files, &analysis.readers[number].files);
+	return true;
 }
 
-/* A policy may be UTF-16, and the converter is a module that is loaded on first use. */
-static int prepare(struct err *e)
+int report_worker_prepare(struct err *e)
 {
-	(void)e;
-	json_object_seed(0);
-	/* NOLINTNEXTLINE(bugprone-unused-return-value): kept open, so its module stays loaded */
+	const bool has_options = read(CHILD_FIRST_FD, &analysis.options,
+				      sizeof(analysis.options)) == sizeof(analysis.options);
+	scoped_free char *text = has_options ? io_slurp(CHILD_FIRST_FD, SIZE_MAX / 2, NULL) : NULL;
+	/* Never released, since the analysis points into it. */
+	json_t *rest = text ? json_loads(text, 0, NULL) : NULL;
+	json_t *ignore, *plan, *inputs;
+
+	if (json_unpack(rest, "[o o o!]", &ignore, &plan, &inputs) < 0 ||
+	    !take_input(json_array_get(inputs, INPUT_RUN), INPUT_RUN))
+		return err_set(e, 0, "cannot read the decoder's request");
+	analysis.has_baseline = take_input(json_array_get(inputs, INPUT_BASELINE), INPUT_BASELINE);
+	analysis.plan = json_string_value(plan);
+	json_to_names(ignore, &analysis.ignore);
+	for (size_t i = 0; i < OUTPUTS; i++)
+		analysis.outputs[i] = open_output(i);
+	/* A policy may be UTF-16, and the converter is a module that is loaded on first use. */
+	/* NOLINTNEXTLINE(bugprone-unused-return-value): kept open, so that it stays loaded */
 	iconv_open("UTF-8", "UTF-16");
 	return 0;
 }
 
-static int serve(struct err *e)
+int report_worker_serve(analysis_task *task, struct err *e)
 {
-	scoped_free char *text = io_slurp(CHILD_FIRST_FD, SIZE_MAX / 2, NULL);
-	scoped_json json_t *all = text ? json_loads(text, 0, NULL) : NULL;
-	const json_t *inputs = json_object_get(all, "exhibits");
-	struct analysis a = { .job = json_object_get(all, "job"),
-			      .seal = json_get_text(json_array_get(inputs, INPUT_RUN), "seal"),
-			      .has_baseline = json_array_size(inputs) > 1 };
+	struct report_result result = { 0 };
+	const bool failed = task(&analysis, &result, e) < 0;
+	int sent = fflush(NULL);
 
-	if (!all)
-		return err_set(e, 0, "cannot read the decoder's job");
-	for (size_t i = 0; i < INPUTS; i++)
-		a.readers[i] = reader_of(json_array_get(inputs, i), i, a.job);
-	for (size_t i = 0; i < OUTPUTS; i++)
-		a.outputs[i] = open_output(i);
-
-	json_t *result = analysis_run(&a, e);
-	scoped_json json_t *answer = result ? result : json_of_error(e);
-	scoped_free char *line = json_line(answer);
-
-	(void)fputs(line, open_output(OUTPUTS));
-	for (size_t i = 0; i < INPUTS; i++)
-		names_free(&a.readers[i].files);
-	return fflush(NULL) == 0 ? 0 : err_set(e, errno, "cannot send the report");
+	for (size_t i = 0; i < result.left_out.count && sent == 0; i++)
+		sent = say(WORKER_LEFT_OUT, 0, result.left_out.items[i],
+			   strnlen(result.left_out.items[i], CHUNK));
+	if (sent == 0)
+		sent = failed ? say(WORKER_FAILED, (uint8_t)e->status, e->text, strlen(e->text))
+			      : say(WORKER_DONE, 0, &result.outcome, sizeof(result.outcome));
+	return sent == 0 ? 0 : err_set(e, errno, "cannot send the report");
 }
 
-static const int calls[] = { SCMP_SYS(read),    SCMP_SYS(sendmsg),   SCMP_SYS(recvmsg),
-			     SCMP_SYS(sysinfo), SCMP_SYS(getrandom), CONFINE_END };
+static int serve(struct err *e)
+{
+	return report_worker_serve(analysis_run, e);
+}
 
-const struct confined_program report_program = { REPORT_VERB, "tapwitness-read",
-						 SIGKILL,     prepare,
-						 calls,       serve };
+const int report_worker_calls[] = { SCMP_SYS(read),    SCMP_SYS(sendmsg),   SCMP_SYS(recvmsg),
+				    SCMP_SYS(sysinfo), SCMP_SYS(getrandom), CONFINE_END };
+
+const struct confined_program report_program = {
+	REPORT_VERB, "tapwitness-read", SIGKILL, report_worker_prepare, report_worker_calls, serve
+};

@@ -2,5 +2,11 @@
 #pragma once
 
 #include "core/process/confine.h"
+#include "report/analysis.h"
 
 extern const struct confined_program report_program;
+
+/* Its parts, for a program with another task. */
+extern const int report_worker_calls[];
+must_check int report_worker_prepare(struct err *e);
+must_check int report_worker_serve(analysis_task *task, struct err *e);

@@ -1,12 +1,14 @@
 #include "selfcheck/confirm.h"
 
 #include <inttypes.h>
+#include <signal.h>
 
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
 #include "firewall/replay/replay.h"
 #include "report/findings/console.h"
+#include "selfcheck/plan.h"
 #include "selfcheck/results.h"
 
 #define FORGED_COUNT ((size_t)IP_FAMILIES * FORGERIES)
@@ -30,7 +32,6 @@ struct trace {
 struct confirming {
 	const struct plan *plan;
 	struct policy_replay *replay;
-	struct judge judge;
 	struct trace traces[PLAN_PROBES_MAX + FORGED_COUNT];
 	/* A dropped ARP or neighbour request for no target, so perhaps for the next hop. */
 	struct attempt hop_asked[IP_FAMILIES];
@@ -157,7 +158,7 @@ static void on_frame(void *context, const struct captured *frame)
 	struct replay_flow flow = { .inbound = frame->side == SIDE_NETWORK || !packet_opens(&p),
 				    .later_fragment = p.fragment_offset,
 				    .first_passed = true };
-	const struct frame_decision *decision = c->judge.frame(c->judge.context, frame, &p, &flow);
+	const struct frame_decision *decision = replay_frame(c->replay, frame, &p, &flow);
 
 	if (frame->side == SIDE_GUEST)
 		on_guest_frame(c, frame, &p, decision);
@@ -433,7 +434,8 @@ static json_t *conclude(const struct confirming *c, const struct input_reader *d
 	return results;
 }
 
-json_t *confirm_plan(const struct input_reader *input, const struct plan *plan, struct err *e)
+static json_t *confirm_plan(const struct input_reader *input, const struct plan *plan,
+			    struct err *e)
 {
 	scoped_replay struct policy_replay *replay = replay_open(input, e);
 	scoped_free struct confirming *c = mem_zeroed(1, sizeof(*c));
@@ -443,9 +445,41 @@ json_t *confirm_plan(const struct input_reader *input, const struct plan *plan, 
 		return NULL;
 	c->plan = plan;
 	c->replay = replay;
-	c->judge = replay_flow(replay);
 	if (frames_each(input, on_frame, c, &damage, e) < 0 ||
 	    console_each_line(input, on_line, c, NULL, e) < 0)
 		return NULL;
 	return conclude(c, input, &damage);
 }
+
+int confirm_run(const struct analysis *a, struct report_result *result, struct err *e)
+{
+	scoped_plan struct plan plan = { 0 };
+	scoped_json json_t *results = plan_read_token(&plan, a->plan, e) < 0
+					      ? NULL
+					      : confirm_plan(&a->readers[INPUT_RUN], &plan, e);
+	scoped_free char *text = results ? json_pretty(results) : NULL;
+	const char *claim = json_get_text(results, "claim");
+	FILE *out = a->outputs[OUTPUT_TEXT];
+
+	if (!results)
+		return -1;
+	result->outcome.confirmed = results_status(results);
+	if (a->options.json) {
+		(void)fputs(text, out);
+		return 0;
+	}
+	results_print(results, out);
+	(void)fprintf(out, "%s, for the plan %s; the guest's own word: %s\n",
+		      json_get_text(results, "result"), plan.nonce,
+		      *claim ? claim : "none on its console");
+	return 0;
+}
+
+static int serve(struct err *e)
+{
+	return report_worker_serve(confirm_run, e);
+}
+
+const struct confined_program confirm_program = {
+	CONFIRM_VERB, "tapwitness-read", SIGKILL, report_worker_prepare, report_worker_calls, serve
+};

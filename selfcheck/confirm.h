@@ -1,8 +1,8 @@
 /* A self-check as the capture and the kernel's counters saw it. This decodes guest bytes. */
 #pragma once
 
-#include "evidence/input_reader.h"
-#include "selfcheck/plan.h"
+#include "report/report_worker_main.h"
 
-/* Returns results as in results.h, with the guest's own "claim", or NULL. */
-json_t *confirm_plan(const struct input_reader *input, const struct plan *plan, struct err *e);
+/* TASK_CONFIRM: prints results as in results.h, with the guest's own "claim". */
+analysis_task confirm_run;
+extern const struct confined_program confirm_program;

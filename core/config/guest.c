@@ -76,7 +76,7 @@ void guest_from_json(struct guest_description *guest, const json_t *saved)
 	json_array_foreach(json_object_get(saved, "channels"), i, channel)
 		guest_add_channel(guest, json_get_text(channel, "kind"),
 				  json_get_text(channel, "device"));
-	json_get_names(saved, "link_prefixes", &guest->link_prefixes);
+	json_to_names(json_object_get(saved, "link_prefixes"), &guest->link_prefixes);
 	guest->caller_pid = json_get_count(caller, "pid");
 	guest->caller_start = json_get_count(caller, "start");
 }

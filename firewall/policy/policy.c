@@ -229,7 +229,7 @@ int policy_load(struct policy *policy, const struct policy_source *source,
 		policy, source, folder, { source->lists, source->replayed }
 	};
 
-	*policy = (struct policy){ .gateway = { IP_V4, { 198, 18, 0, 1 } } };
+	*policy = (struct policy){ .gateway = gateway_default_address };
 	gateway_settings_init(&policy->gateway_settings);
 	const int result = ini_visit(source->path, source->text, source->len, on_entry, &loader, e);
 

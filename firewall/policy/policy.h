@@ -9,6 +9,8 @@
 
 #define POLICY_RULES_MAX 50000
 
+static const struct ip gateway_default_address = { IP_V4, { 198, 18, 0, 1 } };
+
 enum policy_mode {
 	MODE_ISOLATED,
 	MODE_CONTROLLED,

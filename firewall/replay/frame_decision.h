@@ -1,4 +1,4 @@
-/* What the report needs to know of a policy. The firewall's side hands it in. */
+/* What the rules did to a frame, as the policy replay tells it. */
 #pragma once
 
 #include "decode/packet.h"
@@ -9,7 +9,7 @@ enum action {
 	ACTION_BLOCKED,
 };
 
-/* Equal ones are the same object, and live as long as their judge. */
+/* Equal ones are the same object, and live as long as their replay. */
 struct frame_decision {
 	enum action action;
 	const char *rule;  /* or a reason such as "forged_ip"; may be NULL */
@@ -18,8 +18,7 @@ struct frame_decision {
 	bool forged_mac;           /* by its MAC, which nothing routine explains */
 	bool network_cut;          /* the policy allows it, but the network was cut */
 	bool built_in;             /* one of the denials that every policy has */
-	bool probes_other_address; /* it looks like a probe of its own address, but is for another's
-				    */
+	bool probes_other_address; /* as if of its own address, but for another's */
 };
 
 /* What is known of the flow that a frame belongs to. */
@@ -28,13 +27,6 @@ struct replay_flow {
 	bool first;   /* this is its first frame in the capture */
 	bool later_fragment; /* and its ports are those of the first */
 	bool first_passed;
-	uint32_t epoch; /* these two are the judge's own memory */
+	uint32_t epoch; /* these two are the replay's own memory */
 	const void *decided;
-};
-
-struct judge {
-	const struct frame_decision *(*frame)(void *context, const struct captured *frame,
-					      const struct packet *packet,
-					      struct replay_flow *flow);
-	void *context;
 };

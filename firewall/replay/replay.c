@@ -246,11 +246,9 @@ static bool is_near_a_change(const struct policy_replay *r, int64_t time)
 	return false;
 }
 
-static const struct frame_decision *judge_frame(void *context, const struct captured *frame,
-						const struct packet *packet,
-						struct replay_flow *flow)
+const struct frame_decision *replay_frame(struct policy_replay *r, const struct captured *frame,
+					  const struct packet *packet, struct replay_flow *flow)
 {
-	struct policy_replay *r = context;
 	const struct nic_spec *nic = &r->nics[frame->nic];
 
 	if (r->record)
@@ -270,11 +268,6 @@ static const struct frame_decision *judge_frame(void *context, const struct capt
 	if (count)
 		++*count;
 	return &(leased || entry->count ? entry : r->refusals[NO_LEASE])->decision;
-}
-
-struct judge replay_flow(struct policy_replay *replay)
-{
-	return (struct judge){ judge_frame, replay };
 }
 
 static int read_history(struct policy_replay *r, struct err *e)
@@ -333,32 +326,9 @@ struct policy_replay *replay_open(const struct input_reader *input, struct err *
 	return r;
 }
 
-static json_t *addresses_of(const struct prefixes *list)
+const struct policy *replay_policy(const struct policy_replay *r)
 {
-	json_t *addresses = json_build("[]");
-
-	for (size_t i = 0; i < list->count; i++)
-		json_push(addresses, json_text(ip_format(&list->items[i].base).text));
-	return addresses;
-}
-
-#define DEFAULT_LISTEN "198.18.0.1"
-
-json_t *replay_settings(const struct policy_replay *r)
-{
-	const struct policy *p = &r->policy;
-	json_t *limits = json_build("[]");
-
-	if (p->rate)
-		json_push(limits, json_sprintf("rate_limit = %llu%s", (unsigned long long)p->rate,
-					       p->rate_in_packets ? "pps" : "B/s"));
-	if (p->upload_quota)
-		json_push(limits,
-			  json_sprintf("upload_quota = %llu", (unsigned long long)p->upload_quota));
-	return json_build("{ss so so so}", "listen",
-			  p->egress.count ? ip_format(&p->gateway).text : DEFAULT_LISTEN, "routers",
-			  addresses_of(&p->routers), "dhcp", addresses_of(&p->dhcp_servers),
-			  "limits", limits);
+	return &r->policy;
 }
 
 void replay_close(struct policy_replay **replay)

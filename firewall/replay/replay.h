@@ -5,18 +5,30 @@
 #pragma once
 
 #include "evidence/input_reader.h"
+#include "firewall/policy/policy.h"
 #include "firewall/replay/frame_decision.h"
 
 /* Without a policy, or for a capture file, it only observes. NULL on error. */
 struct policy_replay *replay_open(const struct input_reader *input, struct err *e);
 
-struct judge replay_flow(struct policy_replay *replay);
+/* Call it for the frames in the order of their times. */
+const struct frame_decision *replay_frame(struct policy_replay *replay,
+					  const struct captured *frame, const struct packet *packet,
+					  struct replay_flow *flow);
 
-/*
- * After the last frame: how its judgements compare with the kernel's counters, as "counters" in
- * docs/report.schema.json.
- */
-json_t *replay_audit(const struct policy_replay *replay);
+/* How the decisions compare with the kernel's counters. */
+struct counter_audit {
+	const char *why_not; /* NULL if they could be compared */
+	bool policy_unreadable;
+	uint64_t unseen;       /* frames that the kernel blocked and the capture lacks */
+	uint64_t unexplained;  /* the same, for reasons that routine frames have too */
+	json_t *disagreements; /* these two as in docs/report.schema.json; the caller's to release
+				*/
+	json_t *over_limits;
+};
+
+/* After the last frame. */
+struct counter_audit replay_audit(const struct policy_replay *replay);
 
 /* How many frames so far the kernel should have counted along with one that was judged so. */
 uint64_t replay_count(const struct frame_decision *decision);
@@ -25,8 +37,8 @@ uint64_t replay_count(const struct frame_decision *decision);
 bool replay_counted(const struct policy_replay *replay, const struct frame_decision *decision,
 		    uint64_t count);
 
-/* The lines of a policy that no flow would show, as { listen, routers[], dhcp[], limits[] }. */
-json_t *replay_settings(const struct policy_replay *replay);
+/* The policy that was in force at the last frame; a zeroed one if there was none. */
+const struct policy *replay_policy(const struct policy_replay *replay);
 
 void replay_close(struct policy_replay **replay);
 #define scoped_replay __attribute__((cleanup(replay_close)))

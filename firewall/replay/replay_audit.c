@@ -7,10 +7,7 @@
 struct audit {
 	const struct policy_replay *replay;
 	bool whole; /* the capture has every frame that the counters counted */
-	json_t *disagreements;
-	json_t *limited;
-	uint64_t unseen;
-	uint64_t unexplained; /* as unseen, but for reasons that routine frames have too */
+	struct counter_audit found;
 };
 
 static bool is_one_of(const char *counter, const enum reason *reasons, size_t count)
@@ -40,14 +37,15 @@ static void compare(struct audit *a, const char *counter, uint64_t kernel)
 
 	if (is_one_of(counter, by_amount, ARRAY_LEN(by_amount))) {
 		if (kernel)
-			json_put(a->limited, counter, json_count(kernel));
+			json_put(a->found.over_limits, counter, json_count(kernel));
 		return;
 	}
-	if (more)
-		*(is_one_of(counter, routine, ARRAY_LEN(routine)) ? &a->unexplained : &a->unseen) +=
-			kernel - judged;
-	if (a->disagreements && ((more && a->whole) || judged > kernel + slack))
-		json_push(a->disagreements,
+	if (more && is_one_of(counter, routine, ARRAY_LEN(routine)))
+		a->found.unexplained += kernel - judged;
+	else if (more)
+		a->found.unseen += kernel - judged;
+	if (!a->found.why_not && ((more && a->whole) || judged > kernel + slack))
+		json_push(a->found.disagreements,
 			  json_build("{so so so}", "counter", json_text(counter), "report",
 				     json_count(judged), "kernel", json_count(kernel)));
 }
@@ -78,34 +76,38 @@ static json_t *kernel_counts(const struct policy_replay *r)
 	return counts;
 }
 
-json_t *replay_audit(const struct policy_replay *r)
+static const char *why_not_comparable(const struct policy_replay *r)
 {
 	const json_t *manifest = r->input->manifest;
-	const bool stale = r->input->live || *json_get_text(manifest, "salvaged");
-	const bool rolled = json_is_object(json_object_get(manifest, "previous")) ||
-			    text_equal(json_get_text(manifest, "end_reason"), "rollover");
-	const char *why =
-		!r->record      ? "nothing was enforced"
-		: r->trouble[0] ? r->trouble
-		: stale         ? "the counters and the capture end at different times"
-		: rolled
-			? "a rollover cuts the counters and the capture at slightly different times"
-			: NULL;
+
+	if (!r->record)
+		return "nothing was enforced";
+	if (r->trouble[0])
+		return r->trouble;
+	if (r->input->live || *json_get_text(manifest, "salvaged"))
+		return "the counters and the capture end at different times";
+	if (json_is_object(json_object_get(manifest, "previous")) ||
+	    text_equal(json_get_text(manifest, "end_reason"), "rollover"))
+		return "a rollover cuts the counters and the capture at slightly different times";
+	return NULL;
+}
+
+struct counter_audit replay_audit(const struct policy_replay *r)
+{
+	const json_t *manifest = r->input->manifest;
+	const bool whole = completeness_of(manifest) == COMPLETE && !r->unjudged &&
+			   !*json_get_text(manifest, "filter") && !r->input->absent;
 	struct audit a = { r,
-			   completeness_of(manifest) == COMPLETE && !r->unjudged &&
-				   !*json_get_text(manifest, "filter") && !r->input->absent,
-			   why ? NULL : json_build("[]"), json_build("{}") };
+			   whole,
+			   { why_not_comparable(r), r->trouble[0] != '\0', 0, 0, json_build("[]"),
+			     json_build("{}") } };
 	scoped_json json_t *counts = kernel_counts(r);
 	const json_t *count;
 	const char *name;
 
 	json_object_foreach(counts, name, count)
 		compare(&a, name, (uint64_t)json_integer_value(count));
-	return json_build("{sb so so so so so sb}", "compared", !why, "why_not", json_text(why),
-			  "disagreements", why ? json_build("[]") : a.disagreements,
-			  "blocked_but_not_captured", json_count(a.unseen),
-			  "perhaps_routine_but_not_captured", json_count(a.unexplained),
-			  "over_limits", a.limited, "policy_unreadable", r->trouble[0] != '\0');
+	return a.found;
 }
 
 /* Every judgement is the start of its entry. */

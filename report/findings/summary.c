@@ -167,8 +167,14 @@ static void add_names(struct report *r)
 				       "names", all, "new_names", new));
 }
 
-void summary_make(struct report *r, const char *seal, json_t *counters)
+struct verdict summary_make(struct report *r, const char *seal, const struct counter_audit *audit)
 {
+	json_t *counters = json_build(
+		"{sb so so so so so sb}", "compared", !audit->why_not, "why_not",
+		json_text(audit->why_not), "disagreements", audit->disagreements,
+		"blocked_but_not_captured", json_count(audit->unseen),
+		"perhaps_routine_but_not_captured", json_count(audit->unexplained), "over_limits",
+		audit->over_limits, "policy_unreadable", audit->policy_unreadable);
 	const json_t *manifest = r->input->manifest;
 	json_t *gaps = json_object_get(manifest, "gaps");
 
@@ -183,5 +189,5 @@ void summary_make(struct report *r, const char *seal, json_t *counters)
 		   json_build("{so so so}", "totals", describe_totals(&r->findings->totals),
 			      "counters", counters, "cut", describe_cuts(r)));
 	add_names(r);
-	summary_judge(r);
+	return verdict_decide(r, audit);
 }

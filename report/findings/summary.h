@@ -1,12 +1,10 @@
 /* A report's head: its subject, its totals, what was cut, and the verdict with its reasons. */
 #pragma once
 
-#include "report/findings/sections.h"
+#include "report/findings/verdict.h"
 
 #define REPORT_FORMAT 1
 
-/* Fills report->head. seal is the bundle's hash or NULL. Takes counters, the judge's audit. */
-void summary_make(struct report *report, const char *seal, json_t *counters);
-
-/* Adds verdict, reasons and caution to a head that has all else. */
-void summary_judge(struct report *report);
+/* Fills report->head. seal is the bundle's hash or NULL. Takes over the audit's JSON. */
+struct verdict summary_make(struct report *report, const char *seal,
+			    const struct counter_audit *audit);

@@ -5,7 +5,7 @@
 #include "report/findings/noise.h"
 
 struct traffic {
-	const struct judge *judge;
+	struct policy_replay *replay;
 	const struct guest_hint *hint;
 	struct findings *findings;
 	struct flows flows;
@@ -80,7 +80,7 @@ static void judge(struct traffic *t, struct frame_context *x)
 
 	judged->later_fragment = x->packet.fragment_offset;
 	judged->first_passed = x->datagram && x->datagram->first_passed;
-	x->decision = t->judge->frame(t->judge->context, &x->frame, &x->packet, judged);
+	x->decision = replay_frame(t->replay, &x->frame, &x->packet, judged);
 	judged->first = false;
 	x->noise = refuses_a_late_reply(t, x) ? "refusal of a late reply"
 					      : noise_of(&x->packet, x->decision);
@@ -218,10 +218,10 @@ static void on_frame(void *context, const struct captured *frame)
 		fragments_forget(&t->fragments, x.datagram);
 }
 
-int traffic_read(const struct input_reader *input, const struct judge *judge,
+int traffic_read(const struct input_reader *input, struct policy_replay *replay,
 		 const struct guest_hint *hint, struct findings *findings, struct err *e)
 {
-	struct traffic t = { judge, hint, findings };
+	struct traffic t = { replay, hint, findings };
 
 	flows_init(&t.flows, findings);
 

@@ -1,6 +1,7 @@
 /* From frames to findings: each is parsed, judged, counted and decoded. */
 #pragma once
 
+#include "firewall/replay/replay.h"
 #include "report/findings/findings.h"
 
 /* Who the guest is in another tool's capture. With neither, it is whoever opens a flow. */
@@ -11,6 +12,6 @@ struct guest_hint {
 	struct ip ip;
 };
 
-must_check int traffic_read(const struct input_reader *input, const struct judge *judge,
+must_check int traffic_read(const struct input_reader *input, struct policy_replay *replay,
 			    const struct guest_hint *hint, struct findings *findings,
 			    struct err *e);

@@ -1,29 +1,34 @@
+#include "report/findings/verdict.h"
+
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 
 #include "core/json.h"
 #include "core/text.h"
-#include "report/findings/summary.h"
-
-/* The worst first. A failed run may still have caught the guest at something. */
-enum verdict_level {
-	SUSPICIOUS,
-	NOT_ANALYSED,
-	NEEDS_A_LOOK,
-	NO_RED_FLAGS,
-};
 
 static const char *const level_names[] = { "suspicious", "not analysed", "needs a look",
 					   "no red flags" };
 
+/* In the order of the enum. Reports carry these. */
+static const char *const code_names[] = { "blocked", "forged",      "seccomp_kill", "failed",
+					  "no_life", "unsealed",    "gaps",         "deadline",
+					  "command", "network_cut", "panic",        "audited",
+					  "removed", "counters",    "cut",          "over_limit" };
+
 struct reasons {
+	const struct counter_audit *audit;
 	json_t *list;
-	enum verdict_level worst;
+	struct verdict verdict;
 };
 
+const char *verdict_name(enum verdict_level level)
+{
+	return level_names[level];
+}
+
 printf_like(5, 6) static void add_if(bool holds, struct reasons *r, enum verdict_level level,
-				     const char *code, const char *fmt, ...)
+				     enum verdict_code code, const char *fmt, ...)
 {
 	char text[400];
 	va_list args;
@@ -33,9 +38,10 @@ printf_like(5, 6) static void add_if(bool holds, struct reasons *r, enum verdict
 	va_start(args, fmt);
 	(void)vsnprintf(text, sizeof(text), fmt, args);
 	va_end(args);
-	json_push(r->list, json_build("{ss ss so}", "level", level_names[level], "code", code,
-				      "text", json_text(text)));
-	r->worst = level < r->worst ? level : r->worst;
+	json_push(r->list, json_build("{ss ss so}", "level", level_names[level], "code",
+				      code_names[code], "text", json_text(text)));
+	r->verdict.level = level < r->verdict.level ? level : r->verdict.level;
+	r->verdict.codes |= 1U << code;
 }
 
 static const char *plural(uint64_t count)
@@ -46,22 +52,21 @@ static const char *plural(uint64_t count)
 static void add_suspicions(const struct report *report, struct reasons *r)
 {
 	const struct totals *t = &report->findings->totals;
-	const uint64_t unseen = json_get_count(json_object_get(report->head, "counters"),
-					       "blocked_but_not_captured");
+	const uint64_t unseen = r->audit->unseen;
 
-	add_if(t->blocked, r, SUSPICIOUS, "blocked",
+	add_if(t->blocked, r, SUSPICIOUS, CODE_BLOCKED,
 	       "the guest sent %" PRIu64 " frame%s that the rules block", t->blocked,
 	       plural(t->blocked));
-	add_if(unseen, r, SUSPICIOUS, "blocked",
+	add_if(unseen, r, SUSPICIOUS, CODE_BLOCKED,
 	       "the kernel blocked %" PRIu64 " frame%s that the capture does not show", unseen,
 	       plural(unseen));
-	add_if(t->gateway_refused, r, SUSPICIOUS, "blocked",
+	add_if(t->gateway_refused, r, SUSPICIOUS, CODE_BLOCKED,
 	       "the gateway refused %" PRIu64 " request%s", t->gateway_refused,
 	       plural(t->gateway_refused));
-	add_if(t->forged, r, SUSPICIOUS, "forged",
+	add_if(t->forged, r, SUSPICIOUS, CODE_FORGED,
 	       "the guest sent %" PRIu64 " frame%s from an address that is not its own", t->forged,
 	       plural(t->forged));
-	add_if(t->seccomp_kills, r, SUSPICIOUS, "seccomp_kill",
+	add_if(t->seccomp_kills, r, SUSPICIOUS, CODE_SECCOMP_KILL,
 	       "the console claims %" PRIu64 " seccomp kill%s", t->seccomp_kills,
 	       plural(t->seccomp_kills));
 }
@@ -73,9 +78,9 @@ static void add_failures(const struct report *report, struct reasons *r)
 	const bool silent = !t->frames[SIDE_GUEST] && !t->console_bytes;
 
 	add_if(text_equal(json_get_text(report->head, "completeness"), "failed"), r, NOT_ANALYSED,
-	       "failed", "the run failed (%s), which says nothing of the guest",
+	       CODE_FAILED, "the run failed (%s), which says nothing of the guest",
 	       json_get_text(manifest, "end_reason"));
-	add_if(silent, r, NOT_ANALYSED, "no_life", "%s",
+	add_if(silent, r, NOT_ANALYSED, CODE_NO_LIFE, "%s",
 	       manifest ? "the guest sent no frame and printed nothing"
 			: "the capture has no frame from the guest");
 }
@@ -89,72 +94,72 @@ static void add_doubts_of_the_run(const struct report *report, struct reasons *r
 	const size_t gaps = json_array_size(json_object_get(manifest, "gaps"));
 	const uint64_t cuts = json_get_count(json_object_get(manifest, "policy"), "network_cuts");
 
-	add_if(report->input->live, r, NEEDS_A_LOOK, "unsealed",
+	add_if(report->input->live, r, NEEDS_A_LOOK, CODE_UNSEALED,
 	       "the run is not sealed, so this is only what has been written so far");
-	add_if(gaps, r, NEEDS_A_LOOK, "gaps", "the recording has %zu gap%s", gaps, plural(gaps));
-	add_if(text_equal(end, "deadline"), r, NEEDS_A_LOOK, "deadline",
+	add_if(gaps, r, NEEDS_A_LOOK, CODE_GAPS, "the recording has %zu gap%s", gaps, plural(gaps));
+	add_if(text_equal(end, "deadline"), r, NEEDS_A_LOOK, CODE_DEADLINE,
 	       "the run was ended by its deadline");
-	add_if(json_get_count(command, "exit_status"), r, NEEDS_A_LOOK, "command",
+	add_if(json_get_count(command, "exit_status"), r, NEEDS_A_LOOK, CODE_COMMAND,
 	       "COMMAND exited with status %" PRIu64, json_get_count(command, "exit_status"));
 	/* After any other end, the signal was ours. */
 	add_if(signal && !json_is_null(signal) && text_equal(end, "command_exit"), r, NEEDS_A_LOOK,
-	       "command", "COMMAND was killed by a signal");
-	add_if(cuts, r, NEEDS_A_LOOK, "network_cut",
+	       CODE_COMMAND, "COMMAND was killed by a signal");
+	add_if(cuts, r, NEEDS_A_LOOK, CODE_NETWORK_CUT,
 	       "the guest's network was cut %" PRIu64 " time%s while it could not be recorded",
 	       cuts, plural(cuts));
-	add_if(report->findings->totals.panics, r, NEEDS_A_LOOK, "panic",
+	add_if(report->findings->totals.panics, r, NEEDS_A_LOOK, CODE_PANIC,
 	       "the console claims a kernel panic");
 }
 
 static void add_doubts_of_the_gateway(const struct totals *t, struct reasons *r)
 {
-	add_if(t->gateway_audited, r, NEEDS_A_LOOK, "audited",
+	add_if(t->gateway_audited, r, NEEDS_A_LOOK, CODE_AUDITED,
 	       "the gateway let through %" PRIu64 " request%s that its lists would refuse",
 	       t->gateway_audited, plural(t->gateway_audited));
-	add_if(t->gateway_trimmed, r, NEEDS_A_LOOK, "removed",
+	add_if(t->gateway_trimmed, r, NEEDS_A_LOOK, CODE_REMOVED,
 	       "the gateway removed addresses in denied ranges from %" PRIu64 " DNS answer%s",
 	       t->gateway_trimmed, plural(t->gateway_trimmed));
 }
 
 static void add_doubts_of_the_report(const struct report *report, struct reasons *r)
 {
-	json_t *counters = json_object_get(report->head, "counters");
 	const uint64_t answered = report->findings->totals.answered_though_blocked;
 	const json_t *value;
 	const char *key;
 	size_t i;
 
-	json_array_foreach(json_object_get(counters, "disagreements"), i, value)
-		add_if(true, r, NEEDS_A_LOOK, "counters",
+	json_array_foreach(r->audit->disagreements, i, value)
+		add_if(true, r, NEEDS_A_LOOK, CODE_COUNTERS,
 		       "the kernel's counters disagree: for %s it dropped %" PRIu64
 		       " frames, and the capture has %" PRIu64,
 		       json_get_text(value, "counter"), json_get_count(value, "kernel"),
 		       json_get_count(value, "report"));
-	add_if(answered, r, NEEDS_A_LOOK, "counters",
+	add_if(answered, r, NEEDS_A_LOOK, CODE_COUNTERS,
 	       "%" PRIu64 " frame%s came back on flows that the policy blocks", answered,
 	       plural(answered));
-	add_if(json_is_true(json_object_get(counters, "policy_unreadable")), r, NEEDS_A_LOOK, "cut",
-	       "not all frames could be judged: %s", json_get_text(counters, "why_not"));
-	json_object_foreach(json_object_get(counters, "over_limits"), key, value)
-		add_if(true, r, NEEDS_A_LOOK, "over_limit",
+	add_if(r->audit->policy_unreadable, r, NEEDS_A_LOOK, CODE_CUT,
+	       "not all frames could be judged: %s", r->audit->why_not);
+	json_object_foreach(r->audit->over_limits, key, value)
+		add_if(true, r, NEEDS_A_LOOK, CODE_OVER_LIMIT,
 		       "%lld frames that are listed as allowed were dropped for %s",
 		       json_integer_value(value), key);
 	json_array_foreach(json_object_get(report->head, "cut"), i, value)
 		add_if(!text_equal(json_get_text(value, "what"), "timeline"), r, NEEDS_A_LOOK,
-		       "cut", "%s", json_get_text(value, "text"));
+		       CODE_CUT, "%s", json_get_text(value, "text"));
 }
 
-void summary_judge(struct report *report)
+struct verdict verdict_decide(struct report *report, const struct counter_audit *audit)
 {
-	struct reasons r = { json_build("[]"), NO_RED_FLAGS };
+	struct reasons r = { audit, json_build("[]"), { NO_RED_FLAGS } };
 
 	add_suspicions(report, &r);
 	add_failures(report, &r);
 	add_doubts_of_the_run(report, &r);
 	add_doubts_of_the_gateway(&report->findings->totals, &r);
 	add_doubts_of_the_report(report, &r);
-	json_merge(report->head, json_build("{ss so ss}", "verdict", level_names[r.worst],
+	json_merge(report->head, json_build("{ss so ss}", "verdict", level_names[r.verdict.level],
 					    "reasons", r.list, "caution",
 					    "No verdict proves a guest safe: it may have held "
 					    "back, or hidden inside what was allowed."));
+	return r.verdict;
 }

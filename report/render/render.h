@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "firewall/policy/policy.h"
 #include "report/findings/sections.h"
 
 /* One screen, or with all, every row. */
@@ -12,8 +13,8 @@ void render_json(const struct report *report, FILE *out);
 void render_timeline(const struct report *report, FILE *out);
 void render_page(const struct report *report, FILE *out);
 
-/* The narrowest policy for what was allowed. settings is what replay_settings gives. */
-void render_policy(const struct report *report, const json_t *settings, FILE *out);
+/* The narrowest policy for what was allowed. policy is what replay_policy gives. */
+void render_policy(const struct report *report, const struct policy *policy, FILE *out);
 
 /* Its [gateway] section. */
 void render_lists(const struct report *report, const char *listen, FILE *out);

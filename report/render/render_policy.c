@@ -1,3 +1,5 @@
+#include <inttypes.h>
+
 #include "core/buffer.h"
 #include "core/json.h"
 #include "core/mem.h"
@@ -80,25 +82,23 @@ static void add_destination(struct draft *draft, const struct destination *d)
 			 text_starts(rule, "any") ? "no rule can name this protocol alone" : name);
 }
 
-static void add_each(struct draft *draft, const char *key, const json_t *addresses)
+static void add_each(struct draft *draft, const char *key, const struct prefixes *addresses)
 {
-	const json_t *address;
-	size_t i;
-
-	json_array_foreach(addresses, i, address) {
-		if (draft->ipv6 || !strchr(json_string_value(address), ':'))
-			add_line(draft->settings, key, json_string_value(address), NULL);
+	for (size_t i = 0; i < addresses->count; i++) {
+		if (draft->ipv6 || addresses->items[i].base.family == IP_V4)
+			add_line(draft->settings, key, ip_format(&addresses->items[i].base).text,
+				 NULL);
 	}
 }
 
 /* With no policy to copy them from, a router is a neighbour that answered but was not a peer. */
 static void add_link_settings(struct draft *draft, const struct section *routine,
-			      const json_t *settings)
+			      const struct policy *policy)
 {
 	const bool has_flows = json_object_size(draft->reached);
 
 	if (has_flows)
-		add_each(draft, "router", json_object_get(settings, "routers"));
+		add_each(draft, "router", &policy->routers);
 	for (size_t i = 0; i < routine->count; i++) {
 		const struct destination *d = routine->rows[i];
 		const struct endpoint *p = d->place;
@@ -109,7 +109,7 @@ static void add_link_settings(struct draft *draft, const struct section *routine
 				       (draft->ipv6 && text_equal(p->noise, "neighbour discovery"));
 
 		if (text_equal(p->noise, "DHCP") && p->decision->action == ACTION_ALLOWED)
-			add_each(draft, "dhcp", json_object_get(settings, "dhcp"));
+			add_each(draft, "dhcp", &policy->dhcp_servers);
 		else if (observed && text_equal(p->noise, "DHCP"))
 			add_line(draft->settings, "dhcp", address.text, NULL);
 		else if (observed && neighbour && has_flows && d->frames[SIDE_GUEST])
@@ -137,25 +137,24 @@ void render_lines(const char *heading, json_t *lines, FILE *out)
 	json_decref(lines);
 }
 
-void render_policy(const struct report *r, const json_t *settings, FILE *out)
+void render_policy(const struct report *r, const struct policy *policy, FILE *out)
 {
 	const struct section *destinations = &r->sections[SECTION_DESTINATIONS];
 	scoped_free char *title = render_title(r);
 	scoped_json json_t *reached = json_build("{}");
+	const struct address_text listen =
+		ip_format(policy->egress.count ? &policy->gateway : &gateway_default_address);
 	struct draft draft = {
-		json_build("{}"),
-		json_build("{}"),
-		json_build("{}"),
-		json_build("{}"),
-		reached,
-		gateway_log_exists(r->input) ? json_get_text(settings, "listen") : NULL
+		json_build("{}"), json_build("{}"),
+		json_build("{}"), json_build("{}"),
+		reached,          gateway_log_exists(r->input) ? listen.text : NULL
 	};
 	const json_t *line;
 	size_t i;
 
 	for (i = 0; i < destinations->count; i++)
 		add_destination(&draft, destinations->rows[i]);
-	add_link_settings(&draft, &r->sections[SECTION_ROUTINE], settings);
+	add_link_settings(&draft, &r->sections[SECTION_ROUTINE], policy);
 	(void)fprintf(out, "# What %s was allowed to do. Read it first: the guest chose these.\n",
 		      title);
 	json_array_foreach(json_object_get(r->head, "reasons"), i, line) {
@@ -167,8 +166,11 @@ void render_policy(const struct report *r, const json_t *settings, FILE *out)
 		(void)fputs("# Note: only frames that matched a filter were recorded.\n", out);
 	(void)fprintf(out, "\n[egress]\nmode = %s\n%s", draft.listen ? "controlled" : "isolated",
 		      draft.ipv6 ? "ipv6 = on\n" : "");
-	json_array_foreach(json_object_get(settings, "limits"), i, line)
-		(void)fprintf(out, "%s\n", json_string_value(line));
+	if (policy->rate)
+		(void)fprintf(out, "rate_limit = %" PRIu64 "%s\n", policy->rate,
+			      policy->rate_in_packets ? "pps" : "B/s");
+	if (policy->upload_quota)
+		(void)fprintf(out, "upload_quota = %" PRIu64 "\n", policy->upload_quota);
 	render_lines("", draft.settings, out);
 	render_lines("", draft.egress, out);
 	render_lines("\n# Attempts that were blocked:\n", draft.blocked, out);

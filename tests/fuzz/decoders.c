@@ -9,6 +9,7 @@
 #include "decode/stream.h"
 #include "report/analysis.h"
 #include "report/findings/console.h"
+#include "selfcheck/confirm.h"
 #include "tests/fuzz/targets.h"
 
 static ssize_t must_be_plain(void *keep, const char *data, size_t len)
@@ -123,7 +124,8 @@ static int open_part(const struct input_reader *reader, const char *file)
 
 static void analyse(struct input_reader reader)
 {
-	static const char *const tasks[] = { "export", "text", "policy", "confirm" };
+	static const enum report_task tasks[] = { TASK_EXPORT, TASK_TEXT, TASK_POLICY,
+						  TASK_CONFIRM };
 	static const char plan[] = "open=tcp:203.0.113.80:80,closed=udp:203.0.113.80:4444,"
 				   "open=dns:198.18.0.1:a.example,closed=icmp:[2001:db8::80],"
 				   "closed=proxy:198.18.0.1:b.example:80,nonce=0123456789abcdef";
@@ -133,12 +135,15 @@ static void analyse(struct input_reader reader)
 	struct err e;
 
 	for (size_t i = 0; i < ARRAY_LEN(tasks); i++) {
-		scoped_json json_t *job = json_build("{ss ss}", "task", tasks[i], "plan", plan);
+		const struct analysis analysis = { { tasks[i] },
+						   .plan = plan,
+						   .readers = { reader },
+						   .seals = { "" },
+						   .outputs = { text, text, text, bytes } };
+		struct report_result result = { 0 };
 
-		json_decref(analysis_run(
-			&(struct analysis){
-				job, { reader }, false, "", { text, text, text, bytes } },
-			&e));
+		(tasks[i] == TASK_CONFIRM ? confirm_run : analysis_run)(&analysis, &result, &e);
+		names_free(&result.left_out);
 	}
 	(void)fclose(text);
 	(void)fclose(bytes);

@@ -1,0 +1,91 @@
+/* What is asked of the decoder, and what it answers. */
+#pragma once
+
+#include "core/digest.h"
+#include "report/findings/traffic.h"
+#include "report/findings/verdict.h"
+
+/* A bundle, or another tool's capture file. */
+struct input {
+	int fd;           /* the folder or the file; -1 for none */
+	json_t *manifest; /* NULL for a capture */
+	struct names files;
+	bool live;
+	uint64_t absent;
+	struct digest seal; /* or "" */
+};
+
+enum output {
+	OUTPUT_TEXT, /* this and the next two pass only printable ASCII and line feeds */
+	OUTPUT_PAGE,
+	OUTPUT_CONSOLE,
+	OUTPUT_PCAP,
+	OUTPUTS,
+};
+
+enum input_role {
+	INPUT_RUN,
+	INPUT_BASELINE,
+	INPUTS,
+};
+
+enum report_task {
+	TASK_TEXT,
+	TASK_JSON,
+	TASK_HTML,
+	TASK_JSONL,
+	TASK_POLICY,
+	TASK_EXPORT,
+	TASK_PCAP,
+	TASK_CONFIRM, /* a self-check; see selfcheck/confirm.h */
+};
+
+/* No pointers here or in struct report_outcome, since they cross between the processes as bytes. */
+struct report_options {
+	enum report_task task;
+	bool all;              /* every row and column */
+	bool json;             /* for TASK_CONFIRM */
+	enum name_class class; /* the only one to show, unless CLASS_NONE */
+	struct guest_hint guest;
+	uint64_t max_unpacked;
+};
+
+struct report_request {
+	struct report_options options;
+	struct names ignore;
+	char *plan;                         /* for TASK_CONFIRM, as a token */
+	const struct input *inputs[INPUTS]; /* may be NULL but for the first */
+	int outputs[OUTPUTS];               /* -1 for none */
+	uint64_t output_limit;              /* for each; 0 for none */
+};
+
+/* Of the whole run, whatever part of it is shown. */
+struct report_outcome {
+	struct verdict verdict;
+	enum status confirmed; /* for TASK_CONFIRM */
+	uint64_t new_hosts;
+	uint64_t undecoded; /* frames that were clipped, and messages */
+	uint64_t unjudged;  /* not 0 if the kernel dropped what the replay could not explain */
+	uint64_t gateway_damage;
+	uint64_t timeline_cut;
+};
+
+struct report_result {
+	struct report_outcome outcome;
+	struct names left_out; /* of an export or a merged capture, as phrases */
+};
+
+#define REPORT_VERB "__report"
+#define CONFIRM_VERB "__confirm"
+
+/*
+ * The decoder is given a file with the options, and then JSON for all of a request that has a
+ * length. What it sends is one of these, a number, and then bytes.
+ */
+enum worker_message {
+	WORKER_OPEN,     /* an input, a file's name; answered with an errno and a descriptor */
+	WORKER_WRITE,    /* an output, and what to write */
+	WORKER_LEFT_OUT, /* a phrase */
+	WORKER_DONE,     /* the outcome */
+	WORKER_FAILED,   /* an exit status, and why */
+};
