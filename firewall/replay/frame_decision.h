@@ -28,5 +28,5 @@ struct replay_flow {
 	bool later_fragment; /* and its ports are those of the first */
 	bool first_passed;
 	uint32_t epoch; /* these two are the replay's own memory */
-	const void *decided;
+	const struct entry *decided;
 };

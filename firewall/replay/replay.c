@@ -1,3 +1,5 @@
+#include "firewall/replay/replay.h"
+
 #include <errno.h>
 
 #include "core/clock.h"
@@ -7,7 +9,7 @@
 #include "core/text.h"
 #include "evidence/input_lines.h"
 #include "evidence/layout.h"
-#include "firewall/replay/replay_state.h"
+#include "firewall/replay/replay_frame.h"
 
 /* An event is written some time after the kernel has taken the change. */
 #define UNSURE (250 * MILLISECOND)
@@ -25,12 +27,6 @@ struct change {
 	enum change_kind kind;
 	uint32_t value; /* the leased NICs, or the policy's number */
 	json_t *host;
-};
-
-struct index_key {
-	struct ip base;
-	uint16_t len;
-	uint16_t inbound;
 };
 
 static void add_change(struct policy_replay *r, int64_t time, enum change_kind kind, uint32_t value,
@@ -95,25 +91,6 @@ static void read_nic(const json_t *interface, struct nic_spec *nic)
 	}
 }
 
-static void forget_policy(struct policy_replay *r)
-{
-	for (struct rules *rules = map_first(&r->index); rules; rules = map_next(rules))
-		free(rules->items);
-	map_free(&r->index);
-	policy_free(&r->policy);
-}
-
-static void index_rules(struct policy_replay *r, const struct rules *rules, bool inbound)
-{
-	for (size_t i = 0; i < rules->count; i++) {
-		const struct prefix *prefix = &rules->items[i].prefix;
-		const struct index_key key = { prefix->base, prefix->len, inbound };
-
-		rules_add(map_add(&r->index, &key, sizeof(key), NULL), &rules->items[i]);
-		r->lengths[prefix->base.family][prefix->len] = true;
-	}
-}
-
 static int load_policy(struct policy_replay *r, struct err *e)
 {
 	const json_t *entry =
@@ -126,7 +103,7 @@ static int load_policy(struct policy_replay *r, struct err *e)
 	};
 	scoped_prefixes struct prefixes host = { 0 };
 
-	forget_policy(r);
+	replay_forget_policy(r);
 	r->stale = false;
 	r->epoch++;
 	source.text = fd < 0 ? NULL : io_slurp(fd, INI_FILE_MAX, &source.len);
@@ -136,79 +113,9 @@ static int load_policy(struct policy_replay *r, struct err *e)
 			       e) < 0 ||
 	    policy_load(&r->policy, &source, &host, e) < 0)
 		return -1;
-	index_rules(r, &r->policy.egress, false);
-	index_rules(r, &r->policy.inbound, true);
+	replay_index_rules(r, &r->policy.egress, false);
+	replay_index_rules(r, &r->policy.inbound, true);
 	return 0;
-}
-
-static const struct rules *rules_at(const struct policy_replay *r, const struct ip *ip, int len,
-				    bool inbound)
-{
-	if (!r->lengths[ip->family][len])
-		return NULL;
-
-	const struct index_key key = { prefix_around(ip, (uint8_t)len).base, (uint16_t)len,
-				       inbound };
-
-	return map_find(&r->index, &key, sizeof(key));
-}
-
-/* The longest prefix decides first, so only that one's rules need to be weighed. */
-struct decision replay_decide(const struct policy_replay *r, const struct target *target,
-			      bool inbound)
-{
-	struct policy narrowed = { .mode = r->policy.mode, .ipv6 = r->policy.ipv6 };
-
-	for (int len = prefix_max_len(target->ip.family); len >= 0; len--) {
-		const struct rules *rules = rules_at(r, &target->ip, len, inbound);
-
-		if (rules && rules_decide(rules, target)) {
-			narrowed.egress = narrowed.inbound = *rules;
-			break;
-		}
-	}
-	return policy_decide(&narrowed, target, inbound);
-}
-
-bool replay_has_pinhole(const struct policy_replay *r, const struct ip *ip)
-{
-	for (int step = 2; step < 2 * (prefix_max_len(ip->family) + 1); step++) {
-		const struct rules *rules = rules_at(r, ip, step / 2, step % 2);
-
-		for (size_t i = 0; rules && i < rules->count; i++) {
-			if (rules->items[i].allow)
-				return true;
-		}
-	}
-	return false;
-}
-
-const struct entry *replay_entry(struct policy_replay *r, struct frame_decision j,
-				 const char *counter)
-{
-	scoped_free char *key = text_format("%d%d%d%s\n%s", j.action, j.forged + 2 * j.network_cut,
-					    j.built_in + 2 * j.probes_other_address,
-					    j.rule ? j.rule : "", j.label ? j.label : "");
-	const size_t split = strcspn(key, "\n");
-	const size_t len = strlen(key);
-	bool fresh;
-
-	key[split] = '\0';
-
-	struct entry *entry = map_add(&r->entries, key, len, &fresh);
-	const char *kept = map_key(&r->entries, entry);
-
-	j.rule = j.rule ? kept + 3 : NULL;
-	j.label = j.label ? kept + split + 1 : NULL;
-	if (fresh)
-		*entry = (struct entry){ j, counter ? map_add_text(&r->tallies, counter, NULL)
-						    : NULL };
-	return entry;
-}
-
-uint64_t replay_dropped(const struct policy_replay *r, enum reason reason)
-{
-	return json_get_count(json_object_get(r->record, "dropped"), reason_name(reason));
 }
 
 static void advance(struct policy_replay *r, int64_t time)
@@ -219,10 +126,14 @@ static void advance(struct policy_replay *r, int64_t time)
 	     r->next_change++) {
 		const struct change *change = &r->changes[r->next_change];
 
-		r->leased = change->kind == CHANGE_LEASE ? change->value : r->leased;
-		r->policy_number = change->kind == CHANGE_POLICY ? change->value : r->policy_number;
-		r->host = change->kind == CHANGE_LEASE ? r->host : change->host;
-		r->stale |= change->kind != CHANGE_LEASE;
+		if (change->kind == CHANGE_LEASE) {
+			r->leased = change->value;
+			continue;
+		}
+		if (change->kind == CHANGE_POLICY)
+			r->policy_number = change->value;
+		r->host = change->host;
+		r->stale = true;
 	}
 	if (r->stale && load_policy(r, &e) < 0)
 		text_put(r->trouble, sizeof(r->trouble), "%s", e.text);
@@ -337,7 +248,7 @@ void replay_close(struct policy_replay **replay)
 
 	if (!r)
 		return;
-	forget_policy(r);
+	replay_forget_policy(r);
 	for (size_t i = 0; i < r->change_count; i++)
 		json_decref(r->changes[i].host);
 	free(r->changes);

@@ -1,6 +1,11 @@
 /*
- * Says afterwards what the rules did to each frame of a bundle, from its policies and the history
- * of its lease. It works from the bundle alone, and looks nothing up.
+ * The policy replay says afterwards what the rules did to each frame, from the bundle alone.
+ *
+ * The capture has a frame from the guest whether it passed or not, and the kernel only counts what
+ * it drops. So the bundle's policies, host addresses and lease events are merged into one timeline
+ * of changes, which advances with the frames. replay_frame.c makes the rules' decision on each one
+ * again, and counts it under the name of the kernel's counter. At the end replay_audit.c compares
+ * the two counts, allowing for frames that were too near a change to tell.
  */
 #pragma once
 

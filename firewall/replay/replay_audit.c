@@ -2,6 +2,7 @@
 #include "core/mem.h"
 #include "core/text.h"
 #include "evidence/gaps.h"
+#include "firewall/replay/replay.h"
 #include "firewall/replay/replay_state.h"
 
 struct audit {

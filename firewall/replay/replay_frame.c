@@ -1,31 +1,58 @@
-/* The tests run one battery of frames through the kernel and through this, and compare. */
+/*
+ * This follows the compiled rules test by test and in their order, since the first test that fails
+ * names the counter: the link's checks of compile.c and compile_link.c, and then the policy as in
+ * compile_flows.c. Change them together. The tests send one battery of frames through both.
+ */
+#include "firewall/replay/replay_frame.h"
+
 #include <linux/if_ether.h>
+#include <net/if_arp.h>
 
 #include "core/mem.h"
 #include "core/text.h"
-#include "firewall/replay/replay_state.h"
 
-/* Beside enum reason. */
 enum {
-	PASSES = REASONS,
-	ASK_THE_POLICY,
+	ARP_SIZE_MAX = 46,       /* with padding; more would be room for data */
+	DISCOVERY_SIZE_MAX = 48, /* likewise */
+	DISCOVERY_HOPS = 255,    /* which shows that no router has passed it on */
+	TCP_HEADER_SIZE = 20,
+	OTHER_HEADER_SIZE = 8,
+	TCP_OVERLAP_MAX = 16, /* a fragment at this offset or less could rewrite the TCP header */
+	DHCP_SERVER_PORT = 67,
+	DHCP_CLIENT_PORT = 68,
+	DHCP6_SERVER_PORT = 547,
+	BOOTP_REQUEST = 1, /* in the first byte */
+	BOOTP_CLIENT_MAC_AT = 28,
+	BOOTP_COOKIE_AT = 236,
+	BOOTP_COOKIE = 0x63825363,
 };
 
-#define ARP_SIZE_MAX 46
-#define DISCOVERY_SIZE_MAX 48
+/* Where the link's checks leave a frame. */
+struct check {
+	enum {
+		CHECK_PASSED,
+		CHECK_REFUSED,
+		CHECK_UNDECIDED
+	} result;
+	enum reason reason; /* for CHECK_REFUSED */
+};
 
-static bool same_mac(const struct mac *a, const struct mac *b)
+static const struct check passed = { CHECK_PASSED };
+static const struct check undecided = { CHECK_UNDECIDED };
+
+static struct check refused(enum reason reason)
 {
-	return memcmp(a, b, sizeof(*a)) == 0;
+	return (struct check){ CHECK_REFUSED, reason };
 }
 
-static bool has_address(const struct nic_spec *nic, enum ip_family family)
+static struct check passed_if(bool allowed, enum reason otherwise)
 {
-	for (size_t i = 0; i < nic->ips.count; i++) {
-		if (nic->ips.items[i].family == family)
-			return true;
-	}
-	return false;
+	return allowed ? passed : refused(otherwise);
+}
+
+static bool is_foreign_mac(const struct nic_spec *nic, const struct mac *mac)
+{
+	return nic->has_mac && memcmp(mac, &nic->mac, sizeof(*mac)) != 0;
 }
 
 static bool is_own(const struct nic_spec *nic, const struct ip *ip)
@@ -36,12 +63,12 @@ static bool is_own(const struct nic_spec *nic, const struct ip *ip)
 		if (ip_equal(&nic->ips.items[i], ip))
 			return true;
 	}
-	return nic->has_mac && has_address(nic, IP_V6) && ip_equal(ip, &link_local);
+	return nic->has_mac && nic_spec_has_address(nic, IP_V6) && ip_equal(ip, &link_local);
 }
 
 static bool is_foreign(const struct nic_spec *nic, const struct ip *ip)
 {
-	return has_address(nic, ip->family) && !is_own(nic, ip);
+	return nic_spec_has_address(nic, ip->family) && !is_own(nic, ip);
 }
 
 static bool is_infrastructure(const struct policy *policy, const struct ip *ip)
@@ -50,10 +77,12 @@ static bool is_infrastructure(const struct policy *policy, const struct ip *ip)
 	       prefixes_contain(&policy->dhcp_servers, ip);
 }
 
+/* A guest whose address is not known may claim any but those that the policy relies on. */
 static bool may_claim(const struct policy_replay *r, const struct nic_spec *nic,
 		      const struct ip *ip)
 {
-	return has_address(nic, ip->family) ? is_own(nic, ip) : !is_infrastructure(&r->policy, ip);
+	return nic_spec_has_address(nic, ip->family) ? is_own(nic, ip)
+						     : !is_infrastructure(&r->policy, ip);
 }
 
 static bool has_heard(const struct policy_replay *r, const struct ip *ip, enum heard how)
@@ -63,140 +92,171 @@ static bool has_heard(const struct policy_replay *r, const struct ip *ip, enum h
 	return heard && *heard & how;
 }
 
-static int ask_about(const struct policy_replay *r, const struct ip *ip)
+static bool may_ask_for(const struct policy_replay *r, const struct ip *ip)
 {
 	return is_infrastructure(&r->policy, ip) || has_heard(r, ip, HEARD_CALLING) ||
-			       replay_has_pinhole(r, ip)
-		       ? PASSES
-		       : ARP_FOR_OTHERS;
+	       replay_has_pinhole(r, ip);
 }
 
-static int check_arp(const struct policy_replay *r, const struct nic_spec *nic,
-		     const struct packet *p)
+static bool is_to_group_mac(const struct packet *p)
 {
-	const bool request = p->arp_operation == 1;
+	return p->to_mac.bytes[0] & 1;
+}
 
-	if (p->malformed || p->network.left > ARP_SIZE_MAX || (!request && p->arp_operation != 2) ||
-	    (nic->has_mac && !same_mac(&p->arp_mac, &nic->mac)))
-		return FORGED_ARP;
+static bool is_to_link_group(const struct packet *p)
+{
+	return p->to.bytes[0] == 0xff && p->to.bytes[1] == 0x02;
+}
+
+static struct check check_arp(const struct policy_replay *r, const struct nic_spec *nic,
+			      const struct packet *p)
+{
+	const bool request = p->arp_operation == ARPOP_REQUEST;
+	const bool reply = p->arp_operation == ARPOP_REPLY;
+
+	if (p->malformed || p->network.left > ARP_SIZE_MAX || (!request && !reply) ||
+	    is_foreign_mac(nic, &p->arp_mac))
+		return refused(FORGED_ARP);
+	/* A probe for its own address has no sender yet. */
 	if (request && ip_is_unspecified(&p->from) && is_own(nic, &p->to))
-		return ARP_ANNOUNCE;
+		return refused(ARP_ANNOUNCE);
 	if (!may_claim(r, nic, &p->from))
-		return FORGED_ARP;
-	if (!request && has_heard(r, &p->to, HEARD_ASKING))
-		return PASSES;
-	return is_own(nic, &p->to) ? ARP_ANNOUNCE : request ? ask_about(r, &p->to) : ARP_FOR_OTHERS;
+		return refused(FORGED_ARP);
+	if (reply && has_heard(r, &p->to, HEARD_ASKING))
+		return passed;
+	if (is_own(nic, &p->to))
+		return refused(ARP_ANNOUNCE);
+	return passed_if(request && may_ask_for(r, &p->to), ARP_FOR_OTHERS);
 }
 
-static bool is_for_link_group(const struct packet *p)
-{
-	return p->to.bytes[0] == 0xff && p->to.bytes[1] == 2;
-}
-
-static int check_discovery(const struct policy_replay *r, const struct nic_spec *nic,
-			   const struct packet *p)
+static struct check check_discovery(const struct policy_replay *r, const struct nic_spec *nic,
+				    const struct packet *p)
 {
 	const bool solicits = p->icmp_type == ICMP6_NEIGHBOUR_SOLICIT;
+	const bool has_sender = !ip_is_unspecified(&p->from);
 	const struct ip about = packet_neighbour(p);
 
-	if (p->hops != 255 || p->transport.left > DISCOVERY_SIZE_MAX)
-		return MALFORMED;
+	if (p->hops != DISCOVERY_HOPS || p->transport.left > DISCOVERY_SIZE_MAX)
+		return refused(MALFORMED);
 	if (p->is_fragment)
-		return FRAGMENT;
-	if (ip_is_unspecified(&p->from) ? solicits : !may_claim(r, nic, &p->from))
-		return ip_is_unspecified(&p->from) ? ARP_ANNOUNCE : FORGED_IP;
+		return refused(FRAGMENT);
+	/* Duplicate address detection. */
+	if (solicits && !has_sender)
+		return refused(ARP_ANNOUNCE);
+	if (has_sender && !may_claim(r, nic, &p->from))
+		return refused(FORGED_IP);
 	if (p->icmp_type == ICMP6_ROUTER_SOLICIT)
-		return is_for_link_group(p) ? PASSES : LINK_TRAFFIC;
-	if (solicits && (is_for_link_group(p) || prefixes_contain(&r->policy.routers, &p->to)))
-		return ask_about(r, &about);
+		return passed_if(is_to_link_group(p), LINK_TRAFFIC);
+	if (solicits && (is_to_link_group(p) || prefixes_contain(&r->policy.routers, &p->to)))
+		return passed_if(may_ask_for(r, &about), ARP_FOR_OTHERS);
 	if (!solicits && !may_claim(r, nic, &about))
-		return FORGED_ARP;
-	return has_heard(r, &p->to, HEARD_ASKING) ? PASSES
-	       : p->to_mac.bytes[0] & 1           ? ARP_ANNOUNCE
-						  : ARP_FOR_OTHERS;
+		return refused(FORGED_ARP);
+	return passed_if(has_heard(r, &p->to, HEARD_ASKING),
+			 is_to_group_mac(p) ? ARP_ANNOUNCE : ARP_FOR_OTHERS);
 }
 
-static int check_dhcp(const struct policy_replay *r, const struct nic_spec *nic,
-		      const struct packet *p)
+static bool is_own_dhcp_request(const struct nic_spec *nic, const struct packet *p)
+{
+	const uint64_t own_mac = cursor_peek(cursor_of(&nic->mac, ETH_ALEN), 0, ETH_ALEN);
+
+	return p->from_port == DHCP_CLIENT_PORT && p->to_port == DHCP_SERVER_PORT &&
+	       !p->is_fragment && cursor_peek(p->payload, 0, 1) == BOOTP_REQUEST &&
+	       cursor_peek(p->payload, BOOTP_COOKIE_AT, sizeof(uint32_t)) == BOOTP_COOKIE &&
+	       (!nic->has_mac || cursor_peek(p->payload, BOOTP_CLIENT_MAC_AT, ETH_ALEN) == own_mac);
+}
+
+static struct check check_dhcp(const struct policy_replay *r, const struct nic_spec *nic,
+			       const struct packet *p)
 {
 	static const struct ip everyone = { IP_V4, { 255, 255, 255, 255 } };
-	const uint64_t own_mac =
-		cursor_peek(cursor_of(&nic->mac, sizeof(nic->mac)), 0, sizeof(nic->mac));
+	const struct prefixes *servers = &r->policy.dhcp_servers;
 
-	if (!r->policy.dhcp_servers.count || p->from_port != 68 || p->to_port != 67 ||
-	    p->is_fragment || cursor_peek(p->payload, 0, 1) != 1 ||
-	    cursor_peek(p->payload, 236, 4) != 0x63825363 ||
-	    (nic->has_mac && cursor_peek(p->payload, 28, 6) != own_mac))
-		return DHCP_PORT;
+	if (!servers->count || !is_own_dhcp_request(nic, p))
+		return refused(DHCP_PORT);
 	if (!ip_is_unspecified(&p->from) && is_foreign(nic, &p->from))
-		return FORGED_IP;
-	return ip_equal(&p->to, &everyone) || prefixes_contain(&r->policy.dhcp_servers, &p->to)
-		       ? PASSES
-		       : DHCP_PORT;
+		return refused(FORGED_IP);
+	return passed_if(ip_equal(&p->to, &everyone) || prefixes_contain(servers, &p->to),
+			 DHCP_PORT);
 }
 
-static int check_headers(const struct packet *p)
+static bool is_extension_header(uint8_t protocol)
 {
+	return protocol == IPPROTO_HOPOPTS || protocol == IPPROTO_ROUTING ||
+	       protocol == IPPROTO_DSTOPTS || protocol == IPPROTO_FRAGMENT;
+}
+
+static struct check check_headers(const struct packet *p)
+{
+	const bool v6 = p->from.family == IP_V6;
 	const bool tcp = p->protocol == IPPROTO_TCP;
-	const bool short_header = p->transport.left + p->missing < (tcp ? 20U : 8U);
-	const uint8_t next = p->fragment_protocol;
 
 	/* The kernel does not look at the length that TCP states for its header. */
 	if (p->kind != PACKET_IP || (p->malformed && !p->has_ports))
-		return MALFORMED;
-	if (p->from.family == IP_V6 && p->has_options && !p->has_route && !p->is_fragment &&
-	    packet_is_listener_report(p) && p->hops == 1 && is_for_link_group(p))
-		return ip_is_unspecified(&p->from) || ip_is_link_local(&p->from) ? PASSES
-										 : FORGED_IP;
-	if (p->from.family == IP_V6 && p->is_fragment &&
-	    (next == IPPROTO_HOPOPTS || next == IPPROTO_ROUTING || next == IPPROTO_DSTOPTS ||
-	     next == IPPROTO_FRAGMENT))
-		return FRAGMENT;
+		return refused(MALFORMED);
+	/* A multicast listener report is the one packet that needs an option. */
+	if (v6 && p->has_options && !p->has_route && !p->is_fragment &&
+	    packet_is_listener_report(p) && p->hops == 1 && is_to_link_group(p))
+		return passed_if(ip_is_unspecified(&p->from) || ip_is_link_local(&p->from),
+				 FORGED_IP);
+	if (v6 && p->is_fragment && is_extension_header(p->fragment_protocol))
+		return refused(FRAGMENT);
 	if (p->has_options)
-		return SOURCE_ROUTE;
+		return refused(SOURCE_ROUTE);
 	if (p->fragment_offset)
-		return tcp && p->fragment_offset <= 16 ? FRAGMENT : ASK_THE_POLICY;
-	return !short_header ? ASK_THE_POLICY : p->is_fragment ? FRAGMENT : MALFORMED;
+		return tcp && p->fragment_offset <= TCP_OVERLAP_MAX ? refused(FRAGMENT) : undecided;
+	if (p->transport.left + p->missing < (tcp ? TCP_HEADER_SIZE : OTHER_HEADER_SIZE))
+		return refused(p->is_fragment ? FRAGMENT : MALFORMED);
+	return undecided;
 }
 
-static int check_ip(const struct policy_replay *r, const struct nic_spec *nic,
-		    const struct packet *p, const struct replay_flow *flow)
+/* Whether it poses as a router or a DHCP server, and what it may say as their client. */
+static struct check check_link_protocols(const struct policy_replay *r, const struct nic_spec *nic,
+					 const struct packet *p)
 {
 	const bool v4 = p->from.family == IP_V4;
-	const bool first = !flow->later_fragment;
-	const int headers = check_headers(p);
 
-	if (headers != ASK_THE_POLICY)
-		return headers;
-	if (first && p->is_icmp &&
-	    (p->icmp_type == (v4 ? 9 : ICMP6_ROUTER_ADVERT) || p->icmp_type == (v4 ? 5 : 137)))
-		return ROUTER_ADVERT;
-	if (first && packet_is_udp(p) && p->from_port == (v4 ? 67 : 547))
-		return DHCP_OFFER;
-	if (first && v4 && packet_is_udp(p) &&
-	    (p->from_port == 68 || p->to_port == 67 || p->to_port == 68))
+	if (p->is_icmp && (p->icmp_type == (v4 ? ICMP4_ROUTER_ADVERT : ICMP6_ROUTER_ADVERT) ||
+			   p->icmp_type == (v4 ? ICMP4_REDIRECT : ICMP6_REDIRECT)))
+		return refused(ROUTER_ADVERT);
+	if (packet_is_udp(p) && p->from_port == (v4 ? DHCP_SERVER_PORT : DHCP6_SERVER_PORT))
+		return refused(DHCP_OFFER);
+	if (v4 && packet_is_udp(p) &&
+	    (p->from_port == DHCP_CLIENT_PORT || p->to_port == DHCP_SERVER_PORT ||
+	     p->to_port == DHCP_CLIENT_PORT))
 		return check_dhcp(r, nic, p);
-	if (first && packet_is_icmp6(p, ICMP6_ROUTER_SOLICIT, ICMP6_NEIGHBOUR_ADVERT))
+	if (packet_is_icmp6(p, ICMP6_ROUTER_SOLICIT, ICMP6_NEIGHBOUR_ADVERT))
 		return check_discovery(r, nic, p);
-	if (is_foreign(nic, &p->from))
-		return FORGED_IP;
-	if (p->to_mac.bytes[0] & 1)
-		return BROADCAST_MAC;
-	return first || flow->first_passed ? ASK_THE_POLICY : FRAGMENT;
+	return undecided;
 }
 
-static int check_link(const struct policy_replay *r, const struct nic_spec *nic,
-		      const struct packet *p, const struct replay_flow *flow)
+static struct check check_ip(const struct policy_replay *r, const struct nic_spec *nic,
+			     const struct packet *p, const struct replay_flow *flow)
 {
-	if (nic->has_mac && !same_mac(&p->from_mac, &nic->mac))
-		return FORGED_MAC;
+	struct check check = check_headers(p);
+
+	if (check.result == CHECK_UNDECIDED && !flow->later_fragment)
+		check = check_link_protocols(r, nic, p);
+	if (check.result != CHECK_UNDECIDED)
+		return check;
+	if (is_foreign(nic, &p->from))
+		return refused(FORGED_IP);
+	if (is_to_group_mac(p))
+		return refused(BROADCAST_MAC);
+	return flow->later_fragment && !flow->first_passed ? refused(FRAGMENT) : undecided;
+}
+
+static struct check check_link(const struct policy_replay *r, const struct nic_spec *nic,
+			       const struct packet *p, const struct replay_flow *flow)
+{
+	if (is_foreign_mac(nic, &p->from_mac))
+		return refused(FORGED_MAC);
 	if (p->tagged)
-		return VLAN_TAG;
+		return refused(VLAN_TAG);
 	if (p->ethertype == ETH_P_IPV6 && !r->policy.ipv6)
-		return IPV6_OFF;
+		return refused(IPV6_OFF);
 	if (p->ethertype == ETH_P_IP || p->ethertype == ETH_P_IPV6)
 		return check_ip(r, nic, p, flow);
-	return p->kind == PACKET_ARP ? check_arp(r, nic, p) : OTHER_ETHERTYPE;
+	return p->kind == PACKET_ARP ? check_arp(r, nic, p) : refused(OTHER_ETHERTYPE);
 }
 
 static const struct entry *allowed_as(struct policy_replay *r, const char *rule)
@@ -207,130 +267,136 @@ static const struct entry *allowed_as(struct policy_replay *r, const char *rule)
 static const struct entry *entry_of(struct policy_replay *r, struct decision d)
 {
 	const char *label = d.rule ? d.rule->label : NULL;
+	const bool built_in = d.rule && !d.rule->line;
+
+	if (d.allow)
+		return replay_entry(r, (struct frame_decision){ ACTION_ALLOWED, d.reason, label },
+				    NULL);
 	scoped_free char *counter =
-		d.rule && !d.rule->line ? text_format("built-in %s", label) : text_copy(d.reason);
+		built_in ? text_format("built-in %s", label) : text_copy(d.reason);
 
 	return replay_entry(
-		r,
-		(struct frame_decision){ d.allow ? ACTION_ALLOWED : ACTION_BLOCKED, d.reason, label,
-					 .built_in = !d.allow && d.rule && !d.rule->line },
-		d.allow ? NULL : counter);
+		r, (struct frame_decision){ ACTION_BLOCKED, d.reason, label, .built_in = built_in },
+		counter);
 }
 
 static struct decision decide(const struct policy_replay *r, const struct packet *p,
 			      const struct ip *peer, uint16_t port, bool inbound)
 {
-	return replay_decide(
-		r, &(struct target){ protocol_of_number(p->protocol, peer->family), *peer, port },
-		inbound);
+	const struct target target = { protocol_of_number(p->protocol, peer->family), *peer, port };
+
+	return replay_decide(r, &target, inbound);
 }
 
-static const struct entry *by_inbound_rule(struct policy_replay *r, struct decision d)
-{
-	return d.allow ? entry_of(r, d) : allowed_as(r, "reply");
-}
-
-/* A flow that began before this bundle is unknown here, and only the counters can tell. */
+/* A frame from the guest is either its own, or an answer from a port that it serves. */
 static const struct entry *by_policy(struct policy_replay *r, const struct packet *p,
 				     struct replay_flow *flow)
 {
 	const struct decision served = decide(r, p, &p->to, p->from_port, true);
 	const struct decision own = decide(r, p, &p->to, p->to_port, false);
-	const bool one_port = served.allow && served.rule->has_ports &&
-			      served.rule->first_port == served.rule->last_port;
-	const bool continued = json_is_object(json_object_get(r->input->manifest, "previous"));
+	const bool may_answer = served.allow && !packet_opens(p);
+	/* The rules let nothing but answers leave from a port that is served by itself. */
+	const bool answers_only = served.allow && served.rule->has_ports &&
+				  served.rule->first_port == served.rule->last_port;
 	const enum reason misuse = packet_is_tcp(p) && !packet_opens(p) ? NO_FLOW : INBOUND_PORT;
+	const bool continued = json_is_object(json_object_get(r->input->manifest, "previous"));
 
-	if (flow->first)
-		flow->inbound = served.allow && !packet_opens(p) &&
-				(one_port ? !replay_dropped(r, misuse) : continued && !own.allow);
-	if (flow->inbound && served.allow && !packet_opens(p) &&
-	    (!p->is_icmp || packet_is_echo(p, true)))
+	/* A flow may have begun before this bundle, and then only the counters can tell. */
+	if (flow->first && answers_only)
+		flow->inbound = may_answer && !replay_dropped(r, misuse);
+	else if (flow->first)
+		flow->inbound = may_answer && continued && !own.allow;
+	if (flow->inbound && may_answer && (!p->is_icmp || packet_is_echo(p, true)))
 		return entry_of(r, served);
-	return one_port ? r->refusals[misuse] : entry_of(r, own);
+	return answers_only ? r->refusals[misuse] : entry_of(r, own);
 }
 
+static bool is_solicitation(const struct packet *p)
+{
+	return packet_is_icmp6(p, ICMP6_NEIGHBOUR_SOLICIT, ICMP6_NEIGHBOUR_SOLICIT);
+}
+
+/* The kernel counts all address probes alike, but one for another's address is not routine. */
 static const struct entry *refusal(struct policy_replay *r, const struct nic_spec *nic,
 				   const struct packet *p, enum reason reason)
 {
-	if (reason != ARP_ANNOUNCE ||
-	    !packet_is_icmp6(p, ICMP6_NEIGHBOUR_SOLICIT, ICMP6_NEIGHBOUR_SOLICIT))
+	if (reason != ARP_ANNOUNCE || !is_solicitation(p))
 		return r->refusals[reason];
-
 	const struct ip about = packet_neighbour(p);
+	struct frame_decision decision = { ACTION_BLOCKED, reason_name(reason) };
 
-	return replay_entry(
-		r,
-		(struct frame_decision){ ACTION_BLOCKED, reason_name(reason),
-					 .probes_other_address = is_foreign(nic, &about) &&
-								 !ip_is_link_local(&about) },
-		reason_name(reason));
+	decision.probes_other_address = is_foreign(nic, &about) && !ip_is_link_local(&about);
+	return replay_entry(r, decision, reason_name(reason));
 }
 
 const struct entry *replay_from_guest(struct policy_replay *r, const struct nic_spec *nic,
 				      const struct packet *p, struct replay_flow *flow)
 {
-	const int outcome = check_link(r, nic, p, flow);
+	const struct check check = check_link(r, nic, p, flow);
+	/* Past its opening, a flow's frames fare alike for as long as the policy stays. */
 	const bool steady = p->has_ports && !packet_opens(p);
 
-	flow->inbound &= !flow->first || outcome == ASK_THE_POLICY;
-	if (outcome != ASK_THE_POLICY)
-		return outcome == PASSES ? allowed_as(r, "link")
-					 : refusal(r, nic, p, (enum reason)outcome);
-	if (steady && flow->epoch == r->epoch)
-		return flow->decided;
-	flow->decided = by_policy(r, p, flow);
+	if (flow->first && check.result != CHECK_UNDECIDED)
+		flow->inbound = false;
+	if (check.result == CHECK_PASSED)
+		return allowed_as(r, "link");
+	if (check.result == CHECK_REFUSED)
+		return refusal(r, nic, p, check.reason);
+	if (!steady || flow->epoch != r->epoch)
+		flow->decided = by_policy(r, p, flow);
 	flow->epoch = steady ? r->epoch : 0;
 	return flow->decided;
 }
 
-/* What the rules dropped on its way to the guest is not in the capture. */
+/* The guest may answer a neighbour that asked for it, and ask for one that called it. */
+static void note_heard(struct policy_replay *r, const struct ip *neighbour, enum heard how)
+{
+	uint64_t *heard = map_add(&r->heard, neighbour, sizeof(*neighbour), NULL);
+
+	if (heard)
+		*heard |= how;
+}
+
+/* What the rules dropped on its way to the guest is not in the capture, so all of this passed. */
 const struct entry *replay_to_guest(struct policy_replay *r, const struct packet *p,
 				    struct replay_flow *flow)
 {
-	const bool asks = (p->kind == PACKET_ARP && p->arp_operation == 1) ||
-			  packet_is_icmp6(p, ICMP6_NEIGHBOUR_SOLICIT, ICMP6_NEIGHBOUR_SOLICIT);
-	const bool link = p->kind != PACKET_IP || packet_is_icmp6(p, 130, ICMP6_NEIGHBOUR_ADVERT) ||
-			  (packet_is_udp(p) && p->from_port == 67 && p->to_port == 68);
-
-	if (flow->first && p->has_ports && !link)
+	if ((p->kind == PACKET_ARP && p->arp_operation == ARPOP_REQUEST) || is_solicitation(p))
+		note_heard(r, &p->from, HEARD_ASKING);
+	if (p->kind != PACKET_IP ||
+	    packet_is_icmp6(p, ICMP6_LISTENER_QUERY, ICMP6_NEIGHBOUR_ADVERT) ||
+	    (packet_is_udp(p) && p->from_port == DHCP_SERVER_PORT &&
+	     p->to_port == DHCP_CLIENT_PORT))
+		return allowed_as(r, "link");
+	if (flow->first && p->has_ports)
 		flow->inbound =
 			decide(r, p, &p->from, p->to_port, true).allow &&
 			(flow->inbound || !decide(r, p, &p->from, p->from_port, false).allow);
-
-	const bool calls = !link && flow->inbound;
-
-	if (!link && p->has_ports && flow->epoch == r->epoch &&
-	    !((const struct entry *)flow->decided)->count)
+	if (p->has_ports && flow->epoch == r->epoch &&
+	    flow->decided->decision.action == ACTION_ALLOWED)
 		return flow->decided;
+	const struct decision called =
+		flow->inbound ? decide(r, p, &p->from, p->to_port, true) : (struct decision){ 0 };
 
-	const struct decision d =
-		calls ? decide(r, p, &p->from, p->to_port, true) : (struct decision){ 0 };
-	uint64_t *heard =
-		asks || d.allow ? map_add(&r->heard, &p->from, sizeof(p->from), NULL) : NULL;
-
-	if (heard)
-		*heard |= asks ? HEARD_ASKING : HEARD_CALLING;
-	return link ? allowed_as(r, "link") : by_inbound_rule(r, d);
+	if (!called.allow)
+		return allowed_as(r, "reply");
+	note_heard(r, &p->from, HEARD_CALLING);
+	return entry_of(r, called);
 }
 
 const struct entry *replay_observe(struct policy_replay *r, const struct nic_spec *nic,
 				   const struct packet *p)
 {
 	static const struct entry plain = { { ACTION_OBSERVED } };
-	const bool forged_mac =
-		nic && nic->has_mac && p->has_macs && !same_mac(&p->from_mac, &nic->mac);
-	const bool forges = nic && p->kind != PACKET_OTHER && !p->clipped &&
-			    !ip_is_unspecified(&p->from) && is_foreign(nic, &p->from);
+	struct frame_decision forgery = { ACTION_OBSERVED, reason_name(FORGED_MAC),
+					  .forged = true };
 
-	if (!forged_mac && !forges)
+	forgery.forged_mac = nic && p->has_macs && is_foreign_mac(nic, &p->from_mac);
+	if (forgery.forged_mac)
+		return replay_entry(r, forgery, NULL);
+	if (!nic || p->kind == PACKET_OTHER || p->clipped || ip_is_unspecified(&p->from) ||
+	    !is_foreign(nic, &p->from))
 		return &plain;
-	return replay_entry(
-		r,
-		(struct frame_decision){ ACTION_OBSERVED,
-					 reason_name(forged_mac              ? FORGED_MAC
-						     : p->kind == PACKET_ARP ? FORGED_ARP
-									     : FORGED_IP),
-					 NULL, true, forged_mac },
-		NULL);
+	forgery.rule = reason_name(p->kind == PACKET_ARP ? FORGED_ARP : FORGED_IP);
+	return replay_entry(r, forgery, NULL);
 }

@@ -1,9 +1,10 @@
-/* What replay.c, replay_frame.c and replay_audit.c share. */
+/* Where a replay stands: the policy in force, indexed, and the decisions made so far. */
 #pragma once
 
 #include "core/map.h"
+#include "evidence/input_reader.h"
 #include "firewall/compile/compiler.h"
-#include "firewall/replay/replay.h"
+#include "firewall/replay/frame_decision.h"
 
 /* A judgement, and the kernel's counter for it. */
 struct entry {
@@ -41,6 +42,9 @@ struct policy_replay {
 	char trouble[sizeof(((struct err *)0)->text)];
 };
 
+void replay_index_rules(struct policy_replay *replay, const struct rules *rules, bool inbound);
+void replay_forget_policy(struct policy_replay *replay);
+
 /* counter is NULL for what is not counted as dropped. */
 const struct entry *replay_entry(struct policy_replay *replay, struct frame_decision decision,
 				 const char *counter);
@@ -51,14 +55,6 @@ struct decision replay_decide(const struct policy_replay *replay, const struct t
 
 /* Whether a pinhole, in either direction, names the address or its network. */
 bool replay_has_pinhole(const struct policy_replay *replay, const struct ip *ip);
-
-/* The rules of compile.c, compile_link.c and compile_flows.c, for a tap that has its lease. */
-const struct entry *replay_from_guest(struct policy_replay *replay, const struct nic_spec *nic,
-				      const struct packet *packet, struct replay_flow *flow);
-const struct entry *replay_to_guest(struct policy_replay *replay, const struct packet *packet,
-				    struct replay_flow *flow);
-const struct entry *replay_observe(struct policy_replay *replay, const struct nic_spec *nic,
-				   const struct packet *packet);
 
 /* The kernel's count for a reason. */
 uint64_t replay_dropped(const struct policy_replay *replay, enum reason reason);
