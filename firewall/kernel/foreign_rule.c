@@ -1,13 +1,23 @@
+/*
+ * Runs one rule of someone else's table on a test packet, as the kernel would: expression by
+ * expression, where one loads a field into a register and the next compares it. Only some fields
+ * of the packet are known. A test on any other gives TRUTH_MAYBE, as does an expression that is not
+ * known here, and the rule matches no better than its worst test.
+ */
+
 /* Before the kernel's headers, which clash with it otherwise. */
 #include <netinet/in.h>
 
 #include <libmnl/libmnl.h>
 #include <libnftnl/set.h>
 #include <linux/if_ether.h>
+#include <linux/ip.h>
+#include <linux/ipv6.h>
 #include <linux/netfilter.h>
 #include <linux/netfilter/nf_conntrack_common.h>
 #include <linux/netfilter/nf_tables.h>
 #include <linux/netfilter/xt_tcpudp.h>
+#include <linux/udp.h>
 
 #include "core/mem.h"
 #include "core/text.h"
@@ -16,78 +26,114 @@
 
 #define VALUE_MAX 16
 
-/* Rules that nft and iptables write use one register at a time, but for concatenations. */
+/* nft and iptables use one register at a time, but for concatenations, which stay unknown. */
 struct machine {
 	int nft;
 	struct nftnl_rule *rule;
 	const struct test_packet *packet;
-	bool known;
+	bool known; /* what the register holds */
 	uint8_t value[VALUE_MAX];
 	struct foreign_step step;
 };
 
 static void load(struct machine *m, const void *value, size_t len)
 {
-	m->known = value && len <= VALUE_MAX;
+	m->known = len <= VALUE_MAX;
 	memset(m->value, 0, VALUE_MAX);
 	if (m->known)
 		memcpy(m->value, value, len);
 }
 
-static uint8_t protocol_of(const struct target *t)
+static void require(struct machine *m, bool known, bool holds)
 {
-	return protocol_number(t->protocol, t->ip.family);
+	if (known && !holds)
+		m->step.matches = TRUTH_NO;
+	else if (!known && m->step.matches == TRUTH_YES)
+		m->step.matches = TRUTH_MAYBE;
 }
 
 static void load_meta(struct machine *m, uint32_t key)
 {
-	const struct test_packet *j = m->packet;
-	const bool v4 = j->target.ip.family == IP_V4;
+	const struct test_packet *p = m->packet;
+	const bool v4 = p->target.ip.family == IP_V4;
 	const bool bridging = nftnl_rule_get_u32(m->rule, NFTNL_RULE_FAMILY) == NFPROTO_BRIDGE;
-	const char *link = bridging || (j->bridge && !*j->bridge) ? j->tap : j->bridge;
+	/* Above a bridge, a packet has come from the bridge and not from its port. */
+	const char *link = bridging || (p->bridge && !*p->bridge) ? p->tap : p->bridge;
 
 	if (key == NFT_META_L4PROTO)
-		load(m, &(uint8_t){ protocol_of(&j->target) }, 1);
+		load(m, &(uint8_t){ protocol_number(p->target.protocol, p->target.ip.family) }, 1);
 	else if (key == NFT_META_NFPROTO)
 		load(m, &(uint8_t){ v4 ? NFPROTO_IPV4 : NFPROTO_IPV6 }, 1);
 	else if (key == NFT_META_PROTOCOL)
-		load(m, &(uint16_t){ htons(v4 ? ETH_P_IP : ETH_P_IPV6) }, 2);
-	else
-		load(m, key == NFT_META_IIFNAME ? link : NULL, link ? strlen(link) : 0);
+		load(m, &(uint16_t){ htons(v4 ? ETH_P_IP : ETH_P_IPV6) }, sizeof(uint16_t));
+	else if (key == NFT_META_IIFNAME && link)
+		load(m, link, strlen(link));
 }
 
-static void load_payload(struct machine *m, uint32_t base, uint32_t offset, uint32_t len)
+static void load_network(struct machine *m, uint32_t offset, uint32_t len)
 {
-	const struct test_packet *j = m->packet;
-	const bool v4 = j->target.ip.family == IP_V4;
-	const bool network =
-		base == NFT_PAYLOAD_NETWORK_HEADER && len <= ip_size(j->target.ip.family);
+	static const struct {
+		size_t source, target, protocol;
+	} offsets[IP_FAMILIES] = {
+		[IP_V4] = { offsetof(struct iphdr, saddr), offsetof(struct iphdr, daddr),
+			    offsetof(struct iphdr, protocol) },
+		[IP_V6] = { offsetof(struct ipv6hdr, saddr), offsetof(struct ipv6hdr, daddr),
+			    offsetof(struct ipv6hdr, nexthdr) },
+	};
+	const struct test_packet *p = m->packet;
+	const enum ip_family family = p->target.ip.family;
 
-	if (network && offset == (v4 ? 16U : 24U))
-		load(m, j->target.ip.bytes, len);
-	else if (network && offset == (v4 ? 12U : 8U) && j->has_source)
-		load(m, j->source.bytes, len);
-	else if (network && offset == (v4 ? 9U : 6U) && len == 1)
+	if (offset == offsets[family].target && len <= ip_size(family))
+		load(m, p->target.ip.bytes, len);
+	else if (offset == offsets[family].source && len <= ip_size(family) && p->has_source)
+		load(m, p->source.bytes, len);
+	else if (offset == offsets[family].protocol && len == 1)
 		load_meta(m, NFT_META_L4PROTO);
-	else if (base == NFT_PAYLOAD_LL_HEADER && offset == 12 && len == 2)
-		load_meta(m, NFT_META_PROTOCOL);
-	else
-		load(m,
-		     base == NFT_PAYLOAD_TRANSPORT_HEADER && offset == 2 && len == 2 &&
-				     j->target.port
-			     ? &(uint16_t){ htons(j->target.port) }
-			     : NULL,
-		     2);
 }
 
-static void require(struct machine *m, bool known, bool holds)
+/* Forgets the register. Returns whether the expression loads it, and not another one. */
+static bool starts_load(struct machine *m, const struct nftnl_expr *expr, uint16_t destination)
 {
-	const enum truth truth = !known ? TRUTH_MAYBE : holds ? TRUTH_YES : TRUTH_NO;
-
-	m->step.matches = truth < m->step.matches ? truth : m->step.matches;
+	m->known = false;
+	return nftnl_expr_is_set(expr, destination) &&
+	       nftnl_expr_get_u32(expr, destination) == NFT_REG_1;
 }
 
-static int order_of(const struct machine *m, const struct nftnl_expr *expr, uint16_t attribute)
+static void run_meta(struct machine *m, const struct nftnl_expr *expr)
+{
+	if (starts_load(m, expr, NFTNL_EXPR_META_DREG))
+		load_meta(m, nftnl_expr_get_u32(expr, NFTNL_EXPR_META_KEY));
+}
+
+static void run_payload(struct machine *m, const struct nftnl_expr *expr)
+{
+	const uint32_t base = nftnl_expr_get_u32(expr, NFTNL_EXPR_PAYLOAD_BASE);
+	const uint32_t offset = nftnl_expr_get_u32(expr, NFTNL_EXPR_PAYLOAD_OFFSET);
+	const uint32_t len = nftnl_expr_get_u32(expr, NFTNL_EXPR_PAYLOAD_LEN);
+	const uint16_t port = htons(m->packet->target.port);
+
+	if (!starts_load(m, expr, NFTNL_EXPR_PAYLOAD_DREG))
+		return;
+	if (base == NFT_PAYLOAD_NETWORK_HEADER)
+		load_network(m, offset, len);
+	else if (base == NFT_PAYLOAD_LL_HEADER && offset == offsetof(struct ethhdr, h_proto) &&
+		 len == sizeof(uint16_t))
+		load_meta(m, NFT_META_PROTOCOL);
+	else if (base == NFT_PAYLOAD_TRANSPORT_HEADER && offset == offsetof(struct udphdr, dest) &&
+		 len == sizeof(port) && port)
+		load(m, &port, sizeof(port));
+}
+
+/* The packet is the first of its flow. */
+static void run_ct(struct machine *m, const struct nftnl_expr *expr)
+{
+	if (starts_load(m, expr, NFTNL_EXPR_CT_DREG) &&
+	    nftnl_expr_get_u32(expr, NFTNL_EXPR_CT_KEY) == NFT_CT_STATE)
+		load(m, &(uint32_t){ NF_CT_STATE_BIT(IP_CT_NEW) }, sizeof(uint32_t));
+}
+
+/* The register against an attribute's bytes, as memcmp. */
+static int compare(const struct machine *m, const struct nftnl_expr *expr, uint16_t attribute)
 {
 	uint32_t len = 0;
 	const void *data = nftnl_expr_get(expr, attribute, &len);
@@ -95,27 +141,37 @@ static int order_of(const struct machine *m, const struct nftnl_expr *expr, uint
 	return data && len <= VALUE_MAX ? memcmp(m->value, data, len) : -1;
 }
 
-static void compare(struct machine *m, const struct nftnl_expr *expr)
+static void run_cmp(struct machine *m, const struct nftnl_expr *expr)
 {
-	const int order = order_of(m, expr, NFTNL_EXPR_CMP_DATA);
-	const bool holds[] = { [NFT_CMP_EQ] = order == 0,
-			       [NFT_CMP_NEQ] = order != 0,
-			       [NFT_CMP_LT] =
-				       order<0, [NFT_CMP_LTE] = order <= 0, [NFT_CMP_GT] = order> 0,
-			       [NFT_CMP_GTE] = order >= 0 };
+	const uint32_t op = nftnl_expr_get_u32(expr, NFTNL_EXPR_CMP_OP);
+	const int order = compare(m, expr, NFTNL_EXPR_CMP_DATA);
 
-	require(m, m->known, holds[nftnl_expr_get_u32(expr, NFTNL_EXPR_CMP_OP) % ARRAY_LEN(holds)]);
+	if (order < 0)
+		require(m, m->known, op == NFT_CMP_NEQ || op == NFT_CMP_LT || op == NFT_CMP_LTE);
+	else if (order > 0)
+		require(m, m->known, op == NFT_CMP_NEQ || op == NFT_CMP_GT || op == NFT_CMP_GTE);
+	else
+		require(m, m->known, op == NFT_CMP_EQ || op == NFT_CMP_LTE || op == NFT_CMP_GTE);
 }
 
-static void mask(struct machine *m, const struct nftnl_expr *expr)
+static void run_range(struct machine *m, const struct nftnl_expr *expr)
+{
+	const bool wanted = nftnl_expr_get_u32(expr, NFTNL_EXPR_RANGE_OP) == NFT_RANGE_EQ;
+	const bool inside = compare(m, expr, NFTNL_EXPR_RANGE_FROM_DATA) >= 0 &&
+			    compare(m, expr, NFTNL_EXPR_RANGE_TO_DATA) <= 0;
+
+	require(m, m->known, inside == wanted);
+}
+
+static void run_bitwise(struct machine *m, const struct nftnl_expr *expr)
 {
 	uint32_t len = 0;
-	const uint8_t *and = nftnl_expr_get(expr, NFTNL_EXPR_BITWISE_MASK, &len);
-	const uint8_t * xor = nftnl_expr_get(expr, NFTNL_EXPR_BITWISE_XOR, &len);
+	const uint8_t *keep = nftnl_expr_get(expr, NFTNL_EXPR_BITWISE_MASK, &len);
+	const uint8_t *flip = nftnl_expr_get(expr, NFTNL_EXPR_BITWISE_XOR, &len);
 
-	m->known &= and&&xor&&len <= VALUE_MAX;
+	m->known = m->known && keep && flip && len <= VALUE_MAX;
 	for (uint32_t i = 0; m->known && i < len; i++)
-		m->value[i] = (m->value[i] & and[i]) ^ xor[i];
+		m->value[i] = (m->value[i] & keep[i]) ^ flip[i];
 }
 
 static void add_elements(const struct nlmsghdr *message, void *set)
@@ -123,7 +179,7 @@ static void add_elements(const struct nlmsghdr *message, void *set)
 	nftnl_set_elems_nlmsg_parse(message, set);
 }
 
-/* Of the keys up to the value, the last one says whether an interval is open there. */
+/* An interval is an element that starts it and one that ends it, so the nearest below decides. */
 static bool is_member(const struct machine *m, const struct nftnl_set *set, bool intervals)
 {
 	struct nftnl_set_elems_iter *elements = mem_must(nftnl_set_elems_iter_create(set));
@@ -138,8 +194,12 @@ static bool is_member(const struct machine *m, const struct nftnl_set *set, bool
 					  NFT_SET_ELEM_INTERVAL_END;
 		const int order = key && len <= VALUE_MAX ? memcmp(key, m->value, len) : 1;
 
-		if (order > 0 || (order < 0 && !intervals) ||
-		    (nearest && memcmp(key, nearest, len) < (ends ? 1 : 0)))
+		if (order > 0 || (order < 0 && !intervals))
+			continue;
+		const int nearer = nearest ? memcmp(key, nearest, len) : 1;
+
+		/* Where one interval ends and the next starts, the start counts. */
+		if (nearer < 0 || (nearer == 0 && ends))
 			continue;
 		nearest = key;
 		member = !ends;
@@ -148,7 +208,7 @@ static bool is_member(const struct machine *m, const struct nftnl_set *set, bool
 	return member;
 }
 
-static void add_set(const struct nlmsghdr *message, void *context)
+static void add_flags(const struct nlmsghdr *message, void *context)
 {
 	struct nftnl_set *wanted = context;
 	struct nftnl_set *set = mem_must(nftnl_set_alloc());
@@ -174,7 +234,7 @@ static bool read_set(const struct machine *m, uint16_t type, netlink_visitor *vi
 	return netlink_dump(m->nft, request, visit, set) >= 0;
 }
 
-static void look_up(struct machine *m, const struct nftnl_expr *expr)
+static void run_lookup(struct machine *m, const struct nftnl_expr *expr)
 {
 	struct nftnl_set *set = mem_must(nftnl_set_alloc());
 	const bool is_map = nftnl_expr_is_set(expr, NFTNL_EXPR_LOOKUP_DREG);
@@ -187,7 +247,7 @@ static void look_up(struct machine *m, const struct nftnl_expr *expr)
 		m->known &&
 		nftnl_set_set_str(set, NFTNL_SET_NAME,
 				  nftnl_expr_get_str(expr, NFTNL_EXPR_LOOKUP_SET)) == 0 &&
-		read_set(m, NFT_MSG_GETSET, add_set, set) &&
+		read_set(m, NFT_MSG_GETSET, add_flags, set) &&
 		read_set(m, NFT_MSG_GETSETELEM, add_elements, set);
 	const bool member =
 		known &&
@@ -203,8 +263,8 @@ static void look_up(struct machine *m, const struct nftnl_expr *expr)
 	nftnl_set_free(set);
 }
 
-/* What iptables-nft has not translated. */
-static void match_of_iptables(struct machine *m, const struct nftnl_expr *expr)
+/* What iptables-nft has not translated. Only a TCP match on the target port alone is understood. */
+static void run_match(struct machine *m, const struct nftnl_expr *expr)
 {
 	const char *name = nftnl_expr_get_str(expr, NFTNL_EXPR_MT_NAME);
 	const uint16_t port = m->packet->target.port;
@@ -212,59 +272,19 @@ static void match_of_iptables(struct machine *m, const struct nftnl_expr *expr)
 	const void *info = nftnl_expr_get(expr, NFTNL_EXPR_MT_INFO, &len);
 	struct xt_tcp tcp = { 0 };
 
+	if (text_equal(name, "comment"))
+		return;
 	if (text_equal(name, "tcp") && len >= sizeof(tcp))
 		memcpy(&tcp, info, sizeof(tcp));
-	if (!text_equal(name, "comment"))
-		require(m,
-			tcp.spts[1] == UINT16_MAX && !tcp.spts[0] && !tcp.flg_mask && !tcp.invflags,
-			port >= tcp.dpts[0] && port <= tcp.dpts[1]);
+	const bool any_source = tcp.spts[0] == 0 && tcp.spts[1] == UINT16_MAX;
+
+	require(m, any_source && !tcp.flg_mask && !tcp.invflags,
+		port >= tcp.dpts[0] && port <= tcp.dpts[1]);
 }
 
-static void load_any(struct machine *m, const struct nftnl_expr *expr, const char *name)
+static void run_other(struct machine *m, const struct nftnl_expr *expr, const char *name)
 {
-	const uint16_t targets[] = { NFTNL_EXPR_META_DREG, NFTNL_EXPR_PAYLOAD_DREG,
-				     NFTNL_EXPR_CT_DREG };
-	const size_t kind = text_equal(name, "meta") ? 0 : text_equal(name, "payload") ? 1 : 2;
-
-	if (!nftnl_expr_is_set(expr, targets[kind]) ||
-	    nftnl_expr_get_u32(expr, targets[kind]) != NFT_REG_1)
-		m->known = false;
-	else if (kind == 0)
-		load_meta(m, nftnl_expr_get_u32(expr, NFTNL_EXPR_META_KEY));
-	else if (kind == 1)
-		load_payload(m, nftnl_expr_get_u32(expr, NFTNL_EXPR_PAYLOAD_BASE),
-			     nftnl_expr_get_u32(expr, NFTNL_EXPR_PAYLOAD_OFFSET),
-			     nftnl_expr_get_u32(expr, NFTNL_EXPR_PAYLOAD_LEN));
-	else
-		load(m,
-		     nftnl_expr_get_u32(expr, NFTNL_EXPR_CT_KEY) == NFT_CT_STATE
-			     ? &(uint32_t){ NF_CT_STATE_BIT(IP_CT_NEW) }
-			     : NULL,
-		     sizeof(uint32_t));
-}
-
-static int run_expression(struct nftnl_expr *expr, void *context)
-{
-	struct machine *m = context;
-	const char *name = nftnl_expr_get_str(expr, NFTNL_EXPR_NAME);
-
-	if (text_equal(name, "meta") || text_equal(name, "payload") || text_equal(name, "ct")) {
-		load_any(m, expr, name);
-	} else if (text_equal(name, "cmp")) {
-		compare(m, expr);
-	} else if (text_equal(name, "range")) {
-		require(m, m->known,
-			(order_of(m, expr, NFTNL_EXPR_RANGE_FROM_DATA) >= 0 &&
-			 order_of(m, expr, NFTNL_EXPR_RANGE_TO_DATA) <= 0) ==
-				(nftnl_expr_get_u32(expr, NFTNL_EXPR_RANGE_OP) == NFT_RANGE_EQ));
-	} else if (text_equal(name, "bitwise")) {
-		mask(m, expr);
-	} else if (text_equal(name, "lookup")) {
-		look_up(m, expr);
-	} else if (text_equal(name, "match")) {
-		match_of_iptables(m, expr);
-	} else if (text_equal(name, "immediate") &&
-		   nftnl_expr_is_set(expr, NFTNL_EXPR_IMM_VERDICT)) {
+	if (text_equal(name, "immediate") && nftnl_expr_is_set(expr, NFTNL_EXPR_IMM_VERDICT)) {
 		m->step.verdict = (int)nftnl_expr_get_u32(expr, NFTNL_EXPR_IMM_VERDICT);
 		m->step.chain = nftnl_expr_get_str(expr, NFTNL_EXPR_IMM_CHAIN);
 	} else if (text_equal(name, "reject") ||
@@ -276,6 +296,29 @@ static int run_expression(struct nftnl_expr *expr, void *context)
 		m->known = false;
 		require(m, false, false);
 	}
+}
+
+/* Returns -1 to end the rule. */
+static int run_expression(struct nftnl_expr *expr, void *context)
+{
+	static const struct {
+		const char *name;
+		void (*run)(struct machine *m, const struct nftnl_expr *expr);
+	} kinds[] = {
+		{ "meta", run_meta },     { "payload", run_payload }, { "ct", run_ct },
+		{ "cmp", run_cmp },       { "range", run_range },     { "bitwise", run_bitwise },
+		{ "lookup", run_lookup }, { "match", run_match },
+	};
+	struct machine *m = context;
+	const char *name = nftnl_expr_get_str(expr, NFTNL_EXPR_NAME);
+	size_t kind = 0;
+
+	while (kind < ARRAY_LEN(kinds) && !text_equal(name, kinds[kind].name))
+		kind++;
+	if (kind < ARRAY_LEN(kinds))
+		kinds[kind].run(m, expr);
+	else
+		run_other(m, expr, name);
 	return m->step.matches == TRUTH_NO ? -1 : 0;
 }
 

@@ -1,10 +1,21 @@
-/* What foreign_tables.c and foreign_rule.c share. */
+/* Whether one rule of a foreign table matches a test packet, and what it then does. */
 #pragma once
 
 #include <libnftnl/expr.h>
 #include <libnftnl/rule.h>
 
-#include "firewall/kernel/foreign_tables.h"
+#include "firewall/policy/rule.h"
+
+struct test_packet {
+	struct target target;
+	bool has_source;
+	struct ip source;
+	const char *tap;
+	const char *bridge; /* "" if there is none; NULL if that is not known */
+	bool to_host;
+	bool to_router; /* which is this host */
+	bool routed;    /* by this host, or shown to its IP hooks by br_netfilter */
+};
 
 enum truth {
 	TRUTH_NO,

@@ -12,7 +12,7 @@
 #include "core/map.h"
 #include "core/mem.h"
 #include "core/text.h"
-#include "firewall/kernel/foreign_rule.h"
+#include "firewall/kernel/foreign_tables.h"
 #include "firewall/netlink.h"
 
 #define OURS "tapwitness_"

@@ -4,18 +4,7 @@
  */
 #pragma once
 
-#include "firewall/policy/rule.h"
-
-struct test_packet {
-	struct target target;
-	bool has_source;
-	struct ip source;
-	const char *tap;
-	const char *bridge; /* "" if there is none; NULL if that is not known */
-	bool to_host;
-	bool to_router; /* which is this host */
-	bool routed;    /* by this host, or shown to its IP hooks by br_netfilter */
-};
+#include "firewall/kernel/foreign_rule.h"
 
 enum foreign_verdict {
 	VERDICT_PASS,
