@@ -4,8 +4,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "core/text.h"
-
 int err_set(struct err *e, int code, const char *fmt, ...)
 {
 	char text[sizeof(e->text)];
@@ -14,9 +12,8 @@ int err_set(struct err *e, int code, const char *fmt, ...)
 	va_start(args, fmt);
 	(void)vsnprintf(text, sizeof(text), fmt, args);
 	va_end(args);
-	*e = (struct err){ .code = code, .status = STATUS_FAILURE };
-	text_put(e->text, sizeof(e->text), "%s%s%s", text, code ? ": " : "",
-		 code ? strerror(code) : "");
+	err_as(e, STATUS_FAILURE, "%s%s%s", text, code ? ": " : "", code ? strerror(code) : "");
+	e->code = code;
 	return -1;
 }
 
@@ -43,7 +40,8 @@ int err_wrap(struct err *e, const char *fmt, ...)
 	va_start(args, fmt);
 	(void)vsnprintf(context, sizeof(context), fmt, args);
 	va_end(args);
-	text_put(e->text, sizeof(e->text), "%s: %s", context, inner.text);
+	err_as(e, inner.status, "%s: %s", context, inner.text);
+	e->code = inner.code;
 	return -1;
 }
 

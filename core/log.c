@@ -1,10 +1,9 @@
 #include "core/log.h"
 
 #include <stdarg.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <syslog.h>
-
-#include "core/text.h"
 
 static char syslog_guest[80];
 
@@ -23,7 +22,7 @@ static void emit(const char *prefix, const char *text)
 {
 	char line[1024];
 
-	text_put(line, sizeof(line), "%s", text);
+	(void)snprintf(line, sizeof(line), "%s", text);
 	blank_controls(line);
 	if (syslog_guest[0])
 		syslog(LOG_NOTICE, "%s: %s", syslog_guest, line);
@@ -50,6 +49,6 @@ enum status log_error(const struct err *e)
 
 void log_to_syslog(const char *guest)
 {
-	text_put(syslog_guest, sizeof(syslog_guest), "%s", guest);
+	(void)snprintf(syslog_guest, sizeof(syslog_guest), "%s", guest);
 	openlog("tapwitness", LOG_PID, LOG_DAEMON);
 }

@@ -12,7 +12,6 @@
 #include "core/mem.h"
 #include "core/text.h"
 #include "evidence/layout.h"
-#include "evidence/seal.h"
 
 #define JOURNAL_RESERVE (64 * KIB)
 #define EVENTS_RESERVE (32 * KIB)
@@ -131,6 +130,18 @@ static int make_folder(struct bundle *bundle, const char *name, struct err *e)
 	return 0;
 }
 
+struct sealer bundle_sealer(const struct bundle *bundle)
+{
+	return (struct sealer){ bundle->spool, bundle->dir, bundle->path, bundle->files, true };
+}
+
+int bundle_reserve_seal(const struct bundle *bundle, size_t extra, struct err *e)
+{
+	const struct sealer sealer = bundle_sealer(bundle);
+
+	return sealer_reserve(&sealer, extra, e);
+}
+
 int bundle_create(struct bundle *bundle, const struct spool *spool, const char *name, int run_dir,
 		  const json_t *facts, struct err *e)
 {
@@ -147,7 +158,7 @@ int bundle_create(struct bundle *bundle, const struct spool *spool, const char *
 			   "end_reason", "completeness", "gaps", "attachments");
 	json_merge(bundle->manifest, json_deep_copy(facts));
 	if (bundle_checkpoint(bundle, e) < 0 || make_folder(bundle, name, e) < 0 ||
-	    seal_reserve(bundle, 0, e) < 0 || open_events(bundle, e) < 0) {
+	    bundle_reserve_seal(bundle, 0, e) < 0 || open_events(bundle, e) < 0) {
 		bundle_discard(bundle);
 		return -1;
 	}

@@ -12,6 +12,7 @@
 #include "core/digest.h"
 #include "core/units.h"
 #include "evidence/gaps.h"
+#include "evidence/sealer.h"
 #include "evidence/sink.h"
 #include "evidence/spool.h"
 
@@ -44,6 +45,9 @@ must_check int bundle_create(struct bundle *bundle, const struct spool *spool, c
  */
 must_check int bundle_reopen(struct bundle *bundle, const struct spool *spool, const char *name,
 			     int run_dir, const char *id, int64_t *last_alive, struct err *e);
+
+struct sealer bundle_sealer(const struct bundle *bundle);
+must_check int bundle_reserve_seal(const struct bundle *bundle, size_t extra, struct err *e);
 
 /* Frees memory and descriptors. Does nothing to a zeroed struct. */
 void bundle_close(struct bundle *bundle);

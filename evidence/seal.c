@@ -11,19 +11,6 @@
 #include "core/text.h"
 #include "evidence/layout.h"
 #include "evidence/progress.h"
-#include "evidence/sealer.h"
-
-static struct sealer sealer_of(const struct bundle *bundle)
-{
-	return (struct sealer){ bundle->spool, bundle->dir, bundle->path, bundle->files, true };
-}
-
-int seal_reserve(const struct bundle *bundle, size_t extra, struct err *e)
-{
-	const struct sealer sealer = sealer_of(bundle);
-
-	return sealer_reserve(&sealer, extra, e);
-}
 
 static void note_changed(struct bundle *bundle, const char *path, int64_t now)
 {
@@ -60,7 +47,7 @@ static void check_finished_files(struct bundle *bundle, int64_t now)
 static int hash_unfinished(struct bundle *bundle, const char *path, int64_t now, struct err *e)
 {
 	scoped_fd int fd = io_open_plain(bundle->dir, path);
-	const struct sealer sealer = sealer_of(bundle);
+	const struct sealer sealer = bundle_sealer(bundle);
 
 	if (fd < 0 && unlinkat(bundle->dir, path, AT_REMOVEDIR) == 0)
 		return 0;
@@ -131,7 +118,7 @@ static void finish_manifest(struct bundle *bundle, const EVP_PKEY *key, const st
 int seal_bundle(struct bundle *bundle, EVP_PKEY *key, const struct seal *seal, struct digest *hash,
 		struct err *e)
 {
-	const struct sealer sealer = sealer_of(bundle);
+	const struct sealer sealer = bundle_sealer(bundle);
 	scoped_fd int turn = io_open_dir(bundle->run_dir, ".");
 
 	if (turn < 0 || TEMP_FAILURE_RETRY(flock(turn, LOCK_EX)) < 0)

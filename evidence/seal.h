@@ -5,9 +5,6 @@
 #include "evidence/item.h"
 #include "evidence/key.h"
 
-/* As sealer_reserve. */
-must_check int seal_reserve(const struct bundle *bundle, size_t extra, struct err *e);
-
 struct seal {
 	int64_t ended;
 	const char *end_reason;

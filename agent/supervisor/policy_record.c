@@ -7,7 +7,6 @@
 #include "core/json.h"
 #include "core/log.h"
 #include "core/text.h"
-#include "evidence/seal.h"
 
 #define POLICIES_MAX 1000
 /* What one rule's counter takes in the manifest, with room to spare. */
@@ -50,7 +49,7 @@ int policy_record_add(struct policy_record *r, const struct loaded_policy *loade
 	scoped_free char *rules = ruleset_render(&ruleset);
 	const size_t counters = json_object_size(ruleset.tables[FAMILY_NETDEV].counters);
 
-	if (seal_reserve(bundle, counters * MANIFEST_BYTES_PER_RULE, e) < 0 ||
+	if (bundle_reserve_seal(bundle, counters * MANIFEST_BYTES_PER_RULE, e) < 0 ||
 	    bundle_add_file(bundle, policy_file, loaded->source.text, loaded->source.len, e) < 0)
 		return -1;
 	if (bundle_add_file(bundle, ruleset_file, rules, strlen(rules), e) < 0 ||

@@ -1,5 +1,7 @@
 #include "firewall/policy/policy.h"
 
+#include <stdlib.h>
+
 static bool is_dhcp_port(const struct target *target)
 {
 	return target->protocol == PROTOCOL_UDP && target->ip.family == IP_V4 &&
@@ -33,4 +35,29 @@ struct decision policy_decide(const struct policy *policy, const struct target *
 		return (struct decision){ .reason = "inbound is closed" };
 	return (struct decision){ .allow = policy->mode == MODE_INTERNET,
 				  .reason = by_mode[policy->mode] };
+}
+
+const char *const policy_mode_names[] = { "isolated", "controlled", "internet", NULL };
+
+const char *policy_mode_name(enum policy_mode mode)
+{
+	return policy_mode_names[mode];
+}
+
+const char *policy_keep(struct policy *policy, const char *text)
+{
+	names_add(&policy->strings, text);
+	return policy->strings.items[policy->strings.count - 1];
+}
+
+void policy_free(struct policy *policy)
+{
+	prefixes_free(&policy->routers);
+	prefixes_free(&policy->resolvers);
+	prefixes_free(&policy->dhcp_servers);
+	free(policy->egress.items);
+	free(policy->inbound.items);
+	names_free(&policy->strings);
+	gateway_settings_free(&policy->gateway_settings);
+	*policy = (struct policy){ 0 };
 }

@@ -43,6 +43,7 @@ struct policy {
 	struct names strings; /* what the rules point to */
 };
 
+/* policy_file.c reads a policy. */
 must_check int policy_source_read(struct policy_source *source, const char *path, struct err *e);
 void policy_source_free(struct policy_source *source);
 #define scoped_policy_source __attribute__((cleanup(policy_source_free)))
@@ -64,6 +65,7 @@ struct loaded_policy {
 	struct policy policy;
 };
 
+extern const char *const policy_mode_names[]; /* ends with NULL */
 const char *policy_mode_name(enum policy_mode mode);
 
 /* Keeps a copy of text for as long as the policy lives. */

@@ -15,8 +15,6 @@
 
 #define ADDRESSES_PER_NAME_MAX 64
 
-static const char *const mode_names[] = { "isolated", "controlled", "internet", NULL };
-
 struct policy_loader {
 	struct policy *policy;
 	const struct policy_source *source;
@@ -24,17 +22,6 @@ struct policy_loader {
 	struct list_source lists;
 	struct map seen;
 };
-
-const char *policy_mode_name(enum policy_mode mode)
-{
-	return mode_names[mode];
-}
-
-const char *policy_keep(struct policy *policy, const char *text)
-{
-	names_add(&policy->strings, text);
-	return policy->strings.items[policy->strings.count - 1];
-}
 
 static json_t *look_up(const char *name, struct err *e)
 {
@@ -173,7 +160,7 @@ static int read_listen(const struct setting_value *v, struct err *e)
 
 /* The rest of [gateway] is gateway_keys. */
 static const struct setting keys[] = {
-	{ "egress", "mode", setting_choice, AT(mode), .choices = mode_names },
+	{ "egress", "mode", setting_choice, AT(mode), .choices = policy_mode_names },
 	{ "egress", "router", read_address, AT(routers), .flags = SETTING_WORDS },
 	{ "egress", "resolver", read_address, AT(resolvers), .flags = SETTING_WORDS },
 	{ "egress", "dhcp", read_address, AT(dhcp_servers), .flags = SETTING_WORDS },
@@ -251,18 +238,6 @@ int policy_load_file(struct policy *policy, struct policy_source *source, const 
 	if (policy_source_read(source, path, e) < 0 || host_prefixes(&host, e) < 0)
 		return -1;
 	return policy_load(policy, source, &host, e);
-}
-
-void policy_free(struct policy *policy)
-{
-	prefixes_free(&policy->routers);
-	prefixes_free(&policy->resolvers);
-	prefixes_free(&policy->dhcp_servers);
-	free(policy->egress.items);
-	free(policy->inbound.items);
-	names_free(&policy->strings);
-	gateway_settings_free(&policy->gateway_settings);
-	*policy = (struct policy){ 0 };
 }
 
 int policy_source_read(struct policy_source *source, const char *path, struct err *e)

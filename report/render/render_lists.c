@@ -126,3 +126,22 @@ void render_lists(const struct report *r, const char *listen, FILE *out)
 		(void)fprintf(out, "# Left out for want of a valid host name: %zu of the rows.\n",
 			      l->unfit);
 }
+
+void render_lines(const char *heading, json_t *lines, FILE *out)
+{
+	scoped_names struct names sorted = { 0 };
+	const json_t *comment;
+	const char *line;
+
+	json_object_foreach(lines, line, comment)
+		names_add(&sorted, line);
+	names_sort(&sorted);
+	if (sorted.count)
+		(void)fputs(heading, out);
+	for (size_t i = 0; i < sorted.count; i++) {
+		scoped_free char *note = report_plain(json_get_text(lines, sorted.items[i]));
+
+		(void)fprintf(out, "%s%s%.300s\n", sorted.items[i], *note ? "  # " : "", note);
+	}
+	json_decref(lines);
+}

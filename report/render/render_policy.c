@@ -118,25 +118,6 @@ static void add_link_settings(struct draft *draft, const struct section *routine
 	}
 }
 
-void render_lines(const char *heading, json_t *lines, FILE *out)
-{
-	scoped_names struct names sorted = { 0 };
-	const json_t *comment;
-	const char *line;
-
-	json_object_foreach(lines, line, comment)
-		names_add(&sorted, line);
-	names_sort(&sorted);
-	if (sorted.count)
-		(void)fputs(heading, out);
-	for (size_t i = 0; i < sorted.count; i++) {
-		scoped_free char *note = report_plain(json_get_text(lines, sorted.items[i]));
-
-		(void)fprintf(out, "%s%s%.300s\n", sorted.items[i], *note ? "  # " : "", note);
-	}
-	json_decref(lines);
-}
-
 void render_policy(const struct report *r, const struct policy *policy, FILE *out)
 {
 	const struct section *destinations = &r->sections[SECTION_DESTINATIONS];
