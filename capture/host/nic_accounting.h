@@ -1,4 +1,13 @@
-/* A NIC's accounts: what was written, what was lost and why, and its entry in the manifest. */
+/*
+ * The ring's accounting: every frame is either written or in a gap. Three counts are held against
+ * each other, so that none is taken on trust:
+ *
+ * - The recorder counts in shared memory what it takes from the ring, before it writes it. After a
+ *   crash, what was taken and is in no salvaged segment is lost.
+ * - The kernel counts what it put into the ring, and what did not fit. At the end, what it put in
+ *   and nobody has accounted for was never drained.
+ * - The link counts what crossed it. What the ring never saw is found here; see link_counter.h.
+ */
 #pragma once
 
 #include "capture/host/nic.h"

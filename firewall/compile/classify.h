@@ -1,9 +1,11 @@
 /*
- * Turning ranked rules into hash lookups, whose number does not grow with the rules'.
+ * The classifier turns ranked rules into hash lookups, whose number does not grow with the rules'.
  *
  * Prefixes of one length cannot overlap, so each length is a tier, and the longest is asked first.
- * Within a tier, ports are asked first, then the protocol, then the address alone. Overlapping port
- * ranges are settled here, and split into aligned blocks of 1, 16, 256 or 4096 ports.
+ * Within a tier, ports are asked first, then the protocol, then the address alone. A hash holds no
+ * ranges, so overlapping ones are settled here, and what each rule wins is split into aligned
+ * blocks of 1, 16, 256 or 4096 ports: 8000-8016 is one block of 16 and one of 1. The first lookup
+ * that finds the packet decides, and gives what rules_decide would.
  */
 #pragma once
 

@@ -1,6 +1,14 @@
 /*
- * The netdev family has no connection tracking, so flows are kept in sets. Whoever opens a flow is
- * judged by the policy on every packet; only the answering side rides on the set.
+ * The flow sets. The netdev family has no connection tracking, so the rules keep their own.
+ *
+ * Each direction has three chains. In "judge" a packet passes if it answers a flow that the other
+ * side opened; any other is put to the policy. If that allows it, "allowed" writes its flow into a
+ * set whose elements expire, and "pass" applies the limits and notes a first fragment for those
+ * that follow. A key is the far address, the far port and the guest's port, whichever way the
+ * packet goes, so an answer finds it.
+ *
+ * Whoever opens a flow is judged by the policy on every packet, and only the answering side rides
+ * on the set. A reload thus stops the opener at once, and kernel/flows.c then stops the answers.
  */
 #include "firewall/compile/classify.h"
 #include "firewall/compile/compiler.h"
@@ -16,7 +24,7 @@ enum {
 /* Room for offload frames, which would otherwise never fit under a low rate. */
 #define BYTE_BURST (128 * 1024)
 
-/* The packets that travel one way. Keys are always: far address, far port, guest's port. */
+/* The packets that travel one way. */
 struct way {
 	bool inbound;
 	struct key flow;

@@ -1,3 +1,13 @@
+/*
+ * The relay moves one client's bytes, a step at a time, by its phase:
+ *
+ *   HEAD -> RESOLVING -> CONNECTING -> EXCHANGE -> HEAD again, or CLOSING
+ *                                   -> HELLO (port 443) -> TUNNEL -> CLOSING
+ *
+ * A step never waits: it moves what it can, and says whether that was anything. One side is read
+ * only when what it last sent has gone on, so a client holds about a chunk each way, and a slow
+ * side slows the other. Bytes count against the caps as they pass. Any refusal ends the connection.
+ */
 #include "core/text.h"
 #include "gateway/proxy/client.h"
 
