@@ -161,15 +161,11 @@ static int gather_findings(const struct call *call, json_t *findings, struct err
 
 static void print_finding(const json_t *finding)
 {
-	const json_t *difference;
-	size_t i;
-
 	cli_print_field(json_get_text(finding, "name"), 0);
 	printf(" (%s): %s\n", json_get_text(finding, "state"),
-	       json_is_true(json_object_get(finding, "intact"))
-		       ? "the kernel's rules are as installed"
-		       : "NOT as installed");
-	json_array_foreach(json_object_get(finding, "differences"), i, difference) {
+	       json_get_flag(finding, "intact") ? "the kernel's rules are as installed"
+						: "NOT as installed");
+	json_each_item(json_object_get(finding, "differences"), i, difference) {
 		printf("  ");
 		cli_print_field(json_string_value(difference), 0);
 		putchar('\n');
@@ -182,8 +178,6 @@ static int verify(struct call *call, struct err *e)
 	scoped_json json_t *findings = json_build("[]");
 	scoped_json json_t *all = json_build("{sO}", "guests", findings);
 	enum status status = STATUS_OK;
-	const json_t *finding;
-	size_t i;
 
 	if (name && name_check(name, "guest name", e) < 0)
 		return -1;
@@ -195,8 +189,8 @@ static int verify(struct call *call, struct err *e)
 		json_push(findings,
 			  json_build("{ss ss sb s[s]}", "name", name, "state", "none", "intact",
 				     false, "differences", "no run has rules for it"));
-	json_array_foreach(findings, i, finding) {
-		if (!json_is_true(json_object_get(finding, "intact")))
+	json_each_item(findings, i, finding) {
+		if (!json_get_flag(finding, "intact"))
 			status = STATUS_FINDING;
 		if (!cli_flag(call, "json"))
 			print_finding(finding);

@@ -15,10 +15,7 @@
 
 static void print_lines(const char *label, const json_t *lines)
 {
-	const json_t *line;
-	size_t i;
-
-	json_array_foreach(lines, i, line) {
+	json_each_item(lines, i, line) {
 		printf("  %s: ", label);
 		cli_print_field(json_string_value(line), 0);
 		putchar('\n');
@@ -43,10 +40,7 @@ static void print_class(const json_t *class)
 
 static bool has_problems(const json_t *classes)
 {
-	const json_t *class;
-	size_t i;
-
-	json_array_foreach(classes, i, class) {
+	json_each_item(classes, i, class) {
 		if (json_array_size(json_object_get(class, "problems")))
 			return true;
 	}

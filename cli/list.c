@@ -25,8 +25,6 @@ static json_t *describe_sealed(json_t *entry, const json_t *manifest)
 					      "labels" };
 	static const char *const summed[] = { "frames_from_guest", "frames_to_guest",
 					      "frames_lost" };
-	const json_t *interface;
-	size_t n;
 
 	for (size_t i = 0; i < ARRAY_LEN(copied); i++) {
 		json_t *value = json_object_get(manifest, copied[i]);
@@ -36,7 +34,7 @@ static json_t *describe_sealed(json_t *entry, const json_t *manifest)
 	for (size_t i = 0; i < ARRAY_LEN(summed); i++) {
 		uint64_t sum = 0;
 
-		json_array_foreach(json_object_get(manifest, "interfaces"), n, interface)
+		json_each_item(json_object_get(manifest, "interfaces"), n, interface)
 			sum += json_get_count(interface, summed[i]);
 		json_put(entry, summed[i], json_count(sum));
 	}
@@ -85,8 +83,6 @@ static const char *until(const json_t *entry, const char *key, const char *other
 static void print_row(const json_t *entry, int name_width)
 {
 	const bool sealed = text_equal(json_get_text(entry, "state"), "sealed");
-	const char *key;
-	const json_t *value;
 
 	printf("%-*s  %s  ", name_width, json_get_text(entry, "name"), json_get_text(entry, "run"));
 	cli_print_field(json_get_text(entry, sealed ? "completeness" : "state"), sealed ? 10 : 0);
@@ -96,14 +92,13 @@ static void print_row(const json_t *entry, int name_width)
 			       json_get_count(entry, "frames_to_guest"),
 		       json_get_count(entry, "frames_lost"),
 		       until(entry, "local_expires",
-			     json_is_true(json_object_get(entry, "held")) ? "held" : "kept"),
+			     json_get_flag(entry, "held") ? "held" : "kept"),
 		       until(entry, "store_expires",
 			     *json_get_text(entry, "stored") ? "no date" : "-"));
 		cli_print_field(json_get_text(entry, "end_reason"), 0);
 	}
-	json_object_foreach(json_object_get(entry, "labels"), key, value) {
-		scoped_free char *label = text_format(
-			"  %s=%.70s", key, json_is_string(value) ? json_string_value(value) : "");
+	json_each_member(json_object_get(entry, "labels"), key, value) {
+		scoped_free char *label = text_format("  %s=%.70s", key, json_as_text(value));
 
 		cli_print_field(label, 0);
 	}

@@ -21,11 +21,9 @@ static void print_gauge(const char *name, const char *help, uint64_t value)
 
 static uint64_t sum_of_nics(const json_t *run, const char *key)
 {
-	const json_t *nic;
 	uint64_t sum = 0;
-	size_t i;
 
-	json_array_foreach(json_object_get(run, "interfaces"), i, nic)
+	json_each_item(json_object_get(run, "interfaces"), i, nic)
 		sum += json_get_count(nic, key);
 	return sum;
 }
@@ -48,17 +46,14 @@ static uint64_t gaps(const json_t *run)
 static uint64_t blocked(const json_t *run)
 {
 	const json_t *policy = json_object_get(run, "policy");
-	const json_t *value;
-	const char *reason;
 	uint64_t sum = 0;
-	size_t i;
 
-	json_array_foreach(json_object_get(policy, "rules"), i, value)
+	json_each_item(json_object_get(policy, "rules"), i, value)
 		sum += text_equal(json_get_text(value, "action"), "deny") &&
 				       text_equal(json_get_text(value, "direction"), "from_guest")
 			       ? json_get_count(value, "packets")
 			       : 0;
-	json_object_foreach(json_object_get(policy, "dropped"), reason, value)
+	json_each_member(json_object_get(policy, "dropped"), reason, value)
 		sum += text_starts(reason, "in_") ? 0 : (uint64_t)json_integer_value(value);
 	return sum;
 }
@@ -67,8 +62,8 @@ static uint64_t count_in_state(const json_t *runs, const char *state)
 {
 	uint64_t count = 0;
 
-	for (size_t i = 0; i < json_array_size(runs); i++)
-		count += text_equal(json_get_text(json_array_get(runs, i), "state"), state);
+	json_each_item(runs, i, run)
+		count += text_equal(json_get_text(run, "state"), state);
 	return count;
 }
 
@@ -111,15 +106,13 @@ int metrics_print(const struct call *call, const json_t *runs, struct err *e)
 	};
 	const uint64_t dead = count_in_state(runs, "dead");
 	const uint64_t silent = count_in_state(runs, "not_responding");
-	const json_t *run;
-	size_t k;
 
 	print_gauge("runs_live", "Runs that are recording.", json_array_size(runs) - dead - silent);
 	print_gauge("runs_dead", "Runs that died and are not sealed.", dead);
 	print_gauge("runs_not_responding", "Runs whose supervisor does not answer.", silent);
 	for (size_t i = 0; i < sizeof(per_run) / sizeof(*per_run); i++) {
 		announce(per_run[i].name, per_run[i].type, per_run[i].help);
-		json_array_foreach(runs, k, run) {
+		json_each_item(runs, k, run) {
 			if (json_object_get(run, "interfaces"))
 				printf("tapwitness_%s{guest=\"%s\"} %" PRIu64 "\n", per_run[i].name,
 				       json_get_text(run, "name"), per_run[i].of(run));

@@ -16,10 +16,7 @@
 /* Prints what advice_on gave, on stderr. */
 static void print_advice(const char *path, const json_t *warnings)
 {
-	const json_t *entry;
-	size_t i;
-
-	json_array_foreach(warnings, i, entry) {
+	json_each_item(warnings, i, entry) {
 		const unsigned int line = (unsigned int)json_get_count(entry, "line");
 		scoped_free char *place = line ? text_format("%s:%u", path, line) : text_copy(path);
 

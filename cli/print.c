@@ -23,10 +23,7 @@ void cli_print_field(const char *text, int width)
 
 void cli_print_gaps(const json_t *manifest, const char *prefix)
 {
-	const json_t *gap;
-	size_t i;
-
-	json_array_foreach(json_object_get(manifest, "gaps"), i, gap) {
+	json_each_item(json_object_get(manifest, "gaps"), i, gap) {
 		scoped_free char *line = gaps_describe(gap);
 
 		if (prefix)

@@ -37,11 +37,9 @@ static enum status announce(const struct outcome *outcome)
 	scoped_free char *path = text_format("%s/" BUNDLE_MANIFEST, outcome->path);
 	scoped_json json_t *manifest = json_read_at(AT_FDCWD, path, BUNDLE_MANIFEST_MAX);
 	const enum completeness last = completeness_of(manifest);
-	const json_t *nic;
-	size_t i;
 
 	cli_print_gaps(manifest, NULL);
-	json_array_foreach(json_object_get(manifest, "interfaces"), i, nic) {
+	json_each_item(json_object_get(manifest, "interfaces"), i, nic) {
 		if (last != FAILED && json_is_false(json_object_get(nic, "had_carrier")))
 			log_line("%s never had a carrier: no guest was attached to it",
 				 json_get_text(nic, "name"));

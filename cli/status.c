@@ -36,16 +36,12 @@ static int look_at(const struct spool *spool, const char *name, json_t *runs, st
 /* Only what has counted something, since a policy may have thousands of rules. */
 static void print_policy(const json_t *policy)
 {
-	const json_t *item;
-	const char *reason;
-	size_t i;
-
 	printf("  policy          %s, network %s%s\n", json_get_text(policy, "mode"),
-	       json_is_true(json_object_get(policy, "network_open")) ? "open" : "closed ",
+	       json_get_flag(policy, "network_open") ? "open" : "closed ",
 	       json_get_text(policy, "closed_because"));
-	json_array_foreach(json_object_get(policy, "unchecked"), i, item)
+	json_each_item(json_object_get(policy, "unchecked"), i, item)
 		printf("  note            %s\n", json_string_value(item));
-	json_array_foreach(json_object_get(policy, "rules"), i, item) {
+	json_each_item(json_object_get(policy, "rules"), i, item) {
 		const char *label = json_get_text(item, "label");
 
 		if (json_get_count(item, "packets"))
@@ -55,7 +51,7 @@ static void print_policy(const json_t *policy)
 											: "",
 			       json_get_text(item, "rule"), *label ? " label=" : "", label);
 	}
-	json_object_foreach(json_object_get(policy, "dropped"), reason, item) {
+	json_each_member(json_object_get(policy, "dropped"), reason, item) {
 		if (json_integer_value(item))
 			printf("  drop  %9lld %s\n", json_integer_value(item), reason);
 	}
@@ -64,19 +60,17 @@ static void print_policy(const json_t *policy)
 static void print_run(const json_t *run)
 {
 	const char *state = json_get_text(run, "state");
-	const json_t *item;
-	size_t i;
 
 	printf("%s  %s  %s%s\n", json_get_text(run, "name"), state, json_get_text(run, "run"),
 	       text_equal(state, "dead") ? "  ('tapwitness cleanup' salvages it)" : "");
-	json_array_foreach(json_object_get(run, "interfaces"), i, item)
+	json_each_item(json_object_get(run, "interfaces"), i, item)
 		printf("  %-15s %s, %" PRIu64 " frames from the guest, %" PRIu64 " to it, %" PRIu64
 		       " lost\n",
 		       json_get_text(item, "name"), json_get_text(item, "state"),
 		       json_get_count(item, "frames_from_guest"),
 		       json_get_count(item, "frames_to_guest"),
 		       json_get_count(item, "frames_lost"));
-	json_array_foreach(json_object_get(run, "serial"), i, item)
+	json_each_item(json_object_get(run, "serial"), i, item)
 		printf("  serial/%-8zu %s, %s\n", i, json_get_text(item, "state"),
 		       units_format_size(json_get_count(item, "bytes")).text);
 	if (json_is_object(json_object_get(run, "policy")))
@@ -113,8 +107,8 @@ static int status(struct call *call, struct err *e)
 	} else if (!json_array_size(runs)) {
 		printf("no live run\n");
 	} else {
-		for (size_t i = 0; i < json_array_size(runs); i++)
-			print_run(json_array_get(runs, i));
+		json_each_item(runs, i, run)
+			print_run(run);
 	}
 	return call->operand_count && !json_array_size(runs) ? STATUS_FINDING : worst;
 }

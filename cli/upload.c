@@ -27,7 +27,7 @@ static void print_text(const json_t *outcome)
 	else if (text_equal(result, "open"))
 		printf("not sealed yet; stored %" PRIu64 " segments, dropped %" PRIu64 " here",
 		       json_get_count(outcome, "segments"), json_get_count(outcome, "dropped"));
-	else if (json_is_true(json_object_get(outcome, "legal_hold")))
+	else if (json_get_flag(outcome, "legal_hold"))
 		printf("the store has it under legal hold");
 	else
 		printf("%s", text_equal(result, "held") ? "held, but the store has no legal hold"
@@ -37,7 +37,7 @@ static void print_text(const json_t *outcome)
 		       json_get_count(outcome, "segments_expired"));
 	if (*json_get_text(outcome, "warning"))
 		printf("; only what was signed, as %s", json_get_text(outcome, "warning"));
-	if (*expires && !json_is_true(json_object_get(outcome, "legal_hold")))
+	if (*expires && !json_get_flag(outcome, "legal_hold"))
 		printf("; the bucket deletes it on %.10s", expires);
 	putchar('\n');
 }

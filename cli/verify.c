@@ -34,9 +34,6 @@ static void print_json(const char *path, const char *key_path, const EVP_PKEY *k
 static void print_text(const char *path, const char *key_path, const EVP_PKEY *key,
 		       const struct verification *verification)
 {
-	const json_t *problem;
-	size_t i;
-
 	printf("bundle        ");
 	cli_print_field(path, 0);
 	printf("\ntrusted key   ");
@@ -47,7 +44,7 @@ static void print_text(const char *path, const char *key_path, const EVP_PKEY *k
 	else
 		printf("seal          intact: %zu files, bundle hash %.16s\n", verification->files,
 		       verification->hash.hex);
-	json_array_foreach(verification->problems, i, problem)
+	json_each_item(verification->problems, i, problem)
 		printf("  %s: %s\n", json_get_text(problem, "file"),
 		       json_get_text(problem, "problem"));
 	if (json_array_size(verification->in_store))

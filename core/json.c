@@ -73,7 +73,7 @@ bool json_to_error(const json_t *value, struct err *e)
 		return false;
 	err_as(e, (enum status)json_get_count(value, "status"), "%s",
 	       json_get_text(value, "error"));
-	e->located = json_is_true(json_object_get(value, "located"));
+	e->located = json_get_flag(value, "located");
 	return true;
 }
 
@@ -100,11 +100,19 @@ void json_merge(json_t *object, json_t *value)
 	must(json_object_update_new(object, value));
 }
 
+const char *json_as_text(const json_t *value)
+{
+	return json_is_string(value) ? json_string_value(value) : "";
+}
+
+bool json_get_flag(const json_t *object, const char *key)
+{
+	return json_is_true(json_object_get(object, key));
+}
+
 const char *json_get_text(const json_t *object, const char *key)
 {
-	const char *text = json_string_value(json_object_get(object, key));
-
-	return text ? text : "";
+	return json_as_text(json_object_get(object, key));
 }
 
 uint64_t json_get_count(const json_t *object, const char *key)
@@ -116,10 +124,7 @@ uint64_t json_get_count(const json_t *object, const char *key)
 
 void json_to_names(const json_t *array, struct names *names)
 {
-	const json_t *item;
-	size_t i;
-
-	json_array_foreach(array, i, item) {
+	json_each_item(array, i, item) {
 		if (json_is_string(item))
 			names_add(names, json_string_value(item));
 	}

@@ -12,6 +12,17 @@ static inline void json_release(json_t **value)
 }
 #define scoped_json __attribute__((cleanup(json_release)))
 
+/* Jansson's two loops, but they declare their variables. The outer for runs once. */
+#define json_each_item(array, index, item)                                                         \
+	for (size_t index = 0, index##_once = 1; index##_once; index##_once = 0)                   \
+		for (json_t * item; ((item) = json_array_get(array, index)); (index)++)
+#define json_each_member(object, key, value)                                                       \
+	for (const char *key = json_object_iter_key(json_object_iter(object)); key; (key) = NULL)  \
+		for (json_t * value;                                                               \
+		     (key) && ((value) = json_object_iter_value(json_object_key_to_iter(key)));    \
+		     (key) = json_object_iter_key(                                                 \
+			     json_object_iter_next(object, json_object_key_to_iter(key))))
+
 /* json_pack that ends the process on a wrong format. Use "o" and json_text for outside text. */
 json_t *json_build(const char *fmt, ...) __attribute__((returns_nonnull));
 
@@ -33,7 +44,9 @@ void json_put(json_t *object, const char *key, json_t *value);
 void json_push(json_t *array, json_t *value);
 void json_merge(json_t *object, json_t *value);
 
-/* A missing or mistyped member reads as "" or 0. */
+/* What is missing or of another type reads as "", 0 or false. */
+const char *json_as_text(const json_t *value) __attribute__((returns_nonnull));
+bool json_get_flag(const json_t *object, const char *key);
 const char *json_get_text(const json_t *object, const char *key) __attribute__((returns_nonnull));
 uint64_t json_get_count(const json_t *object, const char *key);
 

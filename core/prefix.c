@@ -141,13 +141,10 @@ json_t *prefixes_to_json(const struct prefixes *list)
 
 int prefixes_from_json(struct prefixes *list, const json_t *array, struct err *e)
 {
-	const json_t *text;
 	struct prefix prefix;
-	size_t i;
 
-	json_array_foreach(array, i, text) {
-		if (prefix_parse(json_is_string(text) ? json_string_value(text) : "", &prefix, e) <
-		    0)
+	json_each_item(array, i, text) {
+		if (prefix_parse(json_as_text(text), &prefix, e) < 0)
 			return -1;
 		prefixes_add(list, prefix);
 	}

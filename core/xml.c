@@ -110,10 +110,7 @@ json_t *xml_parse(const char *text, size_t len, struct err *e)
 
 json_t *xml_child(const json_t *element, const char *name)
 {
-	json_t *child;
-	size_t i;
-
-	json_array_foreach(xml_children(element), i, child) {
+	json_each_item(xml_children(element), i, child) {
 		if (xml_is(child, name))
 			return child;
 	}
@@ -175,11 +172,9 @@ static void put_text(struct printer *p, const char *element, const char *attribu
 static void put_start_tag(struct printer *p, const json_t *element)
 {
 	const char *name = json_get_text(element, "name");
-	const char *key;
-	const json_t *value;
 
 	put(p, text_format("<%s", name));
-	json_object_foreach(json_object_get(element, "attributes"), key, value) {
+	json_each_member(json_object_get(element, "attributes"), key, value) {
 		put(p, text_format(" %s='", key));
 		put_text(p, name, key, json_string_value(value));
 		names_add(&p->pieces, "'");

@@ -93,7 +93,7 @@ char *gaps_describe(const json_t *entry)
 {
 	const char *cause = json_get_text(entry, "cause");
 	const uint64_t count = json_get_count(entry, "count");
-	const bool exact = json_is_true(json_object_get(entry, "exact"));
+	const bool exact = json_get_flag(entry, "exact");
 	const char *meaning = "unknown to this version";
 
 	for (size_t i = 0; i < GAP_CAUSES; i++) {

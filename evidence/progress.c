@@ -128,10 +128,8 @@ json_t *progress_dropped(const struct spool *spool, const struct item *item)
 	scoped_fd int fd = io_open_plain(AT_FDCWD, path);
 	scoped_json json_t *entries = read_entries(fd, NULL);
 	json_t *dropped = json_build("{}");
-	const char *key;
-	const json_t *entry;
 
-	json_object_foreach(entries, key, entry) {
+	json_each_member(entries, key, entry) {
 		if (text_equal(json_get_text(entry, "kind"), PROGRESS_DROPPED))
 			json_put(dropped, json_get_text(entry, "name"),
 				 json_build("{so ss}", "bytes",

@@ -29,14 +29,12 @@ static json_t *find_dropped(const struct bundle *bundle)
 static void check_finished_files(struct bundle *bundle, int64_t now)
 {
 	scoped_json json_t *dropped = find_dropped(bundle);
-	const char *path;
-	const json_t *entry;
 	struct stat st;
 
 	if (json_object_size(dropped))
 		json_put(bundle->manifest, BUNDLE_DROPPED, json_incref(dropped));
 
-	json_object_foreach(bundle->files, path, entry) {
+	json_each_member(bundle->files, path, entry) {
 		if (fstatat(bundle->dir, path, &st, AT_SYMLINK_NOFOLLOW) < 0
 			    ? !json_object_get(dropped, path)
 			    : (uint64_t)st.st_size != json_get_count(entry, "bytes"))

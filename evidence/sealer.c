@@ -89,10 +89,8 @@ int sealer_add(const struct sealer *s, const char *path, int fd, struct err *e)
 static void format_sums(const struct sealer *s, struct buffer *sums)
 {
 	scoped_names struct names paths = { 0 };
-	const char *path;
-	const json_t *entry;
 
-	json_object_foreach(s->files, path, entry)
+	json_each_member(s->files, path, entry)
 		names_add(&paths, path);
 	if (s->for_bundle)
 		names_sort(&paths);

@@ -118,20 +118,19 @@ static bool is_dropped(const struct check *c, const char *path)
 static int check_files(const struct check *c)
 {
 	scoped_names struct names found = { 0 };
-	const char *path;
-	const json_t *hash;
 
 	if (layout_walk(c->dir, &found, c->e) < 0)
 		return -1;
 	if (!json_object_get(c->unseen, BUNDLE_MANIFEST))
 		problem(c, BUNDLE_MANIFEST, "not listed");
 	for (size_t i = 0; i < found.count; i++) {
-		path = found.items[i];
+		const char *path = found.items[i];
+
 		if (!text_equal(path, BUNDLE_SUMS) && !text_equal(path, BUNDLE_SIGNATURE) &&
 		    check_file(c, path) < 0)
 			return -1;
 	}
-	json_object_foreach(c->unseen, path, hash) {
+	json_each_member(c->unseen, path, hash) {
 		if (c->depth != VERIFY_WHOLE && is_dropped(c, path))
 			json_push(c->verification->in_store, json_text(path));
 		else

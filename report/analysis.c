@@ -70,23 +70,20 @@ static uint64_t pcap_size(const struct totals *t)
 static void list_left_out(const struct report *r, struct names *lines)
 {
 	const uint64_t size = pcap_size(&r->findings->totals);
-	const json_t *value;
-	const char *key;
-	size_t i;
 
 	if (size > EXPORT_PCAP_MAX)
 		names_format(lines, "the capture, which at %s is over the limit of %s",
 			     units_format_size(size).text, units_format_size(EXPORT_PCAP_MAX).text);
-	json_object_foreach(json_object_get(r->head, "omitted"), key, value)
+	json_each_member(json_object_get(r->head, "omitted"), key, value)
 		names_format(lines, "%lld rows of %s", json_integer_value(value), key);
-	json_object_foreach(json_object_get(r->head, "set_aside"), key, value) {
+	json_each_member(json_object_get(r->head, "set_aside"), key, value) {
 		if (json_integer_value(value))
 			names_format(lines, "%lld %s that a baseline or an ignore list set aside",
 				     json_integer_value(value), key);
 	}
-	json_array_foreach(json_object_get(r->head, "cut"), i, value)
+	json_each_item(json_object_get(r->head, "cut"), i, value)
 		names_add(lines, json_get_text(value, "text"));
-	json_array_foreach(r->findings->consoles, i, value) {
+	json_each_item(r->findings->consoles, i, value) {
 		const uint64_t bytes = json_get_count(value, "bytes");
 
 		if (bytes > CONSOLE_TAIL)
@@ -94,7 +91,7 @@ static void list_left_out(const struct report *r, struct names *lines)
 				     units_format_size(bytes - CONSOLE_TAIL).text,
 				     (unsigned int)json_get_count(value, "console"));
 	}
-	for (i = 0; i < r->input->files.count; i++) {
+	for (size_t i = 0; i < r->input->files.count; i++) {
 		if (text_starts(r->input->files.items[i], "attachments/"))
 			names_add(lines, r->input->files.items[i]);
 	}
@@ -104,14 +101,12 @@ static int write_export(const struct analysis *a, struct report *r, struct names
 			struct err *e)
 {
 	scoped_names struct names damage = { 0 };
-	const json_t *console;
-	size_t i;
 
 	list_left_out(r, left_out);
 	json_put(r->head, "left_out", json_names(left_out));
 	render_json(r, a->outputs[OUTPUT_TEXT]);
 	render_page(r, a->outputs[OUTPUT_PAGE]);
-	json_array_foreach(r->findings->consoles, i, console) {
+	json_each_item(r->findings->consoles, i, console) {
 		if (json_array_size(r->findings->consoles) > 1)
 			(void)fprintf(a->outputs[OUTPUT_CONSOLE], "%s==> console %u <==\n",
 				      i ? "\n" : "",

@@ -117,10 +117,8 @@ static int check_prefix(const struct lifecycle *plan, const struct lifecycle_cla
 int lifecycle_refuse_shorter(const struct lifecycle *plan, const char *text, struct err *e)
 {
 	scoped_json json_t *root = lifecycle_parse(text, e);
-	const json_t *rule;
-	size_t n;
 
-	json_array_foreach(xml_children(root), n, rule) {
+	json_each_item(xml_children(root), n, rule) {
 		const int64_t days =
 			strtoll(xml_text(xml_child(rule, "Expiration"), "Days"), NULL, 10);
 
@@ -141,12 +139,10 @@ int lifecycle_merge(const struct lifecycle *plan, const char *text, char **merge
 {
 	scoped_json json_t *root = lifecycle_parse(text, e);
 	scoped_buffer struct buffer rules = { 0 };
-	const json_t *rule;
-	size_t n;
 
 	if (!root)
 		return -1;
-	json_array_foreach(xml_children(root), n, rule) {
+	json_each_item(xml_children(root), n, rule) {
 		const uint64_t from = json_get_count(rule, "from");
 
 		if (xml_is(rule, "Rule") && !is_ours(plan, xml_text(rule, "ID")))

@@ -83,10 +83,8 @@ static json_t *check_class(const struct lifecycle_class *c, bool versioned, cons
 	json_t *problems = json_build("[]");
 	json_t *notes = json_build("[]");
 	struct effect effect = { 0 };
-	const json_t *rule;
-	size_t n;
 
-	json_array_foreach(xml_children(rules), n, rule)
+	json_each_item(xml_children(rules), n, rule)
 		weigh(c, rule, &effect, problems);
 	if (c->days && !effect.days)
 		json_push(c->needs_rule ? problems : notes,
@@ -116,10 +114,8 @@ static json_t *check_class(const struct lifecycle_class *c, bool versioned, cons
 int64_t lifecycle_lifetime(const json_t *rules, const char *prefix)
 {
 	int64_t shortest = NEVER;
-	const json_t *rule;
-	size_t n;
 
-	json_array_foreach(xml_children(rules), n, rule) {
+	json_each_item(xml_children(rules), n, rule) {
 		const json_t *expiration =
 			reach_of(rule, prefix) == REACH_NONE ? NULL : xml_child(rule, "Expiration");
 		const int64_t days = strtoll(xml_text(expiration, "Days"), NULL, 10);

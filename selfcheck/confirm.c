@@ -371,10 +371,7 @@ static uint64_t add_findings(const struct confirming *c, json_t *results)
 /* A gap in the console hides no frame. */
 static bool has_every_frame(const struct input_reader *d, const struct names *damage)
 {
-	const json_t *gap;
-	size_t i;
-
-	json_array_foreach(json_object_get(d->manifest, "gaps"), i, gap) {
+	json_each_item(json_object_get(d->manifest, "gaps"), i, gap) {
 		if (!text_starts(json_get_text(gap, "source"), "serial/"))
 			return false;
 	}

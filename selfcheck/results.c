@@ -48,22 +48,20 @@ void results_note(json_t *results, enum status status, char *text)
 void results_print(const json_t *results, FILE *out)
 {
 	const json_t *probes = json_object_get(results, "probes");
-	const json_t *row;
 	size_t width = strlen("TARGET");
-	size_t i;
 
-	json_array_foreach(probes, i, row)
+	json_each_item(probes, i, row)
 		width = strlen(json_get_text(row, "target")) > width
 				? strlen(json_get_text(row, "target"))
 				: width;
 	(void)fprintf(out, "EXPECT  %-*s  RESULT\n", (int)width, "TARGET");
-	json_array_foreach(probes, i, row) {
+	json_each_item(probes, i, row) {
 		(void)fprintf(out, "%-6s  %-*s  %s: %s\n", json_get_text(row, "expect"), (int)width,
 			      json_get_text(row, "target"), json_get_text(row, "result"),
 			      json_get_text(row, "detail"));
 		if (*json_get_text(row, "next"))
 			(void)fprintf(out, "        next: %s\n", json_get_text(row, "next"));
 	}
-	json_array_foreach(json_object_get(results, "notes"), i, row)
+	json_each_item(json_object_get(results, "notes"), i, row)
 		(void)fprintf(out, "note: %s\n", json_string_value(row));
 }

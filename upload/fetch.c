@@ -195,12 +195,10 @@ static int read_list(const struct buffer *sums, const struct buffer *signature, 
 		     struct names *files, struct err *e)
 {
 	scoped_free char *copy = text_copy(sums->data);
-	const char *file;
-	const json_t *hash;
 
 	if (!layout_read_sums(copy, sums->len, listed))
 		return err_as(e, STATUS_FINDING, "its " BUNDLE_SUMS " is malformed");
-	json_object_foreach(listed, file, hash) {
+	json_each_member(listed, file, hash) {
 		if (!layout_is_path(file) || text_starts(file, BUNDLE_SUMS))
 			return err_as(e, STATUS_FINDING,
 				      "its " BUNDLE_SUMS

@@ -90,13 +90,11 @@ int live_send(const struct upload_context *context, const struct item *item,
 	scoped_names struct names segments = { 0 };
 	json_t *files = json_object_get(journal, "files");
 	struct live live = { context, item, progress, files, &segments, dir, counts };
-	const char *file;
-	const json_t *entry;
 
 	/* Without a journal it has just been sealed. */
 	if (!journal)
 		return errno == ENOENT ? 0 : err_set(e, errno, "cannot read its journal");
-	json_object_foreach(files, file, entry) {
+	json_each_member(files, file, entry) {
 		if (text_ends(file, BUNDLE_SEGMENT_SUFFIX) && text_starts(file, "network/"))
 			names_add(&segments, file);
 	}

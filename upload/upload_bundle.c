@@ -92,10 +92,7 @@ static int64_t lock_end(const struct bundle_upload *s)
 
 static bool is_only_added_to(const struct verification *verification)
 {
-	const json_t *problem;
-	size_t i;
-
-	json_array_foreach(verification->problems, i, problem) {
+	json_each_item(verification->problems, i, problem) {
 		if (!text_equal(json_get_text(problem, "problem"), "added"))
 			return false;
 	}
@@ -131,8 +128,6 @@ int upload_bundle(const struct upload_context *context, const struct item *item,
 	struct bundle_upload s = { context, item, progress, &verification,
 				   &files,  dir,  0,        PTHREAD_MUTEX_INITIALIZER,
 				   receipt };
-	const char *file;
-	const json_t *hash;
 
 	if (verify_bundle(&ref, context->ring, VERIFY_NAMES, &verification, e) < 0) {
 		e->status = STATUS_FAILURE;
@@ -140,7 +135,7 @@ int upload_bundle(const struct upload_context *context, const struct item *item,
 	}
 	if (!is_only_added_to(&verification))
 		return verification_require_intact(&verification, e);
-	json_object_foreach(verification.listed, file, hash)
+	json_each_member(verification.listed, file, hash)
 		names_add(&files, file);
 	/* The new objects have no legal hold yet, which must be remembered if this is killed. */
 	if (send_all(&s, e) < 0 ||

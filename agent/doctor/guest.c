@@ -198,9 +198,7 @@ void doctor_check_spec(struct doctor *d, const struct spec *spec, const struct g
 	scoped_policy struct policy policy = { 0 };
 	scoped_prefixes struct prefixes host = { 0 };
 	scoped_json json_t *run = ask_run(d, spec->name);
-	const json_t *warning;
 	struct err e;
-	size_t i;
 
 	check_channels(d, &spec->guest);
 	if (!spec->policy) {
@@ -224,16 +222,16 @@ void doctor_check_spec(struct doctor *d, const struct spec *spec, const struct g
 	if (policy.mode == MODE_CONTROLLED && gateway_process_check(&policy, spec, &e) < 0)
 		doctor_say(d, LEVEL_PROBLEM, "gateway", "until then the guest cannot start", "%s",
 			   e.text);
-	json_array_foreach(advice, i, warning)
+	json_each_item(advice, i, warning)
 		doctor_say(d, LEVEL_NOTE, "policy", "see 'tapwitness policy check'", "%s",
 			   json_get_text(warning, "warning"));
-	for (i = 0; i < claims->resolvers.count + claims->routers.count; i++)
+	for (size_t i = 0; i < claims->resolvers.count + claims->routers.count; i++)
 		check_claim(d, &policy,
 			    i < claims->routers.count
 				    ? claims->routers.items[i]
 				    : claims->resolvers.items[i - claims->routers.count],
 			    i < claims->routers.count);
-	for (i = 0; i < spec->nic_count; i++) {
+	for (size_t i = 0; i < spec->nic_count; i++) {
 		if (!spec->nics[i].ips.count || !spec->nics[i].has_mac)
 			doctor_say(d, LEVEL_NOTE, "address",
 				   "give its section an ip, or the interface mac= and ip=",

@@ -159,7 +159,7 @@ static void check_clock(struct doctor *d)
 {
 	scoped_free char *mark = text_format("%s/last-sealed", d->spool->path);
 	scoped_json json_t *facts = facts_clock();
-	const bool synchronized = json_is_true(json_object_get(facts, "synchronized"));
+	const bool synchronized = json_get_flag(facts, "synchronized");
 	struct stat st;
 
 	if (stat(mark, &st) == 0 && clock_of(st.st_mtim) > clock_wall() + MINUTE)

@@ -95,13 +95,9 @@ static void check_lifecycle(struct doctor *d, struct store *store)
 			? NULL
 			: bucket_rules_check(&rules, store, &e);
 	const size_t before = json_array_size(d->findings);
-	const json_t *class;
-	const json_t *problem;
-	size_t i;
-	size_t k;
 
-	json_array_foreach(classes, i, class) {
-		json_array_foreach(json_object_get(class, "problems"), k, problem)
+	json_each_item(classes, i, class) {
+		json_each_item(json_object_get(class, "problems"), k, problem)
 			doctor_say(d, LEVEL_PROBLEM, "lifecycle",
 				   "see 'tapwitness lifecycle check' and 'lifecycle apply'",
 				   "%s: %s", json_get_text(class, "class"),

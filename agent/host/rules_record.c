@@ -66,10 +66,8 @@ int rules_record_check_free(const struct spool *spool, const char *name, const s
 		scoped_json json_t *record = text_equal(guests.items[g], name)
 						     ? NULL
 						     : rules_record_read(spool, guests.items[g]);
-		const json_t *tap;
-		size_t i;
 
-		json_array_foreach(json_object_get(record, "taps"), i, tap) {
+		json_each_item(json_object_get(record, "taps"), i, tap) {
 			if (json_is_string(tap) && names_has(taps, json_string_value(tap)) &&
 			    rules_record_is_here(record) &&
 			    run_lock_is_live(spool, guests.items[g]))
@@ -99,8 +97,6 @@ int rules_record_retire(const struct spool *spool, const char *name, const struc
 	scoped_names struct names taps = { 0 };
 	scoped_names struct names closed = { 0 };
 	scoped_guest struct guest_description guest = { 0 };
-	const json_t *tap;
-	size_t i;
 
 	if (!record && errno != ENOENT && errno != EBADMSG)
 		return err_set(e, errno, "cannot read %s/" RECORD_NAME, lock->path);
@@ -109,14 +105,14 @@ int rules_record_retire(const struct spool *spool, const char *name, const struc
 		rules_record_forget(lock);
 		return 0;
 	}
-	json_array_foreach(json_object_get(record, "taps"), i, tap) {
+	json_each_item(json_object_get(record, "taps"), i, tap) {
 		if (json_is_string(tap) && !is_taken_over(successor, json_string_value(tap)))
 			names_add(&taps, json_string_value(tap));
 	}
 	if (tap_handles_open(&handles, e) < 0 ||
 	    closed_tap_close_all(&handles, name, &taps, &closed, e) < 0)
 		return -1;
-	for (i = 0; i < closed.count; i++)
+	for (size_t i = 0; i < closed.count; i++)
 		log_line("%s outlived the run of %s, and is closed and down", closed.items[i],
 			 name);
 	guest_from_json(&guest, json_object_get(record, "guest"));

@@ -46,8 +46,6 @@ int saved_spec_read(struct spool *spool, const char *name, const char *saved_as,
 		    struct err *e)
 {
 	scoped_json json_t *saved = fetch(spool, name, saved_as);
-	const json_t *entry;
-	size_t i;
 
 	if (!saved)
 		return errno == ENOENT ? 0 : err_set(e, errno, "cannot read the run's settings");
@@ -56,7 +54,7 @@ int saved_spec_read(struct spool *spool, const char *name, const char *saved_as,
 	spec->saved_at = (int64_t)json_get_count(saved, "since");
 	guest_from_json(&spec->guest, json_object_get(saved, "guest"));
 	spool->group = (gid_t)json_get_count(saved, "group");
-	json_array_foreach(json_object_get(saved, "settings"), i, entry) {
+	json_each_item(json_object_get(saved, "settings"), i, entry) {
 		const struct setting *setting = spec_find(json_get_text(entry, "key"));
 
 		if (!setting)

@@ -198,7 +198,7 @@ int hook_arm(struct hook *hook, const struct spool *spool, struct err *e)
 		scoped_json json_t *reply =
 			client_ask(spool, spec->name, request, -1, NULL, CLIENT_TIMEOUT, e);
 
-		if (json_is_true(json_object_get(reply, "kept")))
+		if (json_get_flag(reply, "kept"))
 			return 0;
 		if (seal_live(spool, spec->name, CLIENT_TIMEOUT, e) < 0)
 			return -1;

@@ -64,17 +64,15 @@ static int add_nic(struct hook *hook, const json_t *nic, bool may_be_stopped, st
 	scoped_free char *title =
 		text_format("the %s interface %s", xml_attribute(nic, "type"), mac);
 	scoped_names struct names hints = { 0 };
-	const json_t *child;
-	size_t i;
 
 	if (!has_tap || !*link)
 		return hook_add_tapless_nic(hook, title, "use type bridge, network or ethernet", e);
 	/* An <ip> directly in the interface is the guest's; one inside <source> is the host's. */
-	json_array_foreach(xml_children(nic), i, child) {
+	json_each_item(xml_children(nic), i, child) {
 		if (is_named(child, "ip") && *xml_attribute(child, "address"))
 			names_add(&hints, xml_attribute(child, "address"));
 	}
-	json_array_foreach(xml_children(xml_child(nic, "filterref")), i, child) {
+	json_each_item(xml_children(xml_child(nic, "filterref")), i, child) {
 		if (text_equal(xml_attribute(child, "name"), "IP"))
 			names_add(&hints, xml_attribute(child, "value"));
 	}
@@ -159,12 +157,10 @@ int libvirt_describe(struct hook *hook, const struct config *config, const char 
 		     const json_t *domain, bool may_be_stopped, struct err *e)
 {
 	scoped_free char *definition = xml_format(domain, is_secret, SECRET_REMOVED);
-	const json_t *device;
-	size_t i;
 
 	if (hook_begin(hook, config, "libvirt", title, e) < 0)
 		return -1;
-	json_array_foreach(devices_of(domain), i, device) {
+	json_each_item(devices_of(domain), i, device) {
 		if ((is_named(device, "interface") &&
 		     add_nic(hook, device, may_be_stopped, e) < 0) ||
 		    (is_console(device) && add_console(hook, device, e) < 0))
@@ -194,10 +190,8 @@ static int start(const struct config *config, const struct spool *spool, const c
 static int add_ptys(const struct spool *spool, const char *name, struct err *e)
 {
 	scoped_json json_t *domain = read_domain(e);
-	const json_t *device;
-	size_t i;
 
-	json_array_foreach(devices_of(domain), i, device) {
+	json_each_item(devices_of(domain), i, device) {
 		const char *path = xml_attribute(xml_child(device, "source"), "path");
 
 		if (!is_console(device) || !is_of_type(device, "pty") || log_of(device) || !*path)

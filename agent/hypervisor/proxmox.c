@@ -176,10 +176,8 @@ static void add_channels(struct hook *hook, const struct vm *vm)
 		{ "args", "*", "custom_arguments" },
 		{ "lxc.net.*", "*", "custom_arguments" },
 	};
-	const char *key;
-	const json_t *value;
 
-	json_object_foreach(vm->config, key, value) {
+	json_each_member(vm->config, key, value) {
 		for (size_t i = 0; i < ARRAY_LEN(signs); i++) {
 			if (fnmatch(signs[i].key, key, 0) == 0 &&
 			    fnmatch(signs[i].value, json_string_value(value), 0) == 0)

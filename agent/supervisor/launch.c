@@ -32,11 +32,7 @@ static int prepare(const struct spool *spool, const struct spec *spec, struct er
 
 static void warn_of_limits(const json_t *manifest)
 {
-	const json_t *line;
-	size_t i;
-
-	json_array_foreach(json_object_get(json_object_get(manifest, "policy"), "unchecked"), i,
-			   line)
+	json_each_item(json_object_get(json_object_get(manifest, "policy"), "unchecked"), i, line)
 		log_line("%s", json_string_value(line));
 }
 

@@ -92,12 +92,10 @@ static void recount(struct bundle *bundle, int64_t last_alive)
 {
 	uint64_t lost = 0;
 	struct stat st;
-	json_t *entry;
-	size_t i;
 
-	json_array_foreach(json_object_get(bundle->manifest, "interfaces"), i, entry)
+	json_each_item(json_object_get(bundle->manifest, "interfaces"), i, entry)
 		lost += recount_interface(bundle, entry);
-	json_array_foreach(json_object_get(bundle->manifest, "serial"), i, entry) {
+	json_each_item(json_object_get(bundle->manifest, "serial"), i, entry) {
 		if (fstatat(bundle->dir, json_get_text(entry, "file"), &st, 0) == 0)
 			json_put(entry, "bytes", json_count((uint64_t)st.st_size));
 	}

@@ -110,13 +110,9 @@ static int label(struct run *run, struct control_request *request, struct err *e
 	const json_t *assignments = json_object_get(request->body, "labels");
 	scoped_json json_t *before = json_incref(run->spec->labels);
 	scoped_json json_t *after = mem_must(json_copy(before));
-	const json_t *assignment;
-	size_t i;
 
-	json_array_foreach(assignments, i, assignment) {
-		if (label_set(after,
-			      json_is_string(assignment) ? json_string_value(assignment) : "",
-			      e) < 0)
+	json_each_item(assignments, i, assignment) {
+		if (label_set(after, json_as_text(assignment), e) < 0)
 			return -1;
 	}
 	json_decref(run->spec->labels);
@@ -126,7 +122,7 @@ static int label(struct run *run, struct control_request *request, struct err *e
 		run->spec->labels = json_incref(before);
 		return -1;
 	}
-	json_array_foreach(assignments, i, assignment)
+	json_each_item(assignments, i, assignment)
 		remember(run, "label", json_string_value(assignment));
 	bundle_event(&run->bundle, "labelled",
 		     json_build("{so}", "labels", json_deep_copy(assignments)));
@@ -208,9 +204,8 @@ static int view(struct run *run, struct control_request *request, struct err *e)
 		return 0;
 	}
 	json_put(request->reply, "recorder", json_count(run->recording.restarts + 1));
-	request->reply_fd =
-		recording_view(&run->recording, port->index,
-			       json_is_true(json_object_get(request->body, "backlog")), e);
+	request->reply_fd = recording_view(&run->recording, port->index,
+					   json_get_flag(request->body, "backlog"), e);
 	return request->reply_fd < 0 ? -1 : 0;
 }
 

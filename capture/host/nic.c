@@ -101,12 +101,10 @@ static void follow_carrier(struct nic *nic, const struct link *link, bool carrie
 static void note_offloads(const struct nic *nic)
 {
 	json_t *offloads = links_offloads(nic->links, nic->spec.name);
-	const char *name;
-	const json_t *on;
 
 	if (!offloads)
 		return;
-	json_object_foreach(json_object_get(nic->facts, "offloads"), name, on) {
+	json_each_member(json_object_get(nic->facts, "offloads"), name, on) {
 		if (json_is_true(on))
 			json_put(offloads, name, json_true());
 	}

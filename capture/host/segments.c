@@ -79,11 +79,9 @@ int segments_salvaged(const struct salvage *s, const struct bundle *bundle, cons
 void segments_count(const struct bundle *bundle, const char *series, uint64_t frames[DIRECTIONS])
 {
 	scoped_free char *prefix = text_format("network/%s.", series);
-	const char *path;
-	const json_t *entry;
 
 	frames[FROM_GUEST] = frames[TO_GUEST] = 0;
-	json_object_foreach(bundle->files, path, entry) {
+	json_each_member(bundle->files, path, entry) {
 		if (!text_starts(path, prefix))
 			continue;
 		/* The series of tap0.5 also starts with that of tap0. */

@@ -65,15 +65,13 @@ json_t *guest_to_json(const struct guest_description *guest)
 void guest_from_json(struct guest_description *guest, const json_t *saved)
 {
 	const json_t *caller = json_object_get(saved, "caller");
-	const json_t *channel;
-	size_t i;
 
-	for (i = 0; i < ARRAY_LEN(texts); i++) {
+	for (size_t i = 0; i < ARRAY_LEN(texts); i++) {
 		const char *text = json_string_value(json_object_get(saved, texts[i].key));
 
 		*(char **)((char *)guest + texts[i].offset) = text ? text_copy(text) : NULL;
 	}
-	json_array_foreach(json_object_get(saved, "channels"), i, channel)
+	json_each_item(json_object_get(saved, "channels"), i, channel)
 		guest_add_channel(guest, json_get_text(channel, "kind"),
 				  json_get_text(channel, "device"));
 	json_to_names(json_object_get(saved, "link_prefixes"), &guest->link_prefixes);

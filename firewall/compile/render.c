@@ -209,11 +209,8 @@ static void put_set(FILE *out, const struct set *set)
 
 static void put_table(FILE *out, const struct table *table)
 {
-	const char *name;
-	const json_t *counter;
-
 	PUT("table %s %s {\n", table_family_name(table->family), table->name.text);
-	json_object_foreach(table->counters, name, counter) {
+	json_each_member(table->counters, name, counter) {
 		const char *label = json_get_text(counter, "label");
 
 		PUT("\tcounter %s { }", name);

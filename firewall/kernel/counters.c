@@ -21,14 +21,11 @@ void counters_free(struct counters *counters)
 
 void counters_adopt(struct counters *counters, const struct table *table, bool fresh)
 {
-	const char *name;
-	json_t *entry;
-
 	if (fresh)
 		json_object_clear(counters->kernel);
-	json_object_foreach(counters->entries, name, entry)
+	json_each_member(counters->entries, name, entry)
 		json_put(entry, "in_force", json_boolean(json_object_get(table->counters, name)));
-	json_object_foreach(table->counters, name, entry) {
+	json_each_member(table->counters, name, entry) {
 		if (!json_object_get(counters->entries, name))
 			json_put(counters->entries, name,
 				 json_build("{si si sb}", figures[0], 0, figures[1], 0, "in_force",
@@ -91,15 +88,12 @@ void counters_describe(const struct counters *counters, json_t *policy)
 {
 	json_t *rules = json_build("[]");
 	json_t *dropped = json_build("{}");
-	const char *name;
-	json_t *entry;
 
-	json_object_foreach(counters->entries, name, entry) {
+	json_each_member(counters->entries, name, entry) {
 		if (json_object_get(entry, "reason"))
 			json_put(dropped, json_get_text(entry, "reason"),
 				 json_count(json_get_count(entry, figures[0])));
-		else if (json_is_true(json_object_get(entry, "in_force")) ||
-			 json_get_count(entry, figures[0]))
+		else if (json_get_flag(entry, "in_force") || json_get_count(entry, figures[0]))
 			json_push(rules, json_copy(entry));
 	}
 	json_merge(policy, json_build("{so so}", "rules", rules, "dropped", dropped));
@@ -107,9 +101,6 @@ void counters_describe(const struct counters *counters, json_t *policy)
 
 void counters_roll(struct counters *counters)
 {
-	const char *name;
-	json_t *entry;
-
-	json_object_foreach(counters->entries, name, entry)
+	json_each_member(counters->entries, name, entry)
 		json_merge(entry, json_build("{si si}", figures[0], 0, figures[1], 0));
 }

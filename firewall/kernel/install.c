@@ -54,10 +54,8 @@ int install_list(int nft, enum table_family family, const char *prefix, struct n
 {
 	scoped_json json_t *names = list(nft, NFT_MSG_GETTABLE, NFTA_TABLE_NAME,
 					 &(struct place){ .family = family }, e);
-	const char *name;
-	const json_t *unused;
 
-	json_object_foreach(names, name, unused) {
+	json_each_member(names, name, unused) {
 		if (text_starts(name, prefix))
 			names_add(tables, name);
 	}
@@ -88,10 +86,7 @@ struct present {
 static void plan_contents(struct batch *batch, const struct table *table,
 			  const struct present *present)
 {
-	const char *name;
-	const json_t *unused;
-
-	json_object_foreach(table->counters, name, unused) {
+	json_each_member(table->counters, name, unused) {
 		if (!json_object_get(present->objects, name))
 			encode_counter(batch,
 				       &(struct place){ table->family, table->name.text, name });

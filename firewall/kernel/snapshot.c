@@ -180,19 +180,16 @@ static void add_difference(struct names *differences, const char *part, const ch
 
 void snapshot_compare(json_t *expected, json_t *found, struct names *differences)
 {
-	const char *part;
-	const json_t *hash;
-
 	if (!json_object_size(found)) {
 		names_add(differences, "its tables are missing");
 		return;
 	}
-	json_object_foreach(expected, part, hash) {
+	json_each_member(expected, part, hash) {
 		if (!json_equal(hash, json_object_get(found, part)))
 			add_difference(differences, part,
 				       json_object_get(found, part) ? "differs" : "is missing");
 	}
-	json_object_foreach(found, part, hash) {
+	json_each_member(found, part, hash) {
 		if (!json_object_get(expected, part))
 			add_difference(differences, part, "was added");
 	}

@@ -91,11 +91,9 @@ static int read_list(const struct setting_value *v, struct err *e)
 	const struct list_source *source = v->context;
 	const json_t *known = json_object_get(source->lists, v->text);
 	struct setting_value file = *v;
-	const json_t *entry;
-	size_t i;
 
-	json_array_foreach(known, i, entry) {
-		if (add_name(v, json_is_string(entry) ? json_string_value(entry) : "", e) < 0)
+	json_each_item(known, i, entry) {
+		if (add_name(v, json_as_text(entry), e) < 0)
 			return -1;
 	}
 	if (known || source->replayed)

@@ -51,8 +51,6 @@ static int add_named(const struct policy_source *source, struct rules *rules,
 		     struct rule_text *parsed, struct err *e)
 {
 	json_t *addresses = json_object_get(source->resolved, parsed->host);
-	const json_t *address;
-	size_t i;
 
 	if (!addresses && source->replayed)
 		return err_set(e, 0, "the manifest does not say what %s resolved to", parsed->host);
@@ -62,9 +60,8 @@ static int add_named(const struct policy_source *source, struct rules *rules,
 			return -1;
 		json_put(source->resolved, parsed->host, addresses);
 	}
-	json_array_foreach(addresses, i, address) {
-		if (prefix_parse(json_is_string(address) ? json_string_value(address) : "",
-				 &parsed->rule.prefix, e) < 0)
+	json_each_item(addresses, i, address) {
+		if (prefix_parse(json_as_text(address), &parsed->rule.prefix, e) < 0)
 			return -1;
 		rules_add(rules, &parsed->rule);
 	}

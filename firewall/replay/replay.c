@@ -41,10 +41,8 @@ static void add_change(struct policy_replay *r, int64_t time, enum change_kind k
 static uint32_t nics_named(const struct policy_replay *r, const json_t *names)
 {
 	uint32_t mask = 0;
-	const json_t *name;
-	size_t i;
 
-	json_array_foreach(names, i, name) {
+	json_each_item(names, i, name) {
 		for (uint32_t nic = 0; json_is_string(name) && nic < SPEC_NICS_MAX; nic++)
 			mask |= (uint32_t)text_equal(r->nics[nic].name, json_string_value(name))
 				<< nic;
@@ -78,13 +76,11 @@ static int compare_changes(const void *left, const void *right)
 
 static void read_nic(const json_t *interface, struct nic_spec *nic)
 {
-	const json_t *ip;
 	struct err ignored;
-	size_t i;
 
 	text_put(nic->name, sizeof(nic->name), "%s", json_get_text(interface, "name"));
 	nic->has_mac = mac_parse(json_get_text(interface, "mac"), &nic->mac, &ignored) == 0;
-	json_array_foreach(json_object_get(interface, "ips"), i, ip) {
+	json_each_item(json_object_get(interface, "ips"), i, ip) {
 		if (nic->ips.count < SPEC_IPS_MAX && json_is_string(ip))
 			nic->ips.count +=
 				ip_try(json_string_value(ip), &nic->ips.items[nic->ips.count]);
@@ -199,7 +195,7 @@ static int read_history(struct policy_replay *r, struct err *e)
 	/* A rollover goes on under the lease that it had. */
 	if (json_is_object(json_object_get(manifest, "previous")) &&
 	    (first < r->change_count ? !r->changes[first].value
-				     : json_is_true(json_object_get(r->record, "network_open"))))
+				     : json_get_flag(r->record, "network_open")))
 		r->leased = UINT32_MAX;
 	r->always_leased = !replay_dropped(r, NO_LEASE) && !r->input->live &&
 			   !*json_get_text(manifest, "salvaged");

@@ -55,15 +55,13 @@ static void compare(struct audit *a, const char *counter, uint64_t kernel)
 static json_t *kernel_counts(const struct policy_replay *r)
 {
 	json_t *counts = json_build("{}");
-	const json_t *rule;
-	size_t i;
 
 	for (const void *count = map_first(&r->tallies); count; count = map_next(count))
 		json_object_set_new(counts, map_key(&r->tallies, count), json_count(0));
-	for (i = 0; i < IN_NO_LEASE; i++)
+	for (size_t i = 0; i < IN_NO_LEASE; i++)
 		json_put(counts, reason_name((enum reason)i),
 			 json_count(replay_dropped(r, (enum reason)i)));
-	json_array_foreach(json_object_get(r->record, "rules"), i, rule) {
+	json_each_item(json_object_get(r->record, "rules"), i, rule) {
 		const char *text = json_get_text(rule, "rule");
 		scoped_free char *name =
 			text_equal(text, "built-in")
@@ -103,10 +101,8 @@ struct counter_audit replay_audit(const struct policy_replay *r)
 			   { why_not_comparable(r), r->trouble[0] != '\0', 0, 0, json_build("[]"),
 			     json_build("{}") } };
 	scoped_json json_t *counts = kernel_counts(r);
-	const json_t *count;
-	const char *name;
 
-	json_object_foreach(counts, name, count)
+	json_each_member(counts, name, count)
 		compare(&a, name, (uint64_t)json_integer_value(count));
 	return a.found;
 }

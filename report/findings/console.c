@@ -237,12 +237,9 @@ static void on_line(void *context, struct cursor line, const char *console, int6
 
 int console_read(const struct input_reader *input, struct findings *findings, struct err *e)
 {
-	const json_t *tail;
-	size_t i;
-
 	if (console_each_line(input, on_line, findings, findings->consoles, e) < 0)
 		return -1;
-	json_array_foreach(findings->consoles, i, tail)
+	json_each_item(findings->consoles, i, tail)
 		findings->totals.console_bytes += json_get_count(tail, "bytes");
 	return 0;
 }

@@ -228,7 +228,7 @@ char *report_cell(const json_t *row, const struct column *column)
 	if (json_is_integer(json_object_get(row, column->key)))
 		return column->cell == CELL_BYTES ? text_copy(units_format_size(number).text)
 						  : text_format("%" PRIu64, number);
-	if (column->cell == CELL_BYTES && json_is_true(json_object_get(row, "unclosed")))
+	if (column->cell == CELL_BYTES && json_get_flag(row, "unclosed"))
 		return text_copy("unknown");
 	if (column->cell == CELL_TIME && strchr(text, 'T'))
 		return text_format("%.12s", strchr(text, 'T') + 1);

@@ -124,11 +124,8 @@ static void add_doubts_of_the_gateway(const struct totals *t, struct reasons *r)
 static void add_doubts_of_the_report(const struct report *report, struct reasons *r)
 {
 	const uint64_t answered = report->findings->totals.answered_though_blocked;
-	const json_t *value;
-	const char *key;
-	size_t i;
 
-	json_array_foreach(r->audit->disagreements, i, value)
+	json_each_item(r->audit->disagreements, i, value)
 		add_if(true, r, NEEDS_A_LOOK, CODE_COUNTERS,
 		       "the kernel's counters disagree: for %s it dropped %" PRIu64
 		       " frames, and the capture has %" PRIu64,
@@ -139,11 +136,11 @@ static void add_doubts_of_the_report(const struct report *report, struct reasons
 	       plural(answered));
 	add_if(r->audit->policy_unreadable, r, NEEDS_A_LOOK, CODE_CUT,
 	       "not all frames could be judged: %s", r->audit->why_not);
-	json_object_foreach(r->audit->over_limits, key, value)
+	json_each_member(r->audit->over_limits, key, value)
 		add_if(true, r, NEEDS_A_LOOK, CODE_OVER_LIMIT,
 		       "%lld frames that are listed as allowed were dropped for %s",
 		       json_integer_value(value), key);
-	json_array_foreach(json_object_get(report->head, "cut"), i, value)
+	json_each_item(json_object_get(report->head, "cut"), i, value)
 		add_if(!text_equal(json_get_text(value, "what"), "timeline"), r, NEEDS_A_LOOK,
 		       CODE_CUT, "%s", json_get_text(value, "text"));
 }

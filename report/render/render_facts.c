@@ -39,8 +39,6 @@ static void add_run(const struct report *r, json_t *facts, struct buffer *text)
 {
 	const json_t *manifest = r->input->manifest;
 	const json_t *gaps = json_object_get(r->head, "gaps");
-	const json_t *value;
-	const char *key;
 
 	for (size_t i = 0; i < json_array_size(gaps) && i < GAPS_SHOWN; i++) {
 		scoped_free char *line = gaps_describe(json_array_get(gaps, i));
@@ -57,17 +55,13 @@ static void add_run(const struct report *r, json_t *facts, struct buffer *text)
 				      1e9,
 			      json_get_text(manifest, "end_reason"));
 	add(facts, "run", text);
-	json_object_foreach(json_object_get(manifest, "labels"), key, value)
-		buffer_format(text, "%s%s=%.60s", text->len ? "  " : "", key,
-			      json_is_string(value) ? json_string_value(value) : "");
+	json_each_member(json_object_get(manifest, "labels"), key, value)
+		buffer_format(text, "%s%s=%.60s", text->len ? "  " : "", key, json_as_text(value));
 	add(facts, "labels", text);
 	if (*json_get_text(manifest, "filter"))
 		buffer_format(text, "frames that match %s", json_get_text(manifest, "filter"));
 	add(facts, "only", text);
-	for (size_t i = 0;
-	     (value = json_array_get(
-		      json_object_get(json_object_get(manifest, "guest"), "channels"), i));
-	     i++)
+	json_each_item(json_object_get(json_object_get(manifest, "guest"), "channels"), i, value)
 		buffer_format(text, "%s%s", i ? ", " : "", json_get_text(value, "kind"));
 	add(facts, "not seen", text);
 }
@@ -79,7 +73,7 @@ static void add_rules(const struct report *r, json_t *facts, struct buffer *text
 
 	if (!json_is_object(policy))
 		buffer_text(text, "none, so nothing was blocked");
-	else if (json_is_true(json_object_get(counters, "compared")))
+	else if (json_get_flag(counters, "compared"))
 		buffer_format(text, "%s; the kernel's counters %s", json_get_text(policy, "mode"),
 			      json_array_size(json_object_get(counters, "disagreements"))
 				      ? "DISAGREE"
@@ -95,8 +89,6 @@ json_t *render_facts(const struct report *r)
 	const struct totals *t = &r->findings->totals;
 	json_t *facts = json_build("[]");
 	scoped_buffer struct buffer text = { 0 };
-	const json_t *value;
-	const char *key;
 
 	if (r->input->manifest) {
 		add_run(r, facts, &text);
@@ -117,10 +109,10 @@ json_t *render_facts(const struct report *r)
 	add_count(&text, t->cuts[CUT_TIMELINE], "events past the timeline's limit");
 	add_count(&text, t->gateway_torn, "unfinished line at the end of gateway.jsonl");
 	add(facts, "passed over", &text);
-	json_object_foreach(json_object_get(r->head, "set_aside"), key, value)
+	json_each_member(json_object_get(r->head, "set_aside"), key, value)
 		add_count(&text, (uint64_t)json_integer_value(value), key);
 	add(facts, "set aside", &text);
-	for (size_t i = 0; (value = json_array_get(json_object_get(r->head, "left_out"), i)); i++)
+	json_each_item(json_object_get(r->head, "left_out"), i, value)
 		buffer_format(&text, "%s%s", i ? "; " : "", json_string_value(value));
 	add(facts, "left out", &text);
 	if (r->class)

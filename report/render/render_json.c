@@ -25,10 +25,8 @@ static void put_row(const struct report *r, const struct section *section, size_
 void render_json(const struct report *r, FILE *out)
 {
 	const char *before = "{";
-	const json_t *value;
-	const char *key;
 
-	json_object_foreach(r->head, key, value) {
+	json_each_member(r->head, key, value) {
 		(void)fprintf(out, "%s\n  \"%s\": ", before, key);
 		json_dump_callback(value, put_safely, out, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
 		before = ",";

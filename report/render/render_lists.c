@@ -130,10 +130,8 @@ void render_lists(const struct report *r, const char *listen, FILE *out)
 void render_lines(const char *heading, json_t *lines, FILE *out)
 {
 	scoped_names struct names sorted = { 0 };
-	const json_t *comment;
-	const char *line;
 
-	json_object_foreach(lines, line, comment)
+	json_each_member(lines, line, comment)
 		names_add(&sorted, line);
 	names_sort(&sorted);
 	if (sorted.count)

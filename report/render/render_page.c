@@ -55,20 +55,18 @@ static void put_hash(const char *directive, const char *text, FILE *out)
 static void put_summary(const struct report *r, const char *title, FILE *out)
 {
 	scoped_json json_t *facts = render_facts(r);
-	const json_t *line;
-	size_t i;
 
 	put_element("h1", title, out);
 	PUT("\n<section id=\"verdict\" data-verdict=\"%s\">", json_get_text(r->head, "verdict"));
 	put_element("h2", json_get_text(r->head, "verdict"), out);
 	PUT("<ul>");
-	json_array_foreach(json_object_get(r->head, "reasons"), i, line)
+	json_each_item(json_object_get(r->head, "reasons"), i, line)
 		put_element("li", json_get_text(line, "text"), out);
 	PUT("</ul>");
 	put_element("p", json_get_text(r->head, "caution"), out);
 	PUT("</section>\n<dl><dt>completeness</dt>");
 	put_element("dd", json_get_text(r->head, "completeness"), out);
-	json_array_foreach(facts, i, line) {
+	json_each_item(facts, i, line) {
 		put_element("dt", json_string_value(json_array_get(line, 0)), out);
 		put_element("dd", json_string_value(json_array_get(line, 1)), out);
 	}
@@ -135,7 +133,7 @@ static void put_row(const json_t *row, const struct column *columns, FILE *out)
 {
 	PUT("<tr%s>", text_equal(json_get_text(row, "action"), "blocked") ||
 				      text_equal(json_get_text(row, "decision"), "refused") ||
-				      json_is_true(json_object_get(row, "forged"))
+				      json_get_flag(row, "forged")
 			      ? " class=\"blocked\""
 			      : "");
 	for (const struct column *c = columns; c->key; c++) {
@@ -178,8 +176,6 @@ void render_page(const struct report *r, FILE *out)
 {
 	scoped_free char *title = render_title(r);
 	const json_t *consoles = r->class ? NULL : r->findings->consoles;
-	const json_t *console;
-	size_t i;
 
 	PUT("<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\n<meta "
 	    "http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; base-uri 'none'; "
@@ -195,9 +191,9 @@ void render_page(const struct report *r, FILE *out)
 		put_chart(&r->findings->chart, out);
 	PUT("<input type=\"search\" placeholder=\"Filter all tables\" aria-label=\"Filter all "
 	    "tables\">\n");
-	for (i = 0; i < SECTIONS; i++)
+	for (size_t i = 0; i < SECTIONS; i++)
 		put_section(r, &r->sections[i], out);
-	json_array_foreach(consoles, i, console) {
+	json_each_item(consoles, i, console) {
 		PUT("<details open><summary>Console %" PRIu64
 		    ", as the guest wrote it <small>the last %s of %s</small></summary><pre>\n",
 		    json_get_count(console, "console"),

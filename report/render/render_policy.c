@@ -130,15 +130,13 @@ void render_policy(const struct report *r, const struct policy *policy, FILE *ou
 		json_build("{}"), json_build("{}"),
 		reached,          gateway_log_exists(r->input) ? listen.text : NULL
 	};
-	const json_t *line;
-	size_t i;
 
-	for (i = 0; i < destinations->count; i++)
+	for (size_t i = 0; i < destinations->count; i++)
 		add_destination(&draft, destinations->rows[i]);
 	add_link_settings(&draft, &r->sections[SECTION_ROUTINE], policy);
 	(void)fprintf(out, "# What %s was allowed to do. Read it first: the guest chose these.\n",
 		      title);
-	json_array_foreach(json_object_get(r->head, "reasons"), i, line) {
+	json_each_item(json_object_get(r->head, "reasons"), i, line) {
 		scoped_free char *text = report_plain(json_get_text(line, "text"));
 
 		(void)fprintf(out, "# Note: %s.\n", text);

@@ -93,8 +93,6 @@ static void put_noise(const struct section *routine, FILE *out)
 {
 	scoped_json json_t *kinds = json_build("{}");
 	const char *before = "routine       ";
-	const json_t *count;
-	const char *kind;
 
 	for (size_t i = 0; i < routine->count; i++) {
 		const struct destination *d = routine->rows[i];
@@ -103,7 +101,7 @@ static void put_noise(const struct section *routine, FILE *out)
 			 json_count(json_get_count(kinds, d->place->noise) + d->frames[SIDE_GUEST] +
 				    d->frames[SIDE_NETWORK]));
 	}
-	json_object_foreach(kinds, kind, count) {
+	json_each_member(kinds, kind, count) {
 		(void)fprintf(out, "%s%lld %s", before, json_integer_value(count), kind);
 		before = ", ";
 	}
@@ -115,22 +113,20 @@ void render_text(const struct report *r, bool all, FILE *out)
 {
 	scoped_free char *title = render_title(r);
 	scoped_json json_t *facts = render_facts(r);
-	const json_t *line;
-	size_t i;
 
 	put_line(r->input->manifest ? "bundle" : "capture", title, out);
 	put_line("completeness", json_get_text(r->head, "completeness"), out);
 	put_line("verdict", json_get_text(r->head, "verdict"), out);
-	json_array_foreach(json_object_get(r->head, "reasons"), i, line)
+	json_each_item(json_object_get(r->head, "reasons"), i, line)
 		put_line("  because", json_get_text(line, "text"), out);
-	if (!i)
+	if (!json_array_size(json_object_get(r->head, "reasons")))
 		put_line("  but", json_get_text(r->head, "caution"), out);
-	json_array_foreach(facts, i, line)
+	json_each_item(facts, i, line)
 		put_line(json_string_value(json_array_get(line, 0)),
 			 json_string_value(json_array_get(line, 1)), out);
 	put_noise(&r->sections[SECTION_ROUTINE], out);
 	put_names(r, out);
-	for (i = 0; i < (all ? SECTIONS : SECTION_ROUTINE); i++)
+	for (size_t i = 0; i < (all ? SECTIONS : SECTION_ROUTINE); i++)
 		put_section(r, &r->sections[i],
 			    i == SECTION_DESTINATIONS ? DESTINATIONS_SHOWN
 			    : i == SECTION_GATEWAY    ? GATEWAY_SHOWN

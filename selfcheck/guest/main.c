@@ -210,12 +210,11 @@ static void judge(const struct probing *p, json_t *results)
 static void print_table(const json_t *results, FILE *out)
 {
 	results_print(results, out);
-	(void)fprintf(
-		out, PLAN_CLAIM "%s nonce=%s forgeries=%u plan=%s%s\n",
-		json_get_text(results, "result"), json_get_text(results, "nonce"),
-		(unsigned int)json_get_count(results, "forgeries"), json_get_text(results, "plan"),
-		json_is_true(json_object_get(results, "no_ipv6_router")) ? PLAN_CLAIM_NO_ROUTER6
-									 : "");
+	(void)fprintf(out, PLAN_CLAIM "%s nonce=%s forgeries=%u plan=%s%s\n",
+		      json_get_text(results, "result"), json_get_text(results, "nonce"),
+		      (unsigned int)json_get_count(results, "forgeries"),
+		      json_get_text(results, "plan"),
+		      json_get_flag(results, "no_ipv6_router") ? PLAN_CLAIM_NO_ROUTER6 : "");
 }
 
 static int open_console(const char *device)

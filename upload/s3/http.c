@@ -163,10 +163,8 @@ static struct curl_slist *list_headers(const struct libcurl *curl, const struct 
 	const bool expects = exchange->body && exchange->body->size >= EXPECT_FROM;
 	struct curl_slist *list =
 		mem_must(curl->slist_append(NULL, expects ? "Expect: 100-continue" : "Expect:"));
-	const char *name;
-	const json_t *value;
 
-	json_object_foreach(exchange->headers, name, value) {
+	json_each_member(exchange->headers, name, value) {
 		scoped_free char *line = text_format("%s: %s", name, json_string_value(value));
 
 		list = mem_must(curl->slist_append(list, line));

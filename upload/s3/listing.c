@@ -67,10 +67,7 @@ static char *decode_key(const json_t *page, const char *text)
 static int visit_page(const struct dialect *d, const json_t *page, const char *prefix,
 		      listing_visitor *visit, void *context, struct err *e)
 {
-	const json_t *element;
-	size_t i;
-
-	json_array_foreach(xml_children(page), i, element) {
+	json_each_item(xml_children(page), i, element) {
 		scoped_free char *key = decode_key(page, xml_text(element, "Key"));
 		struct listed entry = { .key = key,
 					.id = xml_text(element, d->id),

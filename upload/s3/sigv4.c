@@ -38,11 +38,9 @@ char *sigv4_query(const json_t *query)
 	scoped_json json_t *copy = json_deep_copy(query);
 	scoped_names struct names pairs = { 0 };
 	struct buffer out = { 0 };
-	const char *name;
-	const json_t *value;
 
 	/* Joined by a space, which sorts below all that is encoded, they sort by name. */
-	json_object_foreach(copy, name, value) {
+	json_each_member(copy, name, value) {
 		scoped_free char *left = sigv4_encode(name, false);
 		scoped_free char *right = sigv4_encode(json_string_value(value), false);
 		scoped_free char *pair = text_format("%s %s", left, right);
@@ -111,13 +109,11 @@ void sigv4_sign(const struct signing *s, const char *query, json_t *headers,
 	scoped_buffer struct buffer canonical = { 0 };
 	scoped_buffer struct buffer signed_names = { 0 };
 	scoped_free char *scope = scope_of(s);
-	const char *name;
-	const json_t *value;
 
 	json_put(headers, "x-amz-date", json_text(stamp_of(s->now).text));
 	if (s->credentials->token)
 		json_put(headers, "x-amz-security-token", json_text(s->credentials->token));
-	json_object_foreach(headers, name, value)
+	json_each_member(headers, name, value)
 		names_add(&names, name);
 	names_sort(&names);
 	buffer_format(&canonical, "%s\n%s\n%s\n", s->method, s->path, query);
