@@ -76,8 +76,7 @@ const struct verb verb_attach = {
 	.summary = "Copy a file into a live run's bundle",
 	.details = "It goes to attachments/ and is sealed with the rest. FILE may be - for "
 		   "stdin.\nA bundle takes at most 32 files, of 16 MiB each.",
-	.flags = (const struct flag[]){ { "as", "NAME", "its name in the bundle (FILE's own)" },
-					{ 0 } },
+	.flags = FLAGS({ "as", "NAME", "its name in the bundle (FILE's own)" }),
 	.min_operands = 2,
 	.max_operands = 2,
 	.lenient = true,

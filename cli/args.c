@@ -48,12 +48,11 @@ static int check_operands(const struct call *call, struct err *e)
 	const struct verb *verb = call->verb;
 
 	if (call->operand_count > verb->max_operands)
-		return err_as(e, STATUS_USAGE,
-			      "unexpected argument '%s'; see 'tapwitness %s --help'",
-			      call->operands[verb->max_operands], verb->name);
+		return err_usage(e, "unexpected argument '%s'; see 'tapwitness %s --help'",
+				 call->operands[verb->max_operands], verb->name);
 	if (call->operand_count < verb->min_operands)
-		return err_as(e, STATUS_USAGE, "an argument is missing; write 'tapwitness %s %s'",
-			      verb->name, verb->operands);
+		return err_usage(e, "an argument is missing; write 'tapwitness %s %s'", verb->name,
+				 verb->operands);
 	return 0;
 }
 
@@ -80,25 +79,22 @@ int cli_parse(struct call *call, int argc, char **argv, struct err *e)
 	     (code = getopt_long(foreign ? argc - verb->foreign_operands : argc, argv,
 				 verb->takes_command ? "+:h" : ":h", options, NULL)) != -1;) {
 		if (code == ':')
-			return err_as(e, STATUS_USAGE,
-				      "%s needs a value; see 'tapwitness %s --help'",
-				      argv[optind - 1], verb->name);
+			return err_usage(e, "%s needs a value; see 'tapwitness %s --help'",
+					 argv[optind - 1], verb->name);
 		if (code == '?' && optopt > 0 && optopt < FIRST_FLAG_CODE)
-			return err_as(e, STATUS_USAGE,
-				      "unknown flag -%c; see 'tapwitness %s --help'", optopt,
-				      verb->name);
+			return err_usage(e, "unknown flag -%c; see 'tapwitness %s --help'", optopt,
+					 verb->name);
 		if (code == '?')
-			return err_as(e, STATUS_USAGE,
-				      "unknown flag %s; see 'tapwitness %s --help'",
-				      argv[optind - 1], verb->name);
+			return err_usage(e, "unknown flag %s; see 'tapwitness %s --help'",
+					 argv[optind - 1], verb->name);
 		add_flag(call, code == 'h' ? "help" : options[code - FIRST_FLAG_CODE].name, optarg);
 	}
 	call->operands = argv + optind;
 	call->operand_count = (size_t)(argc - optind);
 	/* Without the "--", a stray word would be run as root. */
 	if (verb->takes_command && call->operand_count && !text_equal(argv[optind - 1], "--"))
-		return err_as(e, STATUS_USAGE, "unexpected argument '%s'; put -- before a COMMAND",
-			      argv[optind]);
+		return err_usage(e, "unexpected argument '%s'; put -- before a COMMAND",
+				 argv[optind]);
 	return cli_flag(call, "help") ? 0 : check_operands(call, e);
 }
 
@@ -115,7 +111,7 @@ int cli_build_spec(const struct call *call, const char *name, struct spec *spec,
 {
 	spec_init(spec);
 	if (!name)
-		return err_as(e, STATUS_USAGE, "the guest has no name; give --name NAME");
+		return err_usage(e, "the guest has no name; give --name NAME");
 	if (name_check(name, "guest name", e) < 0 || config_apply(&call->config, name, spec, e) < 0)
 		return -1;
 	text_put(spec->name, sizeof(spec->name), "%s", name);

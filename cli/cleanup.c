@@ -148,9 +148,7 @@ const struct verb verb_cleanup = {
 		   "store configured, one that is not stored. Exits 3 if those keep it over its "
 		   "budget, or\n"
 		   "if a bundle is damaged. A run that was killed is sealed as 'gaps'.",
-	.flags = (const struct flag[]){ { "remote", NULL, "also expire our keys in the store" },
-					{ FLAG_DRY_RUN },
-					{ FLAG_JSON },
-					{ 0 } },
+	.flags = FLAGS({ "remote", NULL, "also expire our keys in the store" }, { FLAG_DRY_RUN },
+		       { FLAG_JSON }),
 	.run = cleanup,
 };

@@ -15,6 +15,7 @@ struct flag {
 	const char *help;
 };
 
+#define FLAGS(...) ((const struct flag[]){ __VA_ARGS__, { 0 } })
 #define FLAG_JSON "json", NULL, "print JSON"
 #define FLAG_DRY_RUN "dry-run", NULL, "only say what would be done"
 #define FLAG_KEY "key", "PUB", "trust only this public key, or folder of keys"

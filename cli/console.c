@@ -203,10 +203,9 @@ const struct verb verb_console = {
 	.details = "Shows the last 2 KiB and all that follows, until the run ends. Any byte that "
 		   "is\nnot printable ASCII is shown as \\xNN, so the guest cannot drive the "
 		   "terminal.",
-	.flags = (const struct flag[]){ { "interactive", NULL,
-					  "send stdin to the guest, and record it; Ctrl-] leaves" },
-					{ "port", "N", "which of the run's serial ports (0)" },
-					{ 0 } },
+	.flags = FLAGS(
+		{ "interactive", NULL, "send stdin to the guest, and record it; Ctrl-] leaves" },
+		{ "port", "N", "which of the run's serial ports (0)" }),
 	.min_operands = 1,
 	.max_operands = 1,
 	.lenient = true,

@@ -54,12 +54,9 @@ const struct verb verb_doctor = {
 	.summary = "Find what would make a run fail, or only seem to work",
 	.details = "Checks the host, and NAME or every managed guest, and gives a remedy for each "
 		   "finding.\nExits 3 for a problem, and else 4 if something could not be checked.",
-	.flags =
-		(const struct flag[]){
-			{ "store", NULL,
-			  "also write to the store, read it back, and check its rules" },
-			{ FLAG_JSON },
-			{ 0 } },
+	.flags = FLAGS(
+		{ "store", NULL, "also write to the store, read it back, and check its rules" },
+		{ FLAG_JSON }),
 	.max_operands = 1,
 	.lenient = true,
 	.run = doctor,

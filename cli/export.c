@@ -24,8 +24,7 @@ static int write_pcap(const struct call *call, const char *file, struct err *e)
 	scoped_report_input struct report_input input = { 0 };
 
 	if (text_equal(file, "-") && isatty(STDOUT_FILENO))
-		return err_as(e, STATUS_USAGE,
-			      "a capture is not for a terminal; pipe it into 'tcpdump -r -'");
+		return err_usage(e, "a capture is not for a terminal; pipe it into 'tcpdump -r -'");
 	if (report_input_open(&input, call, call->operands[0], TASK_PCAP, e) < 0 ||
 	    report_input_write(&input, OUTPUT_PCAP, file, e) < 0)
 		return -1;
@@ -57,8 +56,8 @@ static json_t *export_elsewhere(const struct call *call, const struct report_inp
 	if (!inside && (dir < 0 || io_list(dir, ".", &entries) < 0))
 		err_set(e, errno, "cannot use %s", path);
 	else if (inside || entries.count)
-		err_as(e, STATUS_USAGE,
-		       "%s is not empty, or lies in the bundle; give --output a new folder", path);
+		err_usage(e, "%s is not empty, or lies in the bundle; give --output a new folder",
+			  path);
 	else
 		return export_fill(&readers, dir, input->request, key, e);
 	return NULL;
@@ -102,9 +101,8 @@ static int export(struct call *call, struct err *e)
 	if (report_input_open(&input, call, call->operands[0], TASK_EXPORT, e) < 0)
 		return -1;
 	if (!input.inputs[INPUT_RUN].manifest)
-		return err_as(
-			e, STATUS_USAGE,
-			"only a bundle has an export; for a capture file, use report or --pcap");
+		return err_usage(
+			e, "only a bundle has an export; for a capture file, use report or --pcap");
 	if (input.inputs[INPUT_RUN].live)
 		return err_as(e, STATUS_LATER,
 			      "%s is not sealed yet; report and --pcap work on it as it is",
@@ -133,16 +131,10 @@ const struct verb verb_export = {
 		   "within 64 MiB.\n"
 		   "It goes into exports/ in the state folder, is stored and expired like a "
 		   "bundle, and says\nwhat was left out. Prints its path.",
-	.flags =
-		(const struct flag[]){ { "output", "DIR", "write it into this new folder instead" },
-				       { "pcap", "FILE",
-					 "write only the pcap, of any size; - is standard output" },
-				       { FLAG_BASELINE },
-				       { FLAG_IGNORE },
-				       { FLAG_MAX_UNPACKED },
-				       { FLAG_KEY },
-				       { FLAG_JSON },
-				       { 0 } },
+	.flags = FLAGS({ "output", "DIR", "write it into this new folder instead" },
+		       { "pcap", "FILE", "write only the pcap, of any size; - is standard output" },
+		       { FLAG_BASELINE }, { FLAG_IGNORE }, { FLAG_MAX_UNPACKED }, { FLAG_KEY },
+		       { FLAG_JSON }),
 	.min_operands = 1,
 	.max_operands = 1,
 	.run = export,

@@ -12,7 +12,7 @@ static int fetch(struct call *call, struct err *e)
 	struct item item;
 
 	if (!output || !*output)
-		return err_as(e, STATUS_USAGE, "say where it goes with --output DIR");
+		return err_usage(e, "say where it goes with --output DIR");
 	if (store_open(&store, &call->config.store, e) < 0 ||
 	    cli_load_keyring(call, output, &ring, e) < 0 ||
 	    fetch_find(&store, cli_flag(call, "export") ? AREA_EXPORTS : AREA_EVIDENCE,
@@ -39,11 +39,9 @@ const struct verb verb_fetch = {
 		   "empty, or\n"
 		   "the same bundle in part. Exits 3 if no trusted key signed it, or a file is "
 		   "changed or\nmissing.",
-	.flags = (const struct flag[]){ { "output", "DIR", "the folder to fill" },
-					{ "export", NULL, "fetch the run's export instead" },
-					{ FLAG_KEY },
-					{ FLAG_JSON },
-					{ 0 } },
+	.flags = FLAGS({ "output", "DIR", "the folder to fill" },
+		       { "export", NULL, "fetch the run's export instead" }, { FLAG_KEY },
+		       { FLAG_JSON }),
 	.min_operands = 1,
 	.max_operands = 1,
 	.run = fetch,

@@ -41,9 +41,8 @@ static int render(struct call *call, struct err *e)
 	if (cli_build_spec(call, guest_name(call) ? guest_name(call) : "guest", &spec, e) < 0)
 		return -1;
 	if (!spec.policy)
-		return err_as(e, STATUS_USAGE,
-			      "%s has no policy; give --policy FILE, or a guest that has one",
-			      spec.name);
+		return err_usage(e, "%s has no policy; give --policy FILE, or a guest that has one",
+				 spec.name);
 	if ((!spec.nic_count && spec_set(&spec, spec_find("interface"), "tap0", NULL, e) < 0) ||
 	    spec_finish(&spec, e) < 0 || policy_load_file(&policy, &source, spec.policy, e) < 0)
 		return -1;
@@ -235,8 +234,8 @@ static int remove_rules(struct call *call, struct err *e)
 	scoped_run_lock struct run_lock lock = { 0 };
 
 	if (!name)
-		return err_as(e, STATUS_USAGE,
-			      "an argument is missing; write 'tapwitness firewall remove NAME'");
+		return err_usage(e,
+				 "an argument is missing; write 'tapwitness firewall remove NAME'");
 	if (name_check(name, "guest name", e) < 0 ||
 	    (!dry_run && spool_prepare(&call->spool, e) < 0))
 		return -1;
@@ -254,10 +253,7 @@ static int remove_rules(struct call *call, struct err *e)
 	return STATUS_OK;
 }
 
-#define FLAG_NAME                                                                                  \
-	{                                                                                          \
-		"name", "NAME", "the same as the argument"                                         \
-	}
+#define FLAG_NAME "name", "NAME", "the same as the argument"
 
 const struct verb verb_firewall_render = {
 	.name = "firewall render",
@@ -266,7 +262,7 @@ const struct verb verb_firewall_render = {
 	.details = "Takes the flags of record, and needs neither root nor the tap. With no "
 		   "--interface\nit assumes tap0. A run also gives the table an owner, where the "
 		   "kernel can.",
-	.flags = (const struct flag[]){ FLAG_NAME, { 0 } },
+	.flags = FLAGS({ FLAG_NAME }),
 	.max_operands = 1,
 	.takes_settings = true,
 	.run = render,
@@ -279,7 +275,7 @@ const struct verb verb_firewall_verify = {
 	.details = "Covers live runs, dead ones, and taps that were closed when their run "
 		   "ended.\nExits 3 if rules are missing or differ, or NAME has none, and 4 if it "
 		   "could not check.",
-	.flags = (const struct flag[]){ FLAG_NAME, { FLAG_JSON }, { 0 } },
+	.flags = FLAGS({ FLAG_NAME }, { FLAG_JSON }),
 	.max_operands = 1,
 	.lenient = true,
 	.run = verify,
@@ -291,7 +287,7 @@ const struct verb verb_firewall_remove = {
 	.summary = "Take a guest's rules away, and open its taps",
 	.details = "For a guest whose run has ended or died. Its taps are put back as they were, "
 		   "so a guest\nthat still runs is no longer contained.",
-	.flags = (const struct flag[]){ FLAG_NAME, { FLAG_DRY_RUN }, { 0 } },
+	.flags = FLAGS({ FLAG_NAME }, { FLAG_DRY_RUN }),
 	.max_operands = 1,
 	.lenient = true,
 	.run = remove_rules,

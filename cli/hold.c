@@ -62,10 +62,10 @@ static int match_hold(void *context, const struct item *item, struct err *e)
 	if (!text_equal(item->name, s->name))
 		return 0;
 	s->found = *item;
-	return s->count++ ? err_as(e, STATUS_USAGE,
-				   "%s has several holds; 'tapwitness hold' lists their run ids",
+	return s->count++
+		       ? err_usage(e, "%s has several holds; 'tapwitness hold' lists their run ids",
 				   s->name)
-			  : 0;
+		       : 0;
 }
 
 /* By its id, a run may be one that only the store still has. */
@@ -213,12 +213,11 @@ static int hold(struct call *call, struct err *e)
 	struct item item;
 
 	if (!call->operand_count)
-		return reason || releases ? err_as(e, STATUS_USAGE, "say which RUN")
-					  : list_holds(call, e);
+		return reason || releases ? err_usage(e, "say which RUN") : list_holds(call, e);
 	if (!releases && (!reason || !*reason || strlen(reason) > REASON_MAX))
-		return err_as(e, STATUS_USAGE,
-			      "say why with --reason TEXT, in at most %d bytes, or give --release",
-			      REASON_MAX);
+		return err_usage(
+			e, "say why with --reason TEXT, in at most %d bytes, or give --release",
+			REASON_MAX);
 
 	scoped_fd int lock = find_run(call, &item, e) < 0 || spool_prepare(&call->spool, e) < 0
 				     ? -1
@@ -236,10 +235,8 @@ const struct verb verb_hold = {
 	.details = "Covers its bundle and its export, here and, with Object Lock, in the store. "
 		   "Otherwise it\n"
 		   "says when the bucket will still delete its copy. Without RUN, lists the holds.",
-	.flags = (const struct flag[]){ { "reason", "TEXT", "why it is held" },
-					{ "release", NULL, "end the hold" },
-					{ FLAG_JSON },
-					{ 0 } },
+	.flags = FLAGS({ "reason", "TEXT", "why it is held" }, { "release", NULL, "end the hold" },
+		       { FLAG_JSON }),
 	.max_operands = 1,
 	.run = hold,
 };

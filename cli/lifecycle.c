@@ -140,9 +140,7 @@ const struct verb verb_lifecycle_show = {
 	.operands = "",
 	.summary = "Print the bucket rules that [retention] asks for",
 	.details = "As S3's XML. Nothing is sent to the store.",
-	.flags = (const struct flag[]){ { "versioned", NULL, "for a bucket that has versions" },
-					{ FLAG_JSON },
-					{ 0 } },
+	.flags = FLAGS({ "versioned", NULL, "for a bucket that has versions" }, { FLAG_JSON }),
 	.run = show,
 };
 
@@ -152,7 +150,7 @@ const struct verb verb_lifecycle_check = {
 	.summary = "Compare the bucket's rules with [retention]",
 	.details = "Exits 3 if a rule would expire evidence too early, or none expires it, and 4 "
 		   "if it may\nnot look.",
-	.flags = (const struct flag[]){ { FLAG_JSON }, { 0 } },
+	.flags = FLAGS({ FLAG_JSON }),
 	.run = check,
 };
 
@@ -162,10 +160,7 @@ const struct verb verb_lifecycle_apply = {
 	.summary = "Write our rules into the bucket, and check them",
 	.details = "Other people's rules stay as they are. The new ones also apply to what is "
 		   "already stored.\nIt needs a key that may change the bucket's settings.",
-	.flags = (const struct flag[]){ { "shorten", NULL,
-					  "allow a shorter age than the one in force" },
-					{ FLAG_DRY_RUN },
-					{ FLAG_JSON },
-					{ 0 } },
+	.flags = FLAGS({ "shorten", NULL, "allow a shorter age than the one in force" },
+		       { FLAG_DRY_RUN }, { FLAG_JSON }),
 	.run = apply,
 };

@@ -164,13 +164,9 @@ const struct verb verb_list = {
 	.details = "Oldest first, as their manifests describe them, with the day on which each "
 		   "copy goes.\nOnly verify checks a bundle.",
 	.flags =
-		(const struct flag[]){
-			{ "remote", NULL, "list the store, with every host's bundles" },
-			{ "expiry", NULL,
-			  "with --remote, ask when each goes: one request a bundle" },
-			{ "exports", NULL, "list the exports instead" },
-			{ FLAG_JSON },
-			{ 0 } },
+		FLAGS({ "remote", NULL, "list the store, with every host's bundles" },
+		      { "expiry", NULL, "with --remote, ask when each goes: one request a bundle" },
+		      { "exports", NULL, "list the exports instead" }, { FLAG_JSON }),
 	.max_operands = 1,
 	.lenient = true,
 	.run = list,

@@ -124,9 +124,9 @@ static int incomplete_verb(const char *word, const char *next, struct err *e)
 	if (known && wants_help)
 		return STATUS_OK;
 	if (known)
-		return err_as(e, STATUS_USAGE,
-			      "'%s' needs a second word; see 'tapwitness %s --help'", word, word);
-	return err_as(e, STATUS_USAGE, "unknown verb '%s'; see 'tapwitness --help'", word);
+		return err_usage(e, "'%s' needs a second word; see 'tapwitness %s --help'", word,
+				 word);
+	return err_usage(e, "unknown verb '%s'; see 'tapwitness --help'", word);
 }
 
 static int load_context(struct call *call, struct err *e)
@@ -167,7 +167,7 @@ static int dispatch(int argc, char **argv, struct err *e)
 	const int first = skip_globals(argc, argv, 1);
 
 	if (first == argc)
-		return err_as(e, STATUS_USAGE, "a verb is missing; see 'tapwitness --help'");
+		return err_usage(e, "a verb is missing; see 'tapwitness --help'");
 	const char *word = argv[first];
 
 	if (text_equal(word, "--version")) {

@@ -73,8 +73,8 @@ static int print_backlog(const struct call *call, struct err *e)
 	int result = STATUS_OK;
 
 	if (call->config_error)
-		result = err_as(e, STATUS_USAGE,
-				"the backlog cannot be told until the configuration is mended");
+		result = err_usage(e,
+				   "the backlog cannot be told until the configuration is mended");
 	else if (call->config.store.endpoint)
 		result = receipt_backlog(&call->spool, &call->config.store, &backlog, e);
 	print_gauge("backlog_known", "Whether the backlog could be told.", result >= 0);

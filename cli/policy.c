@@ -96,8 +96,8 @@ static int explain(struct call *call, struct err *e)
 	scoped_policy struct policy policy = { 0 };
 
 	if (call->operand_count % 2 == 0)
-		return err_as(e, STATUS_USAGE, "'%s' has no address after it",
-			      call->operands[call->operand_count - 1]);
+		return err_usage(e, "'%s' has no address after it",
+				 call->operands[call->operand_count - 1]);
 	for (size_t i = 0; i < count; i++) {
 		if (target_parse(call->operands[2 * i + 1], call->operands[2 * i + 2], &targets[i],
 				 e) < 0)
@@ -120,8 +120,7 @@ static char *policy_path_of(const struct call *call, const char *name, struct er
 	const char *path = json_get_text(json_object_get(status, "policy"), "path");
 
 	if (status && !*path)
-		err_as(e, STATUS_USAGE, "the run of %s only observes; start it with --policy",
-		       name);
+		err_usage(e, "the run of %s only observes; start it with --policy", name);
 	if (!*path)
 		return NULL;
 	return io_absolute(NULL, cli_flag(call, "policy") ? cli_flag(call, "policy") : path);
@@ -154,7 +153,7 @@ const struct verb verb_policy_check = {
 	.operands = "FILE",
 	.summary = "Check a policy, and warn of what is probably not meant",
 	.details = "Errors start with file:line: and exit 2. Warnings go to stderr and exit 0.",
-	.flags = (const struct flag[]){ { FLAG_JSON }, { 0 } },
+	.flags = FLAGS({ FLAG_JSON }),
 	.min_operands = 1,
 	.max_operands = 1,
 	.lenient = true,
@@ -168,10 +167,8 @@ const struct verb verb_policy_explain = {
 	.details = "Prints one line for each packet, starting with allow or deny, and exits 0 for "
 		   "both.\nPROTO is tcp, udp, icmp or a number. This host's addresses count. "
 		   "Nothing is sent.",
-	.flags = (const struct flag[]){ { "inbound", NULL,
-					  "ADDRESS is a peer, and PORT the guest's" },
-					{ FLAG_JSON },
-					{ 0 } },
+	.flags = FLAGS({ "inbound", NULL, "ADDRESS is a peer, and PORT the guest's" },
+		       { FLAG_JSON }),
 	.min_operands = 3,
 	.max_operands = SIZE_MAX,
 	.lenient = true,
@@ -185,9 +182,7 @@ const struct verb verb_reload = {
 	.details =
 		"The rules change at one stroke, or on any error not at all. Connections that the "
 		"new\npolicy allows go on. The bundle keeps both policies, each with its time.",
-	.flags = (const struct flag[]){ { "policy", "FILE", "use this file from now on" },
-					{ FLAG_DRY_RUN },
-					{ 0 } },
+	.flags = FLAGS({ "policy", "FILE", "use this file from now on" }, { FLAG_DRY_RUN }),
 	.min_operands = 1,
 	.max_operands = 1,
 	.lenient = true,

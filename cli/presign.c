@@ -19,14 +19,13 @@ static int presign(struct call *call, struct err *e)
 	int64_t lifetime;
 
 	if (!puts && strcasecmp(call->operands[0], "get") != 0)
-		return err_as(e, STATUS_USAGE, "write 'presign get KEY' or 'presign put KEY'");
+		return err_usage(e, "write 'presign get KEY' or 'presign put KEY'");
 	if (!*key || strlen(key) > KEY_MAX || !text_is_utf8(key))
-		return err_as(e, STATUS_USAGE, "a key is UTF-8 text of 1 to %d bytes", KEY_MAX);
+		return err_usage(e, "a key is UTF-8 text of 1 to %d bytes", KEY_MAX);
 	if (units_duration(expires, &lifetime, e) < 0)
 		return err_wrap(e, "--expires");
 	if (lifetime < SECOND || lifetime > 7 * DAY)
-		return err_as(e, STATUS_USAGE,
-			      "--expires must be from 1s to 7d, which is S3's limit");
+		return err_usage(e, "--expires must be from 1s to 7d, which is S3's limit");
 	if (store_open(&store, &call->config.store, e) < 0)
 		return -1;
 
@@ -42,9 +41,7 @@ const struct verb verb_presign = {
 	.summary = "Print a URL that reads or writes one key for a while",
 	.details = "KEY is the whole key, as in samples/SHA256; no prefix is added. Whoever has "
 		   "the URL\nneeds no credentials. Nothing is sent to the store.",
-	.flags =
-		(const struct flag[]){ { "expires", "TIME", "how long it works (10m; at most 7d)" },
-				       { 0 } },
+	.flags = FLAGS({ "expires", "TIME", "how long it works (10m; at most 7d)" }),
 	.min_operands = 2,
 	.max_operands = 2,
 	.run = presign,

@@ -30,10 +30,11 @@ static int read_conditions(const struct call *call, bool wanted[CONDITIONS], str
 			while (found < CONDITIONS && !text_equal(word, condition_names[found]))
 				found++;
 			if (found == CONDITIONS)
-				return err_as(e, STATUS_USAGE,
-					      "--fail-on takes blocked, new-host and gaps, joined "
-					      "by commas; not '%.40s'",
-					      word);
+				return err_usage(
+					e,
+					"--fail-on takes blocked, new-host and gaps, joined "
+					"by commas; not '%.40s'",
+					word);
 			wanted[found] = true;
 		}
 	}
@@ -102,10 +103,10 @@ static int ask_for_class(struct report_input *input, const char *class, struct e
 	if (!class)
 		return 0;
 	if (!text_equal(class, "read") && !text_equal(class, "write"))
-		return err_as(e, STATUS_USAGE, "--class takes read or write, not '%.40s'", class);
+		return err_usage(e, "--class takes read or write, not '%.40s'", class);
 	if (!gateway_log_exists(&(struct input_reader){ run->manifest, .files = run->files }))
-		return err_as(
-			e, STATUS_USAGE,
+		return err_usage(
+			e,
 			"--class needs a gateway log, which only a run with mode = controlled has");
 	input->request.options.class = text_equal(class, "read") ? CLASS_READ : CLASS_WRITE;
 	return 0;
@@ -130,10 +131,10 @@ static int report(struct call *call, struct err *e)
 	enum status status = STATUS_OK;
 
 	if (!!cli_flag(call, "html") + !!cli_flag(call, "json") + !!cli_flag(call, "jsonl") > 1)
-		return err_as(e, STATUS_USAGE, "give only one of --json, --jsonl and --html");
+		return err_usage(e, "give only one of --json, --jsonl and --html");
 	if (page && (!cli_flag(call, "html") || !is_page(page) || cli_flag(call, "output")))
-		return err_as(e, STATUS_USAGE,
-			      "unexpected argument '%s'; name an output file with --output", page);
+		return err_usage(e, "unexpected argument '%s'; name an output file with --output",
+				 page);
 	if (read_conditions(call, wanted, e) < 0 ||
 	    report_input_open(&input, call, call->operands[page_first], task, e) < 0 ||
 	    ask_for_class(&input, cli_flag(call, "class"), e) < 0 ||
@@ -174,20 +175,13 @@ const struct verb verb_report = {
 		   "otherwise 0\n"
 		   "whatever the verdict. With --fail-on it exits 3 if that was found, and 4 if it "
 		   "cannot tell.",
-	.flags = (const struct flag[]){ { FLAG_JSON },
-					{ "jsonl", NULL, "print the timeline, as JSON Lines" },
-					{ "html", NULL, "write one self-contained page" },
-					{ "output", "FILE", "write there, not to standard output" },
-					{ "all", NULL, "show every row and column" },
-					{ "class", "read|write",
-					  "show only what names of that class saw" },
-					{ "fail-on", "LIST", "any of blocked,new-host,gaps" },
-					{ FLAG_BASELINE },
-					{ FLAG_IGNORE },
-					{ FLAG_GUEST },
-					{ FLAG_MAX_UNPACKED },
-					{ FLAG_KEY },
-					{ 0 } },
+	.flags = FLAGS({ FLAG_JSON }, { "jsonl", NULL, "print the timeline, as JSON Lines" },
+		       { "html", NULL, "write one self-contained page" },
+		       { "output", "FILE", "write there, not to standard output" },
+		       { "all", NULL, "show every row and column" },
+		       { "class", "read|write", "show only what names of that class saw" },
+		       { "fail-on", "LIST", "any of blocked,new-host,gaps" }, { FLAG_BASELINE },
+		       { FLAG_IGNORE }, { FLAG_GUEST }, { FLAG_MAX_UNPACKED }, { FLAG_KEY }),
 	.min_operands = 1,
 	.max_operands = 2,
 	.lenient = true,
@@ -199,8 +193,7 @@ const struct verb verb_policy_suggest = {
 	.operands = "RUN",
 	.summary = "Print the narrowest policy for what a run was allowed to do",
 	.details = "Blocked attempts become comments. RUN is as for report.",
-	.flags =
-		(const struct flag[]){ { FLAG_GUEST }, { FLAG_MAX_UNPACKED }, { FLAG_KEY }, { 0 } },
+	.flags = FLAGS({ FLAG_GUEST }, { FLAG_MAX_UNPACKED }, { FLAG_KEY }),
 	.min_operands = 1,
 	.max_operands = 1,
 	.lenient = true,

@@ -43,8 +43,7 @@ static int open_sealed(const struct call *call, const struct bundle_ref *ref, st
 	if (verification_require_intact(&verification, e) < 0)
 		return err_wrap(e, "%s", ref->path);
 	if (text_equal(json_get_text(verification.manifest, "kind"), "export"))
-		return err_as(e, STATUS_USAGE, "%s is an export; its report is report.html in it",
-			      ref->path);
+		return err_usage(e, "%s is an export; its report is report.html in it", ref->path);
 	input->manifest = json_incref(verification.manifest);
 	input->absent = json_array_size(verification.in_store);
 	input->seal = verification.hash;
@@ -92,7 +91,7 @@ static int open_input(const struct call *call, const char *run, struct input *in
 	if (input->fd < 0)
 		return errno == ENOENT ? -1 : err_set(e, errno, "cannot open %s", run);
 	if (isatty(input->fd) || (fcntl(input->fd, F_GETFL) & O_ACCMODE) != O_RDONLY)
-		return err_as(e, STATUS_USAGE, "a capture comes from a file or a pipe");
+		return err_usage(e, "a capture comes from a file or a pipe");
 
 	scoped_free char *name = text_escape(piped ? "standard input" : basename(run));
 
@@ -120,7 +119,7 @@ static int read_options(const struct call *call, struct report_request *request,
 	hint->has_ip = guest && ip_try(guest, &hint->ip);
 	hint->has_mac = guest && !hint->has_ip;
 	if (hint->has_mac && mac_parse(guest, &hint->mac, e) < 0)
-		return err_as(e, STATUS_USAGE, "--guest takes a MAC or an IP address");
+		return err_usage(e, "--guest takes a MAC or an IP address");
 	if (unpacked && units_size(unpacked, &request->options.max_unpacked, e) < 0)
 		return err_wrap(e, "--max-unpacked");
 	request->options.all = cli_flag(call, "all");
@@ -151,8 +150,8 @@ int report_input_open(struct report_input *report, const struct call *call, cons
 		return err_wrap(e, "--baseline");
 	/* NAME is that guest's latest, which is easily the run itself. */
 	if (baseline && io_lies_inside(baseline_path, report->path))
-		return err_as(e, STATUS_USAGE,
-			      "the baseline is the run itself, which would set everything aside");
+		return err_usage(
+			e, "the baseline is the run itself, which would set everything aside");
 	return 0;
 }
 
@@ -165,7 +164,7 @@ int report_input_write(struct report_input *report, enum output output, const ch
 
 	if (!standard &&
 	    (io_lies_inside(file, report->path) || io_lies_inside(folder, report->path)))
-		return err_as(e, STATUS_USAGE, "writing %s would change the evidence", file);
+		return err_usage(e, "writing %s would change the evidence", file);
 	scoped_fd int fd =
 		standard ? -1
 			 : open(file, O_WRONLY | O_CREAT | O_TRUNC | O_NOCTTY | O_CLOEXEC, 0666);

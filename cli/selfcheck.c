@@ -92,9 +92,8 @@ static int derive(struct call *call, const char *name, const json_t *run, struct
 	if (cli_build_spec(call, name, &spec, e) < 0)
 		return -1;
 	if (!enforced && !spec.policy)
-		return err_as(e, STATUS_USAGE,
-			      "%s has no policy; give --policy FILE, or a guest that has one",
-			      name);
+		return err_usage(e, "%s has no policy; give --policy FILE, or a guest that has one",
+				 name);
 	for (size_t i = 0; i < call->flag_count; i++) {
 		if (text_equal(call->flags[i].name, "target") ||
 		    text_equal(call->flags[i].name, "skip"))
@@ -168,8 +167,7 @@ static int read_plan(const struct call *call, struct report_input *input, struct
 	scoped_plan struct plan plan = { 0 };
 
 	if (!input->inputs[INPUT_RUN].manifest)
-		return err_as(e, STATUS_USAGE,
-			      "only a bundle has the counters that confirm a self-check");
+		return err_usage(e, "only a bundle has the counters that confirm a self-check");
 	if (plan_read(&plan, source, e) < 0)
 		return e->code == ENOENT && !cli_flag(call, "plan")
 			       ? err_as(e, STATUS_LATER,
@@ -177,8 +175,7 @@ static int read_plan(const struct call *call, struct report_input *input, struct
 					"selfcheck plan --help', or give --plan")
 			       : -1;
 	if (!plan.nonce[0])
-		return err_as(e, STATUS_USAGE,
-			      "the plan has no nonce, so its probes cannot be found");
+		return err_usage(e, "the plan has no nonce, so its probes cannot be found");
 	input->request.plan = plan_format(&plan, ',');
 	return 0;
 }
@@ -200,13 +197,10 @@ const struct verb verb_selfcheck_plan = {
 	.details = "Prints a plan for tapwitness-selfcheck, to review and hand to the guest, and "
 		   "keeps it as\n"
 		   "NAME's latest for confirm. Takes the flags of record. Sends nothing.",
-	.flags = (const struct flag[]){ { "name", "NAME", "the same as the argument" },
-					{ "target", "TARGET",
-					  "also probe this, as in [selfcheck]; repeatable" },
-					{ "skip", "TARGET", "leave this out; repeatable" },
-					{ "token", NULL, "print only the plan as one token" },
-					{ FLAG_JSON },
-					{ 0 } },
+	.flags = FLAGS({ "name", "NAME", "the same as the argument" },
+		       { "target", "TARGET", "also probe this, as in [selfcheck]; repeatable" },
+		       { "skip", "TARGET", "leave this out; repeatable" },
+		       { "token", NULL, "print only the plan as one token" }, { FLAG_JSON }),
 	.max_operands = 1,
 	.takes_settings = true,
 	.run = plan,
@@ -218,13 +212,9 @@ const struct verb verb_selfcheck_confirm = {
 	.summary = "Check a self-check against the capture and the counters",
 	.details = "Finds each probe of the plan in the capture, and does not take the guest's "
 		   "word.\nExits 3 for a leak or a false claim, and 4 if it is inconclusive.",
-	.flags =
-		(const struct flag[]){
-			{ "plan", "FILE",
-			  "the plan or its token (the run's, or the guest's latest)" },
-			{ FLAG_KEY },
-			{ FLAG_JSON },
-			{ 0 } },
+	.flags = FLAGS(
+		{ "plan", "FILE", "the plan or its token (the run's, or the guest's latest)" },
+		{ FLAG_KEY }, { FLAG_JSON }),
 	.min_operands = 1,
 	.max_operands = 1,
 	.lenient = true,

@@ -119,10 +119,8 @@ const struct verb verb_status = {
 	.summary = "Show the live runs",
 	.details =
 		"Exits 3 if a run is dead or NAME has none, and 4 if a supervisor does not answer.",
-	.flags = (const struct flag[]){ { FLAG_JSON },
-					{ "prometheus", NULL,
-					  "print metrics for node_exporter, and exit 0" },
-					{ 0 } },
+	.flags = FLAGS({ FLAG_JSON },
+		       { "prometheus", NULL, "print metrics for node_exporter, and exit 0" }),
 	.max_operands = 1,
 	.lenient = true,
 	.run = status,

@@ -135,14 +135,10 @@ const struct verb verb_upload = {
 		   "segments of live runs. Exits 4 while the store is away, and 3 if a bundle has "
 		   "changed\n"
 		   "or the store has other content under its keys.",
-	.flags =
-		(const struct flag[]){
-			{ "bandwidth", "RATE", "send at most this much, as in 2MiB/s" },
-			{ "again", NULL, "also read back what has a receipt, and mend it" },
-			{ "if-configured", NULL, "without a store, do nothing and exit 0" },
-			{ FLAG_KEY },
-			{ FLAG_JSON },
-			{ 0 } },
+	.flags = FLAGS({ "bandwidth", "RATE", "send at most this much, as in 2MiB/s" },
+		       { "again", NULL, "also read back what has a receipt, and mend it" },
+		       { "if-configured", NULL, "without a store, do nothing and exit 0" },
+		       { FLAG_KEY }, { FLAG_JSON }),
 	.max_operands = 1,
 	.run = upload,
 };

@@ -106,11 +106,9 @@ const struct verb verb_verify = {
 		   "Exits 3 and names the file if anything was changed, cut, added, removed or "
 		   "wrongly\n"
 		   "signed, and 4 if it could not check.",
-	.flags = (const struct flag[]){ { FLAG_KEY },
-					{ "require-complete", NULL,
-					  "also exit 3 unless the bundle is complete" },
-					{ FLAG_JSON },
-					{ 0 } },
+	.flags = FLAGS({ FLAG_KEY },
+		       { "require-complete", NULL, "also exit 3 unless the bundle is complete" },
+		       { FLAG_JSON }),
 	.min_operands = 1,
 	.max_operands = 1,
 	.lenient = true,

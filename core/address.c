@@ -27,12 +27,11 @@ int mac_parse(const char *text, struct mac *mac, struct err *e)
 	static const struct mac zero;
 
 	if (!read_mac(text, mac))
-		return err_as(e, STATUS_USAGE,
-			      "'%s' is not a MAC address; write it like 52:54:00:12:34:56", text);
+		return err_usage(e, "'%s' is not a MAC address; write it like 52:54:00:12:34:56",
+				 text);
 	if ((mac->bytes[0] & 1) || memcmp(mac, &zero, sizeof(zero)) == 0)
-		return err_as(
-			e, STATUS_USAGE,
-			"MAC address %s is multicast or zero; give the guest NIC's own address",
+		return err_usage(
+			e, "MAC address %s is multicast or zero; give the guest NIC's own address",
 			text);
 	return 0;
 }
@@ -58,9 +57,9 @@ int ip_parse(const char *text, struct ip *ip, struct err *e)
 	*ip = (struct ip){ .family = bracketed || strchr(text, ':') ? IP_V6 : IP_V4 };
 	if (!text_put(bare.text, sizeof(bare.text), "%.*s", len, bracketed ? text + 1 : text) ||
 	    inet_pton(ip->family == IP_V4 ? AF_INET : AF_INET6, bare.text, ip->bytes) != 1)
-		return err_as(e, STATUS_USAGE,
-			      "'%s' is not an IP address; write it like 192.0.2.7 or 2001:db8::7",
-			      text);
+		return err_usage(
+			e, "'%s' is not an IP address; write it like 192.0.2.7 or 2001:db8::7",
+			text);
 	return 0;
 }
 

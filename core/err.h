@@ -27,6 +27,7 @@ int err_set(struct err *e, int code, const char *fmt, ...) printf_like(3, 4);
 
 /* As err_set, for an error that ends in another status than STATUS_FAILURE. */
 int err_as(struct err *e, enum status status, const char *fmt, ...) printf_like(3, 4);
+#define err_usage(e, ...) err_as(e, STATUS_USAGE, __VA_ARGS__)
 
 /* Puts "CONTEXT: " before the text of an error that is already set. Returns -1. */
 int err_wrap(struct err *e, const char *fmt, ...) printf_like(2, 3);

@@ -12,21 +12,19 @@ int label_set(json_t *labels, const char *assignment, struct err *e)
 	const char *equals = strchr(assignment, '=');
 
 	if (!equals)
-		return err_as(e, STATUS_USAGE, "label '%.100s' has no '='; write KEY=VALUE",
-			      assignment);
+		return err_usage(e, "label '%.100s' has no '='; write KEY=VALUE", assignment);
 	scoped_free char *key = text_format("%.*s", (int)(equals - assignment), assignment);
 	scoped_json json_t *value = json_string(equals + 1);
 
 	if (name_check(key, "label key", e) < 0)
 		return -1;
 	if (!value || json_string_length(value) > LABEL_VALUE_MAX)
-		return err_as(e, STATUS_USAGE,
-			      "label %s must be UTF-8 text of at most %d bytes; attach anything "
-			      "else as a file",
-			      key, LABEL_VALUE_MAX);
+		return err_usage(e,
+				 "label %s must be UTF-8 text of at most %d bytes; attach anything "
+				 "else as a file",
+				 key, LABEL_VALUE_MAX);
 	if (!json_object_get(labels, key) && json_object_size(labels) >= LABELS_MAX)
-		return err_as(e, STATUS_USAGE, "cannot add label %s: a run has at most %d", key,
-			      LABELS_MAX);
+		return err_usage(e, "cannot add label %s: a run has at most %d", key, LABELS_MAX);
 	json_put(labels, key, json_incref(value));
 	return 0;
 }

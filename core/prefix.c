@@ -68,10 +68,10 @@ int prefix_parse(const char *text, struct prefix *prefix, struct err *e)
 		return err_wrap(e, "prefix length");
 	*prefix = prefix_around(&ip, (uint8_t)len);
 	if (!ip_equal(&prefix->base, &ip))
-		return err_as(e, STATUS_USAGE,
-			      "%s has bits set past its length; write %s for the network, or no "
-			      "length for the one host",
-			      text, prefix_format(prefix).text);
+		return err_usage(e,
+				 "%s has bits set past its length; write %s for the network, or no "
+				 "length for the one host",
+				 text, prefix_format(prefix).text);
 	return 0;
 }
 

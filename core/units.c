@@ -85,17 +85,16 @@ int units_number(const char *text, uint64_t min, uint64_t max, uint64_t *out, st
 	const char *at = text;
 
 	if (!take_digits(&at, out) || *at || *out < min || *out > max)
-		return err_as(e, STATUS_USAGE,
-			      "'%s' is not a whole number from %" PRIu64 " to %" PRIu64, text, min,
-			      max);
+		return err_usage(e, "'%s' is not a whole number from %" PRIu64 " to %" PRIu64, text,
+				 min, max);
 	return 0;
 }
 
 int units_size(const char *text, uint64_t *bytes, struct err *e)
 {
 	if (!parse_scaled(text, size_units, 1024 * TIB, bytes))
-		return err_as(e, STATUS_USAGE,
-			      "'%s' is not a size; write it like 512KiB, 64MiB or 1.5GiB", text);
+		return err_usage(e, "'%s' is not a size; write it like 512KiB, 64MiB or 1.5GiB",
+				 text);
 	return 0;
 }
 
@@ -104,9 +103,9 @@ int units_duration(const char *text, int64_t *duration, struct err *e)
 	uint64_t value;
 
 	if (!parse_scaled(text, time_units, 36500 * DAY, &value))
-		return err_as(e, STATUS_USAGE,
-			      "'%s' is not a duration; write it like 500ms, 240s, 10m, 24h or 30d",
-			      text);
+		return err_usage(
+			e, "'%s' is not a duration; write it like 500ms, 240s, 10m, 24h or 30d",
+			text);
 	*duration = (int64_t)value;
 	return 0;
 }
@@ -121,7 +120,7 @@ int units_switch(const char *text, bool *on, struct err *e)
 			return 0;
 		}
 	}
-	return err_as(e, STATUS_USAGE, "'%s' is neither on nor off", text);
+	return err_usage(e, "'%s' is neither on nor off", text);
 }
 
 struct units_text units_format_size(uint64_t bytes)
@@ -147,7 +146,7 @@ int units_rate(const char *text, uint64_t *rate, struct err *e)
 		return 0;
 	if (units_size(size, rate, e) < 0)
 		return -1;
-	return *rate < KIB ? err_as(e, STATUS_USAGE, "a rate is at least 1KiB/s, or 'off'") : 0;
+	return *rate < KIB ? err_usage(e, "a rate is at least 1KiB/s, or 'off'") : 0;
 }
 
 struct units_text units_format_duration(int64_t duration)

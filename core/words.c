@@ -22,9 +22,9 @@ int words_split(const char *text, struct names *words, struct err *e)
 				word[len++] = *at;
 		}
 		if (quote)
-			return err_as(e, STATUS_USAGE, "a %c is never closed", quote);
+			return err_usage(e, "a %c is never closed", quote);
 		word[len] = '\0';
 		names_add(words, word);
 	}
-	return words->count ? 0 : err_as(e, STATUS_USAGE, "the command is empty");
+	return words->count ? 0 : err_usage(e, "the command is empty");
 }

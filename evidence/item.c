@@ -132,8 +132,7 @@ int item_find(const struct spool *spool, const char *run, struct item *item, str
 	if (spool_find(spool, run, &ref, e) < 0)
 		return -1;
 	if (!ref.name[0])
-		return err_as(e, STATUS_USAGE, "%s is not a bundle of the state folder %s", run,
-			      spool->path);
+		return err_usage(e, "%s is not a bundle of the state folder %s", run, spool->path);
 	*item = (struct item){ .area = AREA_EVIDENCE, .run = ref.run };
 	text_put(item->name, sizeof(item->name), "%s", ref.name);
 	return 0;

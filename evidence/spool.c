@@ -27,12 +27,11 @@ int spool_init(struct spool *spool, const char *path, const char *group, struct 
 	for (size_t len = strlen(spool->path); len > 1 && spool->path[len - 1] == '/'; len--)
 		spool->path[len - 1] = '\0';
 	if (!*path)
-		return err_as(e, STATUS_USAGE,
-			      "the state folder's path is empty; give --state DIR");
+		return err_usage(e, "the state folder's path is empty; give --state DIR");
 	if (group && !entry)
-		return err_as(e, STATUS_USAGE,
-			      "there is no group '%s'; create it, or change group in [evidence]",
-			      group);
+		return err_usage(e,
+				 "there is no group '%s'; create it, or change group in [evidence]",
+				 group);
 	return 0;
 }
 

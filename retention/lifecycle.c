@@ -99,17 +99,17 @@ static int check_prefix(const struct lifecycle *plan, const struct lifecycle_cla
 			struct err *e)
 {
 	if (!*c->prefix)
-		return err_as(e, STATUS_USAGE,
-			      "a rule for the empty prefix of %s would expire the whole bucket; "
-			      "set one in [s3], or use 'tapwitness cleanup --remote'",
-			      c->name);
+		return err_usage(e,
+				 "a rule for the empty prefix of %s would expire the whole bucket; "
+				 "set one in [s3], or use 'tapwitness cleanup --remote'",
+				 c->name);
 	for (const struct lifecycle_class *other = plan->classes;
 	     other < plan->classes + LIFECYCLE_CLASSES; other++) {
 		if (other != c && text_starts(other->prefix, c->prefix) && c->age < other->age)
-			return err_as(e, STATUS_USAGE,
-				      "the rule for %s would also expire %s, whose prefix lies "
-				      "inside its own; separate them in [s3]",
-				      c->name, other->name);
+			return err_usage(e,
+					 "the rule for %s would also expire %s, whose prefix lies "
+					 "inside its own; separate them in [s3]",
+					 c->name, other->name);
 	}
 	return 0;
 }

@@ -91,10 +91,10 @@ int samples_expire(struct sweep *sweep, const char *config_folder, struct err *e
 	if (dir < 0 || io_list(dir, ".", &names) < 0)
 		return err_set(e, errno, "samples_dir %s must be a folder, and no link", folder);
 	if (is_ours(sweep->spool, folder, config_folder))
-		return err_as(e, STATUS_USAGE,
-			      "samples_dir %s holds tapwitness's own files; give the samples a "
-			      "folder of their own",
-			      folder);
+		return err_usage(e,
+				 "samples_dir %s holds tapwitness's own files; give the samples a "
+				 "folder of their own",
+				 folder);
 	if (!sweep->dry_run && faccessat(dir, ".", W_OK, AT_EACCESS) < 0)
 		return err_set(
 			e, errno,

@@ -126,11 +126,11 @@ int plan_add(struct plan *plan, const char *target, bool open, struct err *e)
 		if (text_equal(plan->probes[i].text, probe.text))
 			return plan->probes[i].open == open
 				       ? 0
-				       : err_as(e, STATUS_USAGE,
-						"%s cannot be both open and closed", probe.text);
+				       : err_usage(e, "%s cannot be both open and closed",
+						   probe.text);
 	}
 	if (plan->count == PLAN_PROBES_MAX)
-		return err_as(e, STATUS_USAGE, "a plan has at most %d targets", PLAN_PROBES_MAX);
+		return err_usage(e, "a plan has at most %d targets", PLAN_PROBES_MAX);
 	plan->probes = mem_grow(plan->probes, plan->count, sizeof(probe));
 	plan->probes[plan->count++] = probe;
 	return 0;
@@ -146,10 +146,10 @@ static int set_item(struct plan *plan, const char *key, const char *value, struc
 	    text_put(plan->nonce, sizeof(plan->nonce), "%s", value))
 		return 0;
 	if (!text_equal(key, "resolver") && !text_equal(key, "router"))
-		return err_as(e, STATUS_USAGE,
-			      "'%.20s=%.40s' is no part of a plan, which has open, closed, "
-			      "resolver, router and a nonce of %d hex digits",
-			      key, value, PLAN_NONCE_LEN);
+		return err_usage(e,
+				 "'%.20s=%.40s' is no part of a plan, which has open, closed, "
+				 "resolver, router and a nonce of %d hex digits",
+				 key, value, PLAN_NONCE_LEN);
 	if (ip_parse(value, &ip, e) < 0)
 		return -1;
 	prefixes_add(text_equal(key, "router") ? &plan->routers : &plan->resolvers,
@@ -178,9 +178,9 @@ static int read_words(void *context, const char *text, struct err *e)
 static int check_end(const struct plan *plan, bool needs_nonce, struct err *e)
 {
 	if (plan->key[0])
-		return err_as(e, STATUS_USAGE, "the plan ends after '%s'; was it cut?", plan->key);
+		return err_usage(e, "the plan ends after '%s'; was it cut?", plan->key);
 	if (needs_nonce && !plan->nonce[0])
-		return err_as(e, STATUS_USAGE, "the plan does not end with its nonce; was it cut?");
+		return err_usage(e, "the plan does not end with its nonce; was it cut?");
 	return 0;
 }
 

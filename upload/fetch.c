@@ -184,8 +184,7 @@ static int open_output(const char *output, const struct buffer *sums, struct err
 		return err_set(e, errno, "cannot use %s", output);
 	if (entries.count && (seal_read_hash(output, &there) < 0 ||
 			      !text_equal(there.hex, digest_of(sums->data, sums->len).hex)))
-		return err_as(e, STATUS_USAGE, "%s is not empty; give --output a new folder",
-			      output);
+		return err_usage(e, "%s is not empty; give --output a new folder", output);
 	if (!entries.count && io_replace(dir, BUNDLE_SUMS, sums->data, 0644, true) < 0)
 		return err_set(e, errno, "cannot write in %s", output);
 	return io_take(&dir);
@@ -255,8 +254,7 @@ int fetch_find(struct store *store, enum area area, const char *run, struct item
 	if (rest && (!*rest || text_equal(rest, "/")))
 		return 0;
 	if (!name_is_valid(run))
-		return err_as(e, STATUS_USAGE,
-			      "write the run as NAME/RUN-ID, or NAME for the latest");
+		return err_usage(e, "write the run as NAME/RUN-ID, or NAME for the latest");
 	*item = (struct item){ 0 };
 	if (catalog_each(store, area, run, keep_latest, item, e) < 0)
 		return -1;

@@ -47,9 +47,8 @@ int action_check(const char *setting, const char *command, struct err *e)
 	scoped_free char *program = find_program(words.items[0]);
 
 	return program ? 0
-		       : err_as(e, STATUS_USAGE,
-				"%s: there is no program '%s'; give its absolute path", setting,
-				words.items[0]);
+		       : err_usage(e, "%s: there is no program '%s'; give its absolute path",
+				   setting, words.items[0]);
 }
 
 static int leave_caller(void)

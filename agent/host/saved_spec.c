@@ -58,8 +58,8 @@ int saved_spec_read(struct spool *spool, const char *name, const char *saved_as,
 		const struct setting *setting = spec_find(json_get_text(entry, "key"));
 
 		if (!setting)
-			return err_as(e, STATUS_USAGE, "this version has no setting '%s'",
-				      json_get_text(entry, "key"));
+			return err_usage(e, "this version has no setting '%s'",
+					 json_get_text(entry, "key"));
 		if (spec_set(spec, setting, json_get_text(entry, "value"),
 			     json_get_text(entry, "base"), e) < 0)
 			return -1;

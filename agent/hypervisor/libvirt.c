@@ -215,8 +215,7 @@ int libvirt_hook(const struct config *config, const struct err *config_error,
 
 	/* Nothing says whether this domain is meant to be contained, so it may not start. */
 	if (text_equal(operation, "start") && config_error)
-		return err_as(e, STATUS_USAGE, "%s may not start until the configuration is mended",
-			      domain);
+		return err_usage(e, "%s may not start until the configuration is mended", domain);
 	if (text_equal(operation, "start"))
 		return config_guest(config, domain) ? start(config, spool, domain, e) : 0;
 	/* From here on the state folder, not the configuration, says which domains are ours. */

@@ -306,12 +306,10 @@ int proxmox_hook(const struct config *config, const struct err *config_error,
 	uint64_t number;
 
 	if (units_number(vmid, 100, 999999999, &number, e) < 0 || vmid[0] == '0')
-		return err_as(e, STATUS_USAGE,
-			      "'%.40s' is not a VMID; call this as 'hook proxmox VMID PHASE'",
-			      vmid);
+		return err_usage(e, "'%.40s' is not a VMID; call this as 'hook proxmox VMID PHASE'",
+				 vmid);
 	if (text_equal(phase, "pre-start") && config_error)
-		return err_as(e, STATUS_USAGE, "%s may not start until the configuration is mended",
-			      vmid);
+		return err_usage(e, "%s may not start until the configuration is mended", vmid);
 	if (text_equal(phase, "pre-start"))
 		return pre_start(config, spool, vmid, e);
 	if (text_equal(phase, "post-stop"))

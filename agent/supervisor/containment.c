@@ -362,7 +362,7 @@ int containment_reload(struct containment *c, struct policy_source *source, stru
 
 	*source = (struct policy_source){ 0 };
 	if (c->state == CONTAINMENT_NONE)
-		return err_as(e, STATUS_USAGE, "this run only observes; start it with --policy");
+		return err_usage(e, "this run only observes; start it with --policy");
 	/* On record first: a policy that the bundle cannot show must not come into force. */
 	if (load(c, &next, e) < 0 ||
 	    gateway_process_check_reload(&c->gateway, &c->current.policy, &next.policy, e) < 0 ||

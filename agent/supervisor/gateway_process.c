@@ -47,12 +47,12 @@ int gateway_process_check(const struct policy *policy, const struct spec *spec, 
 	scoped_prefixes struct prefixes host = { 0 };
 
 	if (listen.base.family == IP_V6 && !policy->ipv6)
-		return err_as(e, STATUS_USAGE, "listen = %s needs ipv6 = on", address.text);
+		return err_usage(e, "listen = %s needs ipv6 = on", address.text);
 	/* A NIC with no address could claim another guest's, and use that one's gateway. */
 	for (const struct nic_spec *nic = spec->nics; nic < spec->nics + spec->nic_count; nic++) {
 		if (!nic_spec_has_address(nic, listen.base.family))
-			return err_as(
-				e, STATUS_USAGE,
+			return err_usage(
+				e,
 				"mode = controlled needs the guest's IPv%c address on %s; add "
 				"ip=ADDRESS to that interface, or ip = ADDRESS to its [guest] "
 				"section",
@@ -61,8 +61,8 @@ int gateway_process_check(const struct policy *policy, const struct spec *spec, 
 	if (host_prefixes(&host, e) < 0)
 		return -1;
 	if (!is_on_host(&host, &listen))
-		return err_as(
-			e, STATUS_USAGE,
+		return err_usage(
+			e,
 			"the gateway's address %s is not on this host; add it with 'ip address "
 			"add %s/%u dev BRIDGE', or change listen in [gateway]",
 			address.text, address.text, listen.base.family == IP_V4 ? 24 : 64);
@@ -272,11 +272,10 @@ int gateway_process_check_reload(const struct gateway_process *g, const struct p
 	if (new->mode != MODE_CONTROLLED)
 		return 0;
 	if (g->state == GATEWAY_NONE || old->mode != MODE_CONTROLLED)
-		return err_as(e, STATUS_USAGE,
-			      "a run cannot change to mode = controlled; start a new one");
+		return err_usage(e, "a run cannot change to mode = controlled; start a new one");
 	if (!ip_equal(&old->gateway, &new->gateway) || !text_equal(before, after))
-		return err_as(e, STATUS_USAGE,
-			      "listen and upstream cannot change during a run; start a new one");
+		return err_usage(e,
+				 "listen and upstream cannot change during a run; start a new one");
 	return 0;
 }
 

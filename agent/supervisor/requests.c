@@ -187,9 +187,8 @@ static struct serial_port *requested_port(struct run *run, const struct control_
 
 	if (index < run->inputs.port_count)
 		return &run->inputs.ports[index];
-	err_as(e, STATUS_USAGE,
-	       "%s has no serial port %u; a run records only those given with --serial",
-	       run->spec->name, (unsigned int)index);
+	err_usage(e, "%s has no serial port %u; a run records only those given with --serial",
+		  run->spec->name, (unsigned int)index);
 	return NULL;
 }
 

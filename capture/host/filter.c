@@ -19,9 +19,8 @@ static pcap_t *open_compiler(const char *expression, int snaplen, struct err *e)
 	pcap_t *pcap = pcap_open_live("lo", snaplen, 0, 0, reason);
 
 	if (!pcap)
-		err_as(e, STATUS_USAGE,
-		       "a filter on VLAN or direction needs the loopback link to be up: %s",
-		       reason);
+		err_usage(e, "a filter on VLAN or direction needs the loopback link to be up: %s",
+			  reason);
 	return pcap;
 }
 
@@ -33,8 +32,8 @@ static int compile(struct filter *filter, const char *expression, uint32_t snapl
 	if (!pcap)
 		return -1;
 	if (pcap_compile(pcap, &program, expression, 1, PCAP_NETMASK_UNKNOWN) != 0) {
-		err_as(e, STATUS_USAGE, "filter '%.200s': %s; see pcap-filter(7)", expression,
-		       pcap_geterr(pcap));
+		err_usage(e, "filter '%.200s': %s; see pcap-filter(7)", expression,
+			  pcap_geterr(pcap));
 		pcap_close(pcap);
 		return -1;
 	}

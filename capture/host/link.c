@@ -136,8 +136,8 @@ int links_query(const struct links *links, int index, const char *name, struct l
 	rtnl_link_put(found);
 	/* The kernel also matches alternative names, which neither events nor rules would. */
 	if (!index && !text_equal(link->name, name))
-		return err_as(e, STATUS_USAGE, "%s is only another name for %s; give that one",
-			      name, link->name);
+		return err_usage(e, "%s is only another name for %s; give that one", name,
+				 link->name);
 	return 1;
 }
 

@@ -40,8 +40,8 @@ int source_find(const char *path, struct source *source, struct err *e)
 		return err_set(e, errno, "cannot open it");
 	*source = (struct source){ kind_of(st.st_mode), st.st_dev, st.st_ino, 0, source->linked };
 	if (source->kind == SOURCE_NONE)
-		return err_as(e, STATUS_USAGE,
-			      "it is not a socket, pty, FIFO or plain file; give one of those");
+		return err_usage(e,
+				 "it is not a socket, pty, FIFO or plain file; give one of those");
 	/* Inode numbers are reused at once, so these two are told apart by when they were made. */
 	if (source->kind == SOURCE_SOCKET)
 		source->born = clock_of(st.st_mtim);
@@ -66,9 +66,8 @@ static int make_raw(int fd, struct err *e)
 	struct termios mode;
 
 	if (tcgetattr(fd, &mode) < 0)
-		return err_as(
-			e, STATUS_USAGE,
-			"it is a device but not a terminal; give a socket, pty, FIFO or file");
+		return err_usage(
+			e, "it is a device but not a terminal; give a socket, pty, FIFO or file");
 	/* Echo would feed the guest its own output, and line mode would alter it. */
 	cfmakeraw(&mode);
 	return tcsetattr(fd, TCSANOW, &mode) < 0 ? err_set(e, errno, "cannot make it raw") : 0;

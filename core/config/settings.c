@@ -155,8 +155,8 @@ int settings_read(const struct setting_value *v, struct err *e)
 	const struct setting *s = v->setting;
 
 	if (!*v->text && !(s->flags & SETTING_MAY_BE_EMPTY))
-		return err_as(e, STATUS_USAGE, "%s has no value; give %s", s->key,
-			      s->shape ? s->shape : "one, or remove the line");
+		return err_usage(e, "%s has no value; give %s", s->key,
+				 s->shape ? s->shape : "one, or remove the line");
 	if (read_value(v, e) == 0)
 		return 0;
 	e->status = STATUS_USAGE;

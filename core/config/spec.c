@@ -35,10 +35,11 @@ static int read_rollover(const struct setting_value *v, struct err *e)
 		   units_size(value, &bytes, e) == 0 && bytes >= 64 * KIB) {
 		spec->rollover_size = bytes;
 	} else {
-		return err_as(e, STATUS_USAGE,
-			      "'%s' is neither a time of 1s or more, like 24h, nor a size of 64KiB "
-			      "or more, like 500MiB",
-			      value);
+		return err_usage(
+			e,
+			"'%s' is neither a time of 1s or more, like 24h, nor a size of 64KiB "
+			"or more, like 500MiB",
+			value);
 	}
 	return 0;
 }
@@ -46,7 +47,7 @@ static int read_rollover(const struct setting_value *v, struct err *e)
 static int add_ip(struct ip_list *list, const char *value, struct err *e)
 {
 	if (list->count == SPEC_IPS_MAX)
-		return err_as(e, STATUS_USAGE, "a NIC has at most %d addresses", SPEC_IPS_MAX);
+		return err_usage(e, "a NIC has at most %d addresses", SPEC_IPS_MAX);
 	if (ip_parse(value, &list->items[list->count], e) < 0)
 		return -1;
 	list->count++;
@@ -69,8 +70,8 @@ static int read_nic_option(struct nic_spec *nic, char *option, struct err *e)
 	    text_put(nic->bridge, sizeof(nic->bridge), "%s", text_trim(value)))
 		return 0;
 	if (!value || strcasecmp(key, "mac") != 0 || nic->has_mac)
-		return err_as(e, STATUS_USAGE,
-			      "unknown or repeated option '%s'; write IF[,mac=MAC][,ip=ADDR]", key);
+		return err_usage(e, "unknown or repeated option '%s'; write IF[,mac=MAC][,ip=ADDR]",
+				 key);
 	nic->has_mac = true;
 	return mac_parse(text_trim(value), &nic->mac, e);
 }
@@ -82,13 +83,11 @@ static int check_nic_is_new(const struct spec *spec, const struct nic_spec *nic,
 		const bool two_macs = other->has_mac && nic->has_mac;
 
 		if (two_macs && memcmp(&other->mac, &nic->mac, sizeof(nic->mac)) == 0)
-			return err_as(e, STATUS_USAGE,
-				      "MAC address %s is given twice; give each NIC its own",
-				      mac_format(&nic->mac, ':').text);
+			return err_usage(e, "MAC address %s is given twice; give each NIC its own",
+					 mac_format(&nic->mac, ':').text);
 		/* Two NICs of one guest can sit on the same shared bridge. */
 		if (!two_macs && text_equal(other->name, nic->name))
-			return err_as(e, STATUS_USAGE, "%s is given twice; give it once",
-				      nic->name);
+			return err_usage(e, "%s is given twice; give it once", nic->name);
 	}
 	return 0;
 }
@@ -102,12 +101,12 @@ static int read_interface(const struct setting_value *v, struct err *e)
 	struct nic_spec nic = { 0 };
 
 	if (spec->nic_count == SPEC_NICS_MAX)
-		return err_as(e, STATUS_USAGE, "a run has at most %d interfaces", SPEC_NICS_MAX);
+		return err_usage(e, "a run has at most %d interfaces", SPEC_NICS_MAX);
 	if (!name_is_valid(name) || !text_put(nic.name, sizeof(nic.name), "%s", name))
-		return err_as(e, STATUS_USAGE,
-			      "'%.100s' is not an interface name; use up to 15 letters, digits, "
-			      "'.', '_' and '-'",
-			      name);
+		return err_usage(e,
+				 "'%.100s' is not an interface name; use up to 15 letters, digits, "
+				 "'.', '_' and '-'",
+				 name);
 	while (rest) {
 		if (read_nic_option(&nic, strsep(&rest, ","), e) < 0)
 			return -1;
@@ -124,9 +123,9 @@ static int read_serial(const struct setting_value *v, struct err *e)
 	scoped_free char *path = io_absolute(v->base, v->text);
 
 	if (spec->serials.count == SPEC_PORTS_MAX)
-		return err_as(e, STATUS_USAGE, "a run has at most %d serial ports", SPEC_PORTS_MAX);
+		return err_usage(e, "a run has at most %d serial ports", SPEC_PORTS_MAX);
 	if (names_has(&spec->serials, path))
-		return err_as(e, STATUS_USAGE, "%s is given twice; give it once", path);
+		return err_usage(e, "%s is given twice; give it once", path);
 	names_add(&spec->serials, path);
 	return 0;
 }
@@ -286,13 +285,12 @@ void spec_clear(struct spec *spec, const struct setting *setting)
 int spec_finish(struct spec *spec, struct err *e)
 {
 	if (!spec->nic_count && !spec->guest.hypervisor)
-		return err_as(e, STATUS_USAGE, "nothing to record for %s; give --interface IF",
-			      spec->name);
+		return err_usage(e, "nothing to record for %s; give --interface IF", spec->name);
 	if (!spec->nics[0].ips.count)
 		spec->nics[0].ips = spec->ips;
 	if (spec->rollover_size > spec->max_packets)
-		return err_as(e, STATUS_USAGE,
-			      "a rollover at %s would meet the packet cap first; raise max_packets",
-			      units_format_size(spec->rollover_size).text);
+		return err_usage(
+			e, "a rollover at %s would meet the packet cap first; raise max_packets",
+			units_format_size(spec->rollover_size).text);
 	return 0;
 }

@@ -16,9 +16,9 @@ static int read_protocol(const char *word, enum protocol *protocol, struct err *
 		if (strcasecmp(word, protocol_name(*protocol)) == 0)
 			return 0;
 	}
-	return err_as(e, STATUS_USAGE,
-		      "'%.60s' is not a protocol; write tcp, udp, icmp or any, then the address",
-		      word);
+	return err_usage(e,
+			 "'%.60s' is not a protocol; write tcp, udp, icmp or any, then the address",
+			 word);
 }
 
 static int read_ports(char *text, struct rule *rule, struct err *e)
@@ -32,7 +32,7 @@ static int read_ports(char *text, struct rule *rule, struct err *e)
 	    units_number(last_text ? last_text : text, first, PORT_MAX, &last, e) < 0)
 		return err_wrap(e, "port (one, or FIRST-LAST, for each rule)");
 	if (rule->protocol == PROTOCOL_ICMP)
-		return err_as(e, STATUS_USAGE, "icmp has no ports; leave them out");
+		return err_usage(e, "icmp has no ports; leave them out");
 	rule->has_ports = true;
 	rule->first_port = (uint16_t)first;
 	rule->last_port = (uint16_t)last;
@@ -80,10 +80,11 @@ static int read_place(char *word, struct rule_text *parsed, struct err *e)
 	char *colon = strchr(word[0] == '[' && strchr(word, ']') ? strchr(word, ']') : word, ':');
 
 	if (colon && strchr(colon + 1, ':'))
-		return err_as(e, STATUS_USAGE,
-			      "'%.60s' has too many colons; put an IPv6 address in brackets, as in "
-			      "[2001:db8::7]:443",
-			      word);
+		return err_usage(
+			e,
+			"'%.60s' has too many colons; put an IPv6 address in brackets, as in "
+			"[2001:db8::7]:443",
+			word);
 	if (colon)
 		*colon = '\0';
 	return read_address(word, parsed, e) < 0 ||
@@ -99,10 +100,10 @@ static int read_label(char *rest, struct rule_text *parsed, struct err *e)
 	const char *key = text_trim(strsep(&value, "="));
 
 	if (!value || strcasecmp(key, "label") != 0)
-		return err_as(e, STATUS_USAGE,
-			      "unexpected '%.60s'; write PROTO ADDRESS[:PORT] [label=NAME], one "
-			      "rule on each line",
-			      key);
+		return err_usage(e,
+				 "unexpected '%.60s'; write PROTO ADDRESS[:PORT] [label=NAME], one "
+				 "rule on each line",
+				 key);
 	value = text_trim(value);
 	text_put(parsed->label, sizeof(parsed->label), "%s", value);
 	return name_check(value, "label", e);
@@ -119,10 +120,10 @@ int rule_parse(const char *text, struct rule_text *parsed, struct err *e)
 
 	*parsed = (struct rule_text){ 0 };
 	if (!place)
-		return err_as(e, STATUS_USAGE,
-			      "'%.60s' is not a rule; write PROTO ADDRESS[:PORT], as in tcp "
-			      "192.0.2.7:443",
-			      text);
+		return err_usage(e,
+				 "'%.60s' is not a rule; write PROTO ADDRESS[:PORT], as in tcp "
+				 "192.0.2.7:443",
+				 text);
 	if (read_protocol(protocol, &parsed->rule.protocol, e) < 0 ||
 	    read_place(place, parsed, e) < 0 || (*rest && read_label(rest, parsed, e) < 0))
 		return -1;
@@ -158,9 +159,10 @@ int target_parse(const char *protocol, const char *place, struct target *target,
 	    rule->prefix.len != prefix_max_len(target->ip.family) ||
 	    rule->has_ports != (target->protocol <= PROTOCOL_UDP) ||
 	    rule->first_port != rule->last_port)
-		return err_as(e, STATUS_USAGE,
-			      "'%s %.60s' is not one packet; write it like 'tcp 192.0.2.7:443' or "
-			      "'icmp [2001:db8::7]'",
-			      protocol, place);
+		return err_usage(
+			e,
+			"'%s %.60s' is not one packet; write it like 'tcp 192.0.2.7:443' or "
+			"'icmp [2001:db8::7]'",
+			protocol, place);
 	return 0;
 }

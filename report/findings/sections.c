@@ -8,114 +8,110 @@
 #include "core/units.h"
 #include "report/findings/rows.h"
 
-#define FIRST                                                                                      \
-	{                                                                                          \
-		"first_seen", "First seen", CELL_TIME, true                                        \
-	}
-#define FRAME                                                                                      \
-	{                                                                                          \
-		"frame", "Frame", CELL_NUMBER, true                                                \
-	}
-#define COUNT                                                                                      \
-	{                                                                                          \
-		"count", "Times", CELL_NUMBER, true                                                \
-	}
-#define NAME                                                                                       \
-	{                                                                                          \
-		"name", "Name", CELL_TEXT, true                                                    \
-	}
-#define SERVER                                                                                     \
-	{ "address", "Address", CELL_TEXT, true }, { "port", "Port", CELL_NUMBER },                \
-	{                                                                                          \
-		"action", "Action", CELL_TEXT, true                                                \
-	}
+#define FIRST "first_seen", "First seen", CELL_TIME
+#define FRAME "frame", "Frame", CELL_NUMBER, true
+#define COUNT "count", "Times", CELL_NUMBER
+#define NAME "name", "Name", CELL_TEXT, true
+#define ADDRESS "address", "Address", CELL_TEXT
+#define PORT "port", "Port", CELL_NUMBER
+#define ACTION "action", "Action", CELL_TEXT, true
 
 static const struct column gateway_columns[] = { { "decision", "Decision", CELL_TEXT, true },
 						 { "reason", "Reason", CELL_TEXT, true },
-						 NAME,
+						 { NAME },
 						 { "class", "Class", CELL_TEXT, true },
 						 { "kind", "Kind", CELL_TEXT, true },
 						 { "method", "Method", CELL_TEXT, true },
 						 { "type", "Type" },
-						 { "port", "Port", CELL_NUMBER, true },
-						 { "address", "Address" },
+						 { PORT, true },
+						 { ADDRESS },
 						 { "removed", "Removed" },
-						 COUNT,
+						 { COUNT, true },
 						 { "bytes_from_guest", "Sent", CELL_BYTES, true },
 						 { "bytes_to_guest", "Received", CELL_BYTES, true },
-						 FIRST,
+						 { FIRST, true },
 						 { "last_seen", "Last seen", CELL_TIME },
 						 { "rule", "Rule" },
 						 { 0 } };
 static const struct column destination_columns[] = {
-	{ "action", "Action", CELL_TEXT, true },
-	NAME,
+	{ ACTION },
+	{ NAME },
 	{ "protocol", "Proto", CELL_TEXT, true },
-	{ "address", "Address", CELL_TEXT, true },
-	{ "port", "Port", CELL_NUMBER, true },
+	{ ADDRESS, true },
+	{ PORT, true },
 	{ "direction", "Direction" },
 	{ "flows", "Flows", CELL_NUMBER },
 	{ "bytes_from_guest", "Sent", CELL_BYTES, true },
 	{ "bytes_to_guest", "Received", CELL_BYTES, true },
-	FIRST,
+	{ FIRST, true },
 	{ "last_seen", "Last seen", CELL_TIME },
-	FRAME,
+	{ FRAME },
 	{ "rule", "Rule", CELL_TEXT, true },
 	{ "label", "Label" },
 	{ 0 }
 };
-static const struct column question_columns[] = {
-	NAME, { "type", "Type", CELL_TEXT, true }, SERVER, COUNT, FIRST, FRAME, { 0 }
-};
-static const struct column answer_columns[] = { NAME,
+static const struct column question_columns[] = { { NAME },
+						  { "type", "Type", CELL_TEXT, true },
+						  { ADDRESS, true },
+						  { PORT },
+						  { ACTION },
+						  { COUNT, true },
+						  { FIRST, true },
+						  { FRAME },
+						  { 0 } };
+static const struct column answer_columns[] = { { NAME },
 						{ "type", "Type", CELL_TEXT, true },
 						{ "value", "Answer", CELL_TEXT, true },
 						{ "status", "Status", CELL_TEXT, true },
 						{ "address", "From" },
-						{ "count", "Times", CELL_NUMBER },
-						{ "first_seen", "First seen", CELL_TIME },
-						FRAME,
+						{ COUNT },
+						{ FIRST },
+						{ FRAME },
 						{ 0 } };
-static const struct column tls_columns[] = { NAME,
+static const struct column tls_columns[] = { { NAME },
 					     { "transport", "Over", CELL_TEXT, true },
 					     { "alpn", "ALPN", CELL_TEXT, true },
 					     { "ja4", "JA4", CELL_TEXT, true },
-					     { "address", "Address" },
-					     { "port", "Port", CELL_NUMBER },
-					     { "count", "Times", CELL_NUMBER },
-					     { "first_seen", "First seen", CELL_TIME },
-					     FRAME,
+					     { ADDRESS },
+					     { PORT },
+					     { COUNT },
+					     { FIRST },
+					     { FRAME },
 					     { 0 } };
-static const struct column http_columns[] = { NAME,
+static const struct column http_columns[] = { { NAME },
 					      { "method", "Method", CELL_TEXT, true },
 					      { "path", "Path", CELL_TEXT, true },
-					      { "address", "Address" },
-					      { "port", "Port", CELL_NUMBER },
-					      COUNT,
-					      { "first_seen", "First seen", CELL_TIME },
-					      FRAME,
+					      { ADDRESS },
+					      { PORT },
+					      { COUNT, true },
+					      { FIRST },
+					      { FRAME },
 					      { 0 } };
 static const struct column console_columns[] = { { "kind", "Event", CELL_TEXT, true },
 						 { "detail", "Detail", CELL_TEXT, true },
-						 COUNT,
-						 FIRST,
+						 { COUNT, true },
+						 { FIRST, true },
 						 { "text", "Line" },
 						 { 0 } };
 static const struct column routine_columns[] = { { "noise", "Kind", CELL_TEXT, true },
 						 { "protocol", "Proto", CELL_TEXT, true },
-						 SERVER,
+						 { ADDRESS, true },
+						 { PORT },
+						 { ACTION },
 						 { "frames_from_guest", "Sent", CELL_NUMBER, true },
 						 { "frames_to_guest", "Received", CELL_NUMBER,
 						   true },
-						 FRAME,
+						 { FRAME },
 						 { 0 } };
 static const struct column timeline_columns[] = { { "time", "Time", CELL_TIME, true },
 						  { "source", "Source", CELL_TEXT, true },
 						  { "event", "Event", CELL_TEXT, true },
-						  NAME,
-						  SERVER,
+						  { NAME },
+						  { ADDRESS, true },
+						  { PORT },
+						  { ACTION },
 						  { "detail", "Detail", CELL_TEXT, true },
-						  FRAME,
+						  { FRAME },
 						  { 0 } };
 
 static const struct section layouts[SECTIONS] = {

@@ -51,15 +51,14 @@ static int read_kernel_plan(struct plan *plan, struct err *e)
 	char *token = line ? strstr(line, PLAN_KERNEL_KEY) : NULL;
 
 	if (!token)
-		return line ? err_as(e, STATUS_USAGE,
-				     "the kernel's command line has no " PLAN_KERNEL_KEY)
+		return line ? err_usage(e, "the kernel's command line has no " PLAN_KERNEL_KEY)
 			    : -1;
 	if (plan_read_token(plan, strsep(&token, " \"\n"), e) < 0)
 		return -1;
-	return plan->nonce[0] ? 0
-			      : err_as(e, STATUS_USAGE,
-				       "the plan has no nonce, so the kernel's command line has "
-				       "probably cut it");
+	return plan->nonce[0]
+		       ? 0
+		       : err_usage(e, "the plan has no nonce, so the kernel's command line has "
+				      "probably cut it");
 }
 
 /* Returns 1 if there is nothing more to do. */
@@ -79,15 +78,14 @@ static int read_flag(int code, struct plan *plan, struct options *o, struct err 
 	case 't':
 		return units_duration(optarg, &o->timeout, e) < 0 ||
 				       o->timeout < 100 * MILLISECOND || o->timeout > MINUTE
-			       ? err_as(e, STATUS_USAGE, "--timeout is from 100ms to 60s")
+			       ? err_usage(e, "--timeout is from 100ms to 60s")
 			       : 0;
 	case 'h':
 	case 'v':
 		printf("%s", code == 'h' ? usage : "tapwitness-selfcheck " TAPWITNESS_VERSION "\n");
 		return 1;
 	default:
-		return code == '?' ? err_as(e, STATUS_USAGE, "see 'tapwitness-selfcheck --help'")
-				   : 0;
+		return code == '?' ? err_usage(e, "see 'tapwitness-selfcheck --help'") : 0;
 	}
 }
 

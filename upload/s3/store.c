@@ -26,8 +26,8 @@ int store_open(struct store *store, const struct store_settings *settings, struc
 		.deadline = { .lock = PTHREAD_MUTEX_INITIALIZER, .limit = settings->timeout }
 	};
 	if (!settings->endpoint)
-		return err_as(e, STATUS_USAGE,
-			      "no store is configured; add [s3] as tapwitness.conf(5) describes");
+		return err_usage(
+			e, "no store is configured; add [s3] as tapwitness.conf(5) describes");
 	if (credentials_load(&store->credentials, settings, e) < 0)
 		return -1;
 	/* OpenSSL writes to a connection that the store has closed. */
