@@ -36,8 +36,9 @@ BENCH_SOURCES := $(wildcard tests/bench/*.c)
 FUZZ_SOURCES := $(filter-out tests/fuzz/replay.c,$(wildcard tests/fuzz/*.c))
 C_FILES := $(SOURCES) $(wildcard $(MODULES:%=%/*.h) selfcheck/guest/*.h cli/*.h \
 	tests/*/*.[ch])
-SHELL_FILES := .ci/run $(wildcard scripts/*) tests/lab/guest/build tests/lab/guest/init \
-	$(wildcard units/hooks/*) units/completion.bash
+PYTHON_FILES := tests scripts/check-includes
+SHELL_FILES := .ci/run $(filter-out $(PYTHON_FILES),$(wildcard scripts/*)) \
+	tests/lab/guest/build tests/lab/guest/init $(wildcard units/hooks/*) units/completion.bash
 UNITS := $(UNIT_SOURCES:tests/unit/%.c=$(BUILD)/unit/%)
 
 Q := $(if $(V),,@)
@@ -134,7 +135,7 @@ lint:
 	@echo "  FORMAT"
 	$(Q)clang-format --dry-run --Werror $(C_FILES)
 	shellcheck $(SHELL_FILES)
-	$(PYTHON) -m flake8 tests
+	$(PYTHON) -m flake8 $(PYTHON_FILES)
 	scripts/check-includes
 	@$(MAKE) --no-print-directory -j$(JOBS) typecheck tidy
 
