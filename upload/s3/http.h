@@ -7,7 +7,7 @@
 #include "core/config/storage.h"
 #include "upload/s3/body.h"
 #include "upload/s3/meter.h"
-#include "upload/s3/retry_deadline.h"
+#include "upload/s3/retry.h"
 
 /* Where a successful reply's body goes, instead of into memory. */
 struct download {

@@ -1,4 +1,4 @@
-#include "upload/s3/retry_deadline.h"
+#include "upload/s3/retry.h"
 
 #include "core/clock.h"
 
