@@ -1,6 +1,30 @@
 #include "upload/s3/retry.h"
 
+#include <sys/random.h>
+
 #include "core/clock.h"
+
+#define ATTEMPTS 7
+/* The pauses double from this part of the timeout, and add up to at most a third of it. */
+#define FIRST_PAUSE_DIVISOR 192
+
+bool retry_after_pause(struct retry *r)
+{
+	const int64_t longest = r->timeout / FIRST_PAUSE_DIVISOR << r->failures;
+	uint16_t chance = 0;
+
+	if (r->failures++ == 0)
+		r->failing_since = r->began;
+	/* Another attempt that takes as long would end after the timeout. */
+	if (r->failures == ATTEMPTS ||
+	    (r->failures > 1 && 2 * clock_steady() - r->began - r->failing_since > r->timeout))
+		return false;
+	if (getrandom(&chance, sizeof(chance), 0) < 0)
+		chance = UINT16_MAX;
+	clock_sleep(longest / 4 + longest / 4 * 3 / UINT16_MAX * chance);
+	r->began = clock_steady();
+	return true;
+}
 
 void retry_deadline_succeed(struct retry_deadline *deadline)
 {

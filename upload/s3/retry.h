@@ -1,7 +1,4 @@
-/*
- * When all threads stop trying. One request that fails for good may be one bad key; the store is
- * away only once nothing else has got through for the whole limit.
- */
+/* The retry rule: for one request, and for all together. s3_error.h says what is worth it. */
 #pragma once
 
 #include <pthread.h>
@@ -9,6 +6,20 @@
 
 #include "core/err.h"
 
+struct retry {
+	int64_t timeout;
+	int64_t began; /* steady, as the next: of the present attempt */
+	int64_t failing_since;
+	int failures;
+};
+
+/* An attempt has failed. Pauses and returns true, unless it was the last. */
+bool retry_after_pause(struct retry *retry);
+
+/*
+ * When all threads stop trying. One request that fails for good may be one bad key; the store is
+ * away only once nothing else has got through for the whole limit.
+ */
 struct retry_deadline {
 	pthread_mutex_t lock;
 	int64_t limit;

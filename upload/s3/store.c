@@ -2,7 +2,6 @@
 
 #include <signal.h>
 #include <string.h>
-#include <sys/random.h>
 
 #include "core/clock.h"
 #include "core/json.h"
@@ -13,10 +12,7 @@
 #include "upload/s3/s3_error.h"
 #include "upload/s3/sigv4.h"
 
-#define ATTEMPTS 7
 #define REPLY_MAX (8 * MIB)
-/* The pauses double from this part of the timeout, and add up to at most a third of it. */
-#define FIRST_PAUSE_DIVISOR 192
 
 int store_open(struct store *store, const struct store_settings *settings, struct err *e)
 {
@@ -124,16 +120,6 @@ static bool is_good(const struct s3_request *r, struct reply *reply)
 	return succeeded && (r->root ? xml_is(reply->xml, r->root) : !xml_is(reply->xml, "Error"));
 }
 
-static void pause_before(const struct store *store, int attempt)
-{
-	const int64_t longest = store->settings->timeout / FIRST_PAUSE_DIVISOR << (attempt - 1);
-	uint16_t chance = 0;
-
-	if (getrandom(&chance, sizeof(chance), 0) < 0)
-		chance = UINT16_MAX;
-	clock_sleep(longest / 4 + longest / 4 * 3 / UINT16_MAX * chance);
-}
-
 static int halt(struct store *store, struct err *e)
 {
 	retry_deadline_halt(&store->deadline, e);
@@ -148,42 +134,37 @@ static int give_up(struct store *store, enum http_outcome outcome, int64_t since
 	return outcome == HTTP_UNREACHABLE ? halt(store, e) : -1;
 }
 
+static enum remedy remedy_for(struct store *store, enum http_outcome outcome, const char *method,
+			      struct reply *reply, struct err *e)
+{
+	if (outcome == HTTP_ANSWERED)
+		return s3_error_explain(reply, method, &store->credentials, e);
+	if (outcome != HTTP_UNTRUSTED)
+		return outcome == HTTP_OUR_FAULT ? REMEDY_CALLER : REMEDY_RETRY;
+	err_wrap(e, "the store's certificate is not trusted; check ca_file in [s3]");
+	return REMEDY_OPERATOR;
+}
+
 static int persist(struct store *store, const struct s3_request *r, struct reply *reply,
 		   struct err *e)
 {
-	int64_t failing_since = 0;
+	struct retry retry = { store->settings->timeout, clock_steady() };
 
-	for (int attempt = 1; !store_is_halted(store, e); attempt++) {
-		const int64_t began = clock_steady();
-
+	while (!store_is_halted(store, e)) {
 		reply_free(reply);
 		const enum http_outcome outcome = send_once(store, r, reply, e);
 
 		if (outcome == HTTP_ANSWERED && is_good(r, reply))
 			return 0;
-		if (outcome == HTTP_UNTRUSTED)
-			err_wrap(e,
-				 "the store's certificate is not trusted; check ca_file in [s3]");
-		const enum remedy remedy =
-			outcome == HTTP_ANSWERED
-				? s3_error_explain(reply, r->method, &store->credentials, e)
-			: outcome == HTTP_UNTRUSTED ? REMEDY_OPERATOR
-			: outcome == HTTP_OUR_FAULT ? REMEDY_CALLER
-						    : REMEDY_RETRY;
+		const enum remedy remedy = remedy_for(store, outcome, r->method, reply, e);
 
 		/* A refused HEAD has no body, so its caller asks again in a way that tells why. */
+		if (remedy == REMEDY_OPERATOR && !(reply->status && text_equal(r->method, "HEAD")))
+			return halt(store, e);
 		if (remedy != REMEDY_RETRY)
-			return remedy == REMEDY_OPERATOR &&
-					       !(reply->status && text_equal(r->method, "HEAD"))
-				       ? halt(store, e)
-				       : -1;
-		failing_since = failing_since ? failing_since : began;
-		/* Another attempt that takes as long would end after the timeout. */
-		if (attempt == ATTEMPTS ||
-		    (attempt > 1 &&
-		     2 * clock_steady() - began - failing_since > store->settings->timeout))
-			return give_up(store, outcome, failing_since, e);
-		pause_before(store, attempt);
+			return -1;
+		if (!retry_after_pause(&retry))
+			return give_up(store, outcome, retry.failing_since, e);
 	}
 	return -1;
 }
