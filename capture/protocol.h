@@ -56,10 +56,7 @@ struct nic_counters {
 	struct nic_spec spec;
 	_Atomic enum link_role role;
 	_Atomic uint64_t ring_drops;
-	/*
-	 * Frames taken from the ring, above the next block's index: one word, so no crash parts
-	 * them.
-	 */
+	/* Frames taken, above the next block's index: one word, so that no crash parts them. */
 	_Atomic uint64_t position;
 	_Atomic uint64_t foreign;
 	_Atomic uint64_t truncated;

@@ -39,8 +39,7 @@ static size_t gather_flags(const struct verb *verb, struct flag all[FLAGS_MAX])
 
 static void add_flag(struct call *call, const char *name, const char *value)
 {
-	call->flags = mem_grow(call->flags, call->flag_count, sizeof(*call->flags));
-	call->flags[call->flag_count++] = (struct given_flag){ name, value ? value : "" };
+	APPEND(call->flags, call->flag_count, (struct given_flag){ name, value ? value : "" });
 }
 
 static int check_operands(const struct call *call, struct err *e)

@@ -79,8 +79,7 @@ static void collect_closed(void *context, const struct link *link, bool removed)
 	if (removed || !closed_tap_read_note(link, &note) ||
 	    (closed->guest && !text_equal(note.guest, closed->guest)))
 		return;
-	closed->items = mem_grow(closed->items, closed->count, sizeof(*link));
-	closed->items[closed->count++] = *link;
+	APPEND(closed->items, closed->count, *link);
 }
 
 static void add_finding(json_t *findings, const char *name, const char *state,

@@ -220,8 +220,7 @@ char *io_parent(const char *path)
 
 void names_add(struct names *names, const char *name)
 {
-	names->items = mem_grow(names->items, names->count, sizeof(*names->items));
-	names->items[names->count++] = text_copy(name);
+	APPEND(names->items, names->count, text_copy(name));
 }
 
 void names_format(struct names *names, const char *fmt, ...)

@@ -17,6 +17,10 @@ void *mem_resize(void *p, size_t count, size_t size) __attribute__((returns_nonn
 /* Makes room for one more element in an array that holds count, growing it geometrically. */
 void *mem_grow(void *array, size_t count, size_t size) __attribute__((returns_nonnull));
 
+/* Adds a value to such an array, whose length is the variable count. */
+#define APPEND(array, count, ...)                                                                  \
+	((array) = mem_grow(array, count, sizeof(*(array))), (array)[(count)++] = (__VA_ARGS__))
+
 static inline void mem_release(void *pointer)
 {
 	free(*(void **)pointer);

@@ -99,8 +99,7 @@ bool prefixes_contain(const struct prefixes *list, const struct ip *ip)
 
 void prefixes_add(struct prefixes *list, struct prefix prefix)
 {
-	list->items = mem_grow(list->items, list->count, sizeof(*list->items));
-	list->items[list->count++] = prefix;
+	APPEND(list->items, list->count, prefix);
 }
 
 static int compare(const void *a, const void *b)

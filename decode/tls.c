@@ -75,8 +75,7 @@ static bool is_grease(uint16_t code)
 
 static void add_code(struct codes *codes, uint16_t code)
 {
-	codes->items = mem_grow(codes->items, codes->count, sizeof(code));
-	codes->items[codes->count++] = code;
+	APPEND(codes->items, codes->count, code);
 }
 
 static void add_codes(struct codes *codes, struct cursor list)

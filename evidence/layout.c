@@ -22,11 +22,8 @@ int layout_walk(int dir, struct names *paths, struct err *e)
 			return err_set(e, errno, "cannot list %s in the bundle", top.items[i]);
 		if (!inner.count)
 			names_add(paths, top.items[i]);
-		for (size_t k = 0; k < inner.count; k++) {
-			scoped_free char *path = text_format("%s/%s", top.items[i], inner.items[k]);
-
-			names_add(paths, path);
-		}
+		for (size_t k = 0; k < inner.count; k++)
+			names_format(paths, "%s/%s", top.items[i], inner.items[k]);
 	}
 	names_sort(paths);
 	return 0;

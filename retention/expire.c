@@ -138,8 +138,7 @@ static int judge(void *context, const struct item *item, struct err *e)
 		return 0;
 	}
 	x->total += bytes;
-	x->candidates = mem_grow(x->candidates, x->candidate_count, sizeof(*x->candidates));
-	x->candidates[x->candidate_count++] = (struct candidate){ *item, date.ended, bytes };
+	APPEND(x->candidates, x->candidate_count, (struct candidate){ *item, date.ended, bytes });
 	return 0;
 }
 

@@ -159,7 +159,7 @@ static const char *listed_host(const struct gateway_settings *settings)
 {
 	const struct map *entries = &settings->names.entries;
 
-	for (const void *entry = map_first(entries); entry; entry = map_next(entry)) {
+	map_each(entries, const void, entry) {
 		if (domain_is_valid(map_key(entries, entry)))
 			return map_key(entries, entry);
 	}

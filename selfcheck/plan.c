@@ -131,8 +131,7 @@ int plan_add(struct plan *plan, const char *target, bool open, struct err *e)
 	}
 	if (plan->count == PLAN_PROBES_MAX)
 		return err_usage(e, "a plan has at most %d targets", PLAN_PROBES_MAX);
-	plan->probes = mem_grow(plan->probes, plan->count, sizeof(probe));
-	plan->probes[plan->count++] = probe;
+	APPEND(plan->probes, plan->count, probe);
 	return 0;
 }
 

@@ -65,15 +65,13 @@ static int add_job(void *context, const struct item *item, struct err *e)
 	(void)e;
 	if (state == ITEM_ABSENT)
 		return 0;
-	q->jobs = mem_grow(q->jobs, q->count, sizeof(*q->jobs));
-	q->jobs[q->count++] = (struct job){ *item, progress_exists(spool, item), false };
+	APPEND(q->jobs, q->count, (struct job){ *item, progress_exists(spool, item), false });
 	if (q->options->bar && state == ITEM_SEALED)
 		q->context->store->meter.total += item_size(spool, item);
 	return 0;
 }
 
-/* What failed before goes last, so that it cannot use up the retry deadline that the others need.
- */
+/* What failed before goes last, so that it cannot use up the time that the others need. */
 static int compare_jobs(const void *left, const void *right)
 {
 	const struct job *a = left;

@@ -101,16 +101,14 @@ int closed_tap_check(const struct tap_handles *handles, const struct link *link,
 {
 	struct closed_note noted;
 	struct closed_note found;
-	scoped_free char *no_table =
-		text_format("the table that closes %s is missing or changed", link->name);
-	scoped_free char *up = text_format("%s was set up again", link->name);
 
 	if (hash_table(handles, link, &found, e) < 0)
 		return -1;
 	if (!closed_tap_read_note(link, &noted) || !text_equal(noted.table_hash, found.table_hash))
-		names_add(differences, no_table);
+		names_format(differences, "the table that closes %s is missing or changed",
+			     link->name);
 	if (link->up)
-		names_add(differences, up);
+		names_format(differences, "%s was set up again", link->name);
 	return 0;
 }
 

@@ -190,21 +190,14 @@ static void add_channels(struct hook *hook, const struct vm *vm)
 		guest_add_channel(&hook->spec.guest, "vsock", "machine");
 }
 
-static void add_link_prefix(struct guest_description *guest, const char *kind, const char *vmid)
-{
-	scoped_free char *prefix = text_format("%s%si", kind, vmid);
-
-	names_add(&guest->link_prefixes, prefix);
-}
-
 static void add_signs_of_life(struct guest_description *guest, const struct config *config,
 			      const struct vm *vm)
 {
 	scoped_free char *lock_dir =
 		folder(config, config->proxmox_lock_dir, "/var/lock/qemu-server");
 
-	add_link_prefix(guest, "tap", vm->id);
-	add_link_prefix(guest, "veth", vm->id);
+	names_format(&guest->link_prefixes, "tap%si", vm->id);
+	names_format(&guest->link_prefixes, "veth%si", vm->id);
 	guest_note_caller(guest);
 	if (vm->container) {
 		guest->monitor = text_format("@/var/lib/lxc/%s/command", vm->id);
@@ -292,7 +285,7 @@ static int post_stop(const struct config *config, const struct spool *spool, con
 {
 	scoped_guest struct guest_description guest = { .pid_file = run_file(config, vmid, "pid") };
 
-	add_link_prefix(&guest, "veth", vmid);
+	names_format(&guest.link_prefixes, "veth%si", vmid);
 	if (guest_has_process(&guest) || guest_has_links(&guest)) {
 		log_line("%s is running, so its run goes on", vmid);
 		return 0;

@@ -39,11 +39,10 @@ json_t *proxmox_config_parse(const char *text, char **definition)
 			continue;
 		line[key_len] = '\0';
 		const char *value = text_trim(separator + 1);
-		scoped_free char *kept = text_format(
-			"%s: %s\n", line, is_secret(line, value) ? SECRET_REMOVED : value);
 
 		json_put(config, line, json_text(value));
-		names_add(&lines, kept);
+		names_format(&lines, "%s: %s\n", line,
+			     is_secret(line, value) ? SECRET_REMOVED : value);
 	}
 	*definition = names_join(&lines);
 	return config;

@@ -90,14 +90,7 @@ void policy_record_withdraw(struct policy_record *r, const struct err *why)
 		     json_build("{so}", "reason", json_text(why->text)));
 }
 
-static void add_unchecked(struct names *lines, const struct nic_spec *nic, const char *what,
-			  const char *option)
-{
-	scoped_free char *line = text_format("%s forgery is not checked on %s, which has no %s",
-					     what, nic->name, option);
-
-	names_add(lines, line);
-}
+#define UNCHECKED "%s forgery is not checked on %s, which has no %s"
 
 static void list_unchecked(const struct policy_record *r, bool ipv6, struct names *lines)
 {
@@ -105,11 +98,12 @@ static void list_unchecked(const struct policy_record *r, bool ipv6, struct name
 		const struct nic_spec *nic = &r->inputs->nics[i].spec;
 
 		if (!nic->has_mac)
-			add_unchecked(lines, nic, "MAC", "mac=");
+			names_format(lines, UNCHECKED, "MAC", nic->name, "mac=");
 		if (!nic_spec_has_address(nic, IP_V4))
-			add_unchecked(lines, nic, "IP", nic->ips.count ? "IPv4 ip=" : "ip=");
+			names_format(lines, UNCHECKED, "IP", nic->name,
+				     nic->ips.count ? "IPv4 ip=" : "ip=");
 		if (ipv6 && !nic_spec_has_address(nic, IP_V6))
-			add_unchecked(lines, nic, "IPv6", "IPv6 ip=");
+			names_format(lines, UNCHECKED, "IPv6", nic->name, "IPv6 ip=");
 	}
 }
 

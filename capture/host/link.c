@@ -83,10 +83,7 @@ int links_open(struct links *links, link_handler *handler, void *context, struct
 	    (cause = nl_socket_set_nonblocking(links->events)) < 0 ||
 	    (handler && (cause = nl_socket_add_membership(links->events, RTNLGRP_LINK)) < 0))
 		return err_set(e, 0, "cannot watch the host's links: %s", nl_geterror(cause));
-	/*
-	 * Forcing needs CAP_NET_ADMIN. With a smaller buffer an overrun is likelier, but still
-	 * seen.
-	 */
+	/* Forcing needs CAP_NET_ADMIN. Without it an overrun is likelier, but still seen. */
 	if (setsockopt(links_fd(links), SOL_SOCKET, SO_RCVBUFFORCE, &buffer, sizeof(buffer)) < 0)
 		nl_socket_set_buffer_size(links->events, buffer, 0);
 	return 0;

@@ -166,10 +166,7 @@ static void begin_accounting(struct nic *nic, const struct link *link, bool adop
 
 	nic->ring_basis |= !usable;
 	for (size_t d = 0; d < DIRECTIONS; d++) {
-		/*
-		 * A tap counts a frame when the guest reads it, which may be long after it was
-		 * sent.
-		 */
+		/* A tap counts a frame only when the guest reads it, perhaps much later. */
 		link_counter_begin(&nic->link_counters_read[d], counter_of(nic, link, d),
 				   usable && (d == FROM_GUEST || !link->up));
 		if (still_there)
@@ -255,9 +252,7 @@ void nic_on_link(struct nic *nic, const struct link *link, bool removed)
 		/* The link lives on, and whatever it carries from now on is not seen. */
 		if (!removed || link->moved)
 			losses_add(&nic->losses, GAP_LINK_RENAMED, 0, true);
-		/*
-		 * A veth's count of received frames goes with its peer, before the event is sent.
-		 */
+		/* A veth's received count goes with its peer, before the event is sent. */
 		detach(nic, removed ? "link_removed" : "link_renamed",
 		       !text_equal(link->kind, "veth"));
 	} else if (named && !removed) {

@@ -77,9 +77,7 @@ int source_open(int handle, const struct source *source, struct err *e)
 {
 	char path[32];
 
-	/*
-	 * This reaches the very thing that was found, and fits a socket address whatever its path.
-	 */
+	/* This reaches the very thing that was found, and always fits a socket address. */
 	text_put(path, sizeof(path), "/proc/self/fd/%d", handle);
 	if (source->kind == SOURCE_SOCKET)
 		return connect_socket(path, e);

@@ -62,9 +62,7 @@ ssize_t follow_read(struct follow *follow, uint8_t *out, size_t size, bool *cut)
 			     memcmp(tail, follow->tail, tail_len) != 0;
 
 	if (changed || rewritten_alike(follow)) {
-		/*
-		 * Unchanged bytes may be another run's, merely touched. They are kept, with a gap.
-		 */
+		/* Unchanged bytes may be another run's, only touched: kept, with a gap. */
 		*cut = !follow->skipped_mtime || !changed;
 		if (lseek(follow->fd, 0, SEEK_SET) < 0)
 			return -1;

@@ -105,9 +105,7 @@ static void copy_block(const struct ring_reader *reader, const struct tpacket_hd
 	uint64_t truncated = 0;
 
 	for (uint32_t i = 0; i < block->num_pkts; i++) {
-		/*
-		 * Each slot says where the next is, so the processor cannot look ahead by itself.
-		 */
+		/* Each slot says where the next is, so the processor cannot look ahead. */
 		__builtin_prefetch(at + PREFETCH_DISTANCE);
 		const struct tpacket3_hdr *slot = (const void *)at;
 		const struct frame frame = frame_of(slot, spec, role);
@@ -137,9 +135,7 @@ enum ring_state ring_reader_drain(struct ring_reader *reader, struct queue *queu
 		const uint64_t taken =
 			(reader->nic->position >> POSITION_BLOCK_BITS) + block->num_pkts;
 
-		/*
-		 * Counted before it can be written, so a crash loses frames but never repeats one.
-		 */
+		/* Counted before it is written, so a crash loses frames and repeats none. */
 		reader->nic->position = taken << POSITION_BLOCK_BITS | (index + 1) % reader->blocks;
 		release(block);
 		reader->owed -= reader->owed > 0;

@@ -116,9 +116,8 @@ static int keep_value(struct config_section *section, const struct setting *sett
 	if (setting->flags & SETTING_PER_GUEST && !section->name)
 		return err_set(e, 0, "%s belongs to one guest; move it to a [guest NAME] section",
 			       entry->key);
-	section->values = mem_grow(section->values, section->count, sizeof(*section->values));
-	section->values[section->count++] =
-		(struct config_value){ setting, text_copy(entry->value), entry->line };
+	APPEND(section->values, section->count,
+	       (struct config_value){ setting, text_copy(entry->value), entry->line });
 	return 0;
 }
 

@@ -24,9 +24,8 @@ bool guest_owns_link(const struct guest_description *guest, const char *link)
 
 void guest_add_channel(struct guest_description *guest, const char *kind, const char *device)
 {
-	guest->channels = mem_grow(guest->channels, guest->channel_count, sizeof(*guest->channels));
-	guest->channels[guest->channel_count++] =
-		(struct guest_channel){ text_copy(kind), text_copy(device) };
+	APPEND(guest->channels, guest->channel_count,
+	       (struct guest_channel){ text_copy(kind), text_copy(device) });
 }
 
 json_t *guest_to_manifest(const struct guest_description *guest)

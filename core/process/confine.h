@@ -21,8 +21,7 @@
 struct confined_program {
 	const char *verb;
 	const char *name; /* in a process list */
-	/* For when its parent dies. SIGCONT lets one that is stopped see that, and let go. 0 for
-	 * none. */
+	/* When its parent dies, or 0. SIGCONT lets one that is stopped see that, and let go. */
 	int orphan_signal;
 	int (*prepare)(struct err *e); /* may be NULL */
 	const int *calls;              /* SCMP_SYS numbers */

@@ -135,8 +135,7 @@ struct chain *table_chain(struct table *table, struct symbol name)
 		return chain;
 	chain = mem_zeroed(1, sizeof(*chain));
 	chain->name = name;
-	table->chains = mem_grow(table->chains, table->chain_count, sizeof(chain));
-	table->chains[table->chain_count++] = chain;
+	APPEND(table->chains, table->chain_count, chain);
 	return chain;
 }
 
@@ -150,8 +149,7 @@ struct set *table_set(struct table *table, struct symbol name, enum set_kind kin
 		return set;
 	set = mem_zeroed(1, sizeof(*set));
 	*set = (struct set){ .name = name, .kind = kind, .key = key };
-	table->sets = mem_grow(table->sets, table->set_count, sizeof(set));
-	table->sets[table->set_count++] = set;
+	APPEND(table->sets, table->set_count, set);
 	return set;
 }
 
@@ -162,14 +160,13 @@ void set_add(struct set *set, const struct value *parts, const char *counter)
 	for (size_t i = 0; i < key_parts(&set->key); i++)
 		memcpy(element.key + key_offset(&set->key, i), parts[i].bytes,
 		       fields[set->key.parts[i].field].len);
-	set->elements = mem_grow(set->elements, set->count, sizeof(element));
-	set->elements[set->count++] = element;
+	APPEND(set->elements, set->count, element);
 }
 
 void chain_add(struct chain *chain, const struct term *terms, size_t count)
 {
-	chain->rules = mem_grow(chain->rules, chain->count, sizeof(*chain->rules));
-	chain->rules[chain->count++] = (struct table_rule){
-		memcpy(mem_zeroed(count, sizeof(*terms)), terms, count * sizeof(*terms)), count
-	};
+	APPEND(chain->rules, chain->count,
+	       (struct table_rule){
+		       memcpy(mem_zeroed(count, sizeof(*terms)), terms, count * sizeof(*terms)),
+		       count });
 }

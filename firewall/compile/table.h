@@ -65,8 +65,7 @@ enum term_kind {
 	TERM_SET_PORT, /* key's one part, in a packet of the protocol amount, becomes low */
 };
 
-/* A rule is a row of terms, and stops at the first that fails. A field that a short frame lacks
- * fails too. */
+/* A rule is a row of terms, and stops at the first that fails or that a short frame lacks. */
 struct term {
 	enum term_kind kind;
 	bool negated;

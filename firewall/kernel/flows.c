@@ -53,8 +53,7 @@ static void on_elements(const struct nlmsghdr *message, void *context)
 
 		if (policy_decide(sweep->policy, &target, sweep->inbound).allow)
 			continue;
-		sweep->to_delete = mem_grow(sweep->to_delete, sweep->count, sizeof(element));
-		sweep->to_delete[sweep->count++] = element;
+		APPEND(sweep->to_delete, sweep->count, element);
 	}
 }
 

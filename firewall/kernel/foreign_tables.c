@@ -40,13 +40,9 @@ static void on_table(const struct nlmsghdr *message, void *context)
 	struct nftnl_table *table = mem_must(nftnl_table_alloc());
 
 	if (nftnl_table_nlmsg_parse(message, table) == 0 &&
-	    nftnl_table_get_u32(table, NFTNL_TABLE_FLAGS) & NFT_TABLE_F_DORMANT) {
-		scoped_free char *key =
-			text_format("%u %s", nftnl_table_get_u32(table, NFTNL_TABLE_FAMILY),
-				    nftnl_table_get_str(table, NFTNL_TABLE_NAME));
-
-		names_add(&r->dormant, key);
-	}
+	    nftnl_table_get_u32(table, NFTNL_TABLE_FLAGS) & NFT_TABLE_F_DORMANT)
+		names_format(&r->dormant, "%u %s", nftnl_table_get_u32(table, NFTNL_TABLE_FAMILY),
+			     nftnl_table_get_str(table, NFTNL_TABLE_NAME));
 	nftnl_table_free(table);
 }
 
@@ -110,8 +106,7 @@ static void on_rule(const struct nlmsghdr *message, void *context)
 		nftnl_rule_free(rule);
 		return;
 	}
-	chain->rules = mem_grow(chain->rules, chain->count, sizeof(*chain->rules));
-	chain->rules[chain->count++] = rule;
+	APPEND(chain->rules, chain->count, rule);
 }
 
 static int dump(struct foreign_tables *r, uint16_t type, uint16_t family, netlink_visitor *visit)
@@ -204,8 +199,7 @@ enum foreign_verdict foreign_tables_judge(struct foreign_tables *r,
 	enum foreign_verdict worst = VERDICT_PASS;
 	bool surely;
 
-	for (const struct foreign_chain *chain = map_first(&r->chains); chain;
-	     chain = map_next(chain)) {
+	map_each(&r->chains, const struct foreign_chain, chain) {
 		enum foreign_verdict verdict = is_on_the_way(chain, packet, &surely)
 						       ? walk(r, chain, packet)
 						       : VERDICT_PASS;
@@ -224,7 +218,7 @@ void foreign_tables_free(struct foreign_tables **tables)
 
 	if (!r)
 		return;
-	for (struct foreign_chain *chain = map_first(&r->chains); chain; chain = map_next(chain)) {
+	map_each(&r->chains, struct foreign_chain, chain) {
 		for (size_t i = 0; i < chain->count; i++)
 			nftnl_rule_free(chain->rules[i]);
 		free(chain->rules);

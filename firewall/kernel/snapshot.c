@@ -171,13 +171,6 @@ json_t *snapshot_take(int nft, const char *table, struct err *e)
 	return NULL;
 }
 
-static void add_difference(struct names *differences, const char *part, const char *what)
-{
-	scoped_free char *line = text_format("%s %s", part, what);
-
-	names_add(differences, line);
-}
-
 void snapshot_compare(json_t *expected, json_t *found, struct names *differences)
 {
 	if (!json_object_size(found)) {
@@ -186,11 +179,11 @@ void snapshot_compare(json_t *expected, json_t *found, struct names *differences
 	}
 	json_each_member(expected, part, hash) {
 		if (!json_equal(hash, json_object_get(found, part)))
-			add_difference(differences, part,
-				       json_object_get(found, part) ? "differs" : "is missing");
+			names_format(differences, "%s %s", part,
+				     json_object_get(found, part) ? "differs" : "is missing");
 	}
 	json_each_member(found, part, hash) {
 		if (!json_object_get(expected, part))
-			add_difference(differences, part, "was added");
+			names_format(differences, "%s %s", part, "was added");
 	}
 }

@@ -125,10 +125,8 @@ static int read_upstream(const struct setting_value *v, struct err *e)
 	if (s->upstreams.count == UPSTREAMS_MAX)
 		return err_set(e, 0, "upstream takes at most %d resolvers", UPSTREAMS_MAX);
 	const struct prefix single = prefix_single(&ip);
-	scoped_free char *text =
-		text_format("%s:%u", prefix_format(&single).text, (unsigned int)port);
 
-	names_add(&s->upstreams, text);
+	names_format(&s->upstreams, "%s:%u", prefix_format(&single).text, (unsigned int)port);
 	return 0;
 }
 

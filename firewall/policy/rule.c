@@ -30,8 +30,7 @@ enum protocol protocol_of_number(uint8_t number, enum ip_family family)
 
 void rules_add(struct rules *rules, const struct rule *rule)
 {
-	rules->items = mem_grow(rules->items, rules->count, sizeof(*rules->items));
-	rules->items[rules->count++] = *rule;
+	APPEND(rules->items, rules->count, *rule);
 }
 
 static unsigned int port_width(const struct rule *rule)

@@ -56,7 +56,7 @@ static json_t *kernel_counts(const struct policy_replay *r)
 {
 	json_t *counts = json_build("{}");
 
-	for (const void *count = map_first(&r->tallies); count; count = map_next(count))
+	map_each(&r->tallies, const void, count)
 		json_object_set_new(counts, map_key(&r->tallies, count), json_count(0));
 	for (size_t i = 0; i < IN_NO_LEASE; i++)
 		json_put(counts, reason_name((enum reason)i),

@@ -12,7 +12,7 @@ struct index_key {
 
 void replay_forget_policy(struct policy_replay *r)
 {
-	for (struct rules *rules = map_first(&r->index); rules; rules = map_next(rules))
+	map_each(&r->index, struct rules, rules)
 		free(rules->items);
 	map_free(&r->index);
 	policy_free(&r->policy);

@@ -63,8 +63,7 @@ struct client {
 /* Gives the request an id and a decision. */
 void transaction_begin(struct client *c);
 
-/* Writes the line that must stand before a byte goes out. False if it ended the transaction
- * instead. */
+/* Writes the line that must stand before a byte goes out. False if it ended the transaction. */
 bool transaction_open(struct client *c);
 
 /* Writes the last line. */

@@ -49,20 +49,17 @@ static void learn_place(struct ignore_list *ignored, const struct endpoint *p)
 
 void ignore_list_learn(struct ignore_list *ignored, const struct findings *baseline)
 {
-	for (const void *name = map_first(&baseline->names); name; name = map_next(name))
+	map_each(&baseline->names, const void, name)
 		learn(ignored,
 		      text_format("name %s", (const char *)map_key(&baseline->names, name)));
 	for (size_t i = 0; i < ARRAY_LEN(baseline->destinations); i++) {
-		for (const struct destination *d = map_first(&baseline->destinations[i]); d;
-		     d = map_next(d))
+		map_each(&baseline->destinations[i], const struct destination, d)
 			learn_place(ignored, d->place);
 	}
-	for (const struct observation *s = map_first(&baseline->observations[OBSERVATION_CONSOLE]);
-	     s; s = map_next(s))
+	map_each(&baseline->observations[OBSERVATION_CONSOLE], const struct observation, s)
 		learn(ignored, console_key(s->texts));
 	for (size_t i = 0; i < GATEWAY_ROW_RANKS; i++) {
-		for (const struct gateway_row *p = map_first(&baseline->gateway_rows[i]); p;
-		     p = map_next(p))
+		map_each(&baseline->gateway_rows[i], const struct gateway_row, p)
 			learn(ignored, gateway_row_key(p));
 	}
 }

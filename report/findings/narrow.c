@@ -45,8 +45,7 @@ static void narrow_names(struct report *r)
 	json_t *new = json_build("[]");
 
 	for (size_t rank = 0; rank < GATEWAY_ROW_RANKS; rank++) {
-		for (const struct gateway_row *p = map_first(&f->gateway_rows[rank]); p;
-		     p = map_next(p)) {
+		map_each(&f->gateway_rows[rank], const struct gateway_row, p) {
 			if (belongs(p, r->class))
 				names_add(&sorted, p->texts[GATEWAY_ROW_NAME]);
 		}

@@ -134,8 +134,7 @@ static void add_row(struct section *section, const void *row, bool ignored)
 	section->ignored += ignored;
 	if (ignored)
 		return;
-	section->rows = mem_grow(section->rows, section->count, sizeof(*section->rows));
-	section->rows[section->count++] = row;
+	APPEND(section->rows, section->count, row);
 }
 
 static int rank_of(const struct destination *d)
@@ -177,19 +176,16 @@ void report_init(struct report *r, const struct input_reader *input, struct find
 	*r = (struct report){ input, f, .row_limit = row_limit };
 	memcpy(r->sections, layouts, sizeof(layouts));
 	for (size_t i = 0; i < ARRAY_LEN(f->destinations); i++) {
-		for (const struct destination *d = map_first(&f->destinations[i]); d;
-		     d = map_next(d))
+		map_each(&f->destinations[i], const struct destination, d)
 			add_row(d->place->noise ? &r->sections[SECTION_ROUTINE] : destinations, d,
 				d->seen.ignored);
 	}
 	for (size_t rank = 0; rank < GATEWAY_ROW_RANKS; rank++) {
-		for (const struct gateway_row *p = map_first(&f->gateway_rows[rank]); p;
-		     p = map_next(p))
+		map_each(&f->gateway_rows[rank], const struct gateway_row, p)
 			add_row(&r->sections[SECTION_GATEWAY], p, p->seen.ignored);
 	}
 	for (size_t kind = 0; kind < OBSERVATION_KINDS; kind++) {
-		for (const struct observation *s = map_first(&f->observations[kind]); s;
-		     s = map_next(s))
+		map_each(&f->observations[kind], const struct observation, s)
 			add_row(&r->sections[SECTION_QUESTIONS + kind], s, s->seen.ignored);
 	}
 	if (destinations->count)

@@ -131,7 +131,7 @@ static size_t list_names(const struct report *r, json_t *all, json_t *new, json_
 	size_t listed = 0;
 	size_t ignored = 0;
 
-	for (const struct naming *naming = map_first(map); naming; naming = map_next(naming))
+	map_each(map, const struct naming, naming)
 		sorted[count++] = map_key(map, naming);
 	qsort(sorted, count, sizeof(*sorted), compare_names);
 	for (size_t i = 0; i < count; i++) {

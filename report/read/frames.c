@@ -49,9 +49,8 @@ static int each_foreign(const struct input_reader *input, frames_visitor *visit,
 		visit(context, &frame);
 	}
 	if (known && (unpack_trouble(in) || result != PCAP_ERROR_BREAK))
-		segment_reader_note_damage(damage, file, frame.mark.frame,
-					   unpack_trouble(in) ? unpack_trouble(in)
-							      : pcap_geterr(pcap));
+		names_format(damage, DAMAGE_FORMAT, file, frame.mark.frame,
+			     unpack_trouble(in) ? unpack_trouble(in) : pcap_geterr(pcap));
 	pcap_close(pcap);
 	return known ? 0
 		     : err_set(e, 0,

@@ -23,15 +23,6 @@ struct segment_file {
 	uint32_t index; /* in the input */
 };
 
-void segment_reader_note_damage(struct names *damage, const char *file, uint64_t frames_read,
-				const char *why)
-{
-	scoped_free char *line =
-		text_format("%s was read only up to frame %" PRIu64 ": %s", file, frames_read, why);
-
-	names_add(damage, line);
-}
-
 static int compare_files(const void *left, const void *right)
 {
 	const struct segment_file *a = left;
@@ -57,8 +48,7 @@ void segment_reader_init(struct segment_reader *s, const struct input_reader *in
 
 		if (!rest || !text_equal(rest, BUNDLE_SEGMENT_SUFFIX))
 			continue;
-		s->files = mem_grow(s->files, s->count, sizeof(*s->files));
-		s->files[s->count++] = (struct segment_file){ number, i };
+		APPEND(s->files, s->count, (struct segment_file){ number, i });
 	}
 	if (s->count)
 		qsort(s->files, s->count, sizeof(*s->files), compare_files);
@@ -148,9 +138,10 @@ int segment_reader_advance(struct segment_reader *s, struct err *e)
 
 		s->has_frame = found > 0;
 		if (found < 0 && !(s->input->live && s->next == s->count))
-			segment_reader_note_damage(s->damage, paths[mark->file], mark->file_frame,
-						   unpack_trouble(s->in) ? unpack_trouble(s->in)
-									 : "a block is damaged");
+			names_format(s->damage, DAMAGE_FORMAT, paths[mark->file],
+				     (uint64_t)mark->file_frame,
+				     unpack_trouble(s->in) ? unpack_trouble(s->in)
+							   : "a block is damaged");
 		if (found <= 0)
 			unpack_close(&s->in);
 	}

@@ -1,6 +1,8 @@
 /* One NIC's segments, frame by frame. libpcap would not say which way a frame went. */
 #pragma once
 
+#include <inttypes.h>
+
 #include "core/config/spec.h"
 #include "decode/packet.h"
 #include "evidence/input_reader.h"
@@ -25,5 +27,5 @@ void segment_reader_init(struct segment_reader *reader, const struct input_reade
 must_check int segment_reader_advance(struct segment_reader *reader, struct err *e);
 void segment_reader_free(struct segment_reader *reader);
 
-void segment_reader_note_damage(struct names *damage, const char *file, uint64_t frames_read,
-				const char *why);
+/* A line of damage, from a file's name, the frames that were read, and the cause. */
+#define DAMAGE_FORMAT "%s was read only up to frame %" PRIu64 ": %s"

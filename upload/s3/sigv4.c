@@ -43,9 +43,8 @@ char *sigv4_query(const json_t *query)
 	json_each_member(copy, name, value) {
 		scoped_free char *left = sigv4_encode(name, false);
 		scoped_free char *right = sigv4_encode(json_string_value(value), false);
-		scoped_free char *pair = text_format("%s %s", left, right);
 
-		names_add(&pairs, pair);
+		names_format(&pairs, "%s %s", left, right);
 	}
 	names_sort(&pairs);
 	for (size_t i = 0; i < pairs.count; i++) {
