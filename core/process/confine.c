@@ -2,6 +2,7 @@
 
 #include <cap-ng.h>
 #include <errno.h>
+#include <jansson.h>
 #include <pwd.h>
 #include <seccomp.h>
 #include <signal.h>
@@ -182,8 +183,9 @@ void confine_and_run(const struct confined_program *program)
 	sigaddset(&blocked, SIGXFSZ);
 	sigprocmask(SIG_SETMASK, &blocked, NULL);
 	prctl(PR_SET_NAME, program->name, 0, 0, 0);
-	/* OpenSSL reads its configuration on first use, and the C library the time zone. */
+	/* These read files on first use: OpenSSL's configuration, the time zone, a hash's seed. */
 	digest_of("", 0);
 	tzset();
+	json_object_seed(0);
 	_exit(run_in_stages(program, &e) < 0 ? (int)log_error(&e) : STATUS_OK);
 }
