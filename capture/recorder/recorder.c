@@ -104,7 +104,6 @@ static void on_command(void *context)
 		return;
 	}
 	/* The supervisor died. What is in the rings still goes to disk, for salvage to find. */
-	r->writer.orphaned = true;
 	loop_drop(&r->loop, &r->commands);
 	for (uint32_t i = 0; i < r->port_count; i++)
 		r->ports[i].messages = -1;

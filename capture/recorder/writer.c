@@ -1,6 +1,7 @@
 #include "capture/recorder/writer.h"
 
 #include <errno.h>
+#include <sys/socket.h>
 #include <sys/vfs.h>
 
 #include "capture/pcapng.h"
@@ -16,6 +17,15 @@
 static bool tell(const struct writer *w, const struct recorder_message *message)
 {
 	return message_send(w->channel, message, sizeof(*message), -1) == 0;
+}
+
+/*
+ * Without the supervisor no further file can be had. The writer looks for itself, since the other
+ * thread may hand over what is in the rings before it has seen that.
+ */
+static bool is_orphaned(const struct writer *w)
+{
+	return recvmsg(w->channel, &(struct msghdr){ 0 }, MSG_PEEK | MSG_DONTWAIT) == 0;
 }
 
 static int ask(const struct writer *w, const struct recorder_message *message, int *fd)
@@ -154,9 +164,8 @@ static size_t write_some_packets(struct writer *w, const struct chunk *chunk, si
 
 	if (!open_segment(w, index))
 		return 0;
-	size_t part = blocks_within(
-		data, len, w->orphaned ? len : left_of(limits->segment_size, segment->plain_bytes),
-		frames);
+	const uint64_t room = left_of(limits->segment_size, segment->plain_bytes);
+	size_t part = blocks_within(data, len, len > room && is_orphaned(w) ? len : room, frames);
 
 	if (!part && segment->plain_bytes) {
 		close_segment(w, index);
@@ -350,8 +359,8 @@ static void do_periodic_work(struct writer *w, bool idle)
 	for (uint32_t i = 0; i < w->nic_count; i++) {
 		const struct segment *segment = &w->segments[i];
 
-		if (w->orphaned || !segment->plain_bytes ||
-		    now - segment->opened_steady < limits->segment_time)
+		if (!segment->plain_bytes || now - segment->opened_steady < limits->segment_time ||
+		    is_orphaned(w))
 			continue;
 		close_segment(w, i);
 		open_segment(w, i);

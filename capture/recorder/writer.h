@@ -13,7 +13,6 @@ struct writer {
 	uint32_t port_count;
 	struct segment segments[SPEC_NICS_MAX];
 	struct serial_log logs[SPEC_PORTS_MAX];
-	atomic_bool orphaned; /* the supervisor is gone, and no further file can be had */
 	bool packets_capped;
 	bool serial_capped;
 	bool rollover_asked;
