@@ -6,8 +6,6 @@
 #pragma once
 
 #include <stdatomic.h>
-#include <stdbool.h>
-#include <stdint.h>
 
 #include "core/config/spec.h"
 #include "core/digest.h"

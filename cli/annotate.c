@@ -1,7 +1,6 @@
 /* label and attach: a job's context, added to its live run. */
 #include <errno.h>
 #include <fcntl.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "agent/supervisor/client.h"

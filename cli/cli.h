@@ -2,11 +2,8 @@
 #pragma once
 
 #include <jansson.h>
-#include <stdbool.h>
-#include <stddef.h>
 
 #include "core/config/config.h"
-#include "core/err.h"
 #include "evidence/spool.h"
 
 struct flag {

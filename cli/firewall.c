@@ -2,12 +2,10 @@
 #include <errno.h>
 #include <net/if.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/utsname.h>
 
 #include "agent/host/rules_record.h"
 #include "agent/supervisor/client.h"
-#include "agent/supervisor/recover.h"
 #include "cli/cli.h"
 #include "core/json.h"
 #include "core/text.h"

@@ -6,7 +6,6 @@
 #include "cli/cli.h"
 #include "core/clock.h"
 #include "core/json.h"
-#include "core/log.h"
 #include "core/mem.h"
 #include "upload/s3/bucket.h"
 

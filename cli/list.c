@@ -1,8 +1,5 @@
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "agent/host/run_lock.h"
 #include "cli/list_remote.h"
@@ -10,7 +7,6 @@
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
-#include "evidence/layout.h"
 #include "retention/expiry_date.h"
 
 struct run_listing {

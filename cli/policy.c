@@ -1,7 +1,5 @@
 /* policy check, policy explain and reload. */
-#include <errno.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "agent/supervisor/client.h"
 #include "cli/cli.h"

@@ -1,4 +1,3 @@
-#include <inttypes.h>
 
 #include "cli/report_input.h"
 #include "core/json.h"

@@ -1,12 +1,8 @@
 #include <stdio.h>
-#include <string.h>
 
 #include "agent/host/run_lock.h"
 #include "cli/trust.h"
 #include "core/json.h"
-#include "core/log.h"
-#include "core/mem.h"
-#include "core/text.h"
 #include "evidence/gaps.h"
 #include "evidence/verify.h"
 

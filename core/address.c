@@ -3,7 +3,6 @@
 #include <arpa/inet.h>
 #include <ctype.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "core/text.h"
 

@@ -1,10 +1,6 @@
 /* MAC and IP addresses. Errors have STATUS_USAGE. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
 #include "core/err.h"
 
 struct mac {

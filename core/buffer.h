@@ -1,8 +1,6 @@
 /* Bytes that grow at the end. A zeroed struct is empty. */
 #pragma once
 
-#include <stddef.h>
-
 #include "core/err.h"
 
 struct buffer {

@@ -1,7 +1,6 @@
 #include "core/digest.h"
 
 #include <openssl/evp.h>
-#include <string.h>
 
 #include "core/io.h"
 #include "core/log.h"

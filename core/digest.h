@@ -2,8 +2,6 @@
 #pragma once
 
 #include <openssl/types.h>
-#include <stddef.h>
-#include <stdint.h>
 
 #include "core/err.h"
 

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
 
 #define must_check __attribute__((warn_unused_result))
 #define printf_like(format_at, args_at) __attribute__((format(printf, format_at, args_at)))

@@ -1,9 +1,6 @@
 /* Descriptors, files and folders. Functions without a struct err return -1 and set errno. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <sys/types.h>
 
 #include "core/err.h"

@@ -4,7 +4,6 @@
 #include <stdarg.h>
 
 #include "core/clock.h"
-#include "core/io.h"
 #include "core/log.h"
 #include "core/mem.h"
 #include "core/text.h"

@@ -1,7 +1,5 @@
 #include "core/label.h"
 
-#include <string.h>
-
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/name.h"

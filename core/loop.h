@@ -1,8 +1,6 @@
 /* A minimal event loop over epoll. */
 #pragma once
 
-#include <stdint.h>
-
 #include "core/err.h"
 
 /* Must stay at its address while it is in a loop. */

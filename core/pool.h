@@ -1,8 +1,6 @@
 /* A fixed number of threads that share loops, which may nest. */
 #pragma once
 
-#include <stddef.h>
-
 #include "core/err.h"
 
 struct pool;

@@ -4,7 +4,6 @@
 #include <jansson.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "core/mem.h"
 

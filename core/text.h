@@ -1,9 +1,6 @@
 /* Small string helpers, and the escaping that keeps untrusted bytes harmless. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <string.h>
 
 #include "core/err.h"

@@ -1,9 +1,6 @@
 /* Numbers, sizes and durations as people write them. Errors have STATUS_USAGE. */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
-
 #include "core/err.h"
 
 #define KIB UINT64_C(1024)

@@ -2,7 +2,6 @@
 
 #include <expat.h>
 #include <limits.h>
-#include <string.h>
 
 #include "core/buffer.h"
 #include "core/json.h"

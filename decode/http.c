@@ -1,6 +1,5 @@
 #include "decode/http.h"
 
-#include <ctype.h>
 #include <strings.h>
 
 #include "core/text.h"

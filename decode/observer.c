@@ -1,7 +1,5 @@
 #include "decode/observer.h"
 
-#include <ctype.h>
-
 #include "core/text.h"
 
 void shown_bytes(struct shown *out, struct cursor bytes)

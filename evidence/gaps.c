@@ -1,7 +1,6 @@
 #include "evidence/gaps.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 #include "core/clock.h"
 #include "core/json.h"

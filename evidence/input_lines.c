@@ -1,6 +1,5 @@
 #include "evidence/input_lines.h"
 
-#include <errno.h>
 #include <limits.h>
 #include <stdio.h>
 

@@ -1,13 +1,7 @@
 /* The host's Ed25519 key: keys/host.key, and keys/host.pub for whoever verifies. Both are PEM. */
 #pragma once
 
-#include <openssl/types.h>
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
 #include "core/digest.h"
-#include "core/err.h"
 #include "evidence/spool.h"
 
 #define KEY_SIGNATURE_SIZE 64

@@ -2,11 +2,9 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <string.h>
 
 #include "core/digest.h"
 #include "core/json.h"
-#include "core/mem.h"
 #include "core/text.h"
 
 int layout_walk(int dir, struct names *paths, struct err *e)

@@ -3,7 +3,6 @@
 
 #include <jansson.h>
 
-#include "core/err.h"
 #include "core/io.h"
 #include "core/units.h"
 

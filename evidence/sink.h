@@ -1,11 +1,7 @@
 /* A file that is hashed as it grows, so that sealing need not read it again. */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
-
 #include "core/digest.h"
-#include "core/err.h"
 
 struct sink {
 	int fd;

@@ -13,10 +13,7 @@
 #pragma once
 
 #include <jansson.h>
-#include <stdbool.h>
-#include <sys/types.h>
 
-#include "core/err.h"
 #include "core/io.h"
 #include "core/name.h"
 

@@ -2,12 +2,12 @@
 
 #include <errno.h>
 #include <stdio_ext.h>
+#include <string.h>
 #include <unistd.h>
 #include <zlib.h>
 #include <zstd.h>
 
 #include "core/mem.h"
-#include "core/text.h"
 
 #define BLOCK ((size_t)128 * 1024)
 #define ZSTD_WINDOW_LOG_MAX 25

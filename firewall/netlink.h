@@ -2,9 +2,6 @@
 #pragma once
 
 #include <linux/netlink.h>
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
 
 #include "core/err.h"
 

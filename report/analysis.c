@@ -1,7 +1,6 @@
 #include "report/analysis.h"
 
 #include "core/json.h"
-#include "core/mem.h"
 #include "core/text.h"
 #include "evidence/input_lines.h"
 #include "evidence/layout.h"

@@ -10,7 +10,6 @@
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/process/child.h"
-#include "core/text.h"
 #include "core/units.h"
 
 #define LEFT_OUT_MAX (4 * MIB)

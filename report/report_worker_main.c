@@ -10,7 +10,6 @@
 #include "core/mem.h"
 #include "core/process/child.h"
 #include "core/process/message.h"
-#include "core/text.h"
 
 #define CHUNK (CHILD_MESSAGE_MAX - 2)
 

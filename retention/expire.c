@@ -1,7 +1,5 @@
 #include "retention/expire.h"
 
-#include <fcntl.h>
-
 #include "core/buffer.h"
 #include "core/clock.h"
 #include "core/json.h"

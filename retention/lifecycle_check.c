@@ -2,7 +2,6 @@
 
 #include "core/clock.h"
 #include "core/json.h"
-#include "core/mem.h"
 #include "core/text.h"
 #include "core/units.h"
 #include "core/xml.h"

@@ -6,11 +6,11 @@
 
 #include "agent/doctor/guest.h"
 #include "agent/doctor/script.h"
-#include "agent/host/closed_tap.h"
 #include "agent/host/guest_liveness.h"
 #include "agent/hypervisor/libvirt.h"
 #include "agent/hypervisor/proxmox.h"
 #include "agent/supervisor/client.h"
+#include "capture/host/link.h"
 #include "core/config/ini.h"
 #include "core/json.h"
 #include "core/mem.h"

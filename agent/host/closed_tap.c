@@ -1,7 +1,6 @@
 #include "agent/host/closed_tap.h"
 
 #include <errno.h>
-#include <string.h>
 
 #include "core/digest.h"
 #include "core/json.h"

@@ -7,8 +7,6 @@
  */
 #pragma once
 
-#include <jansson.h>
-
 #include "agent/host/run_lock.h"
 #include "capture/host/link.h"
 #include "firewall/compile/table.h"

@@ -9,7 +9,6 @@
 
 #include "agent/host/netns.h"
 #include "core/clock.h"
-#include "core/io.h"
 #include "core/json.h"
 #include "core/log.h"
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <jansson.h>
-#include <stdint.h>
 #include <sys/types.h>
 
 #include "core/err.h"

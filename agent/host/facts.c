@@ -1,7 +1,6 @@
 #include "agent/host/facts.h"
 
 #include <fcntl.h>
-#include <string.h>
 #include <sys/timex.h>
 #include <sys/utsname.h>
 

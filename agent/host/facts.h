@@ -1,8 +1,6 @@
 /* What a manifest says of the host and of the run's settings. */
 #pragma once
 
-#include <jansson.h>
-
 #include "core/config/spec.h"
 #include "evidence/bundle.h"
 

@@ -1,7 +1,5 @@
 #include "agent/host/systemd.h"
 
-#include <stddef.h>
-#include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>

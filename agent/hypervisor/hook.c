@@ -1,8 +1,6 @@
 #include "agent/hypervisor/hook.h"
 
 #include <ctype.h>
-#include <errno.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "agent/host/closed_tap.h"

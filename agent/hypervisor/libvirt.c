@@ -1,7 +1,6 @@
 #include "agent/hypervisor/libvirt.h"
 
 #include <errno.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "agent/host/run_lock.h"

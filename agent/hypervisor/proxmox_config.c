@@ -1,7 +1,5 @@
 #include "agent/hypervisor/proxmox_config.h"
 
-#include <string.h>
-
 #include "agent/hypervisor/secrets.h"
 #include "core/address.h"
 #include "core/json.h"

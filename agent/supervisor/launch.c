@@ -15,7 +15,6 @@
 #include "agent/supervisor/supervisor.h"
 #include "core/json.h"
 #include "core/log.h"
-#include "core/mem.h"
 #include "core/process/confine.h"
 
 #define REPORT_FD 3

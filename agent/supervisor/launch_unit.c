@@ -1,7 +1,6 @@
 #include "agent/supervisor/launch_unit.h"
 
 #include <errno.h>
-#include <string.h>
 
 #include "agent/host/action.h"
 #include "agent/host/saved_spec.h"

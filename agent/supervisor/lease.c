@@ -1,7 +1,5 @@
 #include "agent/supervisor/lease.h"
 
-#include <string.h>
-
 #include "core/clock.h"
 #include "core/json.h"
 #include "core/text.h"

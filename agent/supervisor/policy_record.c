@@ -1,6 +1,5 @@
 #include "agent/supervisor/policy_record.h"
 
-#include <string.h>
 #include <unistd.h>
 
 #include "core/clock.h"

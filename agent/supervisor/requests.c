@@ -1,7 +1,6 @@
 #include "agent/supervisor/requests.h"
 
 #include <errno.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "agent/host/saved_spec.h"

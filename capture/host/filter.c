@@ -1,7 +1,6 @@
 #include "capture/host/filter.h"
 
 #include <pcap/pcap.h>
-#include <string.h>
 
 #include "core/mem.h"
 #include "core/text.h"

@@ -1,10 +1,7 @@
 /* Capture filters, compiled by libpcap for the kernel to run. */
 #pragma once
 
-#include <stdint.h>
-
 #include "core/address.h"
-#include "core/err.h"
 
 struct sock_filter;
 

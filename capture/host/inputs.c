@@ -1,7 +1,5 @@
 #include "capture/host/inputs.h"
 
-#include <string.h>
-
 #include "capture/host/nic_accounting.h"
 #include "capture/host/path_watch.h"
 #include "core/clock.h"

@@ -7,7 +7,6 @@
 #include <netlink/msg.h>
 #include <netlink/netlink.h>
 #include <netlink/route/link.h>
-#include <string.h>
 #include <sys/ioctl.h>
 
 #include "core/json.h"

@@ -1,10 +1,6 @@
 /* The host's links, by netlink: events as they happen, and queries. */
 #pragma once
 
-#include <jansson.h>
-#include <stdbool.h>
-#include <stdint.h>
-
 #include "core/config/spec.h"
 #include "core/err.h"
 

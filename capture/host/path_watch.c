@@ -1,6 +1,5 @@
 #include "capture/host/path_watch.h"
 
-#include <string.h>
 #include <sys/inotify.h>
 #include <unistd.h>
 

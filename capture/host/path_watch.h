@@ -1,8 +1,6 @@
 /* Learning at once that something appeared at a path, whose folders may not exist yet either. */
 #pragma once
 
-#include <stddef.h>
-
 /* Returns -1 if the kernel has no inotify instance to spare; the caller must then poll. */
 int path_watch_open(void);
 

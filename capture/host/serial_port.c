@@ -1,7 +1,6 @@
 #include "capture/host/serial_port.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>

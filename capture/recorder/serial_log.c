@@ -1,7 +1,6 @@
 #include "capture/recorder/serial_log.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 #include "core/clock.h"
 #include "core/mem.h"

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fnmatch.h>
-#include <string.h>
 
 #include "core/clock.h"
 #include "core/mem.h"

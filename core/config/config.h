@@ -1,11 +1,8 @@
 /* tapwitness.conf. The whole file is checked when it is loaded. Errors have STATUS_USAGE. */
 #pragma once
 
-#include <stddef.h>
-
 #include "core/config/spec.h"
 #include "core/config/storage.h"
-#include "core/err.h"
 
 #define CONFIG_DEFAULT_PATH "/etc/tapwitness/tapwitness.conf"
 

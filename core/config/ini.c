@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <iconv.h>
-#include <string.h>
 
 #include "core/io.h"
 #include "core/mem.h"

@@ -8,8 +8,6 @@
  */
 #pragma once
 
-#include <stddef.h>
-
 #include "core/err.h"
 
 #define INI_FILE_MAX ((size_t)4 * 1024 * 1024)

@@ -1,7 +1,6 @@
 #include "core/config/spec.h"
 
 #include <limits.h>
-#include <string.h>
 #include <strings.h>
 
 #include "core/clock.h"

@@ -4,9 +4,7 @@
  */
 #pragma once
 
-#include <jansson.h>
 #include <stdbool.h>
-#include <stdint.h>
 
 #include "core/address.h"
 #include "core/config/guest.h"

@@ -1,7 +1,6 @@
 #include "core/config/storage.h"
 
 #include <ctype.h>
-#include <string.h>
 #include <strings.h>
 
 #include "core/address.h"

@@ -1,9 +1,6 @@
 /* The settings of [s3] and [retention]. Durations are nanoseconds, and sizes are bytes. */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
-
 #include "core/err.h"
 
 /* After this long, the parts of an unfinished upload are removed from the store. */

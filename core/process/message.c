@@ -1,7 +1,6 @@
 #include "core/process/message.h"
 
 #include <errno.h>
-#include <stdint.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>

@@ -1,7 +1,6 @@
 /* Whole messages over a SOCK_SEQPACKET socket, each with at most one descriptor. */
 #pragma once
 
-#include <stddef.h>
 #include <sys/types.h>
 
 #include "core/err.h"

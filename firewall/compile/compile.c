@@ -1,7 +1,6 @@
 #include "firewall/compile/compile.h"
 
 #include <linux/if_ether.h>
-#include <string.h>
 
 #include "core/json.h"
 #include "core/text.h"

@@ -1,7 +1,6 @@
 /* The parts of a frame that rules can read: where the kernel finds each, and how nft spells it. */
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
 
 enum field {

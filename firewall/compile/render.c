@@ -2,7 +2,6 @@
 #include <inttypes.h>
 #include <netinet/in.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "core/json.h"
 #include "core/text.h"

@@ -4,8 +4,6 @@
  */
 #pragma once
 
-#include <stddef.h>
-
 #include "core/config/spec.h"
 #include "core/mem.h"
 #include "core/prefix.h"

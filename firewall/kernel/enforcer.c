@@ -3,9 +3,7 @@
 #include <errno.h>
 #include <linux/netfilter/nf_tables.h>
 #include <linux/netfilter/nfnetlink.h>
-#include <string.h>
 
-#include "core/json.h"
 #include "core/text.h"
 #include "firewall/kernel/encode.h"
 #include "firewall/kernel/install.h"

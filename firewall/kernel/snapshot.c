@@ -3,9 +3,7 @@
 #include <errno.h>
 #include <libmnl/libmnl.h>
 #include <linux/netfilter/nf_tables.h>
-#include <string.h>
 
-#include "core/digest.h"
 #include "core/json.h"
 #include "core/text.h"
 #include "firewall/compile/compile.h"

@@ -1,7 +1,6 @@
 #include "firewall/policy/advice.h"
 
 #include "core/json.h"
-#include "core/mem.h"
 #include "core/text.h"
 
 static void warn(json_t *warnings, unsigned int line, char *text)

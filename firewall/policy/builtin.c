@@ -1,7 +1,5 @@
 #include "firewall/policy/builtin.h"
 
-#include <string.h>
-
 #include "core/log.h"
 #include "core/mem.h"
 #include "core/text.h"

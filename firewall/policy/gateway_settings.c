@@ -1,6 +1,5 @@
 #include "firewall/policy/gateway_settings.h"
 
-#include "core/address.h"
 #include "core/clock.h"
 #include "core/json.h"
 #include "core/mem.h"

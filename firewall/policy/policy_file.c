@@ -1,7 +1,6 @@
 #include "firewall/policy/policy.h"
 
 #include <netdb.h>
-#include <string.h>
 #include <strings.h>
 
 #include "core/config/ini.h"

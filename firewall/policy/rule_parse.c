@@ -1,6 +1,5 @@
 #include <ctype.h>
 #include <netinet/in.h>
-#include <string.h>
 #include <strings.h>
 
 #include "core/mem.h"

@@ -3,8 +3,6 @@
 #include <pcap/pcap.h>
 
 #include "core/clock.h"
-#include "core/mem.h"
-#include "core/text.h"
 #include "evidence/unpack.h"
 #include "report/read/segment_reader.h"
 

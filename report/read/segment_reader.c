@@ -1,7 +1,6 @@
 #include "report/read/segment_reader.h"
 
 #include <byteswap.h>
-#include <inttypes.h>
 #include <pcap/dlt.h>
 
 #include "core/json.h"

@@ -1,6 +1,4 @@
 #include "core/json.h"
-#include "core/mem.h"
-#include "core/text.h"
 #include "report/render/render.h"
 
 /* These only occur inside strings, and must not end the script element that one is pasted into. */

@@ -1,6 +1,5 @@
 #include <inttypes.h>
 
-#include "core/buffer.h"
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/prefix.h"

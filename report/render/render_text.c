@@ -1,4 +1,3 @@
-#include <inttypes.h>
 
 #include "core/json.h"
 #include "core/mem.h"

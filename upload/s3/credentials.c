@@ -3,12 +3,10 @@
 #include <ctype.h>
 #include <errno.h>
 #include <pwd.h>
-#include <string.h>
 #include <strings.h>
 #include <unistd.h>
 
 #include "core/config/ini.h"
-#include "core/io.h"
 #include "core/mem.h"
 #include "core/text.h"
 

@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <string.h>
 
 #include "core/clock.h"
 #include "core/json.h"

@@ -1,7 +1,6 @@
 #include "upload/s3/object.h"
 
 #include <errno.h>
-#include <string.h>
 #include <strings.h>
 
 #include "core/clock.h"

@@ -1,8 +1,6 @@
 #include "upload/s3/s3_error.h"
 
 #include <errno.h>
-#include <inttypes.h>
-#include <string.h>
 
 #include "core/clock.h"
 #include "core/json.h"

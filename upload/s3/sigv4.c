@@ -5,7 +5,6 @@
 #include <openssl/evp.h>
 #include <openssl/hmac.h>
 #include <openssl/sha.h>
-#include <string.h>
 
 #include "core/buffer.h"
 #include "core/clock.h"

@@ -1,7 +1,6 @@
 #include "upload/s3/store.h"
 
 #include <signal.h>
-#include <string.h>
 
 #include "core/clock.h"
 #include "core/json.h"
