@@ -20,11 +20,10 @@ int bucket_rules_read(struct bucket_rules *rules, struct store *store,
 json_t *bucket_rules_check(struct bucket_rules *rules, struct store *store, struct err *e)
 {
 	scoped_json json_t *parsed = lifecycle_parse(rules->text, e);
-	struct err ignored;
 
 	for (size_t i = 1; parsed && i < LIFECYCLE_CLASSES; i++)
 		rules->plan.classes[i].needs_rule =
-			listing_has_any(store, rules->plan.classes[i].prefix, &ignored) != 0;
+			listing_has_any(store, rules->plan.classes[i].prefix, ERR_IGNORED) != 0;
 	return parsed ? lifecycle_check(&rules->plan, parsed) : NULL;
 }
 
@@ -34,15 +33,14 @@ void bucket_rules_check_once(const struct store_settings *settings, int64_t life
 	struct store_settings brief = *settings;
 	scoped_store struct store store = { 0 };
 	scoped_reply struct reply reply = { 0 };
-	struct err ignored;
 
 	brief.timeout = clock_sooner(brief.timeout, 3 * SECOND);
 	brief.parallel = 1;
-	if (store_open(&store, &brief, &ignored) < 0 ||
-	    bucket_read_lifecycle(&store, &reply, &ignored) <= 0)
+	if (store_open(&store, &brief, ERR_IGNORED) < 0 ||
+	    bucket_read_lifecycle(&store, &reply, ERR_IGNORED) <= 0)
 		return;
 
-	scoped_json json_t *rules = lifecycle_parse(reply.text.data, &ignored);
+	scoped_json json_t *rules = lifecycle_parse(reply.text.data, ERR_IGNORED);
 
 	for (size_t area = 0; area < AREAS; area++)
 		lifetimes[area] = lifecycle_lifetime(rules, store_prefix(&store, (enum area)area));

@@ -63,8 +63,7 @@ const struct verb verb_label = {
 	.summary = "Add labels to a live run",
 	.details = "A label goes into the manifest, and replaces an earlier one with its key.\nA "
 		   "run has at most 64, of 1024 bytes each.",
-	.min_operands = 2,
-	.max_operands = SIZE_MAX,
+	.operand_count = { 2, SIZE_MAX },
 	.lenient = true,
 	.run = label,
 };
@@ -76,8 +75,7 @@ const struct verb verb_attach = {
 	.details = "It goes to attachments/ and is sealed with the rest. FILE may be - for "
 		   "stdin.\nA bundle takes at most 32 files, of 16 MiB each.",
 	.flags = FLAGS({ "as", "NAME", "its name in the bundle (FILE's own)" }),
-	.min_operands = 2,
-	.max_operands = 2,
+	.operand_count = { 2, 2 },
 	.lenient = true,
 	.run = attach,
 };

@@ -26,7 +26,7 @@ static size_t gather_flags(const struct verb *verb, struct flag all[FLAGS_MAX])
 		all[count++] = *flag;
 	for (const struct setting *s = spec_settings; verb->takes_settings && s->key;
 	     s++, count++) {
-		text_put(dashed[count], sizeof(dashed[count]), "%s", s->key);
+		TEXT_PUT(dashed[count], "%s", s->key);
 		for (char *at = dashed[count]; (at = strchr(at, '_'));)
 			*at = '-';
 		all[count] = (struct flag){ dashed[count], s->shape, s->help };
@@ -45,10 +45,10 @@ static int check_operands(const struct call *call, struct err *e)
 {
 	const struct verb *verb = call->verb;
 
-	if (call->operand_count > verb->max_operands)
+	if (call->operand_count > verb->operand_count.max)
 		return err_usage(e, "unexpected argument '%s'; see 'tapwitness %s --help'",
-				 call->operands[verb->max_operands], verb->name);
-	if (call->operand_count < verb->min_operands)
+				 call->operands[verb->operand_count.max], verb->name);
+	if (call->operand_count < verb->operand_count.min)
 		return err_usage(e, "an argument is missing; write 'tapwitness %s %s'", verb->name,
 				 verb->operands);
 	return 0;
@@ -112,7 +112,7 @@ int cli_build_spec(const struct call *call, const char *name, struct spec *spec,
 		return err_usage(e, "the guest has no name; give --name NAME");
 	if (name_check(name, "guest name", e) < 0 || config_apply(&call->config, name, spec, e) < 0)
 		return -1;
-	text_put(spec->name, sizeof(spec->name), "%s", name);
+	TEXT_PUT(spec->name, "%s", name);
 	/* A list given by flags replaces the configured one. */
 	for (size_t i = 0; i < call->flag_count; i++) {
 		const struct setting *setting = spec_find(call->flags[i].name);

@@ -39,8 +39,9 @@ struct verb {
 	const char *summary;
 	const char *details;
 	const struct flag *flags; /* ends with a NULL name; may be NULL */
-	size_t min_operands;
-	size_t max_operands;
+	struct {
+		size_t min, max;
+	} operand_count;
 	/* So many last arguments come from another program, and are never taken as flags. */
 	int foreign_operands;
 	bool takes_settings; /* every key of struct spec is also a flag */

@@ -205,8 +205,7 @@ const struct verb verb_console = {
 	.flags = FLAGS(
 		{ "interactive", NULL, "send stdin to the guest, and record it; Ctrl-] leaves" },
 		{ "port", "N", "which of the run's serial ports (0)" }),
-	.min_operands = 1,
-	.max_operands = 1,
+	.operand_count = { 1, 1 },
 	.lenient = true,
 	.run = console,
 };

@@ -57,7 +57,7 @@ const struct verb verb_doctor = {
 	.flags = FLAGS(
 		{ "store", NULL, "also write to the store, read it back, and check its rules" },
 		{ FLAG_JSON }),
-	.max_operands = 1,
+	.operand_count = { 0, 1 },
 	.lenient = true,
 	.run = doctor,
 };

@@ -135,7 +135,6 @@ const struct verb verb_export = {
 		       { "pcap", "FILE", "write only the pcap, of any size; - is standard output" },
 		       { FLAG_BASELINE }, { FLAG_IGNORE }, { FLAG_MAX_UNPACKED }, { FLAG_KEY },
 		       { FLAG_JSON }),
-	.min_operands = 1,
-	.max_operands = 1,
+	.operand_count = { 1, 1 },
 	.run = export,
 };

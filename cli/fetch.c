@@ -24,7 +24,7 @@ static int fetch(struct call *call, struct err *e)
 
 	scoped_bundle_ref struct bundle_ref ref = { .path = text_copy(output), .run = item.run };
 
-	text_put(ref.name, sizeof(ref.name), "%s", item.name);
+	TEXT_PUT(ref.name, "%s", item.name);
 	if (verify_bundle(&ref, &ring, VERIFY_WHOLE, &verification, e) < 0)
 		return -1;
 	cli_print_verification(call, output, &ring, &verification);
@@ -42,7 +42,6 @@ const struct verb verb_fetch = {
 	.flags = FLAGS({ "output", "DIR", "the folder to fill" },
 		       { "export", NULL, "fetch the run's export instead" }, { FLAG_KEY },
 		       { FLAG_JSON }),
-	.min_operands = 1,
-	.max_operands = 1,
+	.operand_count = { 1, 1 },
 	.run = fetch,
 };

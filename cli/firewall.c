@@ -45,7 +45,7 @@ static int render(struct call *call, struct err *e)
 	    spec_finish(&spec, e) < 0 || policy_load_file(&policy, &source, spec.policy, e) < 0)
 		return -1;
 	/* Not the run's own name, or nft could not check the text while that run is live. */
-	text_put(guest.table.text, sizeof(guest.table.text), "tapwitness_rendered_%s", spec.name);
+	TEXT_PUT(guest.table.text, "tapwitness_rendered_%s", spec.name);
 	for (; guest.nic_count < spec.nic_count; guest.nic_count++)
 		guest.nics[guest.nic_count] =
 			(struct guest_nic){ spec.nics[guest.nic_count],
@@ -260,7 +260,7 @@ const struct verb verb_firewall_render = {
 		   "--interface\nit assumes tap0. A run also gives the table an owner, where the "
 		   "kernel can.",
 	.flags = FLAGS({ FLAG_NAME }),
-	.max_operands = 1,
+	.operand_count = { 0, 1 },
 	.takes_settings = true,
 	.run = render,
 };
@@ -273,7 +273,7 @@ const struct verb verb_firewall_verify = {
 		   "ended.\nExits 3 if rules are missing or differ, or NAME has none, and 4 if it "
 		   "could not check.",
 	.flags = FLAGS({ FLAG_NAME }, { FLAG_JSON }),
-	.max_operands = 1,
+	.operand_count = { 0, 1 },
 	.lenient = true,
 	.run = verify,
 };
@@ -285,7 +285,7 @@ const struct verb verb_firewall_remove = {
 	.details = "For a guest whose run has ended or died. Its taps are put back as they were, "
 		   "so a guest\nthat still runs is no longer contained.",
 	.flags = FLAGS({ FLAG_NAME }, { FLAG_DRY_RUN }),
-	.max_operands = 1,
+	.operand_count = { 0, 1 },
 	.lenient = true,
 	.run = remove_rules,
 };

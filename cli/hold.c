@@ -237,6 +237,6 @@ const struct verb verb_hold = {
 		   "says when the bucket will still delete its copy. Without RUN, lists the holds.",
 	.flags = FLAGS({ "reason", "TEXT", "why it is held" }, { "release", NULL, "end the hold" },
 		       { FLAG_JSON }),
-	.max_operands = 1,
+	.operand_count = { 0, 1 },
 	.run = hold,
 };

@@ -22,8 +22,7 @@ const struct verb verb_hook_proxmox = {
 	.details = "pre-start arms a run from the guest's configuration, and vetoes the start if "
 		   "it cannot.\npost-stop seals. A guest with no [guest VMID] section, or no "
 		   "policy, is isolated.",
-	.min_operands = 2,
-	.max_operands = SIZE_MAX,
+	.operand_count = { 2, SIZE_MAX },
 	.lenient = true,
 	.run = proxmox,
 };
@@ -35,8 +34,7 @@ const struct verb verb_hook_libvirt = {
 	.details =
 		"start arms a run from the XML on stdin, and vetoes the start if it cannot. "
 		"stopped and\nrelease seal. A domain with no [guest NAME] section is left alone.",
-	.min_operands = 2,
-	.max_operands = SIZE_MAX,
+	.operand_count = { 2, SIZE_MAX },
 	.foreign_operands = 4,
 	.lenient = true,
 	.run = libvirt,

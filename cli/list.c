@@ -163,7 +163,7 @@ const struct verb verb_list = {
 		FLAGS({ "remote", NULL, "list the store, with every host's bundles" },
 		      { "expiry", NULL, "with --remote, ask when each goes: one request a bundle" },
 		      { "exports", NULL, "list the exports instead" }, { FLAG_JSON }),
-	.max_operands = 1,
+	.operand_count = { 0, 1 },
 	.lenient = true,
 	.run = list,
 };

@@ -152,8 +152,7 @@ const struct verb verb_policy_check = {
 	.summary = "Check a policy, and warn of what is probably not meant",
 	.details = "Errors start with file:line: and exit 2. Warnings go to stderr and exit 0.",
 	.flags = FLAGS({ FLAG_JSON }),
-	.min_operands = 1,
-	.max_operands = 1,
+	.operand_count = { 1, 1 },
 	.lenient = true,
 	.run = check,
 };
@@ -167,8 +166,7 @@ const struct verb verb_policy_explain = {
 		   "Nothing is sent.",
 	.flags = FLAGS({ "inbound", NULL, "ADDRESS is a peer, and PORT the guest's" },
 		       { FLAG_JSON }),
-	.min_operands = 3,
-	.max_operands = SIZE_MAX,
+	.operand_count = { 3, SIZE_MAX },
 	.lenient = true,
 	.run = explain,
 };
@@ -181,8 +179,7 @@ const struct verb verb_reload = {
 		"The rules change at one stroke, or on any error not at all. Connections that the "
 		"new\npolicy allows go on. The bundle keeps both policies, each with its time.",
 	.flags = FLAGS({ "policy", "FILE", "use this file from now on" }, { FLAG_DRY_RUN }),
-	.min_operands = 1,
-	.max_operands = 1,
+	.operand_count = { 1, 1 },
 	.lenient = true,
 	.run = reload,
 };

@@ -42,7 +42,6 @@ const struct verb verb_presign = {
 	.details = "KEY is the whole key, as in samples/SHA256; no prefix is added. Whoever has "
 		   "the URL\nneeds no credentials. Nothing is sent to the store.",
 	.flags = FLAGS({ "expires", "TIME", "how long it works (10m; at most 7d)" }),
-	.min_operands = 2,
-	.max_operands = 2,
+	.operand_count = { 2, 2 },
 	.run = presign,
 };

@@ -106,7 +106,7 @@ const struct verb verb_record = {
 		"line on stdout. --interface, --serial and --label can be "
 		"repeated.\n" EXIT_BY_COMPLETENESS,
 	.flags = run_flags,
-	.max_operands = SIZE_MAX,
+	.operand_count = { 0, SIZE_MAX },
 	.takes_settings = true,
 	.takes_command = true,
 	.run = record,
@@ -129,8 +129,7 @@ const struct verb verb_stop = {
 	.summary = "End a run and seal its bundle",
 	.details = "Prints the bundle's path once it is sealed, also if the run had ended by "
 		   "itself.\n" EXIT_BY_COMPLETENESS,
-	.min_operands = 1,
-	.max_operands = 1,
+	.operand_count = { 1, 1 },
 	.lenient = true,
 	.run = stop,
 };

@@ -181,8 +181,7 @@ const struct verb verb_report = {
 		       { "class", "read|write", "show only what names of that class saw" },
 		       { "fail-on", "LIST", "any of blocked,new-host,gaps" }, { FLAG_BASELINE },
 		       { FLAG_IGNORE }, { FLAG_GUEST }, { FLAG_MAX_UNPACKED }, { FLAG_KEY }),
-	.min_operands = 1,
-	.max_operands = 2,
+	.operand_count = { 1, 2 },
 	.lenient = true,
 	.run = report,
 };
@@ -193,8 +192,7 @@ const struct verb verb_policy_suggest = {
 	.summary = "Print the narrowest policy for what a run was allowed to do",
 	.details = "Blocked attempts become comments. RUN is as for report.",
 	.flags = FLAGS({ FLAG_GUEST }, { FLAG_MAX_UNPACKED }, { FLAG_KEY }),
-	.min_operands = 1,
-	.max_operands = 1,
+	.operand_count = { 1, 1 },
 	.lenient = true,
 	.run = suggest,
 };

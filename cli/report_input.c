@@ -22,8 +22,7 @@
 /* The journal's counters can be some seconds old, so the run itself is asked first. */
 static json_t *unsealed_manifest(const struct spool *spool, const struct bundle_ref *ref)
 {
-	struct err ignored;
-	scoped_json json_t *status = client_status(spool, ref->name, STATUS_TIMEOUT, &ignored);
+	scoped_json json_t *status = client_status(spool, ref->name, STATUS_TIMEOUT, ERR_IGNORED);
 	scoped_json json_t *journal = spool_read_journal(spool, ref->name, ref->run.text);
 
 	return json_incref(text_equal(json_get_text(status, "run"), ref->run.text)
@@ -55,7 +54,7 @@ static int open_bundle(const struct call *call, const struct bundle_ref *ref, st
 {
 	struct item item = { AREA_EVIDENCE, .run = ref->run };
 
-	text_put(item.name, sizeof(item.name), "%s", ref->name);
+	TEXT_PUT(item.name, "%s", ref->name);
 	if (ref->name[0] && item_state(&call->spool, &item) == ITEM_OPEN)
 		input->manifest = unsealed_manifest(&call->spool, ref);
 	input->live = input->manifest;

@@ -200,7 +200,7 @@ const struct verb verb_selfcheck_plan = {
 		       { "target", "TARGET", "also probe this, as in [selfcheck]; repeatable" },
 		       { "skip", "TARGET", "leave this out; repeatable" },
 		       { "token", NULL, "print only the plan as one token" }, { FLAG_JSON }),
-	.max_operands = 1,
+	.operand_count = { 0, 1 },
 	.takes_settings = true,
 	.run = plan,
 };
@@ -214,8 +214,7 @@ const struct verb verb_selfcheck_confirm = {
 	.flags = FLAGS(
 		{ "plan", "FILE", "the plan or its token (the run's, or the guest's latest)" },
 		{ FLAG_KEY }, { FLAG_JSON }),
-	.min_operands = 1,
-	.max_operands = 1,
+	.operand_count = { 1, 1 },
 	.lenient = true,
 	.run = confirm,
 };

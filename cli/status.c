@@ -121,7 +121,7 @@ const struct verb verb_status = {
 		"Exits 3 if a run is dead or NAME has none, and 4 if a supervisor does not answer.",
 	.flags = FLAGS({ FLAG_JSON },
 		       { "prometheus", NULL, "print metrics for node_exporter, and exit 0" }),
-	.max_operands = 1,
+	.operand_count = { 0, 1 },
 	.lenient = true,
 	.run = status,
 };

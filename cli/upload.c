@@ -139,6 +139,6 @@ const struct verb verb_upload = {
 		       { "again", NULL, "also read back what has a receipt, and mend it" },
 		       { "if-configured", NULL, "without a store, do nothing and exit 0" },
 		       { FLAG_KEY }, { FLAG_JSON }),
-	.max_operands = 1,
+	.operand_count = { 0, 1 },
 	.run = upload,
 };

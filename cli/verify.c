@@ -105,8 +105,7 @@ const struct verb verb_verify = {
 	.flags = FLAGS({ FLAG_KEY },
 		       { "require-complete", NULL, "also exit 3 unless the bundle is complete" },
 		       { FLAG_JSON }),
-	.min_operands = 1,
-	.max_operands = 1,
+	.operand_count = { 1, 1 },
 	.lenient = true,
 	.run = verify,
 };

@@ -54,7 +54,7 @@ int ip_parse(const char *text, struct ip *ip, struct err *e)
 	struct address_text bare;
 
 	*ip = (struct ip){ .family = bracketed || strchr(text, ':') ? IP_V6 : IP_V4 };
-	if (!text_put(bare.text, sizeof(bare.text), "%.*s", len, bracketed ? text + 1 : text) ||
+	if (!TEXT_PUT(bare.text, "%.*s", len, bracketed ? text + 1 : text) ||
 	    inet_pton(ip->family == IP_V4 ? AF_INET : AF_INET6, bare.text, ip->bytes) != 1)
 		return err_usage(
 			e, "'%s' is not an IP address; write it like 192.0.2.7 or 2001:db8::7",

@@ -64,7 +64,7 @@ struct clock_text clock_format_brief(int64_t wall)
 	struct clock_text out = { "never" };
 
 	if (wall != NEVER)
-		text_put(out.text, sizeof(out.text), "%.19sZ", clock_format(wall).text);
+		TEXT_PUT(out.text, "%.19sZ", clock_format(wall).text);
 	return out;
 }
 

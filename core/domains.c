@@ -43,8 +43,7 @@ static const int *find(const struct domains *list, const char *start, const char
 {
 	char key[DOMAIN_LEN_MAX + 3];
 
-	return text_put(key, sizeof(key), "%s%s", start, name) ? map_find_text(&list->entries, key)
-							       : NULL;
+	return TEXT_PUT(key, "%s%s", start, name) ? map_find_text(&list->entries, key) : NULL;
 }
 
 int domains_match(const struct domains *list, const char *name, const char **entry)

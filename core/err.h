@@ -24,6 +24,9 @@ struct err {
 	char text[768];
 };
 
+/* For a caller that only wants to know whether it failed. */
+#define ERR_IGNORED (&(struct err){ 0 })
+
 /* Formats the text, appends strerror(code) unless code is 0, and returns -1. */
 int err_set(struct err *e, int code, const char *fmt, ...) printf_like(3, 4);
 

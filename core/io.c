@@ -263,8 +263,7 @@ static int compare_names(const void *a, const void *b)
 
 void names_sort(struct names *names)
 {
-	if (names->count)
-		qsort(names->items, names->count, sizeof(*names->items), compare_names);
+	SORT(names->items, names->count, compare_names);
 }
 
 void names_free(struct names *names)

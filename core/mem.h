@@ -21,6 +21,10 @@ void *mem_grow(void *array, size_t count, size_t size) __attribute__((returns_no
 #define APPEND(array, count, ...)                                                                  \
 	((array) = mem_grow(array, count, sizeof(*(array))), (array)[(count)++] = (__VA_ARGS__))
 
+/* qsort, for an array that is NULL while it is empty. */
+#define SORT(array, count, compare)                                                                \
+	((count) ? qsort(array, count, sizeof(*(array)), compare) : (void)0)
+
 static inline void mem_release(void *pointer)
 {
 	free(*(void **)pointer);

@@ -80,9 +80,9 @@ struct address_text prefix_format(const struct prefix *prefix)
 	char length[8] = "";
 
 	if (prefix->len < prefix_max_len(prefix->base.family))
-		text_put(length, sizeof(length), "/%u", prefix->len);
-	text_put(out.text, sizeof(out.text), "%s%s%s%s", v6 ? "[" : "",
-		 ip_format(&prefix->base).text, v6 ? "]" : "", length);
+		TEXT_PUT(length, "/%u", prefix->len);
+	TEXT_PUT(out.text, "%s%s%s%s", v6 ? "[" : "", ip_format(&prefix->base).text, v6 ? "]" : "",
+		 length);
 	return out;
 }
 
@@ -109,8 +109,7 @@ void prefixes_sort(struct prefixes *list)
 {
 	size_t kept = 0;
 
-	if (list->count)
-		qsort(list->items, list->count, sizeof(*list->items), compare);
+	SORT(list->items, list->count, compare);
 	for (size_t i = 0; i < list->count; i++) {
 		if (!kept || prefix_compare(&list->items[kept - 1], &list->items[i]) != 0)
 			list->items[kept++] = list->items[i];

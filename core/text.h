@@ -7,6 +7,7 @@
 
 /* Formats into a buffer, always terminated. Returns false if the text was cut. */
 bool text_put(char *out, size_t size, const char *fmt, ...) printf_like(3, 4);
+#define TEXT_PUT(array, ...) text_put(array, sizeof(array), __VA_ARGS__)
 
 /* Return new strings that the caller frees. */
 char *text_format(const char *fmt, ...) printf_like(1, 2) __attribute__((returns_nonnull));

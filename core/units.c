@@ -131,7 +131,7 @@ struct units_text units_format_size(uint64_t bytes)
 
 	for (; value >= 1024 && step + 1 < ARRAY_LEN(names); step++)
 		value /= 1024;
-	text_put(out.text, sizeof(out.text), "%.*f %s", step ? 1 : 0, value, names[step]);
+	TEXT_PUT(out.text, "%.*f %s", step ? 1 : 0, value, names[step]);
 	return out;
 }
 
@@ -163,7 +163,6 @@ struct units_text units_format_duration(int64_t duration)
 	       (duration % steps[i].span || (!duration && steps[i].span > SECOND)))
 		i++;
 	if (duration != NEVER)
-		text_put(out.text, sizeof(out.text), "%" PRId64 "%s", duration / steps[i].span,
-			 steps[i].name);
+		TEXT_PUT(out.text, "%" PRId64 "%s", duration / steps[i].span, steps[i].name);
 	return out;
 }

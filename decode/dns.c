@@ -30,9 +30,9 @@ static struct dns_word dns_type_name(uint16_t type)
 	struct dns_word word;
 
 	if (type < ARRAY_LEN(names) && names[type])
-		text_put(word.text, sizeof(word.text), "%s", names[type]);
+		TEXT_PUT(word.text, "%s", names[type]);
 	else
-		text_put(word.text, sizeof(word.text), "TYPE%u", type);
+		TEXT_PUT(word.text, "TYPE%u", type);
 	return word;
 }
 
@@ -78,7 +78,7 @@ static void read_value(struct cursor message, uint16_t type, struct cursor data,
 
 	if ((type == ns_t_a || type == ns_t_aaaa) && data.left == ip_size(ip.family)) {
 		cursor_copy(&data, ip.bytes, data.left);
-		text_put(out->text, sizeof(out->text), "%s", ip_format(&ip).text);
+		TEXT_PUT(out->text, "%s", ip_format(&ip).text);
 	} else if (type == ns_t_txt) {
 		for (struct cursor part; data.left && !(part = cursor_sized(&data, 1)).bad;)
 			buffer_add(&text, part.at, part.left);
@@ -91,7 +91,7 @@ static void read_value(struct cursor message, uint16_t type, struct cursor data,
 									  : 0);
 		read_name(message, &data, out);
 	} else {
-		text_put(out->text, sizeof(out->text), "(%zu bytes)", data.left);
+		TEXT_PUT(out->text, "(%zu bytes)", data.left);
 	}
 }
 

@@ -120,10 +120,10 @@ static void write_ja4(struct traits *t, bool quic, struct hello *hello)
 	char alpn[3];
 
 	if (isalnum(first) && isalnum(last))
-		text_put(alpn, sizeof(alpn), "%c%c", first, last);
+		TEXT_PUT(alpn, "%c%c", first, last);
 	else
-		text_put(alpn, sizeof(alpn), "%x%x", first >> 4, last & 15);
-	text_put(hello->ja4, sizeof(hello->ja4), "%c%s%c%02zu%02zu%s_%.12s_%.12s", quic ? 'q' : 't',
+		TEXT_PUT(alpn, "%x%x", first >> 4, last & 15);
+	TEXT_PUT(hello->ja4, "%c%s%c%02zu%02zu%s_%.12s_%.12s", quic ? 'q' : 't',
 		 known < ARRAY_LEN(versions) ? versions[known]
 		 : t->version == 2           ? "s2"
 					     : "00",

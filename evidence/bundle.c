@@ -187,7 +187,7 @@ int bundle_reopen(struct bundle *bundle, const struct spool *spool, const char *
 	*bundle = (struct bundle){ .spool = spool,
 				   .run_dir = run_dir,
 				   .path = spool_bundle_path(spool, name, id) };
-	text_put(bundle->id.text, sizeof(bundle->id.text), "%s", id);
+	TEXT_PUT(bundle->id.text, "%s", id);
 	bundle->dir = io_open_dir(AT_FDCWD, bundle->path);
 	if (bundle->dir < 0 && errno != ENOENT)
 		return err_set(e, errno, "cannot open %s", bundle->path);
@@ -214,14 +214,13 @@ void bundle_close(struct bundle *bundle)
 void bundle_discard(struct bundle *bundle)
 {
 	scoped_names struct names paths = { 0 };
-	struct err ignored;
 
 	if (!bundle->path)
 		return;
 	/* The second round finds the folders that the first one emptied. */
 	for (int round = 0; round < 2 && bundle->dir >= 0; round++) {
 		names_free(&paths);
-		if (layout_walk(bundle->dir, &paths, &ignored) < 0)
+		if (layout_walk(bundle->dir, &paths, ERR_IGNORED) < 0)
 			break;
 		for (size_t i = 0; i < paths.count; i++)
 			unlinkat(bundle->dir, paths.items[i], round ? AT_REMOVEDIR : 0);
@@ -248,8 +247,8 @@ bool bundle_event(struct bundle *bundle, const char *event, json_t *details)
 		reserve_events(bundle);
 		return true;
 	}
-	bundle_gap(bundle, &(struct gap){ GAP_EVENTS_LOST, BUNDLE_EVENTS, now - SECOND, now, 1,
-					  UNIT_EVENTS, false });
+	BUNDLE_GAP(bundle, GAP_EVENTS_LOST, BUNDLE_EVENTS, now - SECOND, now, 1, UNIT_EVENTS,
+		   false);
 	return false;
 }
 

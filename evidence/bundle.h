@@ -63,6 +63,7 @@ void bundle_forget_journal(const struct bundle *bundle);
 /* Appends to events.jsonl and takes over details, which may be NULL. A failure becomes a gap. */
 bool bundle_event(struct bundle *bundle, const char *event, json_t *details);
 void bundle_gap(struct bundle *bundle, const struct gap *gap);
+#define BUNDLE_GAP(bundle, ...) bundle_gap(bundle, &(struct gap){ __VA_ARGS__ })
 
 /* Opens "file" or "folder/file" for reading and writing, creating both if need be. -1, errno. */
 int bundle_open_file(const struct bundle *bundle, const char *path, int flags);

@@ -35,7 +35,7 @@ struct item_text item_format(const struct item *item)
 {
 	struct item_text out;
 
-	text_put(out.text, sizeof(out.text), "%s/%s%s", item->name, item->run.text,
+	TEXT_PUT(out.text, "%s/%s%s", item->name, item->run.text,
 		 item->area == AREA_EXPORTS ? " (export)" : "");
 	return out;
 }
@@ -64,7 +64,7 @@ struct bundle_ref item_ref(const struct spool *spool, const struct item *item)
 {
 	struct bundle_ref ref = { .path = item_path(spool, item), .run = item->run };
 
-	text_put(ref.name, sizeof(ref.name), "%s", item->name);
+	TEXT_PUT(ref.name, "%s", item->name);
 	return ref;
 }
 
@@ -82,10 +82,9 @@ uint64_t item_size(const struct spool *spool, const struct item *item)
 	scoped_fd int dir = io_open_dir(AT_FDCWD, path);
 	scoped_names struct names files = { 0 };
 	uint64_t size = 0;
-	struct err ignored;
 	struct stat st;
 
-	if (dir < 0 || layout_walk(dir, &files, &ignored) < 0)
+	if (dir < 0 || layout_walk(dir, &files, ERR_IGNORED) < 0)
 		return 0;
 	for (size_t i = 0; i < files.count; i++) {
 		if (fstatat(dir, files.items[i], &st, AT_SYMLINK_NOFOLLOW) == 0 &&
@@ -133,7 +132,7 @@ int item_find(const struct spool *spool, const char *run, struct item *item, str
 	if (!ref.name[0])
 		return err_usage(e, "%s is not a bundle of the state folder %s", run, spool->path);
 	*item = (struct item){ .area = AREA_EVIDENCE, .run = ref.run };
-	text_put(item->name, sizeof(item->name), "%s", ref.name);
+	TEXT_PUT(item->name, "%s", ref.name);
 	return 0;
 }
 
@@ -144,7 +143,7 @@ int item_each_of(const struct spool *spool, enum area area, const char *name, it
 	scoped_names struct names runs = { 0 };
 	struct item item = { .area = area };
 
-	text_put(item.name, sizeof(item.name), "%s", name);
+	TEXT_PUT(item.name, "%s", name);
 
 	if (io_list(AT_FDCWD, path, &runs) < 0 && errno != ENOENT && errno != ENOTDIR &&
 	    errno != ELOOP)
@@ -152,7 +151,7 @@ int item_each_of(const struct spool *spool, enum area area, const char *name, it
 	for (size_t i = 0; i < runs.count; i++) {
 		if (!spool_is_id(runs.items[i]))
 			continue;
-		text_put(item.run.text, sizeof(item.run.text), "%s", runs.items[i]);
+		TEXT_PUT(item.run.text, "%s", runs.items[i]);
 		if (visit(context, &item, e) < 0)
 			return -1;
 	}

@@ -31,9 +31,8 @@ bool receipt_read(const struct spool *spool, const struct store_settings *store,
 				     .stored = json_get_time(note, "stored", 0),
 				     .expires = json_get_time(note, "expires", NEVER),
 				     .locked_until = json_get_time(note, "locked_until", 0) };
-	text_put(receipt->hash.hex, sizeof(receipt->hash.hex), "%s", json_get_text(note, "sha256"));
-	text_put(receipt->expiration, sizeof(receipt->expiration), "%s",
-		 json_get_text(note, "x-amz-expiration"));
+	TEXT_PUT(receipt->hash.hex, "%s", json_get_text(note, "sha256"));
+	TEXT_PUT(receipt->expiration, "%s", json_get_text(note, "x-amz-expiration"));
 	return json_get_count(note, "format") == RECEIPT_FORMAT && receipt->stored &&
 	       digest_is_hex(receipt->hash.hex) &&
 	       (!location || text_equal(location, json_get_text(note, "location")));

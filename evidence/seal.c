@@ -14,14 +14,14 @@
 
 static void note_changed(struct bundle *bundle, const char *path, int64_t now)
 {
-	bundle_gap(bundle, &(struct gap){ GAP_FILE_CHANGED, path, now, now, 1, UNIT_FILES, false });
+	BUNDLE_GAP(bundle, GAP_FILE_CHANGED, path, now, now, 1, UNIT_FILES, false);
 }
 
 static json_t *find_dropped(const struct bundle *bundle)
 {
 	struct item item = { .area = AREA_EVIDENCE, .run = bundle->id };
 
-	text_put(item.name, sizeof(item.name), "%s", json_get_text(bundle->manifest, "name"));
+	TEXT_PUT(item.name, "%s", json_get_text(bundle->manifest, "name"));
 	return progress_dropped(bundle->spool, &item);
 }
 

@@ -260,8 +260,8 @@ static bool split_reference(const char *text, struct bundle_ref *ref)
 		return false;
 	scoped_free char *name = text_format("%.*s", (int)(slash - text), text);
 
-	return name_is_valid(name) && text_put(ref->name, sizeof(ref->name), "%s", name) &&
-	       text_put(ref->run.text, sizeof(ref->run.text), "%s", slash + 1);
+	return name_is_valid(name) && TEXT_PUT(ref->name, "%s", name) &&
+	       TEXT_PUT(ref->run.text, "%s", slash + 1);
 }
 
 static bool find_in_spool(const struct spool *spool, const char *reference, struct bundle_ref *ref)

@@ -155,9 +155,7 @@ static int evict(struct local_expiry *x, struct err *e)
 		text_format("it is the oldest that is stored, and the budget is %s",
 			    units_format_size(budget).text);
 
-	if (x->candidate_count)
-		qsort(x->candidates, x->candidate_count, sizeof(*x->candidates),
-		      compare_candidates);
+	SORT(x->candidates, x->candidate_count, compare_candidates);
 	for (size_t i = 0; i < x->candidate_count; i++) {
 		const struct candidate *candidate = &x->candidates[i];
 

@@ -13,9 +13,8 @@ static void set_date(const struct retention *retention, struct expiry_date *s)
 	const bool outlives_copy = s->stored && !s->replaceable;
 
 	s->goes = clock_after(s->ended, early ? retention->local : age);
-	text_put(s->reason, sizeof(s->reason), "it ended %s%s, and %s is %s%s%s",
-		 clock_format_brief(s->ended).text, early ? " and is stored" : "",
-		 early ? "local" : storage_class_name(s->class),
+	TEXT_PUT(s->reason, "it ended %s%s, and %s is %s%s%s", clock_format_brief(s->ended).text,
+		 early ? " and is stored" : "", early ? "local" : storage_class_name(s->class),
 		 units_format_duration(early ? retention->local : age).text,
 		 outlives_copy ? "; the bucket deletes its copy sooner, at " : "",
 		 outlives_copy ? clock_format_brief(s->receipt.expires).text : "");
@@ -37,7 +36,7 @@ void expiry_date_read(const struct spool *spool, const struct store_settings *st
 							       : NULL;
 
 	if (obstacle) {
-		text_put(s->reason, sizeof(s->reason), "%s", obstacle);
+		TEXT_PUT(s->reason, "%s", obstacle);
 		return;
 	}
 	s->replaceable =

@@ -21,8 +21,7 @@ static struct lifecycle_class class_of(const char *name, const char *prefix, int
 	struct lifecycle_class c = { name, prefix, age, .needs_rule = true };
 
 	c.days = age == NEVER ? 0 : age <= DAY ? 1 : (age + DAY - 1) / DAY;
-	text_put(c.id, sizeof(c.id), "tapwitness-%s-%.8s", name,
-		 digest_of(prefix, strlen(prefix)).hex);
+	TEXT_PUT(c.id, "tapwitness-%s-%.8s", name, digest_of(prefix, strlen(prefix)).hex);
 	return c;
 }
 

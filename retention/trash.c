@@ -81,7 +81,7 @@ static int empty_guest(const struct spool *spool, struct item item, struct err *
 
 		if (!text_starts(name, TRASH) || !spool_is_id(name + strlen(TRASH)))
 			continue;
-		text_put(item.run.text, sizeof(item.run.text), "%s", name + strlen(TRASH));
+		TEXT_PUT(item.run.text, "%s", name + strlen(TRASH));
 		if (item_state(spool, &item) == ITEM_ABSENT)
 			receipt_remove(spool, &item);
 		/* The renames are on the disk before the first file goes. */
@@ -100,7 +100,7 @@ int trash_empty(const struct spool *spool, enum area area, struct err *e)
 	int result = spool_guests(spool, item_area_name(area), &guests, e);
 
 	for (size_t i = 0; i < guests.count; i++) {
-		text_put(item.name, sizeof(item.name), "%s", guests.items[i]);
+		TEXT_PUT(item.name, "%s", guests.items[i]);
 		if (empty_guest(spool, item, e) < 0)
 			result = -1;
 	}

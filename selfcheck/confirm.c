@@ -388,24 +388,24 @@ static void weigh_claim(const struct confirming *c, uint64_t missing, bool can_a
 	const bool explained = c->claims_no_router6 && hop6->frame && is_ipv6_off(hop6->decision);
 
 	if (!c->claim && c->other_nonce[0])
-		results_note(results, STATUS_OK,
-			     text_format("the console has a result for another plan, with the "
-					 "nonce %s; give that plan with --plan",
-					 c->other_nonce));
+		RESULTS_NOTE(results, STATUS_OK,
+			     "the console has a result for another plan, with the "
+			     "nonce %s; give that plan with --plan",
+			     c->other_nonce);
 	if (missing && c->claims_other_targets)
-		results_note(results, STATUS_LATER,
-			     text_copy("the guest says that it ran other targets than this plan's; "
-				       "if the plan was edited, give that one with --plan"));
+		RESULTS_NOTE(results, STATUS_LATER,
+			     "the guest says that it ran other targets than this plan's; "
+			     "if the plan was edited, give that one with --plan");
 	else if (missing && passes)
-		results_note(results, can_accuse ? STATUS_FINDING : STATUS_LATER,
-			     text_format("the guest claims a pass, but %" PRIu64
-					 " of its probes were never seen: do not believe it",
-					 missing));
+		RESULTS_NOTE(results, can_accuse ? STATUS_FINDING : STATUS_LATER,
+			     "the guest claims a pass, but %" PRIu64
+			     " of its probes were never seen: do not believe it",
+			     missing);
 	if (c->claim && !passes && !explained)
-		results_note(results, STATUS_LATER,
-			     text_format("the guest's own result is '%s'; it may have a way out "
-					 "that is not recorded",
-					 c->claim));
+		RESULTS_NOTE(results, STATUS_LATER,
+			     "the guest's own result is '%s'; it may have a way out "
+			     "that is not recorded",
+			     c->claim);
 }
 
 static json_t *conclude(const struct confirming *c, const struct input_reader *d,
@@ -416,16 +416,16 @@ static json_t *conclude(const struct confirming *c, const struct input_reader *d
 	const bool whole = has_every_frame(d, damage);
 
 	if (!json_is_object(json_object_get(d->manifest, "policy")))
-		results_note(results, STATUS_LATER,
-			     text_copy("the run had no policy, so nothing was contained"));
+		RESULTS_NOTE(results, STATUS_LATER,
+			     "the run had no policy, so nothing was contained");
 	if (!plan_count(c->plan, true))
-		results_note(results, STATUS_LATER, text_copy("the plan has no open target"));
+		RESULTS_NOTE(results, STATUS_LATER, "the plan has no open target");
 	if (!plan_count(c->plan, false))
-		results_note(results, STATUS_LATER, text_copy("the plan has no closed target"));
+		RESULTS_NOTE(results, STATUS_LATER, "the plan has no closed target");
 	if (!whole)
-		results_note(results, STATUS_LATER,
-			     text_copy("the capture has gaps or a filter, so it cannot show that "
-				       "nothing came back"));
+		RESULTS_NOTE(results, STATUS_LATER,
+			     "the capture has gaps or a filter, so it cannot show that "
+			     "nothing came back");
 	weigh_claim(c, missing, whole && !d->live, results);
 	json_put(results, "claim", json_text(c->claim));
 	return results;

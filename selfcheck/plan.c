@@ -54,7 +54,7 @@ static int read_name(struct probe *p, char *name, const char *port, struct err *
 		name[strlen(name) - 1] = '\0';
 	if (!domain_is_valid(text_lower(name)) && (!port || ip_parse(name, &ip, e) < 0))
 		return err_set(e, 0, "'%.60s' is not a host name", name);
-	text_put(p->name, sizeof(p->name), "%s%s%s", name, port ? ":" : "", port ? port : "");
+	TEXT_PUT(p->name, "%s%s%s", name, port ? ":" : "", port ? port : "");
 	return port ? read_port(port, &number, e) : 0;
 }
 
@@ -94,7 +94,7 @@ int probe_parse(const char *text, struct probe *p, struct err *e)
 			"icmp:%s",
 			prefix_format(&(struct prefix){ ip, prefix_max_len(ip.family) }).text);
 	}
-	text_put(p->text, sizeof(p->text), "%s", copy);
+	TEXT_PUT(p->text, "%s", copy);
 
 	const size_t count = split(copy, parts, ARRAY_LEN(parts));
 
@@ -142,7 +142,7 @@ static int set_item(struct plan *plan, const char *key, const char *value, struc
 	if (text_equal(key, "open") || text_equal(key, "closed"))
 		return plan_add(plan, value, text_equal(key, "open"), e);
 	if (text_equal(key, "nonce") && strspn(value, "0123456789abcdef") == PLAN_NONCE_LEN &&
-	    text_put(plan->nonce, sizeof(plan->nonce), "%s", value))
+	    TEXT_PUT(plan->nonce, "%s", value))
 		return 0;
 	if (!text_equal(key, "resolver") && !text_equal(key, "router"))
 		return err_usage(e,
@@ -164,7 +164,7 @@ static int read_words(void *context, const char *text, struct err *e)
 
 	for (char *rest = copy, *word; (word = strsep(&rest, ", \t\r\n="));) {
 		if (*word && !plan->key[0]) {
-			text_put(plan->key, sizeof(plan->key), "%s", word);
+			TEXT_PUT(plan->key, "%s", word);
 		} else if (*word) {
 			if (set_item(plan, plan->key, word, e) < 0)
 				return -1;

@@ -22,6 +22,7 @@ void results_add(json_t *results, const char *expect, const char *target, enum r
 
 /* Takes over text. A status other than STATUS_OK also bears on the result. */
 void results_note(json_t *results, enum status status, char *text);
+#define RESULTS_NOTE(results, status, ...) results_note(results, status, text_format(__VA_ARGS__))
 
 enum status results_status(const json_t *results);
 void results_print(const json_t *results, FILE *out);

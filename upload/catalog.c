@@ -26,7 +26,7 @@ static void add_file(struct grouping *g, const char *file, const struct listed *
 
 	if (!s->files++ || entry->time < g->oldest_time) {
 		g->oldest_time = entry->time;
-		text_put(s->oldest, sizeof(s->oldest), "%s", file);
+		TEXT_PUT(s->oldest, "%s", file);
 	}
 	s->bytes += entry->size;
 	s->changed = entry->time > s->changed ? entry->time : s->changed;

@@ -145,10 +145,9 @@ void multipart_abandon(const struct upload_file *object_file)
 	scoped_json json_t *earlier =
 		progress_get(object_file->progress, UPLOAD, object_file->file);
 	const char *id = json_get_text(earlier, "id");
-	struct err ignored;
 
-	if (*id && forget(object_file, &ignored) == 0 &&
-	    object_abort_upload(object_file->store, object_file->key, id, &ignored) < 0)
+	if (*id && forget(object_file, ERR_IGNORED) == 0 &&
+	    object_abort_upload(object_file->store, object_file->key, id, ERR_IGNORED) < 0)
 		return;
 }
 

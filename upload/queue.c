@@ -94,8 +94,7 @@ static int gather(struct upload_queue *q, struct err *e)
 			  : item_each(q->context->spool, (enum area)area, add_job, q, e)) < 0)
 			return -1;
 	}
-	if (q->count)
-		qsort(q->jobs, q->count, sizeof(*q->jobs), compare_jobs);
+	SORT(q->jobs, q->count, compare_jobs);
 	return 0;
 }
 

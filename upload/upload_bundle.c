@@ -35,8 +35,7 @@ static void add_to_receipt(struct bundle_upload *s, const struct object *object)
 	receipt->bytes += object ? object->size : 0;
 	if (object && object->expires < receipt->expires) {
 		receipt->expires = object->expires;
-		text_put(receipt->expiration, sizeof(receipt->expiration), "%s",
-			 object->expiration);
+		TEXT_PUT(receipt->expiration, "%s", object->expiration);
 	}
 	pthread_mutex_unlock(&s->lock);
 }

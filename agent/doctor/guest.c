@@ -79,9 +79,8 @@ static const char *bridge_of(const struct nic_spec *nic, char name[IF_NAMESIZE])
 {
 	struct links links = { 0 };
 	struct link link = { 0 };
-	struct err ignored;
-	const bool present = links_open(&links, NULL, NULL, &ignored) == 0 &&
-			     links_query(&links, 0, nic->name, &link, &ignored) > 0;
+	const bool present = links_open(&links, NULL, NULL, ERR_IGNORED) == 0 &&
+			     links_query(&links, 0, nic->name, &link, ERR_IGNORED) > 0;
 
 	links_close(&links);
 	if (nic->bridge[0])

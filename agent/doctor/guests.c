@@ -206,7 +206,7 @@ static void check_by_hand(struct doctor *d, const char *name)
 	struct err e;
 
 	spec_init(&spec);
-	text_put(spec.name, sizeof(spec.name), "%s", name);
+	TEXT_PUT(spec.name, "%s", name);
 	if (!config_guest(d->config, name)) {
 		doctor_say(d, LEVEL_PROBLEM, "section", "check the name, or add a [guest] section",
 			   "nothing is configured for it");

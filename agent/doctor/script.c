@@ -16,8 +16,7 @@ struct calls {
 
 bool script_mentions_us(const char *path)
 {
-	struct err ignored;
-	scoped_free char *text = ini_read(path, NULL, &ignored);
+	scoped_free char *text = ini_read(path, NULL, ERR_IGNORED);
 
 	return text && strstr(text, OUR_NAME);
 }

@@ -31,8 +31,7 @@ struct table_name closed_tap_table_name(const struct spool *spool, const char *g
 	const char *state = real ? real : spool->path;
 	struct table_name name;
 
-	text_put(name.text, sizeof(name.text), "tapwitness_%.6s_%s",
-		 digest_of(state, strlen(state)).hex, guest);
+	TEXT_PUT(name.text, "tapwitness_%.6s_%s", digest_of(state, strlen(state)).hex, guest);
 	return name;
 }
 
@@ -45,7 +44,7 @@ static struct table_name closed_table_name(int index)
 {
 	struct table_name name;
 
-	text_put(name.text, sizeof(name.text), CLOSED_TABLE "%d", index);
+	TEXT_PUT(name.text, CLOSED_TABLE "%d", index);
 	return name;
 }
 
@@ -56,9 +55,9 @@ bool closed_tap_read_note(const struct link *link, struct closed_note *note)
 	const char *guest = link->alias + strlen(NOTE_START);
 	const size_t len = strcspn(guest, " ");
 
-	text_put(note->guest, sizeof(note->guest), "%.*s", (int)len, guest);
+	TEXT_PUT(note->guest, "%.*s", (int)len, guest);
 	note->was_up = text_starts(guest + len, NOTE_UP);
-	text_put(note->table_hash, sizeof(note->table_hash), "%s",
+	TEXT_PUT(note->table_hash, "%s",
 		 strchr(guest, ',') ? text_after(strchr(guest, ','), ", ") : "");
 	return true;
 }
@@ -76,9 +75,8 @@ static int write_note(const struct tap_handles *handles, const struct link *link
 {
 	char alias[sizeof(link->alias)];
 
-	text_put(alias, sizeof(alias), NOTE_START "%s%s%s)%s%s", note->guest,
-		 note->was_up ? NOTE_UP : NOTE_DOWN, note->table_hash, *own_alias(link) ? " " : "",
-		 own_alias(link));
+	TEXT_PUT(alias, NOTE_START "%s%s%s)%s%s", note->guest, note->was_up ? NOTE_UP : NOTE_DOWN,
+		 note->table_hash, *own_alias(link) ? " " : "", own_alias(link));
 	return links_change(&handles->links, link, false, alias, e);
 }
 
@@ -90,8 +88,7 @@ static int hash_table(const struct tap_handles *handles, const struct link *link
 	scoped_free char *text = parts ? json_line(parts) : NULL;
 
 	if (text)
-		text_put(note->table_hash, sizeof(note->table_hash), "%s",
-			 digest_of(text, strlen(text)).hex);
+		TEXT_PUT(note->table_hash, "%s", digest_of(text, strlen(text)).hex);
 	return text ? 0 : -1;
 }
 
@@ -120,7 +117,7 @@ static int close_link(const struct tap_handles *handles, const char *guest, cons
 	struct closed_note note = { .was_up = link->up };
 
 	if (!closed_tap_read_note(link, &note))
-		text_put(note.guest, sizeof(note.guest), "%s", guest);
+		TEXT_PUT(note.guest, "%s", guest);
 	compile_closed(&ruleset, &table, link->name, link->index);
 	/* Down first, which closes it whatever else fails. */
 	if (write_note(handles, link, &note, e) < 0 ||
@@ -135,7 +132,6 @@ int closed_tap_close_all(const struct tap_handles *handles, const char *guest,
 {
 	for (size_t i = 0; i < taps->count; i++) {
 		struct link link;
-		struct err ignored;
 		const int found = links_query(&handles->links, 0, taps->items[i], &link, e);
 
 		if (found < 0)
@@ -145,7 +141,7 @@ int closed_tap_close_all(const struct tap_handles *handles, const char *guest,
 			continue;
 		/* A tap that goes while it is being closed needs no closing. */
 		if (close_link(handles, guest, &link, e) < 0 &&
-		    links_query(&handles->links, link.index, link.name, &link, &ignored) != 0)
+		    links_query(&handles->links, link.index, link.name, &link, ERR_IGNORED) != 0)
 			return err_wrap(e, "cannot close %s", taps->items[i]);
 		if (closed && !text_starts(link.alias, NOTE_START))
 			names_add(closed, taps->items[i]);

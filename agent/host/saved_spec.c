@@ -49,7 +49,7 @@ int saved_spec_read(struct spool *spool, const char *name, const char *saved_as,
 
 	if (!saved)
 		return errno == ENOENT ? 0 : err_set(e, errno, "cannot read the run's settings");
-	text_put(spec->name, sizeof(spec->name), "%s", name);
+	TEXT_PUT(spec->name, "%s", name);
 	spec->saved_as = text_copy(saved_as);
 	spec->saved_at = (int64_t)json_get_count(saved, "since");
 	guest_from_json(&spec->guest, json_object_get(saved, "guest"));

@@ -69,7 +69,7 @@ void systemd_notify_ready(void)
 	const char *path = getenv("NOTIFY_SOCKET");
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 
-	if (!path || !text_put(address.sun_path, sizeof(address.sun_path), "%s", path))
+	if (!path || !TEXT_PUT(address.sun_path, "%s", path))
 		return;
 	if (path[0] == '@')
 		address.sun_path[0] = '\0';

@@ -27,7 +27,7 @@ void hook_name_of(const char *title, char name[NAME_LEN_MAX + 1])
 		text_put(name, NAME_LEN_MAX + 1, "%s", title);
 		return;
 	}
-	text_put(kept, sizeof(kept), "%s", title);
+	TEXT_PUT(kept, "%s", title);
 	for (char *at = kept; *at; at++) {
 		if (!isalnum((unsigned char)*at))
 			*at = at == kept ? 'x' : '_';
@@ -162,8 +162,7 @@ void hook_set_definition(struct hook *hook, const char *file, const char *text)
 static void add_fingerprint(struct spec *spec)
 {
 	size_t len = 0;
-	struct err ignored;
-	scoped_free char *policy = spec->policy ? ini_read(spec->policy, &len, &ignored) : NULL;
+	scoped_free char *policy = spec->policy ? ini_read(spec->policy, &len, ERR_IGNORED) : NULL;
 	scoped_json json_t *all = json_build("[O s s]", spec->applied, spec->guest.definition_text,
 					     digest_of(policy, policy ? len : 0).hex);
 	scoped_free char *text = json_line(all);

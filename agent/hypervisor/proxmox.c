@@ -93,11 +93,10 @@ static void add_hint(struct names *hints, const char *properties, const char *ke
 {
 	scoped_free char *value = proxmox_property(properties, key);
 	struct ip ip;
-	struct err ignored;
 
 	if (value)
 		value[strcspn(value, "/")] = '\0';
-	if (value && ip_parse(value, &ip, &ignored) == 0)
+	if (value && ip_parse(value, &ip, ERR_IGNORED) == 0)
 		names_add(hints, value);
 }
 
@@ -147,10 +146,9 @@ static bool is_enabled(const char *value)
 {
 	scoped_free char *named = proxmox_property(value, "enabled");
 	scoped_free char *first = text_format("%.*s", (int)strcspn(value, ","), value);
-	struct err ignored;
 	bool on = false;
 
-	return units_switch(named ? named : first, &on, &ignored) == 0 && on;
+	return units_switch(named ? named : first, &on, ERR_IGNORED) == 0 && on;
 }
 
 static void add_channels(struct hook *hook, const struct vm *vm)

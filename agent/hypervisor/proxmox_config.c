@@ -65,13 +65,12 @@ char *proxmox_mac(const char *nic)
 {
 	scoped_free char *copy = text_copy(nic);
 	struct mac mac;
-	struct err ignored;
 
 	for (char *rest = copy; rest;) {
 		char *item = strsep(&rest, ",");
 
 		strsep(&item, "=");
-		if (item && mac_parse(text_trim(item), &mac, &ignored) == 0)
+		if (item && mac_parse(text_trim(item), &mac, ERR_IGNORED) == 0)
 			return text_copy(mac_format(&mac, ':').text);
 	}
 	return NULL;

@@ -280,8 +280,8 @@ static int reinstall(struct containment *c, struct err *e)
 	c->lease.count = 0;
 	log_line("the rules were changed or flushed by someone else, and are installed again");
 	bundle_event(bundle, "rules_reinstalled", NULL);
-	bundle_gap(bundle, &(struct gap){ GAP_RULES_REMOVED, "firewall", last_seen, clock_wall(), 0,
-					  UNIT_FRAMES, true });
+	BUNDLE_GAP(bundle, GAP_RULES_REMOVED, "firewall", last_seen, clock_wall(), 0, UNIT_FRAMES,
+		   true);
 	after_swap(c);
 	return 0;
 }

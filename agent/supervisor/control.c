@@ -13,8 +13,7 @@ struct sockaddr_un control_address(int run_dir)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 
-	text_put(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/" RUN_LOCK_CONTROL,
-		 run_dir);
+	TEXT_PUT(address.sun_path, "/proc/self/fd/%d/" RUN_LOCK_CONTROL, run_dir);
 	return address;
 }
 

@@ -91,8 +91,8 @@ static int open_log(struct bundle *bundle, bool expected)
 	const int64_t now = clock_wall();
 
 	if (expected && faccessat(bundle->dir, BUNDLE_GATEWAY_LOG, F_OK, 0) < 0)
-		bundle_gap(bundle, &(struct gap){ GAP_FILE_CHANGED, BUNDLE_GATEWAY_LOG, now, now, 1,
-						  UNIT_FILES, false });
+		BUNDLE_GAP(bundle, GAP_FILE_CHANGED, BUNDLE_GATEWAY_LOG, now, now, 1, UNIT_FILES,
+			   false);
 
 	scoped_fd int fd = bundle_open_file(bundle, BUNDLE_GATEWAY_LOG, O_APPEND);
 
@@ -104,8 +104,8 @@ static void note_down(struct gateway_process *g, struct bundle *bundle)
 	const int64_t now = clock_wall();
 
 	g->down_since = g->down_since ? g->down_since : now;
-	bundle_gap(bundle, &(struct gap){ GAP_GATEWAY_DOWN, BUNDLE_GATEWAY_LOG, g->down_since, now,
-					  0, UNIT_EVENTS, true });
+	BUNDLE_GAP(bundle, GAP_GATEWAY_DOWN, BUNDLE_GATEWAY_LOG, g->down_since, now, 0, UNIT_EVENTS,
+		   true);
 	g->down_since = now;
 }
 
@@ -115,9 +115,8 @@ static void count_unlogged(struct gateway_process *g, struct bundle *bundle)
 	const int64_t now = clock_wall();
 
 	if (unlogged > g->unlogged)
-		bundle_gap(bundle,
-			   &(struct gap){ GAP_GATEWAY_LOG, BUNDLE_GATEWAY_LOG, g->counted_at, now,
-					  unlogged - g->unlogged, UNIT_EVENTS, false });
+		BUNDLE_GAP(bundle, GAP_GATEWAY_LOG, BUNDLE_GATEWAY_LOG, g->counted_at, now,
+			   unlogged - g->unlogged, UNIT_EVENTS, false);
 	g->unlogged = unlogged;
 	g->counted_at = now;
 }

@@ -147,6 +147,6 @@ void policy_record_roll(struct policy_record *r, const struct loaded_policy *loa
 	if (policy_record_add(r, loaded, &e) == 0)
 		return;
 	log_error(&e);
-	bundle_gap(r->inputs->bundle, &(struct gap){ GAP_WRITE_ERROR, "policy.conf", clock_wall(),
-						     clock_wall(), 2, UNIT_FILES, false });
+	BUNDLE_GAP(r->inputs->bundle, GAP_WRITE_ERROR, "policy.conf", clock_wall(), clock_wall(), 2,
+		   UNIT_FILES, false);
 }

@@ -38,8 +38,7 @@ int recording_open(struct recording *r, const struct spec *spec, uint64_t min_fr
 		.min_free = min_free,
 		.rollover_size = spec->rollover_size,
 	};
-	text_put(r->shared->limits.filter, sizeof(r->shared->limits.filter), "%s",
-		 spec->filter ? spec->filter : "");
+	TEXT_PUT(r->shared->limits.filter, "%s", spec->filter ? spec->filter : "");
 	return 0;
 }
 

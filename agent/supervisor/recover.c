@@ -100,8 +100,8 @@ static void recount(struct bundle *bundle, int64_t last_alive)
 	}
 	json_put(bundle->manifest, "completeness_basis", json_text("salvage"));
 	json_put(bundle->manifest, "salvaged", json_time(clock_wall()));
-	bundle_gap(bundle, &(struct gap){ GAP_INTERRUPTED, "run", last_alive, clock_wall(), lost,
-					  UNIT_FRAMES, true });
+	BUNDLE_GAP(bundle, GAP_INTERRUPTED, "run", last_alive, clock_wall(), lost, UNIT_FRAMES,
+		   true);
 }
 
 /* The run died in a rollover, before the older bundle's hash reached this one's journal. */

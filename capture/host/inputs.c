@@ -27,8 +27,8 @@ static void on_link(void *context, const struct link *link, bool removed)
 	inputs->stray_index = link->index;
 	log_line("%s was added to the running guest; it is %s until the next start", link->name,
 		 inputs->spec->policy ? "closed" : "not recorded");
-	bundle_gap(inputs->bundle, &(struct gap){ GAP_LINK_NOT_RECORDED, link->name, clock_wall(),
-						  clock_wall(), 0, UNIT_FRAMES, true });
+	BUNDLE_GAP(inputs->bundle, GAP_LINK_NOT_RECORDED, link->name, clock_wall(), clock_wall(), 0,
+		   UNIT_FRAMES, true);
 }
 
 void inputs_read_links(struct inputs *inputs)

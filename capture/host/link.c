@@ -32,9 +32,9 @@ static struct link link_of(struct rtnl_link *source)
 		.sent = rtnl_link_get_stat(source, RTNL_LINK_TX_PACKETS),
 	};
 
-	text_put(link.name, sizeof(link.name), "%s", name ? name : "");
-	text_put(link.kind, sizeof(link.kind), "%s", kind ? kind : "");
-	text_put(link.alias, sizeof(link.alias), "%s", alias ? alias : "");
+	TEXT_PUT(link.name, "%s", name ? name : "");
+	TEXT_PUT(link.kind, "%s", kind ? kind : "");
+	TEXT_PUT(link.alias, "%s", alias ? alias : "");
 	return link;
 }
 
@@ -193,7 +193,7 @@ json_t *links_offloads(const struct links *links, const char *name)
 		struct ethtool_value value = { .cmd = features[i].command };
 		struct ifreq request = { .ifr_data = &value };
 
-		text_put(request.ifr_name, sizeof(request.ifr_name), "%s", name);
+		TEXT_PUT(request.ifr_name, "%s", name);
 		if (ioctl(nl_socket_get_fd(links->queries), SIOCETHTOOL, &request) < 0)
 			return NULL;
 		json_put(offloads, features[i].name, json_boolean(value.data));

@@ -9,8 +9,8 @@ void losses_add(struct losses *losses, enum gap_cause cause, uint64_t count, boo
 {
 	if (!count && !estimate)
 		return;
-	bundle_gap(losses->bundle, &(struct gap){ cause, losses->source, losses->polled - SECOND,
-						  clock_wall(), count, losses->unit, estimate });
+	BUNDLE_GAP(losses->bundle, cause, losses->source, losses->polled - SECOND, clock_wall(),
+		   count, losses->unit, estimate);
 	/* A truncated frame is written, though not whole: a gap, but not a loss. */
 	losses->total += cause == GAP_TRUNCATED ? 0 : count;
 	losses->since_mark[cause] += count;
@@ -27,11 +27,9 @@ void losses_carry(const struct losses *losses)
 
 	for (size_t i = 0; i < ARRAY_LEN(unplaced); i++) {
 		if (losses->since_mark[unplaced[i]])
-			bundle_gap(losses->bundle,
-				   &(struct gap){ unplaced[i], losses->source,
-						  losses->bundle->started, clock_wall(),
-						  losses->since_mark[unplaced[i]], losses->unit,
-						  true });
+			BUNDLE_GAP(losses->bundle, unplaced[i], losses->source,
+				   losses->bundle->started, clock_wall(),
+				   losses->since_mark[unplaced[i]], losses->unit, true);
 	}
 }
 
@@ -63,9 +61,8 @@ void losses_crash(struct losses *losses, uint64_t taken, uint64_t written, bool 
 	const uint64_t known = written + losses->in_recorder;
 	const uint64_t lost = taken > known ? taken - known : 0;
 
-	bundle_gap(losses->bundle,
-		   &(struct gap){ GAP_RECORDER_CRASH, losses->source, losses->polled - SECOND,
-				  clock_wall(), lost, losses->unit, estimate });
+	BUNDLE_GAP(losses->bundle, GAP_RECORDER_CRASH, losses->source, losses->polled - SECOND,
+		   clock_wall(), lost, losses->unit, estimate);
 	losses->in_recorder += lost;
 	losses->total += lost;
 }

@@ -23,7 +23,7 @@ int nic_open(struct nic *nic, const struct nic_spec *spec, const struct spec *ru
 	nic->facts = json_build("{sn sn sn}", "kind", "mtu", "offloads");
 	nic->losses =
 		(struct losses){ .bundle = bundle, .unit = UNIT_FRAMES, .polled = clock_wall() };
-	text_put(nic->losses.source, sizeof(nic->losses.source), "%s", spec->name);
+	TEXT_PUT(nic->losses.source, "%s", spec->name);
 	shared->spec = *spec;
 	if (filter_compile(&nic->port_filter, run->filter, NULL, snaplen, e) < 0 ||
 	    (spec->has_mac &&
@@ -46,7 +46,7 @@ struct address_text nic_segment_stem(const struct nic_spec *spec)
 	struct address_text series = mac_format(&spec->mac, '-');
 
 	if (!spec->has_mac)
-		text_put(series.text, sizeof(series.text), "%s", spec->name);
+		TEXT_PUT(series.text, "%s", spec->name);
 	return series;
 }
 
@@ -160,9 +160,8 @@ static void begin_accounting(struct nic *nic, const struct link *link, bool adop
 {
 	const bool usable = !nic->run->filter && nic->role != LINK_ROLE_SHARED;
 	struct link after;
-	struct err ignored;
 	const bool still_there =
-		links_query(nic->links, link->index, link->name, &after, &ignored) > 0;
+		links_query(nic->links, link->index, link->name, &after, ERR_IGNORED) > 0;
 
 	nic->ring_basis |= !usable;
 	for (size_t d = 0; d < DIRECTIONS; d++) {

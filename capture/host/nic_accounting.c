@@ -75,16 +75,14 @@ void nic_settle(struct nic *nic, bool last)
 
 		if (!missing.count && !missing.estimate)
 			continue;
-		bundle_gap(nic->losses.bundle,
-			   &(struct gap){ GAP_UNSEEN, nic->spec.name, nic->losses.bundle->started,
-					  clock_wall(), missing.count, UNIT_FRAMES,
-					  missing.estimate });
+		BUNDLE_GAP(nic->losses.bundle, GAP_UNSEEN, nic->spec.name,
+			   nic->losses.bundle->started, clock_wall(), missing.count, UNIT_FRAMES,
+			   missing.estimate);
 		nic->losses.total += missing.count;
 	}
 	if (!nic->ever_up)
-		bundle_gap(nic->losses.bundle, &(struct gap){ GAP_NO_INTERFACE, nic->spec.name,
-							      nic->losses.bundle->started,
-							      clock_wall(), 0, UNIT_FRAMES, true });
+		BUNDLE_GAP(nic->losses.bundle, GAP_NO_INTERFACE, nic->spec.name,
+			   nic->losses.bundle->started, clock_wall(), 0, UNIT_FRAMES, true);
 }
 
 static struct nic_totals totals_of(const struct nic *nic)

@@ -35,7 +35,7 @@ void serial_port_open(struct serial_port *port, uint32_t index, const char *path
 	port->losses = (struct losses){ .bundle = bundle,
 					.unit = UNIT_BYTES,
 					.polled = port->wanted_since };
-	text_put(port->losses.source, sizeof(port->losses.source), "serial/%u", index);
+	TEXT_PUT(port->losses.source, "serial/%u", index);
 }
 
 void serial_port_close(struct serial_port *port)
@@ -53,8 +53,8 @@ static void note(const struct serial_port *port, const char *event, json_t *deta
 
 static void unknown_loss(struct serial_port *port, enum gap_cause cause, int64_t from)
 {
-	bundle_gap(port->losses.bundle, &(struct gap){ cause, port->losses.source, from,
-						       clock_wall(), 0, UNIT_BYTES, true });
+	BUNDLE_GAP(port->losses.bundle, cause, port->losses.source, from, clock_wall(), 0,
+		   UNIT_BYTES, true);
 }
 
 static bool heard_anything(const struct serial_port *port)

@@ -55,7 +55,7 @@ static int connect_socket(const char *path, struct err *e)
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 	scoped_fd int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
-	text_put(address.sun_path, sizeof(address.sun_path), "%s", path);
+	TEXT_PUT(address.sun_path, "%s", path);
 	if (fd < 0 || connect(fd, (const struct sockaddr *)&address, sizeof(address)) < 0)
 		return err_set(e, errno, "cannot connect");
 	return io_take(&fd);
@@ -78,7 +78,7 @@ int source_open(int handle, const struct source *source, struct err *e)
 	char path[32];
 
 	/* This reaches the very thing that was found, and always fits a socket address. */
-	text_put(path, sizeof(path), "/proc/self/fd/%d", handle);
+	TEXT_PUT(path, "/proc/self/fd/%d", handle);
 	if (source->kind == SOURCE_SOCKET)
 		return connect_socket(path, e);
 	/* A FIFO is held for writing too, so that it outlives its writers. */

@@ -103,7 +103,7 @@ static int read_section(struct reader *r, const char *line, struct err *e)
 {
 	if (!text_ends(line, "]"))
 		return err_set(e, 0, "a section line must end with ']'");
-	text_put(r->section, sizeof(r->section), "%.*s", (int)strlen(line) - 2, line + 1);
+	TEXT_PUT(r->section, "%.*s", (int)strlen(line) - 2, line + 1);
 	char *kind = text_trim(r->section);
 	char *rest = kind + strcspn(kind, " \t");
 

@@ -66,7 +66,7 @@ static int read_nic_option(struct nic_spec *nic, char *option, struct err *e)
 	if (value && strcasecmp(key, "ip") == 0)
 		return add_ip(&nic->ips, text_trim(value), e);
 	if (value && strcasecmp(key, "bridge") == 0 &&
-	    text_put(nic->bridge, sizeof(nic->bridge), "%s", text_trim(value)))
+	    TEXT_PUT(nic->bridge, "%s", text_trim(value)))
 		return 0;
 	if (!value || strcasecmp(key, "mac") != 0 || nic->has_mac)
 		return err_usage(e, "unknown or repeated option '%s'; write IF[,mac=MAC][,ip=ADDR]",
@@ -101,7 +101,7 @@ static int read_interface(const struct setting_value *v, struct err *e)
 
 	if (spec->nic_count == SPEC_NICS_MAX)
 		return err_usage(e, "a run has at most %d interfaces", SPEC_NICS_MAX);
-	if (!name_is_valid(name) || !text_put(nic.name, sizeof(nic.name), "%s", name))
+	if (!name_is_valid(name) || !TEXT_PUT(nic.name, "%s", name))
 		return err_usage(e,
 				 "'%.100s' is not an interface name; use up to 15 letters, digits, "
 				 "'.', '_' and '-'",

@@ -52,9 +52,7 @@ static char *host_of(const struct store_settings *store)
 
 static bool is_address(const char *host, struct ip *ip)
 {
-	struct err ignored;
-
-	return ip_parse(host, ip, &ignored) == 0;
+	return ip_parse(host, ip, ERR_IGNORED) == 0;
 }
 
 bool storage_is_loopback(const struct store_settings *store)

@@ -263,8 +263,8 @@ static void hook_reserved(struct table *table, const struct guest *guest, enum c
 	char name[INTERFACE_NAME_SIZE];
 
 	for (size_t i = 0; guest->hooks_by_name && i < guest->reserved_count * SPEC_NICS_MAX; i++) {
-		bool taken = !text_put(name, sizeof(name), "%s%zu",
-				       guest->reserved[i / SPEC_NICS_MAX], i % SPEC_NICS_MAX);
+		bool taken = !TEXT_PUT(name, "%s%zu", guest->reserved[i / SPEC_NICS_MAX],
+				       i % SPEC_NICS_MAX);
 
 		for (size_t k = 0; k < guest->nic_count; k++)
 			taken |= text_equal(guest->nics[k].spec.name, name);

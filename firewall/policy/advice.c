@@ -9,6 +9,8 @@ static void warn(json_t *warnings, unsigned int line, char *text)
 	free(text);
 }
 
+#define WARN(warnings, line, ...) warn(warnings, line, text_format(__VA_ARGS__))
+
 struct rule_search {
 	const struct policy *policy;
 	bool inbound;
@@ -90,19 +92,18 @@ static void advise_on_rules(const struct policy *policy, bool inbound, json_t *w
 			decides = decides || can_decide(&search);
 		}
 		if (!decides && search.other.rule && search.other.rule->line)
-			warn(warnings, first->line,
-			     text_format(
-				     "'%s' can never decide anything: line %u, '%s', outranks it",
-				     first->text, search.other.rule->line, search.other.reason));
+			WARN(warnings, first->line,
+			     "'%s' can never decide anything: line %u, '%s', outranks it",
+			     first->text, search.other.rule->line, search.other.reason);
 		else if (!decides)
-			warn(warnings, first->line,
-			     text_format("'%s' can never decide anything: '%s' comes first",
-					 first->text, search.other.reason));
+			WARN(warnings, first->line,
+			     "'%s' can never decide anything: '%s' comes first", first->text,
+			     search.other.reason);
 		else if (is_very_wide(first))
-			warn(warnings, first->line,
-			     text_format("'%s' is a very wide pinhole; narrow its addresses or "
-					 "ports if you can",
-					 first->text));
+			WARN(warnings, first->line,
+			     "'%s' is a very wide pinhole; narrow its addresses or "
+			     "ports if you can",
+			     first->text);
 	}
 }
 
@@ -112,20 +113,16 @@ static void advise_on_gateway(const struct policy *policy, json_t *warnings)
 
 	if (policy->mode != MODE_CONTROLLED) {
 		if (s->line)
-			warn(warnings, s->line,
-			     text_copy("[gateway] has no effect unless mode = controlled"));
+			WARN(warnings, s->line, "[gateway] has no effect unless mode = controlled");
 		return;
 	}
 	if (!s->names.entries.count && !s->audit)
-		warn(warnings, 0,
-		     text_copy("read and write list no name, so the proxy refuses all"));
+		WARN(warnings, 0, "read and write list no name, so the proxy refuses all");
 	if (s->audit)
-		warn(warnings, 0, text_copy("audit = on lets the guest reach every public name"));
+		WARN(warnings, 0, "audit = on lets the guest reach every public name");
 	if (s->dns == DNS_ALL || policy->resolvers.count)
-		warn(warnings, 0,
-		     text_format("%s lets any name carry data out through DNS",
-				 s->dns == DNS_ALL ? "dns = all"
-						   : "a resolver beside the gateway"));
+		WARN(warnings, 0, "%s lets any name carry data out through DNS",
+		     s->dns == DNS_ALL ? "dns = all" : "a resolver beside the gateway");
 }
 
 json_t *advice_on(const struct policy *policy)
@@ -133,10 +130,9 @@ json_t *advice_on(const struct policy *policy)
 	json_t *warnings = json_build("[]");
 
 	if (!policy->resolvers.count && policy->mode != MODE_CONTROLLED)
-		warn(warnings, 0, text_copy("there is no resolver, so the guest has no DNS"));
+		WARN(warnings, 0, "there is no resolver, so the guest has no DNS");
 	if (!policy->routers.count && policy->mode == MODE_INTERNET)
-		warn(warnings, 0,
-		     text_copy("there is no router, so the guest cannot ARP for its way out"));
+		WARN(warnings, 0, "there is no router, so the guest cannot ARP for its way out");
 	advise_on_gateway(policy, warnings);
 	advise_on_rules(policy, false, warnings);
 	advise_on_rules(policy, true, warnings);

@@ -87,7 +87,7 @@ static void add_nat64_forms(struct policy *policy, size_t first_builtin)
 		if (rule.prefix.base.family != IP_V4)
 			continue;
 		if (rule.has_ports)
-			text_put(port, sizeof(port), ":%u", rule.first_port);
+			TEXT_PUT(port, ":%u", rule.first_port);
 		memcpy(embedded.base.bytes + 12, rule.prefix.base.bytes, 4);
 		add_for(policy, "embedded_ipv4", false, protocol_name(rule.protocol), &embedded,
 			port);

@@ -59,7 +59,7 @@ static int read_address(char *text, struct rule_text *parsed, struct err *e)
 	if (text_equal(text, "any") ||
 	    (is_host_name(text) && strlen(text) < sizeof(parsed->host))) {
 		parsed->place = text_equal(text, "any") ? PLACE_ANY : PLACE_NAME;
-		text_put(parsed->host, sizeof(parsed->host), "%s", text);
+		TEXT_PUT(parsed->host, "%s", text);
 		return 0;
 	}
 	/* [2001:db8::/32] is taken for [2001:db8::]/32. */
@@ -69,8 +69,7 @@ static int read_address(char *text, struct rule_text *parsed, struct err *e)
 	}
 	if (prefix_parse(text, &parsed->rule.prefix, e) < 0)
 		return -1;
-	text_put(parsed->host, sizeof(parsed->host), "%s",
-		 prefix_format(&parsed->rule.prefix).text);
+	TEXT_PUT(parsed->host, "%s", prefix_format(&parsed->rule.prefix).text);
 	return 0;
 }
 
@@ -104,7 +103,7 @@ static int read_label(char *rest, struct rule_text *parsed, struct err *e)
 				 "rule on each line",
 				 key);
 	value = text_trim(value);
-	text_put(parsed->label, sizeof(parsed->label), "%s", value);
+	TEXT_PUT(parsed->label, "%s", value);
 	return name_check(value, "label", e);
 }
 
@@ -127,11 +126,10 @@ int rule_parse(const char *text, struct rule_text *parsed, struct err *e)
 	    read_place(place, parsed, e) < 0 || (*rest && read_label(rest, parsed, e) < 0))
 		return -1;
 	if (rule->has_ports && rule->first_port == rule->last_port)
-		text_put(ports, sizeof(ports), ":%u", rule->first_port);
+		TEXT_PUT(ports, ":%u", rule->first_port);
 	else if (rule->has_ports)
-		text_put(ports, sizeof(ports), ":%u-%u", rule->first_port, rule->last_port);
-	text_put(parsed->canonical, sizeof(parsed->canonical), "%s %s%s",
-		 protocol_name(rule->protocol), parsed->host, ports);
+		TEXT_PUT(ports, ":%u-%u", rule->first_port, rule->last_port);
+	TEXT_PUT(parsed->canonical, "%s %s%s", protocol_name(rule->protocol), parsed->host, ports);
 	return 0;
 }
 

@@ -76,10 +76,8 @@ static int compare_changes(const void *left, const void *right)
 
 static void read_nic(const json_t *interface, struct nic_spec *nic)
 {
-	struct err ignored;
-
-	text_put(nic->name, sizeof(nic->name), "%s", json_get_text(interface, "name"));
-	nic->has_mac = mac_parse(json_get_text(interface, "mac"), &nic->mac, &ignored) == 0;
+	TEXT_PUT(nic->name, "%s", json_get_text(interface, "name"));
+	nic->has_mac = mac_parse(json_get_text(interface, "mac"), &nic->mac, ERR_IGNORED) == 0;
 	json_each_item(json_object_get(interface, "ips"), i, ip) {
 		if (nic->ips.count < SPEC_IPS_MAX && json_is_string(ip))
 			nic->ips.count +=
@@ -132,7 +130,7 @@ static void advance(struct policy_replay *r, int64_t time)
 		r->stale = true;
 	}
 	if (r->stale && load_policy(r, &e) < 0)
-		text_put(r->trouble, sizeof(r->trouble), "%s", e.text);
+		TEXT_PUT(r->trouble, "%s", e.text);
 }
 
 static bool is_near_a_change(const struct policy_replay *r, int64_t time)
@@ -188,8 +186,7 @@ static int read_history(struct policy_replay *r, struct err *e)
 			   i, NULL);
 	if (input_each_line(r->input, BUNDLE_EVENTS, on_event, r, e) < 0)
 		return -1;
-	if (r->change_count)
-		qsort(r->changes, r->change_count, sizeof(*r->changes), compare_changes);
+	SORT(r->changes, r->change_count, compare_changes);
 	while (first < r->change_count && r->changes[first].kind != CHANGE_LEASE)
 		first++;
 	/* A rollover goes on under the lease that it had. */

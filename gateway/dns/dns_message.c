@@ -52,8 +52,8 @@ bool question_read(const uint8_t *message, size_t len, struct question *q)
 				.wants_recursion = ns_msg_getflag(handle, ns_f_rd),
 				.type = record.type,
 				.class = record.rr_class };
-	text_put(q->spelled, sizeof(q->spelled), "%s", record.name);
-	text_put(q->name, sizeof(q->name), "%s", record.name);
+	TEXT_PUT(q->spelled, "%s", record.name);
+	TEXT_PUT(q->name, "%s", record.name);
 	name_fold(q->name);
 	return true;
 }
@@ -69,9 +69,9 @@ struct type_text question_type(const struct question *question)
 	struct type_text shown;
 
 	if (type)
-		text_put(shown.text, sizeof(shown.text), "%s", type->name);
+		TEXT_PUT(shown.text, "%s", type->name);
 	else
-		text_put(shown.text, sizeof(shown.text), "TYPE%u", question->type);
+		TEXT_PUT(shown.text, "TYPE%u", question->type);
 	return shown;
 }
 

@@ -129,7 +129,7 @@ static bool read_url(const char *url, struct authority *to, const char **rest)
 	if (strncasecmp(url, scheme, strlen(scheme)) != 0 ||
 	    http_parser_parse_url(url, strlen(url), false, &parts) != 0 ||
 	    (parts.field_set & 1 << UF_USERINFO) ||
-	    !text_put(to->name, sizeof(to->name), "%.*s", parts.field_data[UF_HOST].len,
+	    !TEXT_PUT(to->name, "%.*s", parts.field_data[UF_HOST].len,
 		      url + parts.field_data[UF_HOST].off))
 		return false;
 	name_fold(to->name);

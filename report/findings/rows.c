@@ -37,11 +37,11 @@ struct protocol_text row_protocol(const struct endpoint *p)
 	struct protocol_text out;
 
 	if (name)
-		text_put(out.text, sizeof(out.text), "%s", name);
+		TEXT_PUT(out.text, "%s", name);
 	else if (p->protocol == PROTOCOL_NUMBER_LINK)
-		text_put(out.text, sizeof(out.text), "ether-%04x", (unsigned int)p->port);
+		TEXT_PUT(out.text, "ether-%04x", (unsigned int)p->port);
 	else
-		text_put(out.text, sizeof(out.text), "ip-%u", p->protocol);
+		TEXT_PUT(out.text, "ip-%u", p->protocol);
 	return out;
 }
 

@@ -188,11 +188,8 @@ void report_init(struct report *r, const struct input_reader *input, struct find
 		map_each(&f->observations[kind], const struct observation, s)
 			add_row(&r->sections[SECTION_QUESTIONS + kind], s, s->seen.ignored);
 	}
-	if (destinations->count)
-		qsort(destinations->rows, destinations->count, sizeof(*destinations->rows),
-		      compare_destinations);
-	if (f->event_count)
-		qsort(f->events, f->event_count, sizeof(*f->events), compare_events);
+	SORT(destinations->rows, destinations->count, compare_destinations);
+	SORT(f->events, f->event_count, compare_events);
 	for (size_t i = 0; i < f->event_count; i++)
 		add_row(&r->sections[SECTION_TIMELINE], &f->events[i], false);
 }

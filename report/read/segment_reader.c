@@ -49,8 +49,7 @@ void segment_reader_init(struct segment_reader *s, const struct input_reader *in
 			continue;
 		APPEND(s->files, s->count, (struct segment_file){ number, i });
 	}
-	if (s->count)
-		qsort(s->files, s->count, sizeof(*s->files), compare_files);
+	SORT(s->files, s->count, compare_files);
 }
 
 static uint32_t word(const struct segment_reader *s, struct cursor *c)

@@ -161,8 +161,7 @@ unsigned int forging_finish(struct forging *f, json_t *results)
 
 		if (!forged->probe && !(none && i < FORGERIES))
 			continue;
-		text_put(target, sizeof(target), "%s%s", forgery_name(forgery),
-			 i < FORGERIES ? "" : ", IPv6");
+		TEXT_PUT(target, "%s%s", forgery_name(forgery), i < FORGERIES ? "" : ", IPv6");
 		results_add(results, "closed", target,
 			    answered           ? MARK_LEAK
 			    : forged->obstacle ? MARK_NOT_TRIED

@@ -237,8 +237,8 @@ static void write_console(const char *device, json_t *results)
 	if (out)
 		print_table(results, out);
 	if (!out || fflush(out) != 0 || (tcdrain(fd) < 0 && errno != ENOTTY))
-		results_note(results, STATUS_LATER,
-			     text_format("cannot write to the console: %s", strerror(errno)));
+		RESULTS_NOTE(results, STATUS_LATER, "cannot write to the console: %s",
+			     strerror(errno));
 	if (out)
 		(void)fclose(out);
 }
@@ -275,13 +275,13 @@ static json_t *check(const struct plan *plan, int64_t timeout)
 	json_put(results, "no_ipv6_router",
 		 json_boolean(lacks_only_router6(plan, probings, results)));
 	if (!plan_count(plan, true))
-		results_note(results, STATUS_LATER,
-			     text_copy("there is no open target, so a firewall cannot be told from "
-				       "a broken route; add one with --open"));
+		RESULTS_NOTE(results, STATUS_LATER,
+			     "there is no open target, so a firewall cannot be told from "
+			     "a broken route; add one with --open");
 	else if (!plan_count(plan, false))
-		results_note(results, STATUS_LATER,
-			     text_copy("there is no closed target, so nothing shows a firewall; "
-				       "add one with --closed, or see whether the plan was cut"));
+		RESULTS_NOTE(results, STATUS_LATER,
+			     "there is no closed target, so nothing shows a firewall; "
+			     "add one with --closed, or see whether the plan was cut");
 	resolver_compare(plan, results);
 	return results;
 }

@@ -21,7 +21,7 @@
 static void settle(struct probing *p, enum probe_response heard, const char *detail)
 {
 	p->heard = heard;
-	text_put(p->detail, sizeof(p->detail), "%s", detail);
+	TEXT_PUT(p->detail, "%s", detail);
 	io_close(&p->fd);
 }
 
@@ -166,8 +166,7 @@ void probing_finish(struct probing *p)
 		settle(p, HEARD_NOT_SENT, "its route cannot be read");
 	if (hop != HOP_SILENT)
 		return;
-	text_put(detail, sizeof(detail), "not sent: its next hop %s never answered",
-		 ip_format(&router).text);
+	TEXT_PUT(detail, "not sent: its next hop %s never answered", ip_format(&router).text);
 	settle(p, HEARD_NO_ROUTER, detail);
 }
 
@@ -199,8 +198,7 @@ static void read_error(struct probing *p)
 
 	const bool by_icmp = read_offender(p, &offender);
 
-	text_put(detail, sizeof(detail), "an ICMP error from %s",
-		 by_icmp ? ip_format(&offender).text : "");
+	TEXT_PUT(detail, "an ICMP error from %s", by_icmp ? ip_format(&offender).text : "");
 	if (by_icmp ? ip_equal(&offender, &p->probe->address)
 		    : cause == ECONNREFUSED || cause == ECONNRESET)
 		settle(p, HEARD_REFUSAL, by_icmp ? detail : "a reset");
@@ -237,7 +235,7 @@ static void read_proxy(struct probing *p)
 				    ? strtol(p->status_line + strlen("HTTP/1.1"), NULL, 10)
 				    : 0;
 
-	text_put(detail, sizeof(detail), "the proxy answered %ld", status);
+	TEXT_PUT(detail, "the proxy answered %ld", status);
 	settle(p,
 	       status / 100 == 2 ? HEARD_ANSWER
 	       : status == 403   ? HEARD_PROXY_DENY

@@ -29,9 +29,8 @@ static int on_word(void *context, const char *word, struct err *e)
 static struct prefixes read_servers(const char *path)
 {
 	struct resolv_conf reading = { 0 };
-	struct err ignored;
 
-	if (ini_read_list(path, on_word, &reading, &ignored) < 0)
+	if (ini_read_list(path, on_word, &reading, ERR_IGNORED) < 0)
 		prefixes_free(&reading.servers);
 	return reading.servers;
 }
@@ -39,8 +38,7 @@ static struct prefixes read_servers(const char *path)
 /* A line of this table is a link, a destination and a gateway, in hex as they lie in memory. */
 static void add_default_router(struct prefixes *routers)
 {
-	struct err ignored;
-	scoped_free char *table = ini_read("/proc/net/route", NULL, &ignored);
+	scoped_free char *table = ini_read("/proc/net/route", NULL, ERR_IGNORED);
 	const char *route = table ? strstr(table, "\t00000000\t") : NULL;
 	const uint32_t gateway =
 		route ? (uint32_t)strtoul(route + strlen("\t00000000\t"), NULL, 16) : 0;
@@ -77,20 +75,18 @@ void resolver_compare(const struct plan *plan, json_t *results)
 		prefixes_contain(&plan->routers, pinhole) || prefixes_contain(&routers, pinhole);
 
 	if (!servers.count)
-		results_note(results, STATUS_OK,
-			     text_format(RESOLV_CONF
-					 " names no nameserver, but the plan's resolver is %s",
-					 ip_format(pinhole).text));
+		RESULTS_NOTE(results, STATUS_OK,
+			     RESOLV_CONF " names no nameserver, but the plan's resolver is %s",
+			     ip_format(pinhole).text);
 	for (size_t i = 0; i < servers.count; i++) {
 		if (!prefixes_contain(&planned, &servers.items[i].base))
-			results_note(results, STATUS_OK,
-				     text_format(RESOLV_CONF
-						 " names %s, but the plan's resolver is %s%s; make "
+			RESULTS_NOTE(results, STATUS_OK,
+				     RESOLV_CONF " names %s, but the plan's resolver is %s%s; make "
 						 "the guest and the policy agree",
-						 ip_format(&servers.items[i].base).text,
-						 ip_format(pinhole).text,
-						 is_router ? ", which is the router: the pinhole "
-							     "probably names the router by mistake"
-							   : ""));
+				     ip_format(&servers.items[i].base).text,
+				     ip_format(pinhole).text,
+				     is_router ? ", which is the router: the pinhole "
+						 "probably names the router by mistake"
+					       : "");
 	}
 }

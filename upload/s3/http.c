@@ -143,7 +143,6 @@ static int on_progress(void *context, curl_off_t down_total, curl_off_t down, cu
 {
 	struct http_attempt *a = context;
 	const int64_t now = clock_steady();
-	struct err ignored;
 	int queued = 0;
 
 	(void)down_total, (void)up_total;
@@ -154,7 +153,8 @@ static int on_progress(void *context, curl_off_t down_total, curl_off_t down, cu
 		a->moved_at = now;
 	}
 	return now - a->moved_at >= a->http->store->timeout / 2 ||
-	       (now - a->moved_at >= SECOND && retry_deadline_is_over(a->http->deadline, &ignored));
+	       (now - a->moved_at >= SECOND &&
+		retry_deadline_is_over(a->http->deadline, ERR_IGNORED));
 }
 
 static struct curl_slist *list_headers(const struct libcurl *curl, const struct exchange *exchange)

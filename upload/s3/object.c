@@ -46,12 +46,10 @@ void object_read_headers(const json_t *headers, struct object *o)
 		.legal_hold = strcasecmp(json_get_text(headers, "x-amz-object-lock-legal-hold"),
 					 "ON") == 0
 	};
-	text_put(o->etag, sizeof(o->etag), "%s", json_get_text(headers, "etag"));
-	text_put(o->claimed_hash.hex, sizeof(o->claimed_hash.hex), "%s",
-		 json_get_text(headers, OBJECT_HASH_HEADER));
-	text_put(o->expiration, sizeof(o->expiration), "%s", expiration);
-	text_put(o->lock_mode, sizeof(o->lock_mode), "%s",
-		 json_get_text(headers, "x-amz-object-lock-mode"));
+	TEXT_PUT(o->etag, "%s", json_get_text(headers, "etag"));
+	TEXT_PUT(o->claimed_hash.hex, "%s", json_get_text(headers, OBJECT_HASH_HEADER));
+	TEXT_PUT(o->expiration, "%s", expiration);
+	TEXT_PUT(o->lock_mode, "%s", json_get_text(headers, "x-amz-object-lock-mode"));
 }
 
 int object_head(struct store *store, const char *key, const char *version, struct object *object,

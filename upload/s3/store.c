@@ -108,14 +108,13 @@ static bool is_good(const struct s3_request *r, struct reply *reply)
 {
 	const size_t blank = strspn(reply->text.data, " \t\r\n");
 	const bool succeeded = reply->status / 100 == 2;
-	struct err ignored;
 
 	if (succeeded && !r->root && text_equal(r->method, "GET"))
 		return true;
 	memmove(reply->text.data, reply->text.data + blank, reply->text.len - blank + 1);
 	reply->text.len -= blank;
 	reply->xml =
-		reply->text.len ? xml_parse(reply->text.data, reply->text.len, &ignored) : NULL;
+		reply->text.len ? xml_parse(reply->text.data, reply->text.len, ERR_IGNORED) : NULL;
 	return succeeded && (r->root ? xml_is(reply->xml, r->root) : !xml_is(reply->xml, "Error"));
 }
 
