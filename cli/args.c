@@ -135,7 +135,8 @@ void cli_print_help(const struct verb *verb)
 	const size_t count = gather_flags(verb, all);
 
 	printf("Usage: tapwitness %s [FLAGS]%s%s\n\n%s.\n\n%s\n\n", verb->name,
-	       *verb->operands ? " " : "", verb->operands, verb->summary, verb->details);
+	       verb->operands ? " " : "", verb->operands ? verb->operands : "", verb->summary,
+	       verb->details);
 	for (size_t i = 0; i < count; i++) {
 		const int width = printf("  --%s%s%s", all[i].name, all[i].shape ? " " : "",
 					 all[i].shape ? all[i].shape : "");

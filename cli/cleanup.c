@@ -141,7 +141,6 @@ static int cleanup(struct call *call, struct err *e)
 
 const struct verb verb_cleanup = {
 	.name = "cleanup",
-	.operands = "",
 	.summary = "Expire evidence, salvage dead runs, and remove orphaned rules",
 	.details = "Removes what [retention] says is due, but never a live run, a held bundle or, "
 		   "with a\n"

@@ -35,7 +35,7 @@ struct call {
 
 struct verb {
 	const char *name;     /* one word, or two as in "policy check" */
-	const char *operands; /* for the usage line */
+	const char *operands; /* for the usage line; NULL if it takes none */
 	const char *summary;
 	const char *details;
 	const struct flag *flags; /* ends with a NULL name; may be NULL */

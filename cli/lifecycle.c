@@ -136,7 +136,6 @@ static int apply(struct call *call, struct err *e)
 
 const struct verb verb_lifecycle_show = {
 	.name = "lifecycle show",
-	.operands = "",
 	.summary = "Print the bucket rules that [retention] asks for",
 	.details = "As S3's XML. Nothing is sent to the store.",
 	.flags = FLAGS({ "versioned", NULL, "for a bucket that has versions" }, { FLAG_JSON }),
@@ -145,7 +144,6 @@ const struct verb verb_lifecycle_show = {
 
 const struct verb verb_lifecycle_check = {
 	.name = "lifecycle check",
-	.operands = "",
 	.summary = "Compare the bucket's rules with [retention]",
 	.details = "Exits 3 if a rule would expire evidence too early, or none expires it, and 4 "
 		   "if it may\nnot look.",
@@ -155,7 +153,6 @@ const struct verb verb_lifecycle_check = {
 
 const struct verb verb_lifecycle_apply = {
 	.name = "lifecycle apply",
-	.operands = "",
 	.summary = "Write our rules into the bucket, and check them",
 	.details = "Other people's rules stay as they are. The new ones also apply to what is "
 		   "already stored.\nIt needs a key that may change the bucket's settings.",

@@ -114,7 +114,6 @@ const struct verb verb_record = {
 
 const struct verb verb_start = {
 	.name = "start",
-	.operands = "",
 	.summary = "Begin a run in the background",
 	.details = "Returns once the run is armed, so that the guest may start. A guest that is\n"
 		   "running already is adopted. --interface, --serial and --label can be repeated.",

@@ -1,17 +1,14 @@
 #include "core/err.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
+
+#include "core/text.h"
 
 int err_set(struct err *e, int code, const char *fmt, ...)
 {
 	char text[sizeof(e->text)];
-	va_list args;
 
-	va_start(args, fmt);
-	(void)vsnprintf(text, sizeof(text), fmt, args);
-	va_end(args);
+	TEXT_PUT_ARGUMENTS(text, fmt);
 	err_as(e, STATUS_FAILURE, "%s%s%s", text, code ? ": " : "", code ? strerror(code) : "");
 	e->code = code;
 	return -1;
@@ -20,11 +17,8 @@ int err_set(struct err *e, int code, const char *fmt, ...)
 int err_as(struct err *e, enum status status, const char *fmt, ...)
 {
 	struct err made = { .status = status };
-	va_list args;
 
-	va_start(args, fmt);
-	(void)vsnprintf(made.text, sizeof(made.text), fmt, args);
-	va_end(args);
+	TEXT_PUT_ARGUMENTS(made.text, fmt);
 	*e = made;
 	return -1;
 }
@@ -33,13 +27,10 @@ int err_wrap(struct err *e, const char *fmt, ...)
 {
 	const struct err inner = *e;
 	char context[sizeof(e->text)];
-	va_list args;
 
 	if (e->located)
 		return -1;
-	va_start(args, fmt);
-	(void)vsnprintf(context, sizeof(context), fmt, args);
-	va_end(args);
+	TEXT_PUT_ARGUMENTS(context, fmt);
 	err_as(e, inner.status, "%s: %s", context, inner.text);
 	e->code = inner.code;
 	return -1;

@@ -1,7 +1,6 @@
 #include "core/json.h"
 
 #include <errno.h>
-#include <stdarg.h>
 
 #include "core/clock.h"
 #include "core/log.h"

@@ -1,9 +1,10 @@
 #include "core/log.h"
 
-#include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <syslog.h>
+
+#include "core/text.h"
 
 static char syslog_guest[80];
 
@@ -33,11 +34,8 @@ static void emit(const char *prefix, const char *text)
 void log_line(const char *fmt, ...)
 {
 	char text[1024];
-	va_list args;
 
-	va_start(args, fmt);
-	(void)vsnprintf(text, sizeof(text), fmt, args);
-	va_end(args);
+	TEXT_PUT_ARGUMENTS(text, fmt);
 	emit("tapwitness: ", text);
 }
 

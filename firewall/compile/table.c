@@ -1,19 +1,13 @@
 #include "firewall/compile/table.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-
 #include "core/json.h"
 #include "core/text.h"
 
 struct symbol symbol(const char *fmt, ...)
 {
 	struct symbol made = { 0 };
-	va_list args;
 
-	va_start(args, fmt);
-	(void)vsnprintf(made.text, sizeof(made.text), fmt, args);
-	va_end(args);
+	TEXT_PUT_ARGUMENTS(made.text, fmt);
 	return made;
 }
 

@@ -10,6 +10,7 @@
 
 #include "core/text.h"
 
+#define READ_TRIES 20
 #define MESSAGE_ROOM ((size_t)80 * 1024)
 
 static const uint16_t kernel_families[FAMILIES] = { [FAMILY_NETDEV] = NFPROTO_NETDEV,
@@ -152,4 +153,27 @@ int nft_dump(int nft, uint16_t type, const struct place *place, netlink_visitor 
 					&(struct filtered){ place->table, visit, context });
 
 	return result < 0 && errno == ENOENT ? 0 : result;
+}
+
+/* Other runs renew their leases all the time, so a reading is also believed when two agree. */
+json_t *nft_read_settled(int nft, nft_reader *read, const void *context, struct err *e)
+{
+	scoped_json json_t *before = NULL;
+
+	for (int tries = 0; tries < READ_TRIES; tries++) {
+		scoped_json json_t *found = json_build("{}");
+		const int result = read(nft, found, context);
+
+		if (result < 0) {
+			err_set(e, errno, "cannot read the kernel's rules%s",
+				errno == EPERM ? " (run as root)" : "");
+			return NULL;
+		}
+		if (result == 0 || json_equal(found, before))
+			return json_incref(found);
+		json_decref(before);
+		before = json_incref(found);
+	}
+	err_as(e, STATUS_LATER, "the kernel's rules keep changing; try again");
+	return NULL;
 }

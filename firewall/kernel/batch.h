@@ -1,6 +1,7 @@
 /* Changes to nftables, gathered into one batch that the kernel takes whole or not at all. */
 #pragma once
 
+#include "core/json.h"
 #include "firewall/compile/table.h"
 #include "firewall/netlink.h"
 
@@ -38,6 +39,12 @@ must_check int batch_commit(struct batch *batch, int nft, struct err *e);
 /* Dumps what type (an NFT_MSG_GET constant) lists at a place. A table that is absent is empty. */
 must_check int nft_dump(int nft, uint16_t type, const struct place *place, netlink_visitor *visit,
 			void *context);
+
+/* Fills an empty object from one or more dumps, and returns as netlink_dump. */
+typedef int nft_reader(int nft, json_t *into, const void *context);
+
+/* Repeats a reading that a change to the rules interrupted. NULL with e set. */
+json_t *nft_read_settled(int nft, nft_reader *read, const void *context, struct err *e);
 
 const struct nlattr *nft_attribute(const struct nlmsghdr *message, uint16_t type);
 

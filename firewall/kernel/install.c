@@ -1,16 +1,14 @@
 #include "firewall/kernel/install.h"
 
-#include <errno.h>
 #include <linux/netfilter/nf_tables.h>
 
-#include "core/json.h"
 #include "core/text.h"
 #include "firewall/kernel/encode.h"
 
-#define LISTING_TRIES 20
-
 struct listing {
+	uint16_t type;
 	uint16_t name_attribute;
+	const struct place *place;
 	json_t *names; /* used as a set */
 };
 
@@ -24,29 +22,19 @@ static void on_listed(const struct nlmsghdr *message, void *context)
 			    json_true());
 }
 
-/* Other runs renew their leases all the time, so a dump is also believed when two agree. */
+static int read_names(int nft, json_t *names, const void *context)
+{
+	struct listing listing = *(const struct listing *)context;
+
+	listing.names = names;
+	return nft_dump(nft, listing.type, listing.place, on_listed, &listing);
+}
+
 static json_t *list(int nft, uint16_t type, uint16_t name_attribute, const struct place *place,
 		    struct err *e)
 {
-	scoped_json json_t *before = NULL;
-
-	for (int tries = 0; tries < LISTING_TRIES; tries++) {
-		scoped_json json_t *names = json_build("{}");
-		const int result = nft_dump(nft, type, place, on_listed,
-					    &(struct listing){ name_attribute, names });
-
-		if (result < 0) {
-			err_set(e, errno, "cannot read the kernel's rules%s",
-				errno == EPERM ? " (run as root)" : "");
-			return NULL;
-		}
-		if (result == 0 || json_equal(names, before))
-			return json_incref(names);
-		json_decref(before);
-		before = json_incref(names);
-	}
-	err_as(e, STATUS_LATER, "the kernel's rules keep changing; try again");
-	return NULL;
+	return nft_read_settled(nft, read_names, &(struct listing){ type, name_attribute, place },
+				e);
 }
 
 int install_list(int nft, enum table_family family, const char *prefix, struct names *tables,

@@ -1,15 +1,12 @@
 #include "firewall/kernel/snapshot.h"
 
-#include <errno.h>
 #include <libmnl/libmnl.h>
 #include <linux/netfilter/nf_tables.h>
 
-#include "core/json.h"
 #include "core/text.h"
 #include "firewall/compile/compile.h"
 #include "firewall/kernel/batch.h"
 
-#define SNAPSHOT_TRIES 20
 #define FNV_START UINT64_C(0xcbf29ce484222325)
 #define FNV_PRIME UINT64_C(0x100000001b3)
 
@@ -142,31 +139,18 @@ static int read_family(int nft, struct snapshot_reader *r)
 	return result;
 }
 
-/* Other runs renew their leases all the time, so a reading is also believed when two agree. */
+static int read_parts(int nft, json_t *parts, const void *table)
+{
+	int result = 0;
+
+	for (enum table_family family = 0; family < FAMILIES && result >= 0; family++)
+		result |= read_family(nft, &(struct snapshot_reader){ parts, { family, table } });
+	return result;
+}
+
 json_t *snapshot_take(int nft, const char *table, struct err *e)
 {
-	scoped_json json_t *before = NULL;
-
-	for (int tries = 0; tries < SNAPSHOT_TRIES; tries++) {
-		scoped_json json_t *parts = json_build("{}");
-		int result = 0;
-
-		for (size_t family = 0; family < FAMILIES && result >= 0; family++)
-			result |= read_family(
-				nft, &(struct snapshot_reader){
-					     .parts = parts,
-					     .place = { (enum table_family)family, table, NULL } });
-		if (result < 0) {
-			err_set(e, errno, "cannot read the kernel's rules");
-			return NULL;
-		}
-		if (result == 0 || json_equal(parts, before))
-			return json_incref(parts);
-		json_decref(before);
-		before = json_incref(parts);
-	}
-	err_as(e, STATUS_LATER, "the kernel's rules keep changing; try again");
-	return NULL;
+	return nft_read_settled(nft, read_parts, table, e);
 }
 
 void snapshot_compare(json_t *expected, json_t *found, struct names *differences)

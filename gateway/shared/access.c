@@ -1,21 +1,14 @@
 #include "gateway/shared/access.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-
 #include "core/mem.h"
 #include "core/text.h"
 
 void access_set(struct access_decision *decision, enum outcome_kind kind, const char *reason,
 		const char *fmt, ...)
 {
-	va_list args;
-
 	decision->kind = kind;
 	decision->reason = reason;
-	va_start(args, fmt);
-	(void)vsnprintf(decision->rule, sizeof(decision->rule), fmt, args);
-	va_end(args);
+	TEXT_PUT_ARGUMENTS(decision->rule, fmt);
 }
 
 void name_fold(char *name)

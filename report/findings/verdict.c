@@ -1,8 +1,6 @@
 #include "report/findings/verdict.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
 
 #include "core/json.h"
 #include "core/text.h"
@@ -31,13 +29,10 @@ printf_like(5, 6) static void add_if(bool holds, struct reasons *r, enum verdict
 				     enum verdict_code code, const char *fmt, ...)
 {
 	char text[400];
-	va_list args;
 
 	if (!holds)
 		return;
-	va_start(args, fmt);
-	(void)vsnprintf(text, sizeof(text), fmt, args);
-	va_end(args);
+	TEXT_PUT_ARGUMENTS(text, fmt);
 	json_push(r->list, json_build("{ss ss so}", "level", level_names[level], "code",
 				      code_names[code], "text", json_text(text)));
 	r->verdict.level = level < r->verdict.level ? level : r->verdict.level;
