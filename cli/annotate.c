@@ -61,7 +61,7 @@ const struct verb verb_label = {
 	.name = "label",
 	.operands = "NAME KEY=VALUE...",
 	.summary = "Add labels to a live run",
-	.details = "A label goes into the manifest, and replaces an earlier one with its key.\nA "
+	.details = "A label goes into the manifest, and replaces an earlier one with its key. A\n"
 		   "run has at most 64, of 1024 bytes each.",
 	.operand_count = { 2, SIZE_MAX },
 	.lenient = true,
@@ -72,8 +72,8 @@ const struct verb verb_attach = {
 	.name = "attach",
 	.operands = "NAME FILE",
 	.summary = "Copy a file into a live run's bundle",
-	.details = "It goes to attachments/ and is sealed with the rest. FILE may be - for "
-		   "stdin.\nA bundle takes at most 32 files, of 16 MiB each.",
+	.details = "It goes to attachments/ and is sealed with the rest. FILE may be - for\n"
+		   "stdin. A bundle takes at most 32 files, of 16 MiB each.",
 	.flags = FLAGS({ "as", "NAME", "its name in the bundle (FILE's own)" }),
 	.operand_count = { 2, 2 },
 	.lenient = true,

@@ -142,11 +142,10 @@ static int cleanup(struct call *call, struct err *e)
 const struct verb verb_cleanup = {
 	.name = "cleanup",
 	.summary = "Expire evidence, salvage dead runs, and remove orphaned rules",
-	.details = "Removes what [retention] says is due, but never a live run, a held bundle or, "
-		   "with a\n"
-		   "store configured, one that is not stored. Exits 3 if those keep it over its "
-		   "budget, or\n"
-		   "if a bundle is damaged. A run that was killed is sealed as 'gaps'.",
+	.details = "Removes what [retention] says is due, but never a live run, a held bundle\n"
+		   "or, with a store configured, one that is not stored. Exits 3 if those keep\n"
+		   "it over its budget, or if a bundle is damaged. A run that was killed is\n"
+		   "sealed as 'gaps'.",
 	.flags = FLAGS({ "remote", NULL, "also expire our keys in the store" }, { FLAG_DRY_RUN },
 		       { FLAG_JSON }),
 	.run = cleanup,

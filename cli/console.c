@@ -199,8 +199,8 @@ const struct verb verb_console = {
 	.name = "console",
 	.operands = "NAME",
 	.summary = "Watch a live run's serial console",
-	.details = "Shows the last 2 KiB and all that follows, until the run ends. Any byte that "
-		   "is\nnot printable ASCII is shown as \\xNN, so the guest cannot drive the "
+	.details = "Shows the last 2 KiB and all that follows, until the run ends. Any byte that\n"
+		   "is not printable ASCII is shown as \\xNN, so the guest cannot drive the\n"
 		   "terminal.",
 	.flags = FLAGS(
 		{ "interactive", NULL, "send stdin to the guest, and record it; Ctrl-] leaves" },

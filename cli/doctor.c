@@ -52,8 +52,9 @@ const struct verb verb_doctor = {
 	.name = "doctor",
 	.operands = "[NAME]",
 	.summary = "Find what would make a run fail, or only seem to work",
-	.details = "Checks the host, and NAME or every managed guest, and gives a remedy for each "
-		   "finding.\nExits 3 for a problem, and else 4 if something could not be checked.",
+	.details = "Checks the host, and NAME or every managed guest, and gives a remedy for\n"
+		   "each finding. Exits 3 for a problem, and else 4 if something could not be\n"
+		   "checked.",
 	.flags = FLAGS(
 		{ "store", NULL, "also write to the store, read it back, and check its rules" },
 		{ FLAG_JSON }),

@@ -35,10 +35,9 @@ const struct verb verb_fetch = {
 	.name = "fetch",
 	.operands = "NAME/RUN-ID",
 	.summary = "Copy a bundle out of the store, and verify it",
-	.details = "NAME alone is that guest's latest. DIR becomes the bundle; it must be new, "
-		   "empty, or\n"
-		   "the same bundle in part. Exits 3 if no trusted key signed it, or a file is "
-		   "changed or\nmissing.",
+	.details = "NAME alone is that guest's latest. DIR becomes the bundle; it must be new,\n"
+		   "empty, or the same bundle in part. Exits 3 if no trusted key signed it, or a\n"
+		   "file is changed or missing.",
 	.flags = FLAGS({ "output", "DIR", "the folder to fill" },
 		       { "export", NULL, "fetch the run's export instead" }, { FLAG_KEY },
 		       { FLAG_JSON }),

@@ -256,8 +256,8 @@ const struct verb verb_firewall_render = {
 	.name = "firewall render",
 	.operands = "[NAME]",
 	.summary = "Print the rules that a run would install, as nft text",
-	.details = "Takes the flags of record, and needs neither root nor the tap. With no "
-		   "--interface\nit assumes tap0. A run also gives the table an owner, where the "
+	.details = "Takes the flags of record, and needs neither root nor the tap. With no\n"
+		   "--interface it assumes tap0. A run also gives the table an owner, where the\n"
 		   "kernel can.",
 	.flags = FLAGS({ FLAG_NAME }),
 	.operand_count = { 0, 1 },
@@ -269,9 +269,9 @@ const struct verb verb_firewall_verify = {
 	.name = "firewall verify",
 	.operands = "[NAME]",
 	.summary = "Compare the kernel's rules with what was installed",
-	.details = "Covers live runs, dead ones, and taps that were closed when their run "
-		   "ended.\nExits 3 if rules are missing or differ, or NAME has none, and 4 if it "
-		   "could not check.",
+	.details = "Covers live runs, dead ones, and taps that were closed when their run ended.\n"
+		   "Exits 3 if rules are missing or differ, or NAME has none, and 4 if it could\n"
+		   "not check.",
 	.flags = FLAGS({ FLAG_NAME }, { FLAG_JSON }),
 	.operand_count = { 0, 1 },
 	.lenient = true,
@@ -282,8 +282,8 @@ const struct verb verb_firewall_remove = {
 	.name = "firewall remove",
 	.operands = "NAME",
 	.summary = "Take a guest's rules away, and open its taps",
-	.details = "For a guest whose run has ended or died. Its taps are put back as they were, "
-		   "so a guest\nthat still runs is no longer contained.",
+	.details = "For a guest whose run has ended or died. Its taps are put back as they were,\n"
+		   "so a guest that still runs is no longer contained.",
 	.flags = FLAGS({ FLAG_NAME }, { FLAG_DRY_RUN }),
 	.operand_count = { 0, 1 },
 	.lenient = true,

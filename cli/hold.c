@@ -232,9 +232,9 @@ const struct verb verb_hold = {
 	.name = "hold",
 	.operands = "[RUN]",
 	.summary = "Keep a run's evidence from expiring",
-	.details = "Covers its bundle and its export, here and, with Object Lock, in the store. "
-		   "Otherwise it\n"
-		   "says when the bucket will still delete its copy. Without RUN, lists the holds.",
+	.details = "Covers its bundle and its export, here and, with Object Lock, in the store.\n"
+		   "Otherwise it says when the bucket will still delete its copy. Without RUN,\n"
+		   "lists the holds.",
 	.flags = FLAGS({ "reason", "TEXT", "why it is held" }, { "release", NULL, "end the hold" },
 		       { FLAG_JSON }),
 	.operand_count = { 0, 1 },

@@ -19,8 +19,8 @@ const struct verb verb_hook_proxmox = {
 	.name = "hook proxmox",
 	.operands = "VMID PHASE",
 	.summary = "Be a Proxmox guest's hookscript",
-	.details = "pre-start arms a run from the guest's configuration, and vetoes the start if "
-		   "it cannot.\npost-stop seals. A guest with no [guest VMID] section, or no "
+	.details = "pre-start arms a run from the guest's configuration, and vetoes the start if\n"
+		   "it cannot. post-stop seals. A guest with no [guest VMID] section, or no\n"
 		   "policy, is isolated.",
 	.operand_count = { 2, SIZE_MAX },
 	.lenient = true,
@@ -31,9 +31,9 @@ const struct verb verb_hook_libvirt = {
 	.name = "hook libvirt",
 	.operands = "NAME OP SUBOP EXTRA",
 	.summary = "Be libvirt's qemu hook",
-	.details =
-		"start arms a run from the XML on stdin, and vetoes the start if it cannot. "
-		"stopped and\nrelease seal. A domain with no [guest NAME] section is left alone.",
+	.details = "start arms a run from the XML on stdin, and vetoes the start if it cannot.\n"
+		   "stopped and release seal. A domain with no [guest NAME] section is left\n"
+		   "alone.",
 	.operand_count = { 2, SIZE_MAX },
 	.foreign_operands = 4,
 	.lenient = true,

@@ -157,8 +157,8 @@ const struct verb verb_list = {
 	.name = "list",
 	.operands = "[NAME]",
 	.summary = "List the bundles on this host, or in the store",
-	.details = "Oldest first, as their manifests describe them, with the day on which each "
-		   "copy goes.\nOnly verify checks a bundle.",
+	.details = "Oldest first, as their manifests describe them, with the day on which each\n"
+		   "copy goes. Only verify checks a bundle.",
 	.flags =
 		FLAGS({ "remote", NULL, "list the store, with every host's bundles" },
 		      { "expiry", NULL, "with --remote, ask when each goes: one request a bundle" },

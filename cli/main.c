@@ -16,39 +16,18 @@
 #include "report/report_worker_main.h"
 #include "selfcheck/confirm.h"
 
+/* clang-format off */
 static const struct verb *const verbs[] = {
-	&verb_record,
-	&verb_start,
-	&verb_stop,
-	&verb_status,
-	&verb_console,
-	&verb_label,
-	&verb_attach,
-	&verb_list,
-	&verb_verify,
-	&verb_report,
-	&verb_export,
-	&verb_upload,
-	&verb_fetch,
-	&verb_presign,
-	&verb_hold,
-	&verb_cleanup,
-	&verb_lifecycle_show,
-	&verb_lifecycle_check,
-	&verb_lifecycle_apply,
-	&verb_reload,
-	&verb_policy_check,
-	&verb_policy_explain,
-	&verb_policy_suggest,
-	&verb_firewall_render,
-	&verb_firewall_verify,
-	&verb_firewall_remove,
-	&verb_selfcheck_plan,
-	&verb_selfcheck_confirm,
-	&verb_doctor,
-	&verb_hook_proxmox,
-	&verb_hook_libvirt,
+	&verb_record, &verb_start, &verb_stop, &verb_status, &verb_console, &verb_label,
+	&verb_attach, &verb_list, &verb_verify, &verb_report, &verb_export,
+	&verb_upload, &verb_fetch, &verb_presign, &verb_hold, &verb_cleanup,
+	&verb_lifecycle_show, &verb_lifecycle_check, &verb_lifecycle_apply,
+	&verb_reload, &verb_policy_check, &verb_policy_explain, &verb_policy_suggest,
+	&verb_firewall_render, &verb_firewall_verify, &verb_firewall_remove,
+	&verb_selfcheck_plan, &verb_selfcheck_confirm, &verb_doctor,
+	&verb_hook_proxmox, &verb_hook_libvirt,
 };
+/* clang-format on */
 
 /* The hidden verbs under which this program runs as a confined child. */
 static const struct confined_program *const children[] = { &recorder_program, &salvage_program,

@@ -161,8 +161,8 @@ const struct verb verb_policy_explain = {
 	.name = "policy explain",
 	.operands = "FILE PROTO ADDRESS[:PORT]...",
 	.summary = "Say what a policy does with a packet, and by which rule",
-	.details = "Prints one line for each packet, starting with allow or deny, and exits 0 for "
-		   "both.\nPROTO is tcp, udp, icmp or a number. This host's addresses count. "
+	.details = "Prints one line for each packet, starting with allow or deny, and exits 0\n"
+		   "for both. PROTO is tcp, udp, icmp or a number. This host's addresses count.\n"
 		   "Nothing is sent.",
 	.flags = FLAGS({ "inbound", NULL, "ADDRESS is a peer, and PORT the guest's" },
 		       { FLAG_JSON }),
@@ -175,9 +175,9 @@ const struct verb verb_reload = {
 	.name = "reload",
 	.operands = "NAME",
 	.summary = "Apply a live run's changed policy",
-	.details =
-		"The rules change at one stroke, or on any error not at all. Connections that the "
-		"new\npolicy allows go on. The bundle keeps both policies, each with its time.",
+	.details = "The rules change at one stroke, or on any error not at all. Connections that\n"
+		   "the new policy allows go on. The bundle keeps both policies, each with its\n"
+		   "time.",
 	.flags = FLAGS({ "policy", "FILE", "use this file from now on" }, { FLAG_DRY_RUN }),
 	.operand_count = { 1, 1 },
 	.lenient = true,

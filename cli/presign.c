@@ -39,8 +39,8 @@ const struct verb verb_presign = {
 	.name = "presign",
 	.operands = "get|put KEY",
 	.summary = "Print a URL that reads or writes one key for a while",
-	.details = "KEY is the whole key, as in samples/SHA256; no prefix is added. Whoever has "
-		   "the URL\nneeds no credentials. Nothing is sent to the store.",
+	.details = "KEY is the whole key, as in samples/SHA256; no prefix is added. Whoever has\n"
+		   "the URL needs no credentials. Nothing is sent to the store.",
 	.flags = FLAGS({ "expires", "TIME", "how long it works (10m; at most 7d)" }),
 	.operand_count = { 2, 2 },
 	.run = presign,

@@ -116,7 +116,8 @@ const struct verb verb_start = {
 	.name = "start",
 	.summary = "Begin a run in the background",
 	.details = "Returns once the run is armed, so that the guest may start. A guest that is\n"
-		   "running already is adopted. --interface, --serial and --label can be repeated.",
+		   "running already is adopted. --interface, --serial and --label can be\n"
+		   "repeated.",
 	.flags = run_flags,
 	.takes_settings = true,
 	.run = start,

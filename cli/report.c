@@ -168,12 +168,10 @@ const struct verb verb_report = {
 	.name = "report",
 	.operands = "RUN [PAGE.html]",
 	.summary = "Say what a guest did",
-	.details = "RUN is a bundle as for verify, live or sealed, or any tool's pcap or pcapng "
-		   "file, plain,\n"
-		   "gzip or zstd; - reads one from standard input. Exits 3 for a broken seal, and "
-		   "otherwise 0\n"
-		   "whatever the verdict. With --fail-on it exits 3 if that was found, and 4 if it "
-		   "cannot tell.",
+	.details = "RUN is a bundle as for verify, live or sealed, or any tool's pcap or pcapng\n"
+		   "file, plain, gzip or zstd; - reads one from standard input. Exits 3 for a\n"
+		   "broken seal, and otherwise 0 whatever the verdict. With --fail-on it exits 3\n"
+		   "if that was found, and 4 if it cannot tell.",
 	.flags = FLAGS({ FLAG_JSON }, { "jsonl", NULL, "print the timeline, as JSON Lines" },
 		       { "html", NULL, "write one self-contained page" },
 		       { "output", "FILE", "write there, not to standard output" },

@@ -193,9 +193,9 @@ const struct verb verb_selfcheck_plan = {
 	.name = "selfcheck plan",
 	.operands = "[NAME]",
 	.summary = "Derive a self-check's targets from a guest's policy",
-	.details = "Prints a plan for tapwitness-selfcheck, to review and hand to the guest, and "
-		   "keeps it as\n"
-		   "NAME's latest for confirm. Takes the flags of record. Sends nothing.",
+	.details = "Prints a plan for tapwitness-selfcheck, to review and hand to the guest, and\n"
+		   "keeps it as NAME's latest for confirm. Takes the flags of record. Sends\n"
+		   "nothing.",
 	.flags = FLAGS({ "name", "NAME", "the same as the argument" },
 		       { "target", "TARGET", "also probe this, as in [selfcheck]; repeatable" },
 		       { "skip", "TARGET", "leave this out; repeatable" },
@@ -209,8 +209,8 @@ const struct verb verb_selfcheck_confirm = {
 	.name = "selfcheck confirm",
 	.operands = "RUN",
 	.summary = "Check a self-check against the capture and the counters",
-	.details = "Finds each probe of the plan in the capture, and does not take the guest's "
-		   "word.\nExits 3 for a leak or a false claim, and 4 if it is inconclusive.",
+	.details = "Finds each probe of the plan in the capture, and does not take the guest's\n"
+		   "word. Exits 3 for a leak or a false claim, and 4 if it is inconclusive.",
 	.flags = FLAGS(
 		{ "plan", "FILE", "the plan or its token (the run's, or the guest's latest)" },
 		{ FLAG_KEY }, { FLAG_JSON }),

@@ -117,8 +117,8 @@ const struct verb verb_status = {
 	.name = "status",
 	.operands = "[NAME]",
 	.summary = "Show the live runs",
-	.details =
-		"Exits 3 if a run is dead or NAME has none, and 4 if a supervisor does not answer.",
+	.details = "Exits 3 if a run is dead or NAME has none, and 4 if a supervisor does not\n"
+		   "answer.",
 	.flags = FLAGS({ FLAG_JSON },
 		       { "prometheus", NULL, "print metrics for node_exporter, and exit 0" }),
 	.operand_count = { 0, 1 },

@@ -130,11 +130,9 @@ const struct verb verb_upload = {
 	.name = "upload",
 	.operands = "[RUN]",
 	.summary = "Send sealed bundles to the store",
-	.details = "Sends every bundle and export that has no receipt, or only RUN's, and the "
-		   "finished\n"
-		   "segments of live runs. Exits 4 while the store is away, and 3 if a bundle has "
-		   "changed\n"
-		   "or the store has other content under its keys.",
+	.details = "Sends every bundle and export that has no receipt, or only RUN's, and the\n"
+		   "finished segments of live runs. Exits 4 while the store is away, and 3 if a\n"
+		   "bundle has changed or the store has other content under its keys.",
 	.flags = FLAGS({ "bandwidth", "RATE", "send at most this much, as in 2MiB/s" },
 		       { "again", NULL, "also read back what has a receipt, and mend it" },
 		       { "if-configured", NULL, "without a store, do nothing and exit 0" },

@@ -98,9 +98,8 @@ const struct verb verb_verify = {
 	.name = "verify",
 	.operands = "RUN",
 	.summary = "Check a bundle's signature and every file in it",
-	.details = "RUN is a bundle's path, NAME/RUN-ID, or NAME for that guest's latest.\n"
-		   "Exits 3 and names the file if anything was changed, cut, added, removed or "
-		   "wrongly\n"
+	.details = "RUN is a bundle's path, NAME/RUN-ID, or NAME for that guest's latest. Exits\n"
+		   "3 and names the file if anything was changed, cut, added, removed or wrongly\n"
 		   "signed, and 4 if it could not check.",
 	.flags = FLAGS({ FLAG_KEY },
 		       { "require-complete", NULL, "also exit 3 unless the bundle is complete" },

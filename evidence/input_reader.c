@@ -1,4 +1,4 @@
-#include "evidence/input_lines.h"
+#include "evidence/input_reader.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -8,8 +8,8 @@
 
 #define LINE_LEN_MAX (1024 * 1024)
 
-int input_each_whole_line(const struct input_reader *input, const char *file, input_visitor *visit,
-			  void *context, bool *torn, struct err *e)
+int input_each_line(const struct input_reader *input, const char *file, input_visitor *visit,
+		    void *context, bool *torn, struct err *e)
 {
 	static char line[LINE_LEN_MAX];
 	scoped_unpack struct unpack *in = unpack_open(input, file, UNPACK_NEVER, e);
@@ -22,20 +22,11 @@ int input_each_whole_line(const struct input_reader *input, const char *file, in
 
 		if (json_is_object(object))
 			visit(context, object);
-		else if (feof(unpack_stream(in)))
+		else if (torn && feof(unpack_stream(in)))
 			*torn = !input->live;
-		else if (others < INT_MAX - 1)
+		else if (!(input->live && feof(unpack_stream(in))) && others < INT_MAX)
 			others++;
 	}
 	return unpack_trouble(in) ? err_set(e, 0, "cannot read %s: %s", file, unpack_trouble(in))
 				  : others;
-}
-
-int input_each_line(const struct input_reader *input, const char *file, input_visitor *visit,
-		    void *context, struct err *e)
-{
-	bool torn = false;
-	const int others = input_each_whole_line(input, file, visit, context, &torn, e);
-
-	return others < 0 ? -1 : others + torn;
 }

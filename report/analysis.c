@@ -2,7 +2,7 @@
 
 #include "core/json.h"
 #include "core/text.h"
-#include "evidence/input_lines.h"
+#include "evidence/input_reader.h"
 #include "evidence/layout.h"
 #include "report/findings/console.h"
 #include "report/findings/gateway_log.h"
@@ -37,7 +37,7 @@ static int read_input(struct analysis_state *s, const struct input_reader *input
 	findings_init(&s->findings, ignored);
 	s->replay = replay_open(input, e);
 	if (!s->replay || (input->manifest && input_each_line(input, BUNDLE_EVENTS, on_host_event,
-							      &s->findings, e) < 0))
+							      &s->findings, NULL, e) < 0))
 		return -1;
 	if (gateway_log_read(input, &s->findings, e) < 0 ||
 	    traffic_read(input, s->replay, hint, &s->findings, e) < 0)

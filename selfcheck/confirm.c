@@ -438,11 +438,9 @@ static json_t *confirm_plan(const struct input_reader *input, const struct plan 
 	scoped_free struct confirming *c = mem_zeroed(1, sizeof(*c));
 	scoped_names struct names damage = { 0 };
 
-	if (!replay)
-		return NULL;
 	c->plan = plan;
 	c->replay = replay;
-	if (frames_each(input, on_frame, c, &damage, e) < 0 ||
+	if (!replay || frames_each(input, on_frame, c, &damage, e) < 0 ||
 	    console_each_line(input, on_line, c, NULL, e) < 0)
 		return NULL;
 	return conclude(c, input, &damage);

@@ -58,11 +58,6 @@ int containment_load(struct containment *c, const struct spec *spec, struct err 
 	return load(c, &c->current, e);
 }
 
-static struct tap_handles handles_of(const struct containment *c)
-{
-	return (struct tap_handles){ c->enforcer.nft, c->inputs->links };
-}
-
 static const char *table_of(const struct containment *c)
 {
 	return c->enforcer.guest.table.text;
@@ -166,6 +161,7 @@ int containment_prepare(struct containment *c, const struct spool *spool,
 	if (rules_record_check_free(spool, inputs->spec->name, &taps, e) < 0 ||
 	    taps_check_programs(inputs, e) < 0 || enforcer_open(&c->enforcer, e) < 0)
 		return -1;
+	c->handles = (struct tap_handles){ c->enforcer.nft, inputs->links };
 	/* Listen first and look second, so that no address can slip between the two. */
 	if ((c->host_events = host_watch_open(e)) < 0 || follow_host(c, e) < 0)
 		return -1;
@@ -218,10 +214,8 @@ int containment_install(struct containment *c, const struct spool *spool, struct
 	c->state = CONTAINMENT_CURRENT;
 	if (watch_for_changes(c, e) < 0 || policy_record_add(&c->record, &c->current, e) < 0)
 		return -1;
-	const struct tap_handles handles = handles_of(c);
-
 	for (uint32_t i = 0; i < c->inputs->nic_count; i++) {
-		if (closed_tap_lift(&handles, &c->inputs->nics[i].link, e) < 0)
+		if (closed_tap_lift(&c->handles, &c->inputs->nics[i].link, e) < 0)
 			return -1;
 	}
 	inputs_read_links(c->inputs);
@@ -234,9 +228,7 @@ void containment_settle(struct containment *c)
 
 	if (c->state == CONTAINMENT_NONE)
 		return;
-	const struct tap_handles handles = handles_of(c);
-
-	if (record_snapshot(c, &e) < 0 || closed_tap_sweep(&handles, false, NULL, &e) < 0)
+	if (record_snapshot(c, &e) < 0 || closed_tap_sweep(&c->handles, false, NULL, &e) < 0)
 		log_error(&e);
 }
 
@@ -332,9 +324,7 @@ int containment_advance(struct containment *c, bool ending, struct err *e)
 {
 	if (c->state < CONTAINMENT_CURRENT)
 		return 0;
-	const struct tap_handles handles = handles_of(c);
-
-	taps_close_renamed(&handles, c->inputs);
+	taps_close_renamed(&c->handles, c->inputs);
 	gateway_process_advance(&c->gateway);
 	if (repair(c, e) < 0)
 		return -1;
@@ -409,7 +399,6 @@ void containment_end(struct containment *c, bool guest_gone)
 	if (c->state < CONTAINMENT_CURRENT)
 		return;
 	const struct spec *spec = c->inputs->spec;
-	const struct tap_handles handles = handles_of(c);
 
 	c->state = CONTAINMENT_ENDED;
 	if (keep_lease(c, true, &e) < 0)
@@ -422,8 +411,8 @@ void containment_end(struct containment *c, bool guest_gone)
 
 	taps_list(c->inputs, &taps);
 	/* If this fails the tables stay too, with no lease, and the record stays for cleanup. */
-	if (closed_tap_close_all(&handles, spec->name, &taps, &closed, &e) < 0 ||
-	    (!stay && closed_tap_remove_tables(&handles, table_of(c), &e) < 0)) {
+	if (closed_tap_close_all(&c->handles, spec->name, &taps, &closed, &e) < 0 ||
+	    (!stay && closed_tap_remove_tables(&c->handles, table_of(c), &e) < 0)) {
 		log_error(&e);
 		return;
 	}
@@ -431,7 +420,7 @@ void containment_end(struct containment *c, bool guest_gone)
 		rules_record_forget(c->lock);
 	bundle_event(c->inputs->bundle, "rules_retired",
 		     json_build("{so}", "closed", json_names(&closed)));
-	if (closed_tap_sweep(&handles, false, NULL, &e) < 0)
+	if (closed_tap_sweep(&c->handles, false, NULL, &e) < 0)
 		log_error(&e);
 }
 

@@ -34,6 +34,7 @@ struct containment {
 	struct loaded_policy current;
 	struct prefixes outside; /* the host's, if the taps are in another namespace */
 	struct enforcer enforcer;
+	struct tap_handles handles; /* borrowed from the two above */
 	struct lease lease;
 	struct gateway_process gateway;
 	struct policy_record record;

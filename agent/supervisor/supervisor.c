@@ -361,7 +361,6 @@ int supervisor_run(struct run *run, struct outcome *outcome, struct err *e)
 	await_gateway(run);
 	rollover_advance(run);
 	const int result = seal_last(run, e);
-
 	const enum completeness last = completeness_of(run->bundle.manifest);
 
 	*outcome = (struct outcome){ text_copy(run->bundle.path),

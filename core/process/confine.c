@@ -16,38 +16,21 @@
 #include "core/log.h"
 #include "core/mem.h"
 
+/* clang-format off */
 static const int basic_calls[] = {
-	SCMP_SYS(brk),
-	SCMP_SYS(munmap),
-	SCMP_SYS(mremap),
-	SCMP_SYS(madvise),
-	SCMP_SYS(futex),
-	SCMP_SYS(close),
-	SCMP_SYS(write),
-	SCMP_SYS(fstat),
-	SCMP_SYS(newfstatat),
-	SCMP_SYS(clock_gettime),
-	SCMP_SYS(clock_nanosleep),
-	SCMP_SYS(restart_syscall),
-	SCMP_SYS(rt_sigprocmask),
-	SCMP_SYS(rt_sigreturn),
-	SCMP_SYS(exit),
-	SCMP_SYS(exit_group),
+	SCMP_SYS(brk), SCMP_SYS(munmap), SCMP_SYS(mremap), SCMP_SYS(madvise), SCMP_SYS(futex),
+	SCMP_SYS(close), SCMP_SYS(write), SCMP_SYS(fstat), SCMP_SYS(newfstatat),
+	SCMP_SYS(clock_gettime), SCMP_SYS(clock_nanosleep), SCMP_SYS(restart_syscall),
+	SCMP_SYS(rt_sigprocmask), SCMP_SYS(rt_sigreturn), SCMP_SYS(exit), SCMP_SYS(exit_group),
 	/* A thread that was created just before the filter starts under it. */
-	SCMP_SYS(rseq),
-	SCMP_SYS(set_robust_list),
+	SCMP_SYS(rseq), SCMP_SYS(set_robust_list),
 #ifdef __SANITIZE_ADDRESS__
-	SCMP_SYS(getpid),
-	SCMP_SYS(gettid),
-	SCMP_SYS(sigaltstack),
-	SCMP_SYS(sched_yield),
-	SCMP_SYS(sched_getaffinity),
-	SCMP_SYS(ioctl),
-	SCMP_SYS(readlink),
-	SCMP_SYS(pipe2),
+	SCMP_SYS(getpid), SCMP_SYS(gettid), SCMP_SYS(sigaltstack), SCMP_SYS(sched_yield),
+	SCMP_SYS(sched_getaffinity), SCMP_SYS(ioctl), SCMP_SYS(readlink), SCMP_SYS(pipe2),
 #endif
 	CONFINE_END,
 };
+/* clang-format on */
 
 int confine_check_capabilities(bool contained, struct err *e)
 {

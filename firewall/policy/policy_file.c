@@ -204,8 +204,7 @@ static int on_entry(void *context, const struct ini_entry *entry, struct err *e)
 int policy_load(struct policy *policy, const struct policy_source *source,
 		const struct prefixes *host, struct err *e)
 {
-	/* A replay reads no list file, and runs where asking for the working folder is forbidden.
-	 */
+	/* A replay reads no list file, and may not ask for the working folder. */
 	scoped_free char *path = source->replayed ? NULL : io_absolute(NULL, source->path);
 	scoped_free char *folder = path ? io_parent(path) : NULL;
 	struct policy_loader loader = {

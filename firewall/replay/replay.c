@@ -7,7 +7,7 @@
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
-#include "evidence/input_lines.h"
+#include "evidence/input_reader.h"
 #include "evidence/layout.h"
 #include "firewall/replay/replay_frame.h"
 
@@ -184,7 +184,7 @@ static int read_history(struct policy_replay *r, struct err *e)
 	for (uint32_t i = 1; i < json_array_size(history); i++)
 		add_change(r, json_get_time(json_array_get(history, i), "time", 0), CHANGE_POLICY,
 			   i, NULL);
-	if (input_each_line(r->input, BUNDLE_EVENTS, on_event, r, e) < 0)
+	if (input_each_line(r->input, BUNDLE_EVENTS, on_event, r, NULL, e) < 0)
 		return -1;
 	SORT(r->changes, r->change_count, compare_changes);
 	while (first < r->change_count && r->changes[first].kind != CHANGE_LEASE)

@@ -7,7 +7,7 @@
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
-#include "evidence/input_lines.h"
+#include "evidence/input_reader.h"
 #include "evidence/layout.h"
 #include "report/findings/gateway_row.h"
 
@@ -219,8 +219,8 @@ int gateway_log_read(const struct input_reader *input, struct findings *f, struc
 	if (!gateway_log_exists(input))
 		return 0;
 
-	const int damaged = input_each_whole_line(input, BUNDLE_GATEWAY_LOG, on_line, &reading,
-						  &f->totals.gateway_torn, e);
+	const int damaged = input_each_line(input, BUNDLE_GATEWAY_LOG, on_line, &reading,
+					    &f->totals.gateway_torn, e);
 
 	while (reading.open.count)
 		settle_open(&reading, map_first(&reading.open));
