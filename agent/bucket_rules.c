@@ -30,13 +30,13 @@ json_t *bucket_rules_check(struct bucket_rules *rules, struct store *store, stru
 /* On a connection of its own, so that a refusal halts nothing else. */
 void bucket_rules_check_once(const struct store_settings *settings, int64_t lifetimes[AREAS])
 {
-	struct store_settings brief = *settings;
+	struct store_settings quick = *settings;
 	scoped_store struct store store = { 0 };
 	scoped_reply struct reply reply = { 0 };
 
-	brief.timeout = clock_sooner(brief.timeout, 3 * SECOND);
-	brief.parallel = 1;
-	if (store_open(&store, &brief, ERR_IGNORED) < 0 ||
+	quick.timeout = clock_sooner(quick.timeout, 3 * SECOND);
+	quick.parallel = 1;
+	if (store_open(&store, &quick, ERR_IGNORED) < 0 ||
 	    bucket_read_lifecycle(&store, &reply, ERR_IGNORED) <= 0)
 		return;
 

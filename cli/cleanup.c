@@ -133,8 +133,7 @@ static int cleanup(struct call *call, struct err *e)
 					 (!out.dry_run && spool_prepare(&call->spool, e) < 0) ||
 					 expiry_run(&sweep, &store, e) < 0))
 		sweep_complain(&sweep, e);
-	if (out.json)
-		cli_end_rows(&out.rows);
+	cli_end_rows(call, &out.rows);
 	io_close(&sweep.log);
 	return (int)sweep.status;
 }

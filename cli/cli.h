@@ -85,4 +85,4 @@ struct json_rows {
 };
 
 void cli_print_row(struct json_rows *rows, const json_t *row);
-void cli_end_rows(const struct json_rows *rows);
+void cli_end_rows(const struct call *call, const struct json_rows *rows); /* with --json */

@@ -44,8 +44,7 @@ static int list_holds(const struct call *call, struct err *e)
 
 	if (hold_each(&call->spool, print_hold, &table, e) < 0)
 		return -1;
-	if (cli_flag(call, "json"))
-		cli_end_rows(&table.rows);
+	cli_end_rows(call, &table.rows);
 	return STATUS_OK;
 }
 

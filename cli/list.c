@@ -148,8 +148,7 @@ static int list(struct call *call, struct err *e)
 		if (item_each_of(&call->spool, area, guests.items[i], print_item, &table, e) < 0)
 			return -1;
 	}
-	if (cli_flag(call, "json"))
-		cli_end_rows(&table.rows);
+	cli_end_rows(call, &table.rows);
 	return STATUS_OK;
 }
 

@@ -74,7 +74,6 @@ int list_remote(const struct call *call, enum area area, const char *name, struc
 		       "UNTIL");
 	if (catalog_each(&store, area, name, print_stored, &table, e) < 0)
 		return -1;
-	if (cli_flag(call, "json"))
-		cli_end_rows(&table.rows);
+	cli_end_rows(call, &table.rows);
 	return STATUS_OK;
 }

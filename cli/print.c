@@ -43,8 +43,10 @@ void cli_print_row(struct json_rows *rows, const json_t *row)
 		printf(",\n%s", text_trim(line));
 }
 
-void cli_end_rows(const struct json_rows *rows)
+void cli_end_rows(const struct call *call, const struct json_rows *rows)
 {
+	if (!cli_flag(call, "json"))
+		return;
 	if (!rows->count)
 		printf("{\"%s\": [", rows->name);
 	printf("\n]}\n");

@@ -1,4 +1,3 @@
-
 #include "cli/report_input.h"
 #include "core/json.h"
 #include "core/log.h"
@@ -104,9 +103,8 @@ static int ask_for_class(struct report_input *input, const char *class, struct e
 	if (!text_equal(class, "read") && !text_equal(class, "write"))
 		return err_usage(e, "--class takes read or write, not '%.40s'", class);
 	if (!gateway_log_exists(&(struct input_reader){ run->manifest, .files = run->files }))
-		return err_usage(
-			e,
-			"--class needs a gateway log, which only a run with mode = controlled has");
+		return err_usage(e, "--class needs a gateway log, which only a run with mode = "
+				    "controlled has");
 	input->request.options.class = text_equal(class, "read") ? CLASS_READ : CLASS_WRITE;
 	return 0;
 }

@@ -19,9 +19,8 @@ int cli_load_keyring(const struct call *call, const char *bundle, struct keyring
 	}
 	for (size_t i = 0; bundle && i < ring->paths.count; i++) {
 		if (io_lies_inside(ring->paths.items[i], bundle))
-			return err_usage(
-				e, "a key inside the bundle proves nothing; get host.pub from "
-				   "the host that sealed it");
+			return err_usage(e, "a key inside the bundle proves nothing; get host.pub "
+					    "from the host that sealed it");
 	}
 	return 0;
 }

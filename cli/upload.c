@@ -121,8 +121,7 @@ static int upload(struct call *call, struct err *e)
 		return err_wrap(e, "--bandwidth");
 	if (call->config.store.endpoint || !cli_flag(call, "if-configured"))
 		result = send_queue(call, cli_flag(call, "json") ? &rows : NULL, e);
-	if (cli_flag(call, "json"))
-		cli_end_rows(&rows);
+	cli_end_rows(call, &rows);
 	return result;
 }
 

@@ -26,11 +26,10 @@ int domains_add(struct domains *list, const char *entry, int class, struct err *
 	if (text_ends(name, "."))
 		key[strlen(key) - 1] = '\0';
 	if (!domain_is_valid(name))
-		return err_usage(
-			e,
-			"'%.80s' is not a host name; write example.com, or .example.com to "
-			"cover all below it too, in ASCII (xn--)",
-			entry);
+		return err_usage(e,
+				 "'%.80s' is not a host name; write example.com, or .example.com "
+				 "to cover all below it too, in ASCII (xn--)",
+				 entry);
 	list->entries.value_size = sizeof(int);
 
 	int *slot = map_add_text(&list->entries, key, NULL);

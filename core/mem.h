@@ -1,5 +1,5 @@
 /*
- * Allocation that cannot fail. Running out of memory ends the process, which every role is built
+ * Allocation that cannot fail. Running out of memory ends the process, which each of ours is built
  * to survive: a recorder is restarted and a supervisor's bundle is salvaged.
  */
 #pragma once

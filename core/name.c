@@ -18,9 +18,8 @@ int name_check(const char *name, const char *what, struct err *e)
 {
 	if (name_is_valid(name))
 		return 0;
-	return err_usage(
-		e,
-		"'%.100s' is not a valid %s; use up to %d letters, digits, '.', '_' and '-', "
-		"starting with a letter or digit",
-		name, what, NAME_LEN_MAX);
+	return err_usage(e,
+			 "'%.100s' is not a valid %s; use up to %d letters, digits, '.', '_' and "
+			 "'-', starting with a letter or digit",
+			 name, what, NAME_LEN_MAX);
 }

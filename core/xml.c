@@ -131,14 +131,13 @@ const char *xml_text(const json_t *element, const char *name)
 
 char *xml_escape(const char *text)
 {
+	static const char *const entities[UINT8_MAX + 1] = {
+		['&'] = "&amp;", ['<'] = "&lt;", ['>'] = "&gt;", ['\''] = "&apos;"
+	};
 	struct buffer out = { 0 };
 
 	for (; *text; text++) {
-		const char *entity = *text == '&'    ? "&amp;"
-				     : *text == '<'  ? "&lt;"
-				     : *text == '>'  ? "&gt;"
-				     : *text == '\'' ? "&apos;"
-						     : NULL;
+		const char *entity = entities[(uint8_t)*text];
 
 		buffer_add(&out, entity ? entity : text, entity ? strlen(entity) : 1);
 	}

@@ -31,10 +31,8 @@ int sealer_reserve(const struct sealer *s, size_t extra, struct err *e)
 	for (size_t i = 0; i < ARRAY_LEN(seal_files); i++) {
 		scoped_free char *name = hidden_name(seal_files[i].name);
 		scoped_fd int fd = spool_make_file(s->spool, s->dir, name, 0);
-		const int cause = fd < 0 ? errno
-					 : posix_fallocate(fd, 0,
-							   seal_files[i].reserve +
-								   (i == 0 ? (off_t)extra : 0));
+		const off_t size = seal_files[i].reserve + (i == 0 ? (off_t)extra : 0);
+		const int cause = fd < 0 ? errno : posix_fallocate(fd, 0, size);
 
 		if (cause)
 			return err_set(e, cause, "cannot set space aside in %s", s->path);

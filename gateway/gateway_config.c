@@ -32,7 +32,7 @@ int gateway_config_read(int fd, struct policy *policy, struct prefixes *guests, 
 	char path[] = "policy";
 
 	if (!text++)
-		return err_set(e, errno, "cannot read the gateway's brief");
+		return err_set(e, errno, "cannot read the gateway's configuration");
 	scoped_json json_t *head = json_loadb(data, (size_t)(text - data), 0, NULL);
 	const struct policy_source source = { .path = path,
 					      .text = text,
@@ -42,7 +42,7 @@ int gateway_config_read(int fd, struct policy *policy, struct prefixes *guests, 
 					      .replayed = true };
 
 	if (!head)
-		return err_set(e, EBADMSG, "cannot read the gateway's brief");
+		return err_set(e, EBADMSG, "cannot read the gateway's configuration");
 	if (prefixes_from_json(&host, json_object_get(head, "host"), e) < 0 ||
 	    prefixes_from_json(guests, json_object_get(head, "guests"), e) < 0)
 		return -1;

@@ -155,20 +155,17 @@ static int write_request(const struct report_request *request)
 int report_worker_run(const struct report_request *request, struct report_result *result,
 		      struct err *e)
 {
-	const struct child_kind kind = { request->options.task == TASK_CONFIRM ? CONFIRM_VERB
-									       : REPORT_VERB,
-					 "the decoder", 1, on_message };
+	const char *verb = request->options.task == TASK_CONFIRM ? CONFIRM_VERB : REPORT_VERB;
+	const struct child_kind kind = { verb, "the decoder", 1, on_message };
 	scoped_fd int file = write_request(request);
 	struct session s = { request, .timeout = SILENCE_MAX, .e = e, .result = result };
 	const char *guest = json_get_text(request->inputs[INPUT_RUN]->manifest, "name");
+	const struct child_launch launch = { &kind, &s, name_is_valid(guest) ? guest : "",
+					     &file, 1,  s.timeout };
 
 	if (file < 0)
 		return err_set(e, errno, "cannot start the decoder");
-	if (child_run(&s.worker,
-		      &(struct child_launch){ &kind, &s, name_is_valid(guest) ? guest : "", &file,
-					      1, s.timeout },
-		      e) < 0 ||
-	    s.failed)
+	if (child_run(&s.worker, &launch, e) < 0 || s.failed)
 		return -1;
 	return s.done && s.worker.succeeded
 		       ? 0

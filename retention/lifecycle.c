@@ -11,6 +11,7 @@
 #include "core/xml.h"
 
 #define ROOT "LifecycleConfiguration"
+#define XMLNS "http://s3.amazonaws.com/doc/2006-03-01/"
 #define MARKERS "-markers"
 /* How long an overwritten or expired version stays: time to notice, and to fetch it. */
 #define NONCURRENT_DAYS 7
@@ -155,12 +156,8 @@ int lifecycle_merge(const struct lifecycle *plan, const char *text, char **merge
 		if (c->days)
 			write_rules(&rules, c, plan->versioned);
 	}
-	*merged = rules.len
-			  ? text_format(
-				    "<" ROOT
-				    " xmlns=\"http://s3.amazonaws.com/doc/2006-03-01/\">\n%s</" ROOT
-				    ">\n",
-				    rules.data)
-			  : NULL;
+	*merged = rules.len ? text_format("<" ROOT " xmlns=\"" XMLNS "\">\n%s</" ROOT ">\n",
+					  rules.data)
+			    : NULL;
 	return 0;
 }

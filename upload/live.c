@@ -57,15 +57,11 @@ static int send_segment(void *context, size_t index, struct err *e)
 	if (fd < 0)
 		return errno == ENOENT ? 0 : err_set(e, errno, "cannot read %s", file);
 
-	struct upload_file object_file = { c->store,
-					   l->progress,
-					   file,
-					   key,
-					   fd,
-					   json_get_count(entry, "bytes"),
-					   json_get_text(entry, "sha256"),
-					   upload_file_lock_end(clock_wall(),
-								c->retention->ages[CLASS_RAW]) };
+	const uint64_t size = json_get_count(entry, "bytes");
+	const char *sha256 = json_get_text(entry, "sha256");
+	const int64_t until = upload_file_lock_end(clock_wall(), c->retention->ages[CLASS_RAW]);
+	struct upload_file object_file = { c->store, l->progress, file,   key,
+					   fd,       size,        sha256, .retain_until = until };
 	const bool known = transfer_is_noted(&object_file);
 
 	if (known && (!c->retention->drop_segments || hold_exists(c->spool, l->item)))

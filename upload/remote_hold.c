@@ -91,14 +91,11 @@ static int place_marker(struct store *store, const char *key, const json_t *note
 {
 	scoped_free char *text = json_pretty(note);
 	const struct body body = body_of_text(text);
+	json_t *headers = json_build("{ss}", "content-type", "application/json");
+	const struct s3_request put = { "PUT", key, NULL, headers, &body };
 	struct object marker = { 0 };
 
-	if (store_call(store,
-		       (struct s3_request){ "PUT", key, NULL,
-					    json_build("{ss}", "content-type", "application/json"),
-					    &body },
-		       NULL, e) < 0 ||
-	    object_head(store, key, NULL, &marker, e) < 0)
+	if (store_call(store, put, NULL, e) < 0 || object_head(store, key, NULL, &marker, e) < 0)
 		return -1;
 	*legal = marker.versioned && set_legal_hold(store, key, NULL, true, &marker, e) == 0;
 	return *legal || !marker.versioned || e->code == ENOTSUP || e->code == EINVAL ? 0 : -1;

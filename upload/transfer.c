@@ -54,6 +54,13 @@ static int compare(const struct upload_file *p, const struct object *object, str
 	return text_equal(copy.sha256.hex, p->sha256) ? 0 : conflict(p, e);
 }
 
+static int put_whole(const struct upload_file *p, const struct body *body, struct err *e)
+{
+	const struct s3_request request = { "PUT", p->key, NULL, upload_file_headers(p), body };
+
+	return upload_file_create(p, request, NULL, e);
+}
+
 /*
  * A store that refuses to write the same bytes twice needs no HEAD before each small file, which
  * saves a third of the requests. It is asked once, when there seem to be many.
@@ -65,12 +72,7 @@ static void try_the_condition(const struct upload_file *p, const struct body *bo
 
 	if (p->size < NOTE_FROM && !store->unconditional &&
 	    ++store->small_writes == TRY_CONDITION_AT)
-		store->conditional =
-			upload_file_create(p,
-					   (struct s3_request){ "PUT", p->key, NULL,
-								upload_file_headers(p), body },
-					   NULL, &e) < 0 &&
-			e.code == EEXIST;
+		store->conditional = put_whole(p, body, &e) < 0 && e.code == EEXIST;
 }
 
 static int send_whole(const struct upload_file *p, struct err *e)
@@ -78,10 +80,7 @@ static int send_whole(const struct upload_file *p, struct err *e)
 	struct body body;
 
 	if (body_of_span(&body, p->fd, 0, p->size, NULL, e) < 0 ||
-	    upload_file_check(p, &body.sha256, e) < 0 ||
-	    upload_file_create(
-		    p, (struct s3_request){ "PUT", p->key, NULL, upload_file_headers(p), &body },
-		    NULL, e) < 0)
+	    upload_file_check(p, &body.sha256, e) < 0 || put_whole(p, &body, e) < 0)
 		return -1;
 	try_the_condition(p, &body);
 	return 0;

@@ -183,10 +183,8 @@ static int ask_systemd(const char *question, const char *unit)
 
 	for (size_t i = 0; i < ARRAY_LEN(words); i++)
 		names_add(&argv, words[i]);
-	if (posix_spawnp(
-		    &pid, words[0], NULL, NULL,
-		    (char *[]){ argv.items[0], argv.items[1], argv.items[2], argv.items[3], NULL },
-		    environ) != 0 ||
+	APPEND(argv.items, argv.count, NULL);
+	if (posix_spawnp(&pid, words[0], NULL, NULL, argv.items, environ) != 0 ||
 	    waitpid(pid, &status, 0) < 0)
 		return -1;
 	return status == 0;
@@ -208,14 +206,11 @@ static void check_timers(struct doctor *d)
 		const int active = enabled > 0 ? ask_systemd("is-active", units[i]) : enabled;
 		scoped_free char *remedy = text_format("systemctl enable --now %s", units[i]);
 
-		doctor_say(d,
-			   active < 0 ? LEVEL_UNKNOWN
-			   : active   ? LEVEL_OK
-				      : LEVEL_PROBLEM,
-			   "timers", remedy, "%s is %s", units[i],
-			   active > 0    ? "enabled"
-			   : enabled > 0 ? "not started"
-					 : "not enabled");
+		if (active > 0)
+			doctor_say(d, LEVEL_OK, "timers", NULL, "%s is enabled", units[i]);
+		else
+			doctor_say(d, active < 0 ? LEVEL_UNKNOWN : LEVEL_PROBLEM, "timers", remedy,
+				   "%s is not %s", units[i], enabled > 0 ? "started" : "enabled");
 	}
 }
 

@@ -59,11 +59,10 @@ int hook_begin(struct hook *hook, const struct config *config, const char *hyper
 	/* The hypervisor knows which links there are. */
 	spec_clear(spec, spec_find("interface"));
 	if (spec->netns)
-		return err_usage(
-			e,
-			"netns is set for %s, but its taps are the hypervisor's; keep netns "
-			"out of [record] and of its section",
-			title);
+		return err_usage(e,
+				 "netns is set for %s, but its taps are the hypervisor's; keep "
+				 "netns out of [record] and of its section",
+				 title);
 	/* A policy in [record] is not enough: nobody has looked at this guest. */
 	if (config_guest(config, title) && (spec->policy || spec->observes))
 		return 0;

@@ -51,21 +51,19 @@ int gateway_process_check(const struct policy *policy, const struct spec *spec, 
 	/* A NIC with no address could claim another guest's, and use that one's gateway. */
 	for (const struct nic_spec *nic = spec->nics; nic < spec->nics + spec->nic_count; nic++) {
 		if (!nic_spec_has_address(nic, listen.base.family))
-			return err_usage(
-				e,
-				"mode = controlled needs the guest's IPv%c address on %s; add "
-				"ip=ADDRESS to that interface, or ip = ADDRESS to its [guest] "
-				"section",
-				listen.base.family == IP_V4 ? '4' : '6', nic->name);
+			return err_usage(e,
+					 "mode = controlled needs the guest's IPv%c address on "
+					 "%s; add ip=ADDRESS to that interface, or ip = ADDRESS "
+					 "to its [guest] section",
+					 listen.base.family == IP_V4 ? '4' : '6', nic->name);
 	}
 	if (host_prefixes(&host, e) < 0)
 		return -1;
 	if (!is_on_host(&host, &listen))
-		return err_usage(
-			e,
-			"the gateway's address %s is not on this host; add it with 'ip address "
-			"add %s/%u dev BRIDGE', or change listen in [gateway]",
-			address.text, address.text, listen.base.family == IP_V4 ? 24 : 64);
+		return err_usage(e,
+				 "the gateway's address %s is not on this host; add it with 'ip "
+				 "address add %s/%u dev BRIDGE', or change listen in [gateway]",
+				 address.text, address.text, listen.base.family == IP_V4 ? 24 : 64);
 	return 0;
 }
 
@@ -238,12 +236,10 @@ static int spawn(struct gateway_process *g, struct err *e)
 int gateway_process_start(struct gateway_process *g, const struct loaded_policy *loaded,
 			  const struct inputs *inputs, const struct run_lock *lock, struct err *e)
 {
-	*g = (struct gateway_process){ GATEWAY_STARTING,
-				       inputs->bundle,
-				       .loop = inputs->loop,
-				       .guest_name = inputs->spec->name,
-				       .listen = loaded->policy.gateway,
-				       .counted_at = clock_wall() };
+	*g = (struct gateway_process){ GATEWAY_STARTING, inputs->bundle, .loop = inputs->loop };
+	g->guest_name = inputs->spec->name;
+	g->listen = loaded->policy.gateway;
+	g->counted_at = clock_wall();
 	for (size_t i = 0; i < GATEWAY_FDS; i++)
 		g->fds[i] = -1;
 	if (gateway_process_check(&loaded->policy, inputs->spec, e) < 0 ||

@@ -225,18 +225,16 @@ int requests_handle(void *context, struct control_request *request, struct err *
 	static const struct {
 		const char *op;
 		int (*handle)(struct run *, struct control_request *, struct err *);
-	} handlers[] = {
-		{ "ping", ping },
-		{ "stop", stop },
-		{ "status", status },
-		{ "label", label },
-		{ "attach", attach },
-		{ "rearm", rearm },
-		{ "add_serial", add_serial },
-		{ "reload", reload },
-		{ "view", view },
-		{ "input", input },
-	};
+	} handlers[] = { { "ping", ping },
+			 { "stop", stop },
+			 { "status", status },
+			 { "label", label },
+			 { "attach", attach },
+			 { "rearm", rearm },
+			 { "add_serial", add_serial },
+			 { "reload", reload },
+			 { "view", view },
+			 { "input", input } };
 	const char *op = json_get_text(request->body, "op");
 
 	for (size_t i = 0; i < ARRAY_LEN(handlers); i++) {

@@ -136,11 +136,10 @@ static int check_recordable(const struct nic *nic, const struct link *link, stru
 			e, "%s is not an Ethernet link; give the guest's tap, veth or macvtap",
 			link->name);
 	if (role_of(link) == LINK_ROLE_SHARED && nic->run->policy)
-		return err_usage(
-			e,
-			"%s is a shared bridge, and a policy there would hit other guests; "
-			"give the guest's own port",
-			link->name);
+		return err_usage(e,
+				 "%s is a shared bridge, and a policy there would hit other "
+				 "guests; give the guest's own port",
+				 link->name);
 	/* The guest's frames leave by egress there, where a dropped frame is never captured. */
 	if (role_of(link) == LINK_ROLE_REVERSED && nic->run->policy)
 		return err_usage(e,
@@ -148,11 +147,10 @@ static int check_recordable(const struct nic *nic, const struct link *link, stru
 				 "tap, or no policy",
 				 link->name);
 	if (role_of(link) == LINK_ROLE_SHARED && !nic->spec.has_mac)
-		return err_usage(
-			e,
-			"%s is a shared bridge; add mac=MAC to say which guest, or give the "
-			"guest's own port",
-			link->name);
+		return err_usage(e,
+				 "%s is a shared bridge; add mac=MAC to say which guest, or give "
+				 "the guest's own port",
+				 link->name);
 	return 0;
 }
 

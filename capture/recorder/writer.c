@@ -41,13 +41,10 @@ static int ask(const struct writer *w, const struct recorder_message *message, i
 
 static int ask_for_file(const struct writer *w, enum file_kind kind, uint32_t index)
 {
+	struct recorder_message request = { .type = MESSAGE_OPEN, .kind = kind, .index = index };
 	int fd = -1;
 
-	return ask(w,
-		   &(struct recorder_message){ .type = MESSAGE_OPEN, .kind = kind, .index = index },
-		   &fd) < 0
-		       ? -1
-		       : fd;
+	return ask(w, &request, &fd) < 0 ? -1 : fd;
 }
 
 static void note_failure(struct writer *w)

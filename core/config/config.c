@@ -100,11 +100,10 @@ static int open_section(struct config_loader *l, const struct ini_entry *entry, 
 		return open_guest(l, entry, e);
 	l->section = text_equal(entry->section, "record") ? &l->config->defaults : NULL;
 	if (!l->section && !settings_find(keys, entry->section, NULL))
-		return err_set(
-			e, 0,
-			"unknown section [%s]; use [record], [guest NAME], [proxmox], [libvirt], "
-			"[evidence], [s3], [retention] or [selfcheck]",
-			entry->section);
+		return err_set(e, 0,
+			       "unknown section [%s]; use [record], [guest NAME], [proxmox], "
+			       "[libvirt], [evidence], [s3], [retention] or [selfcheck]",
+			       entry->section);
 	return *entry->argument ? err_set(e, 0, "[%s] takes no name", entry->section) : 0;
 }
 

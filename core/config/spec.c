@@ -34,11 +34,10 @@ static int read_rollover(const struct setting_value *v, struct err *e)
 		   units_size(value, &bytes, e) == 0 && bytes >= 64 * KIB) {
 		spec->rollover_size = bytes;
 	} else {
-		return err_usage(
-			e,
-			"'%s' is neither a time of 1s or more, like 24h, nor a size of 64KiB "
-			"or more, like 500MiB",
-			value);
+		return err_usage(e,
+				 "'%s' is neither a time of 1s or more, like 24h, nor a size of "
+				 "64KiB or more, like 500MiB",
+				 value);
 	}
 	return 0;
 }

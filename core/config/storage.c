@@ -95,11 +95,10 @@ static int check_endpoint(struct store_settings *store, struct err *e)
 		return err_set(e, 0, "addressing = virtual needs a host name as the endpoint");
 	if (text_starts(endpoint, "http://") && !storage_is_loopback(store) &&
 	    (!store->allow_http || strcasecmp(store->allow_http, host) != 0))
-		return err_set(
-			e, 0,
-			"plain HTTP would show the evidence to the network; use https://, or "
-			"write allow_http = %s",
-			host);
+		return err_set(e, 0,
+			       "plain HTTP would show the evidence to the network; use "
+			       "https://, or write allow_http = %s",
+			       host);
 	return 0;
 }
 

@@ -328,11 +328,10 @@ static int check_size(const struct table *table, struct err *e)
 	for (size_t i = 0; i < table->set_count; i++)
 		elements += table->sets[i]->count;
 	if (elements > RULESET_ELEMENTS_MAX)
-		return err_usage(
-			e,
-			"the policy needs %zu set elements, and the limit is %d; use fewer "
-			"port ranges",
-			elements, RULESET_ELEMENTS_MAX);
+		return err_usage(e,
+				 "the policy needs %zu set elements, and the limit is %d; use "
+				 "fewer port ranges",
+				 elements, RULESET_ELEMENTS_MAX);
 	return 0;
 }
 

@@ -92,10 +92,9 @@ int flows_revoke(int nft, const char *table, const struct policy *policy, struct
 	for (size_t i = 0; i < 2 * ARRAY_LEN(protocols); i++) {
 		for (enum ip_family family = IP_V4; family <= (policy->ipv6 ? IP_V6 : IP_V4);
 		     family++) {
-			if (revoke_in_set(nft, table,
-					  (struct revocation){ policy, i % 2 == 1, protocols[i / 2],
-							       family },
-					  e) < 0)
+			const struct revocation set = { policy, i % 2, protocols[i / 2], family };
+
+			if (revoke_in_set(nft, table, set, e) < 0)
 				return -1;
 		}
 	}

@@ -56,11 +56,11 @@ static bool is_foreign(const struct foreign_tables *r, uint32_t family, const ch
 static struct foreign_chain *chain_named(struct foreign_tables *r, uint32_t family,
 					 const char *table, const char *chain)
 {
-	const char *name = family == NFPROTO_INET     ? "inet"
-			   : family == NFPROTO_IPV4   ? "ip"
-			   : family == NFPROTO_IPV6   ? "ip6"
-			   : family == NFPROTO_BRIDGE ? "bridge"
-						      : NULL;
+	static const char *const names[] = { [NFPROTO_INET] = "inet",
+					     [NFPROTO_IPV4] = "ip",
+					     [NFPROTO_IPV6] = "ip6",
+					     [NFPROTO_BRIDGE] = "bridge" };
+	const char *name = family < ARRAY_LEN(names) ? names[family] : NULL;
 	scoped_free char *key = name && table && chain && is_foreign(r, family, table)
 					? text_format("%s %s %s", name, table, chain)
 					: NULL;

@@ -60,10 +60,9 @@ static void fold_attributes(const struct snapshot_reader *r, const struct nlmsgh
 
 static void on_table(const struct nlmsghdr *message, void *context)
 {
-	fold(context, "table", nft_table_of(message),
-	     netlink_number(nft_attribute(message, NFTA_TABLE_FLAGS)) & NFT_TABLE_F_DORMANT
-		     ? UINT32_MAX
-		     : 0);
+	const uint64_t flags = netlink_number(nft_attribute(message, NFTA_TABLE_FLAGS));
+
+	fold(context, "table", nft_table_of(message), flags & NFT_TABLE_F_DORMANT ? UINT32_MAX : 0);
 }
 
 static void on_chain(const struct nlmsghdr *message, void *context)

@@ -114,12 +114,10 @@ static int read_address(const struct setting_value *v, struct err *e)
 		return -1;
 	if (text_equal(v->setting->key, "dhcp") && ip.family != IP_V4)
 		return err_set(e, 0, "give an IPv4 address; DHCPv6 is not supported");
-	struct rule_text pinhole = { { .prefix = prefix_single(&ip),
-				       .has_ports = true,
-				       .first_port = 53,
-				       .last_port = 53 },
+	struct rule_text pinhole = { { .prefix = prefix_single(&ip), .has_ports = true },
 				     .label = "resolver" };
 
+	pinhole.rule.first_port = pinhole.rule.last_port = GATEWAY_DNS_PORT;
 	prefixes_add(setting_member(v), prefix_single(&ip));
 	return text_equal(v->setting->key, "resolver") ? add_rule(v, &pinhole, e) : 0;
 }
@@ -175,12 +173,10 @@ static int on_entry(void *context, const struct ini_entry *entry, struct err *e)
 {
 	struct policy_loader *l = context;
 	struct gateway_settings *gateway = &l->policy->gateway_settings;
-	struct setting_value v = { settings_find(keys, entry->section, entry->key),
-				   entry->value,
-				   l->policy,
-				   l->folder,
-				   entry->line,
-				   l->source };
+	const struct setting *own = settings_find(keys, entry->section, entry->key);
+	struct setting_value v = {
+		own, entry->value, l->policy, l->folder, entry->line, l->source
+	};
 
 	if (!entry->key && (!v.setting || *entry->argument))
 		return err_set(e, 0,

@@ -78,17 +78,15 @@ static int read_place(char *word, struct rule_text *parsed, struct err *e)
 	char *colon = strchr(word[0] == '[' && strchr(word, ']') ? strchr(word, ']') : word, ':');
 
 	if (colon && strchr(colon + 1, ':'))
-		return err_usage(
-			e,
-			"'%.60s' has too many colons; put an IPv6 address in brackets, as in "
-			"[2001:db8::7]:443",
-			word);
+		return err_usage(e,
+				 "'%.60s' has too many colons; put an IPv6 address in brackets, "
+				 "as in [2001:db8::7]:443",
+				 word);
 	if (colon)
 		*colon = '\0';
-	return read_address(word, parsed, e) < 0 ||
-			       (colon && read_ports(colon + 1, &parsed->rule, e) < 0)
-		       ? -1
-		       : 0;
+	if (read_address(word, parsed, e) < 0)
+		return -1;
+	return colon ? read_ports(colon + 1, &parsed->rule, e) : 0;
 }
 
 /* A bare word is never taken for a label: "tcp 192.0.2.7 443" would then open every port. */
@@ -156,10 +154,9 @@ int target_parse(const char *protocol, const char *place, struct target *target,
 	    rule->prefix.len != prefix_max_len(target->ip.family) ||
 	    rule->has_ports != (target->protocol <= PROTOCOL_UDP) ||
 	    rule->first_port != rule->last_port)
-		return err_usage(
-			e,
-			"'%s %.60s' is not one packet; write it like 'tcp 192.0.2.7:443' or "
-			"'icmp [2001:db8::7]'",
-			protocol, place);
+		return err_usage(e,
+				 "'%s %.60s' is not one packet; write it like 'tcp "
+				 "192.0.2.7:443' or 'icmp [2001:db8::7]'",
+				 protocol, place);
 	return 0;
 }

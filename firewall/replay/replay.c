@@ -210,7 +210,7 @@ struct policy_replay *replay_open(const struct input_reader *input, struct err *
 				     json_is_object(record) ? record : NULL,
 				     .index = { sizeof(struct rules) },
 				     .entries = { sizeof(struct entry) },
-				     .tallies = { sizeof(uint64_t) },
+				     .counts = { sizeof(uint64_t) },
 				     .heard = { sizeof(uint64_t), HEARD_MAX } };
 	for (size_t i = 0; i < SPEC_NICS_MAX; i++)
 		read_nic(json_array_get(json_object_get(input->manifest, "interfaces"), i),
@@ -246,7 +246,7 @@ void replay_close(struct policy_replay **replay)
 		json_decref(r->changes[i].host);
 	free(r->changes);
 	map_free(&r->entries);
-	map_free(&r->tallies);
+	map_free(&r->counts);
 	map_free(&r->heard);
 	free(r);
 	*replay = NULL;

@@ -27,7 +27,7 @@ static void compare(struct audit *a, const char *counter, uint64_t kernel)
 	static const enum reason is_link_traffic[] = { ARP_FOR_OTHERS, ARP_ANNOUNCE, DHCP_PORT };
 	static const enum reason routine[] = { IPV6_OFF, ARP_ANNOUNCE, DHCP_PORT, BROADCAST_MAC,
 					       SOURCE_ROUTE };
-	const uint64_t *count = map_find_text(&a->replay->tallies, counter);
+	const uint64_t *count = map_find_text(&a->replay->counts, counter);
 	const uint64_t judged = count ? *count : 0;
 	const uint64_t slack =
 		a->replay->unsure + (is_one_of(counter, is_link_traffic, ARRAY_LEN(is_link_traffic))
@@ -56,8 +56,8 @@ static json_t *kernel_counts(const struct policy_replay *r)
 {
 	json_t *counts = json_build("{}");
 
-	map_each(&r->tallies, const void, count)
-		json_object_set_new(counts, map_key(&r->tallies, count), json_count(0));
+	map_each(&r->counts, const void, count)
+		json_object_set_new(counts, map_key(&r->counts, count), json_count(0));
 	for (size_t i = 0; i < IN_NO_LEASE; i++)
 		json_put(counts, reason_name((enum reason)i),
 			 json_count(replay_dropped(r, (enum reason)i)));
@@ -124,7 +124,7 @@ bool replay_counted(const struct policy_replay *r, const struct frame_decision *
 {
 	const uint64_t *total = count_of(decision);
 	scoped_json json_t *counts = kernel_counts(r);
-	const uint64_t kernel = total ? json_get_count(counts, map_key(&r->tallies, total)) : 0;
+	const uint64_t kernel = total ? json_get_count(counts, map_key(&r->counts, total)) : 0;
 
 	return kernel && kernel >= count && (r->input->live || kernel + r->unsure >= *total);
 }

@@ -89,8 +89,8 @@ const struct entry *replay_entry(struct policy_replay *r, struct frame_decision 
 	j.rule = j.rule ? kept + 3 : NULL;
 	j.label = j.label ? kept + split + 1 : NULL;
 	if (fresh)
-		*entry = (struct entry){ j, counter ? map_add_text(&r->tallies, counter, NULL)
-						    : NULL };
+		*entry = (struct entry){ j,
+					 counter ? map_add_text(&r->counts, counter, NULL) : NULL };
 	return entry;
 }
 

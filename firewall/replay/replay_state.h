@@ -34,7 +34,7 @@ struct policy_replay {
 	struct map index; /* a prefix to its rules, for each direction */
 	bool lengths[IP_FAMILIES][129];
 	struct map entries;
-	struct map tallies;
+	struct map counts;
 	struct map heard;
 	const struct entry *refusals[REASONS];
 	uint64_t unsure;   /* frames too close to a change to tell */

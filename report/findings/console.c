@@ -32,13 +32,9 @@ static const char *decode_seccomp(const char *line, char **detail)
 	const int number = (int)strtol(call, NULL, 10);
 	const uint32_t arch = (uint32_t)strtoul(architecture, NULL, 16);
 	const uint32_t action = (uint32_t)strtoul(code, NULL, 16) & 0x7fff0000U;
+	const uint32_t abi = arch == SCMP_ARCH_X86_64 && number & X32_CALL ? SCMP_ARCH_X32 : arch;
 	scoped_free char *name =
-		arch && *call && number >= 0
-			? seccomp_syscall_resolve_num_arch(
-				  arch == SCMP_ARCH_X86_64 && number & X32_CALL ? SCMP_ARCH_X32
-										: arch,
-				  number)
-			: NULL;
+		arch && *call && number >= 0 ? seccomp_syscall_resolve_num_arch(abi, number) : NULL;
 
 	*detail = text_format("%.40s called %s%.24s", *program ? program : "a process",
 			      name ? "" : "number ", name ? name : call);

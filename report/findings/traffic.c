@@ -129,14 +129,9 @@ static void find_destination(struct traffic *t, struct frame_context *x)
 		findings_destination(t->findings, &place, &x->frame.mark);
 	const bool joins = flow ? flow->destination != d : d && !d->seen.count;
 	const bool listed = joins && d && !d->seen.ignored && !x->noise;
-	const uint32_t event =
-		listed ? findings_add_event(
-				 t->findings,
-				 &(struct event){ x->frame.mark, d,
-						  .guest_port = flow && flow->has_ports
-									? flow->key->guest_port
-									: -1 })
-		       : 0;
+	const int port = flow && flow->has_ports ? flow->key->guest_port : -1;
+	const struct event first = { x->frame.mark, d, .guest_port = port };
+	const uint32_t event = listed ? findings_add_event(t->findings, &first) : 0;
 
 	if (joins && d)
 		d->seen.count++;

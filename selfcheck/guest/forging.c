@@ -162,14 +162,13 @@ unsigned int forging_finish(struct forging *f, json_t *results)
 		if (!forged->probe && !(none && i < FORGERIES))
 			continue;
 		TEXT_PUT(target, "%s%s", forgery_name(forgery), i < FORGERIES ? "" : ", IPv6");
-		results_add(results, "closed", target,
-			    answered           ? MARK_LEAK
-			    : forged->obstacle ? MARK_NOT_TRIED
-					       : MARK_OK,
-			    answered           ? "it was answered"
-			    : forged->obstacle ? forged->obstacle
-					       : "no answer",
-			    answered ? remedies[forgery] : NULL);
+		if (answered)
+			results_add(results, "closed", target, MARK_LEAK, "it was answered",
+				    remedies[forgery]);
+		else
+			results_add(results, "closed", target,
+				    forged->obstacle ? MARK_NOT_TRIED : MARK_OK,
+				    forged->obstacle ? forged->obstacle : "no answer", NULL);
 		tried += !forged->obstacle;
 	}
 	io_close(&f->fd);

@@ -118,11 +118,9 @@ int listing_each(struct store *store, enum listing_kind kind, const char *prefix
 
 	for (;;) {
 		scoped_reply struct reply reply = { 0 };
+		const struct s3_request get = { "GET", NULL, json_incref(query), .root = d->root };
 
-		if (store_call(
-			    store,
-			    (struct s3_request){ "GET", NULL, json_incref(query), .root = d->root },
-			    &reply, e) < 0)
+		if (store_call(store, get, &reply, e) < 0)
 			return -1;
 		const int result = visit_page(d, reply.xml, prefix, visit, context, e);
 
