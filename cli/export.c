@@ -36,7 +36,7 @@ static int write_pcap(const struct call *call, const char *file, struct err *e)
 									     : STATUS_OK;
 }
 
-/* Signed if this host's key can be read, which an analyst's account cannot do. */
+/* Signed if this host's key can be read, which an ordinary account cannot do. */
 static json_t *export_elsewhere(const struct call *call, const struct report_input *input,
 				const char *path, struct err *e)
 {
