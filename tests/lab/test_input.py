@@ -73,6 +73,30 @@ def test_configuration_errors_name_the_line(tw):
     one_line(tw("start", "--config", "/no/such.conf", status=2), "/no/such.conf")
 
 
+@pytest.mark.parametrize("section, key, good, too_little, off", [
+    ("record", "segment_time", "1m", "1ms", None), ("record", "timeout", "1m", None, "none"),
+    ("s3", "parallel", "2", "0", None), ("retention", "raw", "7d", "0s", "forever"),
+    ("egress", "upload_quota", "1MiB", "0", None), ("gateway", "log_cap", "1MiB", "1", None),
+    ("gateway", "upload_cap", "1MiB", "0", "off")])
+def test_every_table_of_settings_has_the_same_rules(tw, folder, section, key, good, too_little,
+                                                    off):
+    def load(*values, status=2):
+        is_policy = section in ("egress", "gateway")
+        file = folder / "policy" if is_policy else tw.config
+        store = "endpoint = https://s3.example\nbucket = evidence\n" if section == "s3" else ""
+        file.write_text(f"[{section}]\n" + "".join(f"{key} = {v}\n" for v in values) + store)
+        verb = ["policy", "check", file] if is_policy else ["cleanup", "--dry-run"]
+        return tw(*verb, status=status)
+
+    load(good, status=0)
+    one_line(load(good, good), f":3: {key} is already set on line 2")
+    one_line(load(""), f":2: {key} has no value")
+    if too_little:
+        one_line(load(too_little), f":2: {key}: ")
+    for word in ("off", "OFF", "none", "forever"):
+        load(word, status=0 if off and word.lower() in ("off", off) else 2)
+
+
 def test_a_broken_configuration_does_not_keep_a_run_from_stopping(tw, tap):
     tw.start()
     tw.config.write_text("[nonsense]\n")

@@ -13,6 +13,7 @@ import time
 
 import pytest
 
+import tracing
 from network import Traffic, sh, wait_until
 from product import NIC
 
@@ -121,6 +122,19 @@ def test_runs_in_the_same_second_keep_their_order(tw, tap):
         paths.append(tw("stop", "vm").stdout.strip())
     assert [entry["path"] for entry in tw.json("list")["bundles"]] == paths
     assert tw.json("verify", "vm")["path"] == paths[-1]
+
+
+def test_the_supervisor_answers_while_a_segment_is_salvaged(tw, tap):
+    supervisor = tw.start()
+    tap.send(FIRST)
+    tw.wait_for_frames(len(FIRST))
+    with tracing.next_child_held(supervisor, tw.recorder().kill) as verb:
+        assert verb == "__salvage"
+        tw("label", "vm", "job=42")
+        assert tw.status()["recorder_restarts"] == 0
+    wait_until(lambda: tw.status()["recorder_restarts"] == 1)
+    bundle = tw.stop("gaps")
+    assert bundle.numbers() == FIRST and bundle.manifest["labels"] == {"job": "42"}
 
 
 @pytest.mark.parametrize("rescuer", ["cleanup", "start", "stop"])

@@ -122,8 +122,31 @@ def test_a_gateway_that_hangs_does_not_outlive_its_policy(tw, lab):
     tunnel = lab.start().tunnel("other.example:443")
     with lab.gateway().frozen():
         lab.reload(policy(lists="read = read.example\n"))
-    tunnel.send(b"x")
     assert is_reset(tunnel) and "gateway_down" in tw.stop("gaps").causes()
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("cause", ["reload", "rollover"])
+def test_the_supervisor_does_not_wait_for_a_gateway_that_hangs(tw, lab, cause):
+    """Its deadline is longer than the lease, so a supervisor that waited would cut the guest."""
+    guest = lab.start(policy(), *(["--rollover", "1s"] if cause == "rollover" else []))
+    gateway = lab.gateway()
+    with gateway.frozen():
+        if cause == "reload":
+            lab.reload(policy())
+        assert gateway.ended(30)
+    assert guest.fetch("http://read.example/") == "hello"
+    tw("stop", "vm", status=3)
+    manifests = [bundle.check(bundle.manifest["completeness"]).manifest for bundle in tw.bundles()]
+    assert {gap["cause"] for each in manifests for gap in each["gaps"]} == {"gateway_down"}
+    assert sum(each["policy"]["network_cuts"] for each in manifests) == 0
+
+
+@pytest.mark.once
+def test_a_gateway_that_hangs_does_not_keep_a_run_from_ending(tw, lab):
+    lab.start()
+    with lab.gateway().frozen():
+        assert tw.stop("gaps").causes() == {"gateway_down"}
 
 
 def test_an_address_that_the_host_gains_is_denied(tw, lab):

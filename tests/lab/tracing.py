@@ -1,0 +1,41 @@
+"""Holds a short-lived child at its first instruction, which no polling could do in time."""
+import contextlib
+import ctypes
+import os
+
+CONTINUE, DETACH, GET_EVENT_MESSAGE, SEIZE = 7, 17, 0x4201, 0x4206
+EVENT_FORK, EVENT_EXEC = 1, 4
+ANY_TASK = 0x40000000
+LIBC = ctypes.CDLL(None, use_errno=True)
+
+
+def ptrace(request, pid, data=0):
+    if LIBC.ptrace(request, pid, None, ctypes.c_void_p(data)) < 0:
+        raise OSError(ctypes.get_errno(), f"ptrace request {request}")
+
+
+def run_until(pid, wanted):
+    while True:
+        status = os.waitpid(pid, ANY_TASK)[1]
+        assert os.WIFSTOPPED(status)
+        event = status >> 16
+        if event == wanted:
+            return
+        ptrace(CONTINUE, pid, 0 if event else os.WSTOPSIG(status))
+
+
+@contextlib.contextmanager
+def next_child_held(parent, cause):
+    """Calls cause, and yields the first argument of the next program that parent starts."""
+    child = ctypes.c_ulong()
+    ptrace(SEIZE, parent.pid, 1 << EVENT_FORK | 1 << EVENT_EXEC)
+    cause()
+    run_until(parent.pid, EVENT_FORK)
+    ptrace(GET_EVENT_MESSAGE, parent.pid, ctypes.addressof(child))
+    ptrace(DETACH, parent.pid)
+    run_until(child.value, EVENT_EXEC)
+    try:
+        with open(f"/proc/{child.value}/cmdline") as words:
+            yield words.read().split("\0")[1]
+    finally:
+        ptrace(DETACH, child.value)
