@@ -2,13 +2,11 @@
 
 #include <string.h>
 
-#include "core/text.h"
-
 int err_set(struct err *e, int code, const char *fmt, ...)
 {
 	char text[sizeof(e->text)];
 
-	TEXT_PUT_ARGUMENTS(text, fmt);
+	FORMAT_INTO(text, fmt);
 	err_as(e, STATUS_FAILURE, "%s%s%s", text, code ? ": " : "", code ? strerror(code) : "");
 	e->code = code;
 	return -1;
@@ -18,7 +16,7 @@ int err_as(struct err *e, enum status status, const char *fmt, ...)
 {
 	struct err made = { .status = status };
 
-	TEXT_PUT_ARGUMENTS(made.text, fmt);
+	FORMAT_INTO(made.text, fmt);
 	*e = made;
 	return -1;
 }
@@ -30,7 +28,7 @@ int err_wrap(struct err *e, const char *fmt, ...)
 
 	if (e->located)
 		return -1;
-	TEXT_PUT_ARGUMENTS(context, fmt);
+	FORMAT_INTO(context, fmt);
 	err_as(e, inner.status, "%s: %s", context, inner.text);
 	e->code = inner.code;
 	return -1;

@@ -1,12 +1,23 @@
 /* Errors: a fallible function returns 0 or -1 and fills the caller's struct err. */
 #pragma once
 
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 
 #define must_check __attribute__((warn_unused_result))
 #define printf_like(format_at, args_at) __attribute__((format(printf, format_at, args_at)))
+
+/* In a printf_like function: writes its text into an array, cut to fit. */
+#define FORMAT_INTO(array, fmt)                                                                    \
+	do {                                                                                       \
+		va_list args;                                                                      \
+		va_start(args, fmt);                                                               \
+		(void)vsnprintf(array, sizeof(array), fmt, args);                                  \
+		va_end(args);                                                                      \
+	} while (0)
 
 /* The process exit statuses. They are public interface. */
 enum status {

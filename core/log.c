@@ -4,8 +4,6 @@
 #include <stdio.h>
 #include <syslog.h>
 
-#include "core/text.h"
-
 static char syslog_guest[80];
 
 /* Messages quote file names and arguments, which must not drive the terminal or add lines. */
@@ -35,7 +33,7 @@ void log_line(const char *fmt, ...)
 {
 	char text[1024];
 
-	TEXT_PUT_ARGUMENTS(text, fmt);
+	FORMAT_INTO(text, fmt);
 	emit("tapwitness: ", text);
 }
 

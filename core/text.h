@@ -1,8 +1,6 @@
 /* Small string helpers, and the escaping that keeps untrusted bytes harmless. */
 #pragma once
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "core/err.h"
@@ -10,15 +8,6 @@
 /* Formats into a buffer, always terminated. Returns false if the text was cut. */
 bool text_put(char *out, size_t size, const char *fmt, ...) printf_like(3, 4);
 #define TEXT_PUT(array, ...) text_put(array, sizeof(array), __VA_ARGS__)
-
-/* The same, in a function whose own last arguments are fmt and its values. */
-#define TEXT_PUT_ARGUMENTS(array, fmt)                                                             \
-	do {                                                                                       \
-		va_list args;                                                                      \
-		va_start(args, fmt);                                                               \
-		(void)vsnprintf(array, sizeof(array), fmt, args);                                  \
-		va_end(args);                                                                      \
-	} while (0)
 
 /* Return new strings that the caller frees. */
 char *text_format(const char *fmt, ...) printf_like(1, 2) __attribute__((returns_nonnull));

@@ -2,7 +2,7 @@
 
 #include "core/json.h"
 #include "core/text.h"
-#include "evidence/input_reader.h"
+#include "evidence/input_lines.h"
 #include "evidence/layout.h"
 #include "report/findings/console.h"
 #include "report/findings/gateway_log.h"

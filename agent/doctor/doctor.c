@@ -1,7 +1,6 @@
 #include "agent/doctor/doctor.h"
 
 #include "core/json.h"
-#include "core/text.h"
 
 void doctor_say(struct doctor *d, enum level level, const char *check, const char *remedy,
 		const char *fmt, ...)
@@ -11,7 +10,7 @@ void doctor_say(struct doctor *d, enum level level, const char *check, const cha
 						STATUS_FINDING };
 	char text[1024];
 
-	TEXT_PUT_ARGUMENTS(text, fmt);
+	FORMAT_INTO(text, fmt);
 	json_push(d->findings, json_build("{ss ss so so so}", "level", names[level], "check", check,
 					  "guest", json_text(d->guest), "text", json_text(text),
 					  "remedy", json_text(level == LEVEL_OK ? NULL : remedy)));

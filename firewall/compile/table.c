@@ -7,7 +7,7 @@ struct symbol symbol(const char *fmt, ...)
 {
 	struct symbol made = { 0 };
 
-	TEXT_PUT_ARGUMENTS(made.text, fmt);
+	FORMAT_INTO(made.text, fmt);
 	return made;
 }
 

@@ -7,7 +7,7 @@
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
-#include "evidence/input_reader.h"
+#include "evidence/input_lines.h"
 #include "evidence/layout.h"
 #include "firewall/replay/replay_frame.h"
 

@@ -8,7 +8,7 @@ void access_set(struct access_decision *decision, enum outcome_kind kind, const 
 {
 	decision->kind = kind;
 	decision->reason = reason;
-	TEXT_PUT_ARGUMENTS(decision->rule, fmt);
+	FORMAT_INTO(decision->rule, fmt);
 }
 
 void name_fold(char *name)

@@ -32,7 +32,7 @@ printf_like(5, 6) static void add_if(bool holds, struct reasons *r, enum verdict
 
 	if (!holds)
 		return;
-	TEXT_PUT_ARGUMENTS(text, fmt);
+	FORMAT_INTO(text, fmt);
 	json_push(r->list, json_build("{ss ss so}", "level", level_names[level], "code",
 				      code_names[code], "text", json_text(text)));
 	r->verdict.level = level < r->verdict.level ? level : r->verdict.level;

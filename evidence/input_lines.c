@@ -1,4 +1,4 @@
-#include "evidence/input_reader.h"
+#include "evidence/input_lines.h"
 
 #include <limits.h>
 #include <stdio.h>
