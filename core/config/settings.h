@@ -1,8 +1,8 @@
 /*
  * The one reader of settings: for a run's flags and keys, the rest of the configuration, and a
  * policy with its gateway. Each has a table, which ends with a NULL key, and these rules hold in
- * all: a key is given once unless it repeats, has a value, lies in its range, and can be off only
- * where its row says what that means. Errors have STATUS_USAGE, and start with the key.
+ * all: a key is in a file once unless it repeats, has a value, lies in its range, and can be off
+ * only where its row says what that means. Errors have STATUS_USAGE, and start with the key.
  */
 #pragma once
 
