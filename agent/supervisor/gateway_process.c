@@ -180,7 +180,7 @@ static bool on_answer(void *gateway, const char *data, size_t len)
 	    (g->state == GATEWAY_STARTING || g->state == GATEWAY_RESTARTING))
 		note_ready(g);
 	child_expect(&g->process, --g->answers_owed ? answer_timeout(g) : NEVER);
-	if (!g->answers_owed)
+	if (*data == GATEWAY_NEW_LOG || !g->answers_owed)
 		finish_roll(g);
 	return true;
 }
@@ -205,10 +205,12 @@ static void on_gateway_exit(void *gateway)
 		g->state = GATEWAY_FAILED;
 		return;
 	}
-	if (was == GATEWAY_RESTARTING)
+	if (was == GATEWAY_RESTARTING) {
 		log_line("the gateway did not start: %s", g->process.end.text);
-	else if (was != GATEWAY_STOPPING || !g->process.succeeded)
+		g->restart_at = clock_steady() + RESTART_INTERVAL;
+	} else if (was != GATEWAY_STOPPING || !g->process.succeeded) {
 		note_death(g);
+	}
 	finish_roll(g);
 	g->state = GATEWAY_DOWN;
 	if (was == GATEWAY_STOPPING)

@@ -214,6 +214,11 @@ void recording_advance(struct recording *r)
 		ask_for_cut(r);
 }
 
+bool recording_can_cut(const struct recording *r)
+{
+	return r->state == RECORDING_LIVE && !r->salvaging;
+}
+
 void recording_cut(struct recording *r, bool last)
 {
 	inputs_connect(r->inputs, last);

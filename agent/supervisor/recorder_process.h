@@ -26,7 +26,8 @@ void recording_tick(struct recording *recording);
 /* Call on every turn of the loop: goes on with the salvage after a crash, and then restarts it. */
 void recording_advance(struct recording *recording);
 
-/* From LIVE to CUT, or with last to FINISHED. */
+/* From LIVE to CUT, or with last to FINISHED. Not between one recorder and the next. */
+bool recording_can_cut(const struct recording *recording);
 void recording_cut(struct recording *recording, bool last);
 
 /* From CUT to LIVE. In a new bundle, segments are numbered from 0 again. */

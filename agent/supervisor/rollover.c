@@ -14,7 +14,7 @@ static bool is_due(const struct run *run)
 	const int64_t now = clock_steady();
 	const int64_t period = run->spec->rollover_time;
 
-	if (run->end || run->previous.path || run->recording.state != RECORDING_LIVE ||
+	if (run->end || run->previous.path || !recording_can_cut(&run->recording) ||
 	    now < run->rollover_retry_at || inputs_awaiting(&run->inputs) ||
 	    inputs_gone_since(&run->inputs) != NEVER)
 		return false;
@@ -33,7 +33,7 @@ static void seal_previous(struct run *run, struct bundle *previous)
 {
 	const struct seal seal = { .ended = run->bundle.started,
 				   .end_reason = "rollover",
-				   .failed = inputs_arrived(&run->inputs) < run->inputs.nic_count };
+				   .failed = run->previous_failed };
 	struct digest hash;
 	struct err e;
 
@@ -82,6 +82,7 @@ static void roll(struct run *run)
 	run_describe(run);
 	inputs_roll(&run->inputs);
 	run->previous = run->bundle;
+	run->previous_failed = inputs_arrived(&run->inputs) < run->inputs.nic_count;
 	run->bundle = next;
 	run->bundle_since = clock_steady();
 	bundle_event(&run->bundle, "continued",
@@ -100,7 +101,9 @@ void rollover_advance(struct run *run)
 
 	if (seal_previous_if_free(run) && run_save(run, &e) < 0)
 		log_error(&e);
-	if (run->recording.state == RECORDING_CUT)
+	/* A gateway that is on its way out takes no new log, and still writes to this one. */
+	if (run->recording.state == RECORDING_CUT &&
+	    run->containment.gateway.state != GATEWAY_STOPPING)
 		roll(run);
 	else if (is_due(run))
 		recording_cut(&run->recording, false);

@@ -33,9 +33,9 @@ struct run {
 	struct loop loop;
 	int signals;
 	struct watch signals_watch;
-	struct bundle bundle; /* the open one; a rollover replaces it in place */
-	struct bundle
-		previous; /* the one before, until the gateway lets go of it and it is sealed */
+	struct bundle bundle;   /* the open one; a rollover replaces it in place */
+	struct bundle previous; /* until the gateway lets go of it, and it is sealed */
+	bool previous_failed;
 	struct inputs inputs;
 	struct recording recording;
 	struct containment containment;

@@ -278,11 +278,12 @@ static int64_t advance(struct run *run)
 {
 	const struct spec *spec = run->spec;
 	struct recording *recording = &run->recording;
-	int64_t next = recording->state == RECORDING_FINISHING
-			       ? NEVER
-			       : inputs_connect(&run->inputs, false);
+	int64_t next = NEVER;
 
 	recording_advance(recording);
+	/* A console's descriptor must not be replaced before the next recorder has had it. */
+	if (recording->state != RECORDING_FINISHING && !recording->salvaging)
+		next = inputs_connect(&run->inputs, false);
 	recording_update(recording);
 	if (clock_steady() >= run->tick_at)
 		tick(run);
@@ -299,7 +300,7 @@ static int64_t advance(struct run *run)
 	/* Recording goes on while COMMAND ends, since its guest may have last words. */
 	if (run->end && !command_end(&run->command, spec->kill_after))
 		next = clock_sooner(next, clock_steady() + COMMAND_POLL);
-	else if (run->end && recording->state == RECORDING_LIVE)
+	else if (run->end && recording_can_cut(recording))
 		recording_cut(recording, true);
 	return recording->state == RECORDING_BROKEN ? 0 : clock_sooner(next, run->tick_at);
 }

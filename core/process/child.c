@@ -224,8 +224,7 @@ static int connect_and_fork(struct child *child, const struct child_launch *laun
 			return -1;
 	}
 	child->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
-	/* If SIGCHLD is ignored, as a caller may have left it, the kernel discards the status. */
-	const pid_t pid = child->timer < 0 || signal(SIGCHLD, SIG_DFL) == SIG_ERR ? -1 : fork();
+	const pid_t pid = child->timer < 0 ? -1 : fork();
 
 	if (pid == 0)
 		become(launch, theirs);
@@ -279,6 +278,10 @@ int child_start(struct child *child, const struct loop *loop, const struct child
 int child_run(struct child *child, const struct child_launch *launch, struct err *e)
 {
 	struct loop loop;
+
+	/* If SIGCHLD is ignored, as a caller may have left it, the kernel discards the status. */
+	if (signal(SIGCHLD, SIG_DFL) == SIG_ERR)
+		return err_set(e, errno, "cannot start %s", launch->kind->title);
 	const int result = loop_open(&loop, e) < 0 ? -1 : child_start(child, &loop, launch, e);
 
 	while (result == 0 && child->pid)

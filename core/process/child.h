@@ -67,6 +67,7 @@ struct child_launch {
 	int64_t timeout; /* its first deadline, as for child_expect */
 };
 
+/* SIGCHLD must not be ignored. It is left alone, since resetting it drops one that is pending. */
 must_check int child_start(struct child *child, const struct loop *loop,
 			   const struct child_launch *launch, struct err *e);
 

@@ -30,6 +30,18 @@ def test_command_starts_once_armed_and_its_status_is_kept(tw, tap):
     assert (manifest["end_reason"], manifest["command"]["exit_status"]) == ("command_exit", 7)
 
 
+def test_a_command_that_dies_with_the_recorder_ends_the_run(tw, tap, folder):
+    child = tw.record("--", "sh", "-c", f"echo $$ > {folder}/new; mv {folder}/new {folder}/pid; "
+                      "exec sleep 100")
+    wait_until((folder / "pid").exists)
+    command, recorder = tw.process(int((folder / "pid").read_text())), tw.recorder()
+    with tw.supervisor().frozen():
+        recorder.kill()
+        command.kill()
+    child.wait(30)
+    assert tw.finish(child, "gaps").manifest["end_reason"] == "command_exit"
+
+
 def test_a_command_that_cannot_start_fails_the_run(tw, tap):
     bundle = tw.finish(tw.record("--", "/no/such/program"), "failed")
     assert bundle.manifest["end_reason"] == "command_failed"

@@ -9,6 +9,7 @@ import time
 
 import pytest
 
+import tracing
 from network import wait_until
 
 ALL_BYTES = bytes(range(256)) * 4
@@ -181,6 +182,22 @@ def test_a_file_is_followed_through_rotation(tw, folder):
         old.write(b"two ")
     log.write_bytes(b"three")
     assert tw.stop().serial() == b"one two three"
+
+
+def test_a_file_rotated_between_two_recorders_keeps_its_tail(tw, tap, folder):
+    log = folder / "console.log"
+    supervisor = tw.start("--serial", log)
+    tap.send(range(10))
+    tw.wait_for_frames(10)
+    with open(log, "wb", buffering=0) as old:
+        old.write(b"one ")
+        tw.wait_for_serial(b"one ")
+        with tracing.next_child_held(supervisor, tw.recorder().kill):
+            old.write(b"two ")
+            log.rename(folder / "console.log.1")
+            log.write_bytes(b"three")
+            tw("label", "vm", "rotated=yes")
+    assert tw.stop("gaps").serial() == b"one two three"
 
 
 def test_a_file_rotated_past_the_reader_is_a_gap(tw, folder):
