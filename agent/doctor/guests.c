@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "agent/doctor/guest.h"
-#include "agent/doctor/script.h"
+#include "agent/doctor/hook_script.h"
 #include "agent/host/guest_liveness.h"
 #include "agent/hypervisor/libvirt.h"
 #include "agent/hypervisor/proxmox.h"

@@ -5,9 +5,9 @@
 #pragma once
 
 #include "capture/protocol.h"
-#include "capture/recorder/follow.h"
+#include "capture/recorder/console_view.h"
+#include "capture/recorder/file_follower.h"
 #include "capture/recorder/queue.h"
-#include "capture/recorder/view.h"
 #include "core/loop.h"
 
 struct serial_reader {

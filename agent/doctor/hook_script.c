@@ -1,4 +1,4 @@
-#include "agent/doctor/script.h"
+#include "agent/doctor/hook_script.h"
 
 #include <errno.h>
 #include <unistd.h>

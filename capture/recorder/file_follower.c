@@ -1,4 +1,4 @@
-#include "capture/recorder/follow.h"
+#include "capture/recorder/file_follower.h"
 
 #include <string.h>
 #include <sys/stat.h>

@@ -1,4 +1,4 @@
-#include "report/findings/narrow.h"
+#include "report/findings/class_filter.h"
 
 #include "core/json.h"
 #include "core/text.h"

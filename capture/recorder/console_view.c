@@ -1,4 +1,4 @@
-#include "capture/recorder/view.h"
+#include "capture/recorder/console_view.h"
 
 #include <errno.h>
 #include <string.h>
