@@ -15,10 +15,11 @@ static inline void json_release(json_t **value)
 /* Jansson's two loops, but they declare their variables. The outer for runs once. */
 #define json_each_item(array, index, item)                                                         \
 	for (size_t index = 0, index##_once = 1; index##_once; index##_once = 0)                   \
-		for (json_t * item; ((item) = json_array_get(array, index)); (index)++)
+		for (json_t * (item); ((item) = json_array_get(array, index)); (index)++)
 #define json_each_member(object, key, value)                                                       \
-	for (const char *key = json_object_iter_key(json_object_iter(object)); key; (key) = NULL)  \
-		for (json_t * value;                                                               \
+	for (const char *(key) = json_object_iter_key(json_object_iter(object)); key;              \
+	     (key) = NULL)                                                                         \
+		for (json_t * (value);                                                             \
 		     (key) && ((value) = json_object_iter_value(json_object_key_to_iter(key)));    \
 		     (key) = json_object_iter_key(                                                 \
 			     json_object_iter_next(object, json_object_key_to_iter(key))))

@@ -31,7 +31,7 @@ const void *map_key(const struct map *map, const void *value);
 void *map_first(const struct map *map);
 void *map_next(const void *value);
 #define map_each(map, type, value)                                                                 \
-	for (type *value = map_first(map); value; (value) = map_next(value))
+	for (__typeof__(type) *(value) = map_first(map); value; (value) = map_next(value))
 
 /* Makes a value the last to be visited. */
 void map_renew(struct map *map, void *value);

@@ -153,7 +153,7 @@ static int render(const struct analysis *a, struct analysis_state *s, struct rep
 	/* Before the report is narrowed, since --fail-on is about the whole run. */
 	result->outcome = summarise(a, &r, &audit);
 	if (a->options.class)
-		narrow_to_class(&r, class_name(a->options.class));
+		class_filter_apply(&r, class_name(a->options.class));
 	if (task == TASK_TEXT)
 		render_text(&r, a->options.all, out);
 	else if (task == TASK_JSON)

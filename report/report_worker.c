@@ -167,7 +167,7 @@ int report_worker_run(const struct report_request *request, struct report_result
 		return err_set(e, errno, "cannot start the decoder");
 	if (child_run(&s.worker, &launch, e) < 0 || s.failed)
 		return -1;
-	return s.done && s.worker.succeeded
-		       ? 0
-		       : err_set(e, 0, "the decoder failed (%s)", s.worker.end.text);
+	if (!s.done || !s.worker.succeeded)
+		return err_set(e, 0, "the decoder failed (%s)", s.worker.end.text);
+	return 0;
 }

@@ -74,9 +74,10 @@ static void check_hookscript(struct doctor *d, const struct proxmox_facts *facts
 {
 	static const char remedy[] = "copy /usr/share/tapwitness/hooks/proxmox into a snippets "
 				     "folder, and 'qm set VMID --hookscript' it";
-	const struct script_verdict verdict =
-		facts->script_path ? script_examine(facts->script_path)
-				   : (struct script_verdict){ LEVEL_UNKNOWN, "cannot be found" };
+	const struct hook_script_verdict verdict =
+		facts->script_path
+			? hook_script_examine(facts->script_path)
+			: (struct hook_script_verdict){ LEVEL_UNKNOWN, "cannot be found" };
 
 	if (!*facts->hookscript)
 		doctor_say(d, LEVEL_PROBLEM, "hook", remedy,
@@ -108,7 +109,7 @@ static bool check_proxmox(struct doctor *d, const char *vmid, bool asked_for)
 		return !absent;
 	}
 	if (!config_guest(d->config, vmid) && !asked_for &&
-	    !(facts.script_path ? script_mentions_us(facts.script_path)
+	    !(facts.script_path ? hook_script_mentions_us(facts.script_path)
 				: strstr(facts.hookscript, OUR_NAME) != NULL))
 		return true;
 	check_hookscript(d, &facts);
@@ -145,10 +146,10 @@ static void check_libvirt_hook(struct doctor *d, const char *folder)
 	for (size_t i = 0; i < scripts.found.gl_pathc; i++) {
 		const char *path = scripts.found.gl_pathv[i];
 
-		if (access(path, X_OK) < 0 || !script_mentions_us(path))
+		if (access(path, X_OK) < 0 || !hook_script_mentions_us(path))
 			continue;
 
-		const struct script_verdict verdict = script_examine(path);
+		const struct hook_script_verdict verdict = hook_script_examine(path);
 
 		doctor_say(d, verdict.level, "hook", remedy, "%s %s", path, verdict.why);
 		hooked = true;

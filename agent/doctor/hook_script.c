@@ -14,7 +14,7 @@ struct calls {
 	bool mentioned; /* outside a comment */
 };
 
-bool script_mentions_us(const char *path)
+bool hook_script_mentions_us(const char *path)
 {
 	scoped_free char *text = ini_read(path, NULL, ERR_IGNORED);
 
@@ -55,28 +55,30 @@ static void read_line(char *line, struct calls *calls)
 	}
 }
 
-struct script_verdict script_examine(const char *path)
+struct hook_script_verdict hook_script_examine(const char *path)
 {
 	struct err e;
 	scoped_free char *text = ini_read(path, NULL, &e);
 	struct calls calls = { 0 };
 
 	if (!text && e.code != ENOENT)
-		return (struct script_verdict){ LEVEL_UNKNOWN, "cannot be read" };
+		return (struct hook_script_verdict){ LEVEL_UNKNOWN, "cannot be read" };
 	if (!text || access(path, X_OK) < 0)
-		return (struct script_verdict){ LEVEL_PROBLEM, "is missing or not executable" };
+		return (struct hook_script_verdict){ LEVEL_PROBLEM,
+						     "is missing or not executable" };
 	for (char *rest = text; rest;)
 		read_line(strsep(&rest, "\n"), &calls);
 	if (calls.broken)
-		return (struct script_verdict){ LEVEL_PROBLEM, "calls a " OUR_NAME
-							       " that is not installed there" };
+		return (struct hook_script_verdict){ LEVEL_PROBLEM,
+						     "calls a " OUR_NAME
+						     " that is not installed there" };
 	if (calls.commented)
-		return (struct script_verdict){ calls.working ? LEVEL_UNKNOWN : LEVEL_PROBLEM,
-						"has a call of " OUR_NAME " commented out" };
+		return (struct hook_script_verdict){ calls.working ? LEVEL_UNKNOWN : LEVEL_PROBLEM,
+						     "has a call of " OUR_NAME " commented out" };
 	if (calls.working)
-		return (struct script_verdict){ LEVEL_OK, "calls " OUR_NAME };
+		return (struct hook_script_verdict){ LEVEL_OK, "calls " OUR_NAME };
 	if (calls.mentioned)
-		return (struct script_verdict){ LEVEL_UNKNOWN,
-						"has no plain call of '" OUR_NAME " hook'" };
-	return (struct script_verdict){ LEVEL_PROBLEM, "does not call " OUR_NAME };
+		return (struct hook_script_verdict){ LEVEL_UNKNOWN,
+						     "has no plain call of '" OUR_NAME " hook'" };
+	return (struct hook_script_verdict){ LEVEL_PROBLEM, "does not call " OUR_NAME };
 }

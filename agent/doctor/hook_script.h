@@ -5,12 +5,12 @@
 
 #define OUR_NAME "tapwitness"
 
-struct script_verdict {
+struct hook_script_verdict {
 	enum level level;
 	const char *why; /* follows the script's name in a sentence */
 };
 
 /* True even if the call is broken, or only in a comment. */
-bool script_mentions_us(const char *path);
+bool hook_script_mentions_us(const char *path);
 
-struct script_verdict script_examine(const char *path);
+struct hook_script_verdict hook_script_examine(const char *path);

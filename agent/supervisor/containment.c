@@ -129,10 +129,8 @@ static void on_host_event(void *context)
 /* A link that has just gone also takes its chains along, so the links are read first. */
 static bool differs_from_snapshot(const struct containment *c)
 {
-	struct err e;
-
 	inputs_read_links(c->inputs);
-	scoped_json json_t *now = snapshot_take(c->enforcer.nft, table_of(c), &e);
+	scoped_json json_t *now = snapshot_take(c->enforcer.nft, table_of(c), ERR_IGNORED);
 
 	return !json_equal(now, c->enforcer.snapshot);
 }

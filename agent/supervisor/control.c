@@ -57,9 +57,10 @@ static void handle(struct control_client *client, json_t *body, int fd, bool res
 	struct control_request request = { body, fd, reply, .reply_fd = -1, .resumed = resumed };
 	struct err e;
 	const bool failed = client->control->handler(client->control->context, &request, &e) < 0;
-	scoped_json json_t *earlier = client->waiting;
+	json_t *earlier = client->waiting;
 
 	client->waiting = request.answer_later ? json_incref(body) : NULL;
+	json_decref(earlier);
 	if (!request.answer_later && !answer(client, reply, request.reply_fd, failed ? &e : NULL))
 		close_client(client);
 	io_close(&request.reply_fd);
@@ -89,17 +90,15 @@ static void on_connection(void *context)
 {
 	struct control *control = context;
 	scoped_fd int fd = accept4(control->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-	struct err e;
 
 	for (size_t i = 0; i < CONTROL_CLIENTS_MAX && fd >= 0; i++) {
 		struct control_client *client = &control->clients[i];
 
 		if (client->control)
 			continue;
-		*client = (struct control_client){ .control = control,
-						   .fd = io_take(&fd),
-						   .watch = { on_request, client } };
-		if (loop_add(control->loop, client->fd, &client->watch, &e) < 0)
+		*client = (struct control_client){ .control = control, .fd = io_take(&fd) };
+		client->watch = (struct watch){ on_request, client };
+		if (loop_add(control->loop, client->fd, &client->watch, ERR_IGNORED) < 0)
 			close_client(client);
 	}
 }
@@ -109,10 +108,8 @@ int control_open(struct control *control, const struct run_lock *lock, const str
 {
 	const struct sockaddr_un address = control_address(lock->dir);
 
-	*control = (struct control){ .loop = loop,
-				     .watch = { on_connection, control },
-				     .handler = handler,
-				     .context = context };
+	*control = (struct control){ .loop = loop, .handler = handler, .context = context };
+	control->watch = (struct watch){ on_connection, control };
 	control->listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	unlinkat(lock->dir, RUN_LOCK_CONTROL, 0);
 	if (control->listener < 0 ||

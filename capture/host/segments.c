@@ -62,8 +62,7 @@ void segments_salvage(struct salvage *s, const struct bundle *bundle, const char
 		&fd,   1, SALVAGE_TIMEOUT + st.st_size / (off_t)MIB * SALVAGE_TIME_PER_MIB
 	};
 
-	if ((loop ? child_start(&s->child, loop, &launch, &e) : child_run(&s->child, &launch, &e)) <
-	    0)
+	if (loop ? child_start(&s->child, loop, &launch, &e) : child_run(&s->child, &launch, &e))
 		s->child.end = e;
 }
 

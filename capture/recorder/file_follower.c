@@ -10,7 +10,7 @@
 /* A write moves mtime just before the size; only a lasting difference means a rewrite. */
 #define SETTLE_TIME (100 * MILLISECOND)
 
-static size_t read_tail(const struct follow *follow, uint8_t *tail)
+static size_t read_tail(const struct follower *follow, uint8_t *tail)
 {
 	const size_t wanted = follow->offset < FOLLOW_TAIL ? follow->offset : FOLLOW_TAIL;
 	const ssize_t got = io_read_at(follow->fd, tail, wanted, follow->offset - wanted);
@@ -18,19 +18,19 @@ static size_t read_tail(const struct follow *follow, uint8_t *tail)
 	return got < 0 ? 0 : (size_t)got;
 }
 
-void follow_start(struct follow *follow, int fd)
+void follower_start(struct follower *follow, int fd)
 {
 	const off_t offset = lseek(fd, 0, SEEK_CUR);
 	struct stat st;
 
-	*follow = (struct follow){ .fd = fd, .offset = offset < 0 ? 0 : (uint64_t)offset };
+	*follow = (struct follower){ .fd = fd, .offset = offset < 0 ? 0 : (uint64_t)offset };
 	follow->tail_len = read_tail(follow, follow->tail);
 	if (follow->offset && fstat(fd, &st) == 0)
 		follow->skipped_mtime = clock_of(st.st_mtim);
 }
 
 /* A guest that boots again can fill the emptied file with the very same bytes. */
-static bool rewritten_alike(struct follow *follow)
+static bool rewritten_alike(struct follower *follow)
 {
 	struct stat st;
 
@@ -42,7 +42,7 @@ static bool rewritten_alike(struct follow *follow)
 	return clock_steady() - follow->touched_since >= SETTLE_TIME;
 }
 
-static void keep_tail(struct follow *follow, const uint8_t *data, size_t len)
+static void keep_tail(struct follower *follow, const uint8_t *data, size_t len)
 {
 	const size_t fresh = len < FOLLOW_TAIL ? len : FOLLOW_TAIL;
 	const size_t old =
@@ -53,7 +53,7 @@ static void keep_tail(struct follow *follow, const uint8_t *data, size_t len)
 	follow->tail_len = old + fresh;
 }
 
-ssize_t follow_read(struct follow *follow, uint8_t *out, size_t size, bool *cut)
+ssize_t follower_read(struct follower *follow, uint8_t *out, size_t size, bool *cut)
 {
 	uint8_t tail[FOLLOW_TAIL];
 	const size_t tail_len = read_tail(follow, tail);
@@ -66,7 +66,7 @@ ssize_t follow_read(struct follow *follow, uint8_t *out, size_t size, bool *cut)
 		*cut = !follow->skipped_mtime || !changed;
 		if (lseek(follow->fd, 0, SEEK_SET) < 0)
 			return -1;
-		*follow = (struct follow){ .fd = follow->fd };
+		*follow = (struct follower){ .fd = follow->fd };
 	}
 	const ssize_t got = read(follow->fd, out, size);
 

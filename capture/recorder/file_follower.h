@@ -7,7 +7,7 @@
 
 #define FOLLOW_TAIL 256
 
-struct follow {
+struct follower {
 	int fd; /* its offset is shared with the supervisor, and so outlives a recorder */
 	uint64_t offset;
 	uint8_t tail[FOLLOW_TAIL]; /* what stood before the offset when it was read */
@@ -17,10 +17,10 @@ struct follow {
 };
 
 /* Takes over fd, and starts at its offset. */
-void follow_start(struct follow *follow, int fd);
+void follower_start(struct follower *follow, int fd);
 
 /*
  * Reads like read(2). If the file was cut or rewritten, starts over. That sets *cut, unless it is
  * certain that all that went is content which was there before the run.
  */
-ssize_t follow_read(struct follow *follow, uint8_t *out, size_t size, bool *cut);
+ssize_t follower_read(struct follower *follow, uint8_t *out, size_t size, bool *cut);

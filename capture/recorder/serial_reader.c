@@ -88,7 +88,7 @@ static void on_readable(void *context)
 }
 
 /* A file can wait for the disk to catch up, unless this is its last chance. */
-static bool read_file(struct serial_reader *reader, struct follow *file, bool last_chance)
+static bool read_file(struct serial_reader *reader, struct follower *file, bool last_chance)
 {
 	uint8_t bytes[READ_SIZE];
 
@@ -98,7 +98,7 @@ static bool read_file(struct serial_reader *reader, struct follow *file, bool la
 
 		if (!last_chance && i && !have_chunk(reader))
 			break;
-		const ssize_t got = follow_read(file, bytes, sizeof(bytes), &cut);
+		const ssize_t got = follower_read(file, bytes, sizeof(bytes), &cut);
 
 		if (cut || got < 0)
 			tell(reader, MESSAGE_SOURCE_CUT, got < 0 ? errno : 0);
@@ -155,7 +155,7 @@ int serial_reader_switch(struct serial_reader *reader, const struct recorder_com
 			io_close(&reader->file.fd);
 		else
 			reader->rotated = reader->file;
-		follow_start(&reader->file, fd);
+		follower_start(&reader->file, fd);
 		return 0;
 	}
 	io_close(&reader->file.fd);

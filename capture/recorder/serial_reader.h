@@ -20,8 +20,8 @@ struct serial_reader {
 	enum source_kind kind;
 	uint32_t generation;
 	int stream; /* a socket, pty or FIFO */
-	struct follow file;
-	struct follow rotated; /* the file before, which its writer may not have left yet */
+	struct follower file;
+	struct follower rotated; /* the file before, which its writer may not have left yet */
 	struct chunk *chunk;
 	size_t piece_at; /* where the chunk's last piece starts */
 	struct view view;

@@ -87,10 +87,9 @@ static int open_guest(struct config_loader *l, const struct ini_entry *entry, st
 			return err_set(e, 0, "[guest %s] is already on line %u; merge the two",
 				       entry->argument, config->guests[i].line);
 	}
-	config->guests = mem_grow(config->guests, config->guest_count, sizeof(*config->guests));
-	l->section = &config->guests[config->guest_count++];
-	*l->section =
-		(struct config_section){ .name = text_copy(entry->argument), .line = entry->line };
+	APPEND(config->guests, config->guest_count,
+	       (struct config_section){ .name = text_copy(entry->argument), .line = entry->line });
+	l->section = &config->guests[config->guest_count - 1];
 	return 0;
 }
 

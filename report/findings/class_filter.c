@@ -65,7 +65,7 @@ static void narrow_names(struct report *r)
 	json_merge(r->head, json_build("{so so}", "names", all, "new_names", new));
 }
 
-void narrow_to_class(struct report *r, const char *class)
+void class_filter_apply(struct report *r, const char *class)
 {
 	r->class = class;
 	for (size_t id = 0; id < SECTIONS; id++)

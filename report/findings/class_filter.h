@@ -4,4 +4,4 @@
 #include "report/findings/sections.h"
 
 /* After summary_make, whose verdict and totals stay: keeps only the gateway's rows of one class. */
-void narrow_to_class(struct report *report, const char *class);
+void class_filter_apply(struct report *report, const char *class);
