@@ -37,6 +37,8 @@ enum {
 	BLOCK_MIN = 12,
 	PACKET_BLOCK_MIN = 44,
 	FLAGS_FROM_END = 12,
+	KEPT_AT = 20,
+	FRAME_AT = 28,
 };
 
 static uint8_t *put(uint8_t *at, const void *data, size_t len)
@@ -179,6 +181,21 @@ static uint32_t get32(const uint8_t *at)
 	return value;
 }
 
+static enum direction direction_of(const uint8_t *block, uint32_t size)
+{
+	return get32(block + size - FLAGS_FROM_END) == FLAG_INBOUND ? FROM_GUEST : TO_GUEST;
+}
+
+struct packet_block pcapng_take_packet(struct cursor *blocks)
+{
+	const uint8_t *block = blocks->at;
+	const uint32_t size = get32(block + 4);
+
+	return (struct packet_block){ cursor_take(blocks, size),
+				      cursor_of(block + FRAME_AT, get32(block + KEPT_AT)),
+				      direction_of(block, size) };
+}
+
 size_t pcapng_whole_blocks(const uint8_t *data, size_t len, uint64_t frames[DIRECTIONS])
 {
 	size_t done = 0;
@@ -192,8 +209,7 @@ size_t pcapng_whole_blocks(const uint8_t *data, size_t len, uint64_t frames[DIRE
 		    get32(block + size - 4) != size)
 			break;
 		if (type == BLOCK_PACKET && size >= PACKET_BLOCK_MIN)
-			frames[get32(block + size - FLAGS_FROM_END) == FLAG_INBOUND ? FROM_GUEST
-										    : TO_GUEST]++;
+			frames[direction_of(block, size)]++;
 		else if (type != BLOCK_SECTION && type != BLOCK_INTERFACE &&
 			 type != BLOCK_STATISTICS)
 			break;

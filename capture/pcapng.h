@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "capture/protocol.h"
+#include "core/cursor.h"
 
 /* The largest frame that Wireshark and libpcap accept. */
 #define PCAPNG_FRAME_MAX 262144
@@ -43,3 +44,12 @@ size_t pcapng_statistics(uint8_t *out, const struct segment_statistics *statisti
  * among them to frames. Safe on any bytes.
  */
 size_t pcapng_whole_blocks(const uint8_t *data, size_t len, uint64_t frames[DIRECTIONS]);
+
+struct packet_block {
+	struct cursor block;
+	struct cursor frame;
+	enum direction direction;
+};
+
+/* Takes the first of some blocks, which must be as pcapng_packet wrote it. */
+struct packet_block pcapng_take_packet(struct cursor *blocks);

@@ -78,6 +78,7 @@ struct limits {
 	uint64_t max_serial;
 	struct disk_limits disk;
 	uint64_t rollover_size;
+	bool rolls_over; /* by size or by time */
 	char filter[SPEC_FILTER_MAX];
 };
 
@@ -130,6 +131,7 @@ enum file_kind {
 	FILE_SEGMENT,
 	FILE_SERIAL_LOG,
 	FILE_SERIAL_TIMING,
+	FILE_EARLIER, /* a NIC's answers from before a rollover */
 };
 
 /* Recorder to supervisor. */
@@ -139,7 +141,7 @@ enum message_type {
 	MESSAGE_CLOSED,
 	MESSAGE_SYNC_FAILED,
 	MESSAGE_ROLLOVER_DUE,
-	MESSAGE_CUT, /* answered by 0 once the next bundle is open */
+	MESSAGE_CUT, /* answered by 0 once the next bundle is open, or EAGAIN to stay in this */
 	MESSAGE_FINISHED,
 	MESSAGE_SOURCE_CLOSED,
 	MESSAGE_SOURCE_CUT, /* a followed file was truncated */

@@ -13,6 +13,8 @@
 #define BUNDLE_SUMS "SHA256SUMS"
 #define BUNDLE_SIGNATURE "SHA256SUMS.sig"
 #define BUNDLE_SEGMENT_SUFFIX ".pcapng.zst"
+/* Takes a NIC's series. */
+#define BUNDLE_EARLIER_FORMAT "earlier/%s.pcapng"
 
 /* The manifest's object of the segments that were stored during the run and may be gone here. */
 #define BUNDLE_DROPPED "dropped_segments"

@@ -5,6 +5,7 @@
 #include "evidence/input_lines.h"
 #include "evidence/layout.h"
 #include "report/collect/console.h"
+#include "report/collect/earlier.h"
 #include "report/collect/gateway_log.h"
 #include "report/collect/own_probes.h"
 #include "report/explain/explain.h"
@@ -60,7 +61,8 @@ static int collect(struct analysis_state *s, const struct analysis *a, enum inpu
 	if (input->manifest &&
 	    input_each_line(input, BUNDLE_EVENTS, on_host_event, &s->tables, NULL, e) < 0)
 		return -1;
-	if (gateway_log_read(input, &s->tables, e) < 0 || traffic_read(&source, &s->tables, e) < 0)
+	if (earlier_read(input, &s->tables, e) < 0 || gateway_log_read(input, &s->tables, e) < 0 ||
+	    traffic_read(&source, &s->tables, e) < 0)
 		return -1;
 	return console_read(input, &s->tables, e);
 }

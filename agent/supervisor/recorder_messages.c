@@ -7,6 +7,8 @@
 #include "capture/host/nic_accounting.h"
 #include "core/log.h"
 #include "core/mem.h"
+#include "core/text.h"
+#include "evidence/layout.h"
 
 void recording_answer(struct recording *r, int32_t error, int fd)
 {
@@ -18,6 +20,9 @@ char *recording_path(const struct recording *r, enum file_kind kind, uint32_t in
 	if (kind == FILE_SEGMENT)
 		return segments_path(nic_segment_stem(&r->inputs->nics[index].spec).text,
 				     r->segments[index].number);
+	if (kind == FILE_EARLIER)
+		return text_format(BUNDLE_EARLIER_FORMAT,
+				   nic_segment_stem(&r->inputs->nics[index].spec).text);
 	return serial_port_file(index, kind == FILE_SERIAL_LOG ? "log" : "timing");
 }
 
@@ -72,9 +77,9 @@ static bool finish_file(struct recording *r, const struct recorder_message *mess
 static bool handle_file_message(struct recording *r, const struct recorder_message *message)
 {
 	struct inputs *inputs = r->inputs;
-	const bool segment = message->kind == FILE_SEGMENT;
+	const bool of_nic = message->kind == FILE_SEGMENT || message->kind == FILE_EARLIER;
 
-	if (message->index >= (segment ? inputs->nic_count : inputs->port_count))
+	if (message->index >= (of_nic ? inputs->nic_count : inputs->port_count))
 		return false;
 	if (message->type == MESSAGE_CLOSED)
 		return finish_file(r, message);
@@ -82,8 +87,8 @@ static bool handle_file_message(struct recording *r, const struct recorder_messa
 		open_file(r, message);
 	} else {
 		log_line("the disk did not keep what was written: %s", strerror(message->error));
-		losses_add(segment ? &inputs->nics[message->index].losses
-				   : &inputs->ports[message->index].losses,
+		losses_add(of_nic ? &inputs->nics[message->index].losses
+				  : &inputs->ports[message->index].losses,
 			   GAP_WRITE_ERROR, 0, true);
 	}
 	return true;

@@ -37,6 +37,7 @@ int recording_open(struct recording *r, const struct spec *spec, const struct di
 		.max_serial = spec->max_serial,
 		.disk = *disk,
 		.rollover_size = spec->rollover_size,
+		.rolls_over = spec->rollover_size || spec->rollover_time,
 	};
 	TEXT_PUT(r->shared->limits.filter, "%s", spec->filter ? spec->filter : "");
 	return 0;
@@ -237,7 +238,7 @@ void recording_resume(struct recording *r, bool new_bundle)
 		r->segments[i].number = 0;
 	r->state = RECORDING_LIVE;
 	r->rollover_due = false;
-	recording_answer(r, 0, -1);
+	recording_answer(r, new_bundle ? 0 : EAGAIN, -1);
 }
 
 int recording_view(struct recording *r, uint32_t port, bool backlog, struct err *e)

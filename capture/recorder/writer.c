@@ -185,6 +185,8 @@ static size_t write_some_packets(struct writer *w, const struct chunk *chunk, si
 		close_segment(w, index);
 		return 0;
 	}
+	if (limits->rolls_over)
+		earlier_answers_add(&w->answers[index], data, part);
 	w->shared->packet_bytes += part;
 	w->shared->disk_written += segment->sink.size - size_before;
 	return part;
@@ -218,15 +220,8 @@ static void write_packets(struct writer *w, const struct chunk *chunk)
 	w->packets_capped |= allowed < chunk->len;
 }
 
-static struct sink *serial_sink(struct writer *w, enum file_kind kind, uint32_t index)
+static bool open_file(struct writer *w, struct sink *sink, enum file_kind kind, uint32_t index)
 {
-	return kind == FILE_SERIAL_LOG ? &w->logs[index].log : &w->logs[index].timing;
-}
-
-static bool open_serial_file(struct writer *w, enum file_kind kind, uint32_t index)
-{
-	struct sink *sink = serial_sink(w, kind, index);
-
 	if (sink_is_open(sink))
 		return true;
 	const int fd = ask_for_file(w, kind, index);
@@ -239,14 +234,13 @@ static bool open_serial_file(struct writer *w, enum file_kind kind, uint32_t ind
 
 static bool open_serial(struct writer *w, uint32_t index)
 {
-	return open_serial_file(w, FILE_SERIAL_LOG, index) &&
-	       open_serial_file(w, FILE_SERIAL_TIMING, index);
+	return open_file(w, &w->logs[index].log, FILE_SERIAL_LOG, index) &&
+	       open_file(w, &w->logs[index].timing, FILE_SERIAL_TIMING, index);
 }
 
-static void close_serial_file(struct writer *w, enum file_kind kind, uint32_t index)
+static void close_file(struct writer *w, struct sink *sink, enum file_kind kind, uint32_t index)
 {
 	struct recorder_message message = { .type = MESSAGE_CLOSED, .kind = kind, .index = index };
-	struct sink *sink = serial_sink(w, kind, index);
 
 	if (!sink_is_open(sink))
 		return;
@@ -305,8 +299,8 @@ static void close_all(struct writer *w)
 	for (uint32_t i = 0; i < w->nic_count; i++)
 		close_segment(w, i);
 	for (uint32_t i = 0; i < w->port_count; i++) {
-		close_serial_file(w, FILE_SERIAL_LOG, i);
-		close_serial_file(w, FILE_SERIAL_TIMING, i);
+		close_file(w, &w->logs[i].log, FILE_SERIAL_LOG, i);
+		close_file(w, &w->logs[i].timing, FILE_SERIAL_TIMING, i);
 	}
 }
 
@@ -327,13 +321,35 @@ static void sync_all(struct writer *w)
 	w->synced_at = clock_steady();
 }
 
+/* They are in an earlier bundle too, so to do without them for lack of room is no gap. */
+static void write_earlier_answers(struct writer *w, uint32_t index)
+{
+	const struct sink *segment = &w->segments[index].sink;
+	scoped_buffer struct buffer file = { 0 };
+	struct sink sink = { 0 };
+
+	earlier_answers_file(&w->answers[index], &w->shared->nics[index].spec, &w->shared->limits,
+			     &file);
+	if (!file.len || !sink_is_open(segment) || !has_room(w, segment->fd, file.len) ||
+	    !open_file(w, &sink, FILE_EARLIER, index))
+		return;
+	if (sink_append(&sink, file.data, file.len) < 0)
+		note_failure(w);
+	w->shared->disk_written += sink.size;
+	close_file(w, &sink, FILE_EARLIER, index);
+}
+
 static void cut(struct writer *w)
 {
 	close_all(w);
-	if (ask(w, &(struct recorder_message){ .type = MESSAGE_CUT }, NULL) < 0)
+	const bool rolled = ask(w, &(struct recorder_message){ .type = MESSAGE_CUT }, NULL) == 0;
+
+	if (!rolled && errno != EAGAIN)
 		return;
 	w->packets_capped = w->serial_capped = w->rollover_asked = false;
 	open_all(w);
+	for (uint32_t i = 0; i < w->nic_count && rolled; i++)
+		write_earlier_answers(w, i);
 }
 
 /* Returns whether to go on. */

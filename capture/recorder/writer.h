@@ -1,6 +1,7 @@
 /* The recorder's second thread. It compresses, hashes and writes, and enforces caps and floor. */
 #pragma once
 
+#include "capture/recorder/earlier_answers.h"
 #include "capture/recorder/queue.h"
 #include "capture/recorder/segment.h"
 #include "capture/recorder/serial_log.h"
@@ -12,6 +13,7 @@ struct writer {
 	uint32_t nic_count;
 	uint32_t port_count;
 	struct segment segments[SPEC_NICS_MAX];
+	struct earlier_answers answers[SPEC_NICS_MAX];
 	struct serial_log logs[SPEC_PORTS_MAX];
 	bool packets_capped;
 	bool serial_capped;

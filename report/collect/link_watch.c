@@ -77,24 +77,35 @@ static void compare_lease(struct other_lease *other, const json_t *interface,
 		*other = found;
 }
 
-static void take_answer(struct link_facts *link, const json_t *manifest, uint32_t nic,
-			const struct dhcp_answer *answer)
+static const json_t *interface_of(const json_t *manifest, uint32_t nic)
 {
-	const json_t *interface = json_array_get(json_object_get(manifest, "interfaces"), nic);
+	return json_array_get(json_object_get(manifest, "interfaces"), nic);
+}
+
+/* Whether the packet is an answer that gives the guest an address. */
+static bool read_answer(const struct link_facts *link, const json_t *interface,
+			const struct packet *p, struct dhcp_answer *answer)
+{
+	if (!dhcp_parse_answer(p, answer))
+		return false;
+
 	struct mac own;
 	const bool has_mac = mac_parse(json_get_text(interface, "mac"), &own, ERR_IGNORED) == 0;
 
 	/* A bridge floods other guests' answers too. */
 	if ((has_mac || link->has_client) &&
 	    memcmp(&answer->client, has_mac ? &own : &link->client, sizeof(own)) != 0)
-		return;
-	if (ip_is_unspecified(&answer->address))
-		return;
+		return false;
+	return !ip_is_unspecified(&answer->address);
+}
+
+static void take_answer(struct link_facts *link, const json_t *interface, uint32_t nic,
+			const struct dhcp_answer *answer)
+{
 	if (answer->subnet_len >= SUBNET_LEN_MIN)
 		add_given(&link->subnets, prefix_around(&answer->address, answer->subnet_len));
 	if (!answer->acknowledges)
 		return;
-	link->leased = true;
 	for (size_t i = 0; i < answer->routers.count; i++)
 		add_given(&link->routers, prefix_single(&answer->routers.items[i]));
 	for (size_t i = 0; i < answer->resolvers.count; i++)
@@ -146,9 +157,24 @@ void link_watch(struct link_facts *link, const json_t *manifest, const struct ca
 	} else if (packet_is_icmp6(p, ICMP6_NEIGHBOUR_SOLICIT, ICMP6_NEIGHBOUR_ADVERT)) {
 		if (p->hops == UINT8_MAX)
 			map_add(&link->neighbours, &p->from, sizeof(p->from), NULL);
-	} else if (p->from_port == DHCP_PORT_SERVER && dhcp_parse_answer(p, &answer)) {
-		take_answer(link, manifest, frame->nic, &answer);
+	} else if (p->from_port == DHCP_PORT_SERVER &&
+		   read_answer(link, interface_of(manifest, frame->nic), p, &answer)) {
+		link->leased |= answer.acknowledges;
+		take_answer(link, interface_of(manifest, frame->nic), frame->nic, &answer);
 	}
+}
+
+void link_watch_earlier(struct link_facts *link, const json_t *manifest, uint32_t nic,
+			const struct packet *p)
+{
+	const json_t *interface = interface_of(manifest, nic);
+	struct dhcp_answer answer;
+
+	if (p->from_port != DHCP_PORT_SERVER || !read_answer(link, interface, p, &answer) ||
+	    !answer.acknowledges)
+		return;
+	link->other_leases[nic].exists = false;
+	take_answer(link, interface, nic, &answer);
 }
 
 bool link_uses_other_lease(const struct link_facts *link, uint32_t nic, const struct packet *p)

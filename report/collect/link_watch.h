@@ -8,6 +8,10 @@
 void link_watch(struct link_facts *link, const json_t *manifest, const struct captured *frame,
 		const struct packet *packet, const struct frame_decision *decision);
 
+/* The same for a DHCP answer from before a rollover. Of those, only the last lease holds. */
+void link_watch_earlier(struct link_facts *link, const json_t *manifest, uint32_t nic,
+			const struct packet *packet);
+
 /* Whether a guest's packet is from, or probes for, a lease that differs from its `ip`. */
 bool link_uses_other_lease(const struct link_facts *link, uint32_t nic,
 			   const struct packet *packet);

@@ -30,15 +30,37 @@ static int compare_files(const void *left, const void *right)
 	return (a->number > b->number) - (a->number < b->number);
 }
 
+static const char *series_of(const struct input_reader *input, uint32_t nic)
+{
+	return json_get_text(json_array_get(json_object_get(input->manifest, "interfaces"), nic),
+			     "series");
+}
+
+static struct segment_reader without_files(const struct input_reader *input, uint32_t nic,
+					   struct names *damage)
+{
+	return (struct segment_reader){ input, damage, .block = mem_zeroed(1, BLOCK_MAX),
+					.frame = { .link = DLT_EN10MB, .nic = nic } };
+}
+
+void segment_reader_init_earlier(struct segment_reader *s, const struct input_reader *input,
+				 uint32_t nic, struct names *damage)
+{
+	scoped_free char *path = text_format(BUNDLE_EARLIER_FORMAT, series_of(input, nic));
+
+	*s = without_files(input, nic, damage);
+	for (uint32_t i = 0; i < input->files.count; i++) {
+		if (text_equal(input->files.items[i], path))
+			APPEND(s->files, s->count, (struct segment_file){ 0, i });
+	}
+}
+
 void segment_reader_init(struct segment_reader *s, const struct input_reader *input, uint32_t nic,
 			 struct names *damage)
 {
-	const json_t *interface =
-		json_array_get(json_object_get(input->manifest, "interfaces"), nic);
-	scoped_free char *start = text_format("network/%s.", json_get_text(interface, "series"));
+	scoped_free char *start = text_format("network/%s.", series_of(input, nic));
 
-	*s = (struct segment_reader){ input, damage, .block = mem_zeroed(1, BLOCK_MAX),
-				      .frame = { .link = DLT_EN10MB, .nic = nic } };
+	*s = without_files(input, nic, damage);
 	for (uint32_t i = 0; i < input->files.count; i++) {
 		const char *file = input->files.items[i];
 		char *rest = NULL;

@@ -24,6 +24,9 @@ struct segment_reader {
 
 void segment_reader_init(struct segment_reader *reader, const struct input_reader *input,
 			 uint32_t nic, struct names *damage);
+/* The same for the one file of its answers from before a rollover, if there is one. */
+void segment_reader_init_earlier(struct segment_reader *reader, const struct input_reader *input,
+				 uint32_t nic, struct names *damage);
 must_check int segment_reader_advance(struct segment_reader *reader, struct err *e);
 void segment_reader_free(struct segment_reader *reader);
 

@@ -20,6 +20,8 @@ void tables_init(struct tables *tables, const struct ignore_list *ignored,
 				   .names = { sizeof(struct naming), NAMES_MAX, TABLE_BYTES_MAX },
 				   .addresses = { sizeof(const char *), NAMES_MAX },
 				   .resolutions = { 0, NAMES_MAX },
+				   .earlier_resolutions = { 0, NAMES_MAX, TABLE_BYTES_MAX },
+				   .earlier_addresses = { sizeof(const char *) },
 				   .responses = { sizeof(struct response), OBSERVATIONS_MAX,
 						  TABLE_BYTES_MAX },
 				   .hosts = { sizeof(struct host) },
@@ -52,6 +54,8 @@ void tables_free(struct tables *tables)
 	map_free(&tables->names);
 	map_free(&tables->addresses);
 	map_free(&tables->resolutions);
+	map_free(&tables->earlier_resolutions);
+	map_free(&tables->earlier_addresses);
 	map_free(&tables->responses);
 	map_free(&tables->hosts);
 	map_free(&tables->probes.signatures);
@@ -269,7 +273,6 @@ void tables_add_to_totals(struct totals *totals, const struct destination *d)
 		totals->ignored += all;
 	} else if (d->excuse) {
 		totals->excused += all;
-
 	} else {
 		totals->blocked += decision_blocks(d->place->decision) ? sent : 0;
 		totals->forged += d->place->decision->forged ? sent : 0;

@@ -1,5 +1,6 @@
 #include "report/tables/naming.h"
 
+#include "core/mem.h"
 #include "core/text.h"
 #include "report/tables/ignore_list.h"
 
@@ -38,32 +39,71 @@ static void *add_recent(struct map *map, const void *key, size_t len)
 	return map_add(map, key, len, NULL);
 }
 
+static bool gives_address(const char *const texts[OBSERVATION_TEXTS], struct ip *address)
+{
+	return (text_equal(texts[1], "A") || text_equal(texts[1], "AAAA")) &&
+	       ip_try(texts[2], address);
+}
+
 void naming_learn(struct tables *tables, struct naming *naming,
 		  const char *const texts[OBSERVATION_TEXTS])
 {
 	struct resolution resolution = { naming };
-	const bool is_address = text_equal(texts[1], "A") || text_equal(texts[1], "AAAA");
 
 	naming->denied |= text_equal(texts[3], "NXDOMAIN");
 	naming->answered |= *texts[2] != '\0';
 	naming->aliased |= text_equal(texts[1], "CNAME") && *texts[2];
-	if (!naming->listed || !is_address || !ip_try(texts[2], &resolution.address))
+	if (!naming->listed || !gives_address(texts, &resolution.address))
 		return;
 	*(const char **)add_recent(&tables->addresses, &resolution.address, sizeof(struct ip)) =
 		map_key(&tables->names, naming);
 	add_recent(&tables->resolutions, &resolution, sizeof(resolution));
 }
 
-const char *naming_last_for(const struct tables *tables, const struct ip *address)
+static char *earlier_key(const struct ip *address, const char *name)
+{
+	return text_format("%s %s", ip_format(address).text, name);
+}
+
+void naming_learn_earlier(struct tables *tables, const char *const texts[OBSERVATION_TEXTS])
+{
+	struct ip address;
+
+	if (!*texts[0] || ip_try(texts[0], &address) || !gives_address(texts, &address))
+		return;
+
+	scoped_free char *key = earlier_key(&address, texts[0]);
+	const void *pair = map_add_text(&tables->earlier_resolutions, key, NULL);
+
+	if (!pair)
+		return;
+
+	const char **name = map_add(&tables->earlier_addresses, &address, sizeof(address), NULL);
+
+	*name = strchr(map_key(&tables->earlier_resolutions, pair), ' ') + 1;
+}
+
+const char *naming_last_for(struct tables *tables, const struct ip *address)
 {
 	const char *const *name = map_find(&tables->addresses, address, sizeof(*address));
 
-	return name ? *name : NULL;
+	if (name)
+		return *name;
+	name = map_find(&tables->earlier_addresses, address, sizeof(*address));
+
+	const struct naming *naming = name ? naming_note(tables, *name, false) : NULL;
+
+	return naming ? map_key(&tables->names, naming) : NULL;
 }
 
 bool naming_resolved_to(const struct tables *tables, const char *name, const struct ip *address)
 {
 	const struct resolution resolution = { map_find_text(&tables->names, name), *address };
 
-	return map_find(&tables->resolutions, &resolution, sizeof(resolution));
+	if (map_find(&tables->resolutions, &resolution, sizeof(resolution)))
+		return true;
+
+	scoped_free char *key = earlier_key(address, name);
+
+	return map_find_text(&tables->earlier_resolutions, key);
 }

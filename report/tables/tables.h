@@ -129,6 +129,9 @@ struct tables {
 	struct map names;       /* to struct naming */
 	struct map addresses;   /* to a name */
 	struct map resolutions; /* each pair of a name and an address */
+	/* From before a rollover: the pairs as "ADDRESS NAME", and each address's last name. */
+	struct map earlier_resolutions;
+	struct map earlier_addresses;
 	struct map responses;
 	struct map hosts;
 	struct link_facts link;

@@ -53,7 +53,8 @@ def bundle(steps):
     return b"".join(sized(part, 2) for part in [
         json.dumps(manifest).encode(), json.dumps(event).encode() + b"\n",
         b"".join(block(*step) for step in steps), battery.POLICY.encode(), b"\n".join(CONSOLE),
-        b"0 1.000000000\n9 2.000000000\n"])
+        b"0 1.000000000\n9 2.000000000\n", b"", b"",
+        b"".join(block(*step) for step in steps if not step[0])])
 
 
 def segment(steps):

@@ -33,13 +33,17 @@ def digest(path):
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def reseal(tw, bundle, manifest):
-    """As if the host had written another manifest."""
-    before = digest(bundle.path / "manifest.json")
-    (bundle.path / "manifest.json").write_text(json.dumps(manifest))
+def replace(tw, bundle, file, data):
+    """As if the host had written and sealed that."""
+    before = digest(bundle.path / file)
+    (bundle.path / file).write_bytes(data)
     sums = bundle.path / "SHA256SUMS"
-    sums.write_text(sums.read_text().replace(before, digest(bundle.path / "manifest.json")))
+    sums.write_text(sums.read_text().replace(before, digest(bundle.path / file)))
     sign(tw, bundle.path)
+
+
+def reseal(tw, bundle, manifest):
+    replace(tw, bundle, "manifest.json", json.dumps(manifest).encode())
 
 
 def bundle(tw, name="vm", age=0, size=1000, area="evidence", files=None, signed=True, **facts):
