@@ -10,19 +10,28 @@
 #define uthash_malloc(size) mem_zeroed(1, size)
 #include <uthash.h>
 
+/* Each entry of a chain is a cache miss, so tables grow well before uthash's own limit of 10. */
+#undef HASH_BKT_CAPACITY_THRESH
+#define HASH_BKT_CAPACITY_THRESH 4U
+
 /* The value follows, and then the key. */
 struct map_entry {
 	UT_hash_handle hh;
 	uint64_t value[];
 };
 
+static uint64_t seed;
+
 /* The kernel gives every process random bytes, so no system call is needed under seccomp. */
-static unsigned int hash_of(const void *key, size_t len)
+__attribute__((constructor)) static void choose_seed(void)
 {
-	uint64_t seed;
 
 	/* NOLINTNEXTLINE(performance-no-int-to-ptr): that is getauxval's interface */
 	memcpy(&seed, (const char *)getauxval(AT_RANDOM) + sizeof(seed), sizeof(seed));
+}
+
+static unsigned int hash_of(const void *key, size_t len)
+{
 	return (unsigned int)XXH3_64bits_withSeed(key, len, seed);
 }
 

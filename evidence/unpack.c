@@ -91,11 +91,25 @@ static size_t step(struct unpack *u, char *data, size_t room)
 	return u->is_gzip ? step_gzip(u, data, room) : step_plain(u, data, room);
 }
 
+/* Once the bytes that told its kind are used up, a plain file needs no copy in between. */
+static ssize_t read_plain(struct unpack *u, char *data, size_t room)
+{
+	const ssize_t len = TEMP_FAILURE_RETRY(read(u->fd, data, room));
+
+	if (len < 0)
+		u->trouble = strerrordesc_np(errno);
+	u->ended = len <= 0;
+	return len < 0 ? 0 : len;
+}
+
 static ssize_t on_read(void *context, char *data, size_t room)
 {
 	struct unpack *u = context;
 
 	while (!u->trouble && !u->ended) {
+		if (!u->zstd && !u->is_gzip && u->in.pos == u->in.size)
+			return read_plain(u, data, room);
+
 		const size_t len = step(u, data, room < BLOCK ? room : BLOCK);
 
 		if (len > u->allowance) {

@@ -1,37 +1,38 @@
 #include <string.h>
 
 #include "core/json.h"
+#include "core/mem.h"
 #include "report/render/render.h"
 
 #define COMPACT (JSON_COMPACT | JSON_ENSURE_ASCII)
 
 /* These only occur inside strings, and must not end the script element that one is pasted into. */
-static bool is_unsafe(char c)
-{
-	return c == '<' || c == '>' || c == '&' || c == 0x7f;
-}
+#define UNSAFE "<>&\x7f"
 
-static int put_safely(const char *text, size_t len, void *out)
+static void put_safely(const json_t *value, size_t flags, FILE *out)
 {
-	for (size_t i = 0; i < len; i++) {
-		if (is_unsafe(text[i]))
-			(void)fprintf(out, "\\u%04x", (unsigned int)text[i]);
-		else
-			(void)putc_unlocked(text[i], out);
+	scoped_free char *text = mem_must(json_dumps(value, flags));
+
+	for (const char *rest = text; *rest;) {
+		const size_t len = strcspn(rest, UNSAFE);
+
+		(void)fwrite(rest, 1, len, out);
+		rest += len;
+		if (*rest)
+			(void)fprintf(out, "\\u%04x", (unsigned int)*rest++);
 	}
-	return 0;
 }
 
 static int count_safely(const char *text, size_t len, void *size)
 {
 	for (size_t i = 0; i < len; i++)
-		*(size_t *)size += is_unsafe(text[i]) ? strlen("\\u0000") : 1;
+		*(size_t *)size += strchr(UNSAFE, text[i]) ? strlen("\\u0000") : 1;
 	return 0;
 }
 
 void render_json_line(const json_t *value, FILE *out)
 {
-	json_dump_callback(value, put_safely, out, COMPACT);
+	put_safely(value, COMPACT, out);
 	(void)fputc('\n', out);
 }
 
@@ -47,7 +48,7 @@ static void put_row(const struct report *r, const struct section *section, size_
 {
 	scoped_json json_t *row = section->describe(r->input, section->rows[index]);
 
-	json_dump_callback(row, put_safely, out, COMPACT);
+	put_safely(row, COMPACT, out);
 }
 
 void render_json(const struct report *r, FILE *out)
@@ -56,7 +57,7 @@ void render_json(const struct report *r, FILE *out)
 
 	json_each_member(r->head, key, value) {
 		(void)fprintf(out, "%s\n  \"%s\": ", before, key);
-		json_dump_callback(value, put_safely, out, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
+		put_safely(value, JSON_ENCODE_ANY | JSON_ENSURE_ASCII, out);
 		before = ",";
 	}
 	for (const struct section *s = r->sections; s < r->sections + SECTIONS; s++) {

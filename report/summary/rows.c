@@ -5,6 +5,9 @@
 #include "core/mem.h"
 #include "core/text.h"
 
+/* What every row of a long table has is put in directly: to build it apart and merge costs double.
+ */
+
 #define HOST_DETAIL_MAX 400
 
 static const char *const text_keys[OBSERVATION_KINDS][OBSERVATION_TEXTS] = {
@@ -77,13 +80,15 @@ static json_t *named(const struct endpoint *p)
 }
 
 /* With a NULL destination, the same keys with nulls. The gateway's row may be NULL too. */
-static json_t *where(const struct destination *d, const struct gateway_row *gateway)
+static void put_where(json_t *row, const struct destination *d, const struct gateway_row *gateway)
 {
 	static const char *const actions[] = { "observed", "allowed", "blocked" };
 
-	if (!d)
-		return json_build("{sn sn sn sn sn}", "protocol", "address", "port", "action",
-				  "rule");
+	if (!d) {
+		json_merge(row, json_build("{sn sn sn sn sn}", "protocol", "address", "port",
+					   "action", "rule"));
+		return;
+	}
 
 	const struct endpoint *p = d->place;
 	const bool link = p->protocol == PROTOCOL_NUMBER_LINK;
@@ -91,27 +96,26 @@ static json_t *where(const struct destination *d, const struct gateway_row *gate
 	scoped_free char *refusal =
 		refused ? text_format("gateway: %s", gateway->texts[GATEWAY_ROW_REASON]) : NULL;
 
-	return json_build("{ss ss? so ss so}", "protocol", row_protocol(p).text, "address",
-			  link ? NULL : ip_format(&p->address).text, "port",
-			  port_or_null(link ? -1 : p->port), "action",
-			  actions[refused ? ACTION_BLOCKED : p->decision->action], "rule",
-			  json_text(refused ? refusal : p->decision->rule));
+	json_put(row, "protocol", json_text(row_protocol(p).text));
+	json_put(row, "address", json_text(link ? NULL : ip_format(&p->address).text));
+	json_put(row, "port", port_or_null(link ? -1 : p->port));
+	json_put(row, "action", json_text(actions[refused ? ACTION_BLOCKED : p->decision->action]));
+	json_put(row, "rule", json_text(refused ? refusal : p->decision->rule));
 }
 
-static json_t *frame_of(const struct input_reader *input, const struct mark *mark)
+static void put_frame(json_t *row, const struct input_reader *input, const struct mark *mark)
 {
 	const bool in_segment = mark->frame && input->manifest;
 
-	return json_build("{so so so}", "frame",
-			  mark->frame ? json_count(mark->frame) : json_null(), "segment",
-			  json_text(in_segment ? input->files.items[mark->file] : NULL),
-			  "segment_frame", in_segment ? json_count(mark->file_frame) : json_null());
+	json_put(row, "frame", mark->frame ? json_count(mark->frame) : json_null());
+	json_put(row, "segment", json_text(in_segment ? input->files.items[mark->file] : NULL));
+	json_put(row, "segment_frame", in_segment ? json_count(mark->file_frame) : json_null());
 }
 
-static json_t *when(const struct seen *seen)
+static void put_when(json_t *row, const struct seen *seen)
 {
-	return json_build("{so so}", "first_seen", json_time(seen->first.time), "last_seen",
-			  json_time(seen->last));
+	json_put(row, "first_seen", json_time(seen->first.time));
+	json_put(row, "last_seen", json_time(seen->last));
 }
 
 json_t *row_of_destination(const struct input_reader *input, const void *destination)
@@ -121,7 +125,7 @@ json_t *row_of_destination(const struct input_reader *input, const void *destina
 	const struct amounts *a = &d->amounts;
 	json_t *row = named(p);
 
-	json_merge(row, where(d, d->gateway));
+	put_where(row, d, d->gateway);
 	json_merge(row,
 		   json_build("{so sb ss ss? so}", "label", json_text(p->decision->label), "forged",
 			      p->decision->forged, "direction", p->inbound ? "inbound" : "outbound",
@@ -131,8 +135,8 @@ json_t *row_of_destination(const struct input_reader *input, const void *destina
 				   json_count(a->frames[SIDE_NETWORK]), "bytes_from_guest",
 				   json_count(a->bytes[SIDE_GUEST]), "bytes_to_guest",
 				   json_count(a->bytes[SIDE_NETWORK])));
-	json_merge(row, when(&d->seen));
-	json_merge(row, frame_of(input, &d->seen.first));
+	put_when(row, &d->seen);
+	put_frame(row, input, &d->seen.first);
 	json_merge(row, json_build("{so so}", "excuse", excuse_of(d->excuse), "scan",
 				   d->scan ? json_count(d->scan) : json_null()));
 	return row;
@@ -153,7 +157,7 @@ json_t *row_of_host(const struct input_reader *input, const void *host)
 				   "bytes_from_guest", json_count(h->bytes[SIDE_GUEST]),
 				   "bytes_to_guest", json_count(h->bytes[SIDE_NETWORK]), "excuse",
 				   excuse_of(h->excuse), "first_seen", json_time(h->first.time)));
-	json_merge(row, frame_of(input, &h->first));
+	put_frame(row, input, &h->first);
 	return row;
 }
 
@@ -181,24 +185,23 @@ json_t *row_of_observation(const struct input_reader *input, const void *observa
 	for (size_t i = 0; i < OBSERVATION_TEXTS && text_keys[s->kind][i]; i++)
 		json_put(row, text_keys[s->kind][i], text_or_null(s->texts[i]));
 	json_put(row, "count", json_count(s->seen.count));
-	json_merge(row, when(&s->seen));
+	put_when(row, &s->seen);
 	if (s->kind == OBSERVATION_CONSOLE) {
 		json_put(row, "claimed_by_guest", json_true());
 		return row;
 	}
 	if (s->kind == OBSERVATION_HTTP)
 		json_merge(row, answered(s->response));
-	json_merge(row, where(s->destination, s->gateway));
-	json_merge(row, frame_of(input, &s->seen.first));
+	put_where(row, s->destination, s->gateway);
+	put_frame(row, input, &s->seen.first);
 	json_put(row, "excuse", excuse_of(s->excuse));
 	return row;
 }
 
-static json_t *bytes_or_nulls(const uint64_t bytes[2], bool known)
+static void put_bytes(json_t *row, const uint64_t bytes[2], bool known)
 {
-	return json_build("{so so}", "bytes_from_guest",
-			  known ? json_count(bytes[SIDE_GUEST]) : json_null(), "bytes_to_guest",
-			  known ? json_count(bytes[SIDE_NETWORK]) : json_null());
+	json_put(row, "bytes_from_guest", known ? json_count(bytes[SIDE_GUEST]) : json_null());
+	json_put(row, "bytes_to_guest", known ? json_count(bytes[SIDE_NETWORK]) : json_null());
 }
 
 json_t *row_of_gateway_row(const struct input_reader *input, const void *entry)
@@ -215,8 +218,8 @@ json_t *row_of_gateway_row(const struct input_reader *input, const void *entry)
 		json_put(row, keys[i], text_or_null(p->texts[i]));
 	json_merge(row, json_build("{so so sb}", "port", port_or_null(p->port), "count",
 				   json_count(p->seen.count), "unclosed", p->unclosed));
-	json_merge(row, bytes_or_nulls(p->bytes, gateway_row_has_bytes(p)));
-	json_merge(row, when(&p->seen));
+	put_bytes(row, p->bytes, gateway_row_has_bytes(p));
+	put_when(row, &p->seen);
 	json_put(row, "excuse", excuse_of(p->excuse));
 	return row;
 }
@@ -231,13 +234,16 @@ static json_t *where_it_led(const struct gateway_row *p)
 			  "rule", text_or_null(p->texts[GATEWAY_ROW_RULE]));
 }
 
-static json_t *what(const char *source, const char *event, const char *name, const char *detail)
+static void put_what(json_t *row, const char *source, const char *event, const char *name,
+		     const char *detail)
 {
-	return json_build("{ss so so so}", "source", source, "event", json_text(event), "name",
-			  text_or_null(name), "detail", text_or_null(detail));
+	json_put(row, "source", json_text(source));
+	json_put(row, "event", json_text(event));
+	json_put(row, "name", text_or_null(name));
+	json_put(row, "detail", text_or_null(detail));
 }
 
-static json_t *what_was_seen(const struct observation *s)
+static void put_what_was_seen(json_t *row, const struct observation *s)
 {
 	static const char *const events[] = { "dns_question", "dns_answer", "tls", "http" };
 	const char *last = s->kind == OBSERVATION_HTTP ? "" : s->texts[3];
@@ -245,12 +251,13 @@ static json_t *what_was_seen(const struct observation *s)
 		text_format("%s%s%s%s%s", s->texts[1], *s->texts[1] && *s->texts[2] ? " " : "",
 			    s->texts[2], *last ? " " : "", last);
 
-	return s->kind == OBSERVATION_CONSOLE
-		       ? what("console", s->texts[0], NULL, s->texts[1])
-		       : what("network", events[s->kind], s->texts[0], detail);
+	if (s->kind == OBSERVATION_CONSOLE)
+		put_what(row, "console", s->texts[0], NULL, s->texts[1]);
+	else
+		put_what(row, "network", events[s->kind], s->texts[0], detail);
 }
 
-static json_t *what_the_host_did(const json_t *event)
+static void put_what_the_host_did(json_t *row, const json_t *event)
 {
 	scoped_json json_t *rest = json_deep_copy(event);
 
@@ -261,22 +268,23 @@ static json_t *what_the_host_did(const json_t *event)
 	scoped_free char *detail =
 		text_format("%.*s", json_object_size(rest) ? HOST_DETAIL_MAX : 0, text_trim(line));
 
-	return what("host", json_get_text(event, "event"), NULL, detail);
+	put_what(row, "host", json_get_text(event, "event"), NULL, detail);
 }
 
-static json_t *what_happened(const struct event *v)
+static void put_what_happened(json_t *row, const struct event *v)
 {
 	const struct destination *d = v->destination;
 
 	if (v->observation)
-		return what_was_seen(v->observation);
-	if (v->entry)
-		return what("gateway", v->entry->texts[GATEWAY_ROW_KIND],
-			    v->entry->texts[GATEWAY_ROW_NAME], v->detail);
-	if (d)
-		return what("network", d->place->inbound ? "inbound_flow" : "flow",
-			    endpoint_true_name(d->place), NULL);
-	return what_the_host_did(v->host);
+		put_what_was_seen(row, v->observation);
+	else if (v->entry)
+		put_what(row, "gateway", v->entry->texts[GATEWAY_ROW_KIND],
+			 v->entry->texts[GATEWAY_ROW_NAME], v->detail);
+	else if (d)
+		put_what(row, "network", d->place->inbound ? "inbound_flow" : "flow",
+			 endpoint_true_name(d->place), NULL);
+	else
+		put_what_the_host_did(row, v->host);
 }
 
 json_t *row_of_event(const struct input_reader *input, const void *event)
@@ -289,15 +297,15 @@ json_t *row_of_event(const struct input_reader *input, const void *event)
 				 text_or_null(json_get_text(input->manifest, "name")), "run",
 				 text_or_null(json_get_text(input->manifest, "run")));
 
-	json_merge(row, what_happened(v));
+	put_what_happened(row, v);
 	if (p)
 		json_merge(row, where_it_led(p));
 	else if (flow)
-		json_merge(row, where(d, d->gateway));
+		put_where(row, d, d->gateway);
 	else
-		json_merge(row, where(d, v->observation ? v->observation->gateway : NULL));
+		put_where(row, d, v->observation ? v->observation->gateway : NULL);
 	json_put(row, "guest_port", port_or_null(v->guest_port));
-	json_merge(row, bytes_or_nulls(v->bytes, flow || (p && gateway_row_has_bytes(p))));
-	json_merge(row, frame_of(input, &v->mark));
+	put_bytes(row, v->bytes, flow || (p && gateway_row_has_bytes(p)));
+	put_frame(row, input, &v->mark);
 	return row;
 }
