@@ -155,13 +155,15 @@ static int add_neighbours(const struct deriving *v, const struct prefixes *host)
 }
 
 /* An entry with a leading dot need not be a host itself, so only a plain one will do. */
-static const char *listed_host(const struct gateway_settings *settings)
+static const char *listed_host(const struct gateway_settings *settings, uint16_t port)
 {
 	const struct map *entries = &settings->names.entries;
 
 	map_each(entries, const void, entry) {
-		if (domain_is_valid(map_key(entries, entry)))
-			return map_key(entries, entry);
+		const char *name = map_key(entries, entry);
+
+		if (domain_is_valid(name) && gateway_entry_has_port(settings, name, port))
+			return name;
 	}
 	return NULL;
 }
@@ -171,12 +173,18 @@ static int add_gateway(const struct deriving *v)
 	const struct gateway_settings *settings = &v->policy->gateway_settings;
 	const struct prefix single = prefix_single(&v->policy->gateway);
 	const struct address_text proxy = prefix_format(&single);
-	const char *host = listed_host(settings);
-	const unsigned int port = settings->ports[settings->port_count - 1];
+	const char *host = NULL;
+	uint16_t port = 0;
 
 	if (v->policy->mode != MODE_CONTROLLED)
 		return 0;
 
+	for (size_t i = settings->port_count; i > 0 && !host; i--) {
+		port = settings->ports[i - 1];
+		host = listed_host(settings, port);
+	}
+	if (!host)
+		port = settings->ports[settings->port_count - 1];
 	prefixes_add(&v->d->plan.resolvers, single);
 	if (!host)
 		note(v, text_copy("the lists name no single host; add one as a proxy: target"));

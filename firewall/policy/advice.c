@@ -191,6 +191,15 @@ static void advise_on_gateway(const struct policy *policy, json_t *warnings)
 		WARN(warnings, 0, "read and write list no name, so the proxy refuses all");
 	if (s->bare_line)
 		WARN(warnings, s->bare_line, "in this file, '%s' " LIST_BARE_ADVICE, s->bare_word);
+	map_each(&s->entry_ports, const struct entry_port, given) {
+		if (gateway_settings_has_port(s, given->port))
+			continue;
+		WARN(warnings, given->line,
+		     "%s is refused, like any entry whose port the proxy does not use; add %u to "
+		     "ports",
+		     (const char *)map_key(&s->entry_ports, given), given->port);
+		break;
+	}
 	if (s->audit)
 		WARN(warnings, 0, "audit = on lets the guest reach every public name");
 	if (s->dns == DNS_ALL || policy->resolvers.count)

@@ -5,7 +5,6 @@
 #include "core/mem.h"
 #include "core/prefix.h"
 #include "core/text.h"
-#include "core/units.h"
 #include "firewall/policy/gateway_settings.h"
 #include "firewall/policy/list_file.h"
 
@@ -24,25 +23,6 @@ static int refuse_everything(const char *entry, struct err *e)
 		       "'%.80s' would make everything expected, or nearly; list the hosts that you "
 		       "mean",
 		       entry);
-}
-
-/* Allowlists often have "name:443". An IPv6 address has a port only after its brackets. */
-static int cut_port(const struct setting_value *v, char *host, struct err *e)
-{
-	struct expected *expected = v->target;
-	char *colon = strrchr(host, ':');
-	uint64_t port;
-
-	if (!colon || !colon[1] || colon[1 + strspn(colon + 1, "0123456789")])
-		return 0;
-	if (colon != strchr(host, ':') && colon[-1] != ']')
-		return 0;
-	if (units_number(colon + 1, 1, UINT16_MAX, &port, e) < 0)
-		return err_wrap(e, "the port of '%.80s'", host);
-	*colon = '\0';
-	if (!expected->line_with_port)
-		expected->line_with_port = v->line;
-	return 0;
 }
 
 /* Whether it is meant as one, so that the error is about the right thing. */
@@ -73,9 +53,12 @@ static int add_entry(const struct setting_value *v, const char *entry, struct er
 {
 	struct expected *expected = v->target;
 	scoped_free char *host = text_lower(text_copy(entry));
+	uint16_t port;
 
-	if (cut_port(v, host, e) < 0)
+	if (list_entry_cut_port(host, &port, e) < 0)
 		return -1;
+	if (port && !expected->line_with_port)
+		expected->line_with_port = v->line;
 	if (text_equal(host, "any") || (*host && !host[strspn(host, "*.")]))
 		return refuse_everything(entry, e);
 	const bool address = is_address(host);

@@ -1,5 +1,6 @@
 #include "firewall/policy/gateway_settings.h"
 
+#include "core/buffer.h"
 #include "core/clock.h"
 #include "core/mem.h"
 #include "core/prefix.h"
@@ -8,6 +9,8 @@
 #include "firewall/policy/list_file.h"
 
 #define UPSTREAMS_MAX 8
+#define PORT_HTTPS 443
+#define PINHOLES_TEXT_MAX 400 /* so that the error is not cut */
 
 const char *class_name(enum name_class class)
 {
@@ -40,6 +43,7 @@ void gateway_settings_init(struct gateway_settings *settings)
 {
 	*settings = (struct gateway_settings){ .ports = { 80, 443 },
 					       .port_count = 2,
+					       .entry_ports = { sizeof(struct entry_port) },
 					       .caps = { MIB, CAP_OFF, CAP_OFF },
 					       .dns_rate = 100,
 					       .dns_names = 1000,
@@ -51,13 +55,65 @@ void gateway_settings_init(struct gateway_settings *settings)
 void gateway_settings_free(struct gateway_settings *settings)
 {
 	domains_free(&settings->names);
+	map_free(&settings->entries_with_ports);
+	map_free(&settings->entry_ports);
+	names_free(&settings->pinholes);
 	names_free(&settings->upstreams);
+}
+
+bool gateway_settings_has_port(const struct gateway_settings *settings, uint16_t port)
+{
+	for (size_t i = 0; i < settings->port_count; i++) {
+		if (settings->ports[i] == port)
+			return true;
+	}
+	return false;
+}
+
+static char *entry_port_key(const char *entry, uint16_t port)
+{
+	return text_format("%s:%u", entry, port);
+}
+
+bool gateway_entry_has_port(const struct gateway_settings *settings, const char *entry,
+			    uint16_t port)
+{
+	if (!map_find_text(&settings->entries_with_ports, entry))
+		return true;
+
+	scoped_free char *key = entry_port_key(entry, port);
+
+	return map_find_text(&settings->entry_ports, key);
+}
+
+/* Call it before the entry is added. Once it is listed without a port, it has them all. */
+static void note_port(struct gateway_settings *s, const char *entry, struct entry_port given)
+{
+	void *limited = map_find_text(&s->entries_with_ports, entry);
+
+	if (!given.port) {
+		if (limited)
+			map_remove(&s->entries_with_ports, limited);
+		return;
+	}
+	if (!map_find_text(&s->names.entries, entry))
+		map_add_text(&s->entries_with_ports, entry, NULL);
+
+	scoped_free char *key = entry_port_key(entry, given.port);
+
+	*(struct entry_port *)map_add_text(&s->entry_ports, key, NULL) = given;
 }
 
 static int add_name(const struct setting_value *v, const char *word, struct err *e)
 {
 	struct gateway_settings *s = v->target;
-	scoped_free char *name = text_lower(text_copy(word));
+	scoped_free char *host = text_copy(word);
+	uint16_t port;
+
+	if (list_entry_cut_port(host, &port, e) < 0)
+		return -1;
+
+	scoped_free char *name = text_lower(text_copy(host));
 
 	if (text_ends(name, "."))
 		name[strlen(name) - 1] = '\0';
@@ -65,9 +121,11 @@ static int add_name(const struct setting_value *v, const char *word, struct err 
 		return err_set(e, 0,
 			       "'%.80s' is no host name; for an address, add a pinhole to [egress]",
 			       word);
-	if (s->names.entries.count >= GATEWAY_NAMES_MAX)
+	if (s->names.entries.count >= GATEWAY_NAMES_MAX ||
+	    s->entry_ports.count >= GATEWAY_NAMES_MAX)
 		return err_set(e, 0, "the lists take at most %d names", GATEWAY_NAMES_MAX);
-	return domains_add(&s->names, word,
+	note_port(s, name, (struct entry_port){ v->line, port });
+	return domains_add(&s->names, host,
 			   text_starts(v->setting->key, "read") ? CLASS_READ : CLASS_WRITE, e);
 }
 
@@ -76,10 +134,45 @@ static int read_name(const struct setting_value *v, struct err *e)
 	return add_name(v, v->text, e);
 }
 
+/* Returns whether the word is an address or a prefix. */
+static bool note_pinhole(struct gateway_settings *s, const char *word)
+{
+	scoped_free char *host = text_copy(word);
+	struct prefix prefix;
+	uint16_t port;
+
+	if (list_entry_cut_port(host, &port, ERR_IGNORED) < 0 ||
+	    prefix_parse(host, &prefix, ERR_IGNORED) < 0)
+		return false;
+	names_format(&s->pinholes, "'allow = tcp %s:%u'", prefix_format(&prefix).text,
+		     port ? port : PORT_HTTPS);
+	return true;
+}
+
+/* All at once, so that a list from another proxy is not mended one error at a time. */
+static int refuse_addresses(const struct names *pinholes, const char *file, struct err *e)
+{
+	scoped_buffer struct buffer text = { 0 };
+	size_t shown = 0;
+
+	for (; shown < pinholes->count && text.len < PINHOLES_TEXT_MAX; shown++)
+		buffer_format(&text, "%s%s", shown ? ", " : "", pinholes->items[shown]);
+	if (shown < pinholes->count)
+		buffer_format(&text, " and %zu more", pinholes->count - shown);
+	return err_set(
+		e, 0,
+		"%.80s has %zu address%s, and the gateway serves only names; in %s place, add "
+		"to [egress] %s",
+		file, pinholes->count, pinholes->count == 1 ? "" : "es",
+		pinholes->count == 1 ? "its" : "their", text.data);
+}
+
 static int add_listed(const struct setting_value *v, const char *word, struct err *e)
 {
 	struct gateway_settings *s = v->target;
 
+	if (note_pinhole(s, word))
+		return 0;
 	if (!s->bare_line && list_entry_is_bare(word)) {
 		s->bare_line = v->line;
 		TEXT_PUT(s->bare_word, "%s", word);
@@ -89,7 +182,11 @@ static int add_listed(const struct setting_value *v, const char *word, struct er
 
 static int read_list(const struct setting_value *v, struct err *e)
 {
-	return list_file_read(v, add_listed, e);
+	const struct gateway_settings *s = v->target;
+
+	if (list_file_read(v, add_listed, e) < 0)
+		return -1;
+	return s->pinholes.count ? refuse_addresses(&s->pinholes, v->text, e) : 0;
 }
 
 static int read_upstream(const struct setting_value *v, struct err *e)

@@ -38,9 +38,19 @@ enum dns_scope {
 	DNS_ALL,
 };
 
+struct entry_port {
+	unsigned int line;
+	uint16_t port;
+};
+
 struct gateway_settings {
 	unsigned int line; /* of the first setting, or 0 */
 	struct domains names;
+	/* The entries that are listed only with ports, and each "ENTRY:PORT" to a struct
+	 * entry_port. */
+	struct map entries_with_ports;
+	struct map entry_ports;
+	struct names pinholes;  /* to write for the addresses in the file that is being read */
 	unsigned int bare_line; /* that names the first file with a word like a remark, or 0 */
 	char bare_word[64];
 	struct names upstreams; /* "ADDRESS:PORT", IPv6 in brackets; none for the host's own */
@@ -59,6 +69,12 @@ struct gateway_settings {
 
 void gateway_settings_init(struct gateway_settings *settings);
 void gateway_settings_free(struct gateway_settings *settings);
+
+bool gateway_settings_has_port(const struct gateway_settings *settings, uint16_t port);
+
+/* Whether an entry, spelled as domains_match gives it, is listed with no port or with this one. */
+bool gateway_entry_has_port(const struct gateway_settings *settings, const char *entry,
+			    uint16_t port);
 
 /* Fills a struct gateway_settings. The context is a struct list_source. */
 extern const struct setting gateway_keys[];

@@ -6,6 +6,7 @@
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
+#include "core/units.h"
 
 struct list_reading {
 	const struct setting_value *value;
@@ -16,6 +17,24 @@ struct list_reading {
 bool list_entry_is_bare(const char *entry)
 {
 	return !strpbrk(entry, ".:*");
+}
+
+int list_entry_cut_port(char *entry, uint16_t *port, struct err *e)
+{
+	char *colon = strrchr(entry, ':');
+	uint64_t number;
+
+	*port = 0;
+	if (!colon || !colon[1] || colon[1 + strspn(colon + 1, "0123456789")])
+		return 0;
+	/* An IPv6 address has a port only after its brackets. */
+	if (colon != strchr(entry, ':') && colon[-1] != ']')
+		return 0;
+	if (units_number(colon + 1, 1, UINT16_MAX, &number, e) < 0)
+		return err_wrap(e, "the port of '%.80s'", entry);
+	*colon = '\0';
+	*port = (uint16_t)number;
+	return 0;
 }
 
 struct list_source list_source_open(json_t *lists, bool replayed)

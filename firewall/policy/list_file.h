@@ -27,6 +27,9 @@ bool list_entry_is_bare(const char *entry);
 	"has no dot, so it may be a heading or a remark; put # before it, or end it with a dot "   \
 	"if it is a host"
 
+/* Allowlists often have "name:443". Cuts that port off the entry, and gives it, or else 0. */
+must_check int list_entry_cut_port(char *entry, uint16_t *port, struct err *e);
+
 typedef int list_entry_reader(const struct setting_value *value, const char *entry, struct err *e);
 
 /* Reads each entry of the file that value names. Its context is a struct list_source. */

@@ -52,12 +52,15 @@ struct access_decision access_check_request(const struct policy *policy, const c
 {
 	const struct gateway_settings *settings = &policy->gateway_settings;
 	struct access_decision r = check_name(policy, name);
-	bool known_port = false;
+	const char *entry = NULL;
 
-	for (size_t i = 0; i < settings->port_count; i++)
-		known_port |= settings->ports[i] == port;
-	if (access_passes(&r) && !known_port)
+	if (r.class)
+		domains_match(&settings->names, name, &entry);
+	if (access_passes(&r) && !gateway_settings_has_port(settings, port))
 		access_set(&r, RULED_REFUSED, "port", "%u is not among the gateway's ports", port);
+	else if (entry && !gateway_entry_has_port(settings, entry, port))
+		access_set(&r, settings->audit ? RULED_AUDITED : RULED_REFUSED, "port",
+			   "%s is listed only on other ports than %u", entry, port);
 	else if (r.class == CLASS_READ && writes)
 		access_set(&r, settings->audit ? RULED_AUDITED : RULED_REFUSED, "method",
 			   "a read name gets only GET and HEAD, with no body");

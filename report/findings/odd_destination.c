@@ -139,8 +139,7 @@ static void check_gateway(struct findings *f, const struct gateway_row *row)
 		findings_add(f, &finding, "asked the gateway for the mail server %s on port %d",
 			     name, row->port);
 	} else if (row->port >= 0 && !is_usual(IPPROTO_TCP, row->port) &&
-		   !is_among(row->port, f->policy->gateway_settings.ports,
-			     f->policy->gateway_settings.port_count)) {
+		   !gateway_settings_has_port(&f->policy->gateway_settings, (uint16_t)row->port)) {
 		findings_add(f, &finding, "asked the gateway for %s on port %d, which is unusual",
 			     name, row->port);
 	}
