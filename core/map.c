@@ -10,10 +10,6 @@
 #define uthash_malloc(size) mem_zeroed(1, size)
 #include <uthash.h>
 
-/* Each entry of a chain is a cache miss, so tables grow well before uthash's own limit of 10. */
-#undef HASH_BKT_CAPACITY_THRESH
-#define HASH_BKT_CAPACITY_THRESH 4U
-
 /* The value follows, and then the key. */
 struct map_entry {
 	UT_hash_handle hh;

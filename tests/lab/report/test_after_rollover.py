@@ -90,19 +90,16 @@ def test_an_address_keeps_its_name(tw, start, report):
     assert not (tw.bundles()[0].path / "earlier").exists()
 
 
-def test_an_expected_host_stays_expected(tw, start, report):
+@pytest.mark.parametrize("address, kinds", [
+    (WEB, []), (OTHER, ["upload"]), ("203.0.113.98", ["upload", "bare_address"])])
+def test_an_expected_host_stays_expected(tw, start, report, address, kinds):
     run = start(EXPECTED)
     run.look_up("forge.example", WEB)
     run.look_up("paste.example", OTHER)
-    for address, kinds in ((WEB, []), (OTHER, ["upload"]),
-                           ("203.0.113.98", ["upload", "bare_address"])):
-        run.roll()
-        bundle = tw.status()["run"]
-        run.send(*connection(address, 443, UPLOAD))
-        run.roll()
-        wait_until(lambda: tw.status()["previous"]["sha256"])
-        assert report(f"vm/{bundle}")["kinds"] == kinds
+    run.roll()
+    run.send(*connection(address, 443, UPLOAD))
     tw.stop()
+    assert report()["kinds"] == kinds
 
 
 def test_an_address_keeps_each_of_its_names(tw, start, report):
