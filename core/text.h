@@ -34,6 +34,12 @@ bool text_is_utf8(const char *text);
 /* Writes 2 * len lower-case digits and a terminator. */
 void text_hex(char *out, const uint8_t *bytes, size_t len);
 
+/* The ending of a plain English noun that is counted. */
+static inline const char *text_plural(uint64_t count)
+{
+	return count == 1 ? "" : "s";
+}
+
 #define TEXT_ESCAPE_GROWTH 4
 
 /*

@@ -16,6 +16,7 @@ struct datagram_key {
 
 void fragments_forget(struct fragments *f, struct datagram *d)
 {
+	f->never_whole += datagram_is_whole(d) ? 0 : d->counted;
 	f->bytes -= d->charged;
 	reassembly_free(&d->reassembly);
 	buffer_free(&d->bytes);

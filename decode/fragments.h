@@ -12,6 +12,7 @@ struct datagram {
 	int64_t began;
 	bool has_first;
 	bool first_passed;   /* for the caller to set */
+	uint32_t counted;    /* fragments for never_whole; the caller's too */
 	struct packet first; /* its cursors are stale */
 	uint8_t protocol;
 	uint32_t size; /* 0 until the last has come */
@@ -25,6 +26,8 @@ struct fragments {
 	struct map datagrams;
 	size_t bytes;
 	uint64_t given_up;
+	uint64_t
+		never_whole; /* the counted fragments of datagrams that were forgotten unfinished */
 };
 
 /* The result is valid until the next call. */

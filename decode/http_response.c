@@ -104,6 +104,8 @@ static void on_bytes(void *context, struct cursor bytes)
 		http_message_read(&r->message, &bytes);
 		r->started = !r->message.whole;
 		r->done = r->message.fault != NULL;
+		r->malformed = r->done && !r->has_hole &&
+			       r->observer->asked(r->observer->context) != METHOD_NONE;
 		if (r->message.whole)
 			report(r, true);
 		if (r->message.whole || r->done)
@@ -115,7 +117,7 @@ static void pass_over(struct response_reader *r, uint64_t len)
 {
 	static const uint8_t zeros[16384];
 
-	r->body.damaged = true;
+	r->body.damaged = r->has_hole = true;
 	r->done |= len > HOLE_MAX;
 	for (size_t part; len && !r->done; len -= part) {
 		part = len < sizeof(zeros) ? (size_t)len : sizeof(zeros);

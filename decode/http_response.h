@@ -41,6 +41,8 @@ struct response_observer {
 struct response_reader {
 	uint32_t start; /* the sequence number of the first byte */
 	bool done;      /* what follows is not HTTP, or cannot be followed */
+	bool malformed; /* and it stood in the place of a response */
+	bool has_hole;
 	bool started;
 	bool in_body;
 	struct http_message message;

@@ -25,7 +25,7 @@ bool packet_link_is_known(int link)
 	return link == DLT_EN10MB || link == DLT_LINUX_SLL || link == DLT_LINUX_SLL2 ||
 	       link == DLT_RAW || link == DLT_IPV4 || link == DLT_IPV6 || link == DLT_NULL ||
 	       link == DLT_LOOP || link == DLT_PPP || link == DLT_PPP_SERIAL ||
-	       link == DLT_PPP_ETHER || link == DLT_NFLOG;
+	       link == DLT_PPP_ETHER || link == DLT_PPP_WITH_DIR || link == DLT_NFLOG;
 }
 
 static bool is_tag(uint16_t type)
@@ -101,6 +101,9 @@ static uint16_t parse_header(int link, struct cursor *c, struct link_header *h)
 		return (uint16_t)cursor_peek(start, 0, 2);
 	case DLT_PPP:
 	case DLT_PPP_SERIAL:
+		return parse_ppp(c);
+	case DLT_PPP_WITH_DIR:
+		cursor_take(c, 1);
 		return parse_ppp(c);
 	case DLT_PPP_ETHER:
 		return ETH_P_PPP_SES;

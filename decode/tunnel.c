@@ -28,6 +28,7 @@ static const struct numbered by_udp_port[] = {
 };
 
 enum {
+	GENEVE_HEADER_SIZE = 8,
 	VXLAN_START = 0x08000000,
 	VXLAN_TYPE_AT = 20, /* of the frame inside */
 	WIREGUARD_HANDSHAKE = 0x01000000,
@@ -43,6 +44,19 @@ static const char *name_of(const struct numbered *list, size_t count, uint16_t n
 	return NULL;
 }
 
+/* Version 0 and no flags, and then an Ethernet frame, or a packet of the stated IP version. */
+static bool is_geneve(struct cursor payload)
+{
+	const uint64_t type = cursor_peek(payload, 0, 4) & 0xc0ffffff;
+	const size_t inner_at = GENEVE_HEADER_SIZE + cursor_peek(payload, 0, 1) * 4;
+	const uint64_t version = cursor_peek(payload, inner_at, 1) >> 4;
+
+	if (cursor_peek(payload, 7, 1))
+		return false;
+	return type == ETH_P_TEB || (type == ETH_P_IP && version == 4) ||
+	       (type == ETH_P_IPV6 && version == 6);
+}
+
 /* Any port will do for these, so they are also told by how they begin. */
 static const char *by_shape(struct cursor payload)
 {
@@ -50,8 +64,7 @@ static const char *by_shape(struct cursor payload)
 
 	if (start == WIREGUARD_HANDSHAKE && payload.left == WIREGUARD_HANDSHAKE_SIZE)
 		return "WireGuard";
-	/* Geneve: version 0, no flags, and the type of an Ethernet frame. */
-	if ((start & 0xc0ffffff) == ETH_P_TEB && !cursor_peek(payload, 7, 1))
+	if (is_geneve(payload))
 		return "Geneve";
 	if (start != VXLAN_START)
 		return NULL;

@@ -97,8 +97,8 @@ static int learn(const struct analysis *a, struct known *known, struct err *e)
 	if (a->has_baseline && analyse(&baseline, a, INPUT_BASELINE, &nothing, e) < 0)
 		return err_wrap(e, "the baseline");
 	ignore_list_learn(&known->ignored, &baseline.tables);
-	map_each(&baseline.findings.subjects, const void, subject)
-		map_add_text(&known->subjects, map_key(&baseline.findings.subjects, subject), NULL);
+	known->subjects = baseline.findings.subjects;
+	baseline.findings.subjects = (struct map){ 0 };
 	return 0;
 }
 

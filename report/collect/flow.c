@@ -111,8 +111,13 @@ bool flows_take_reply(struct flows *flows, const struct packet *packet, uint32_t
 	return true;
 }
 
-static bool starts_anew(const struct decoding *d, const struct packet *p, enum side side)
+static bool starts_anew(const struct flow *flow, const struct packet *p, enum side side)
 {
+	const struct decoding *d = &flow->decoding;
+
+	/* Whatever came before, a connection that the guest opens is its own. */
+	if (side == SIDE_GUEST && flow->judged.inbound)
+		return true;
 	return d->has_start[side] ? d->start[side] != p->sequence + 1 : d->done[side];
 }
 
@@ -124,8 +129,7 @@ struct flow *flows_find(struct flows *flows, const struct packet *p, uint32_t ni
 	if (!flow && *side == SIDE_UNKNOWN)
 		flow = look_up(flows, p, nic, found = SIDE_NETWORK);
 	/* The same ports again, for another connection. */
-	if (flow && packet_opens(p) && !p->fragment_offset &&
-	    starts_anew(&flow->decoding, p, found)) {
+	if (flow && packet_opens(p) && !p->fragment_offset && starts_anew(flow, p, found)) {
 		close_flow(flows, flow, false);
 		flow = NULL;
 	}

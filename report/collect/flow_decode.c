@@ -89,6 +89,9 @@ static void close_responder(struct decoders *all, struct decoding *d, bool early
 	/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it does not follow TAILQ_REMOVE */
 	all->tables->totals.cuts[CUT_REASSEMBLY] += early && r->reader.in_body;
 	response_reader_finish(&r->reader, d->closed, &observer);
+	/* A connection that was joined late may still be bringing an earlier response. */
+	all->tables->totals.decode_errors[DECODE_ERROR_UNDECODED] +=
+		r->reader.malformed && d->credit.opened;
 	exchanges_finish(&r->exchanges);
 	d->responder = NULL;
 	d->banner = 0;

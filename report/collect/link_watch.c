@@ -8,6 +8,9 @@
 #define GIVEN_MAX 16      /* of each thing that DHCP gives */
 #define SUBNET_LEN_MIN 16 /* a forged answer in a capture file must not put all on the link */
 #define BOOTP_CLIENT_AT 28
+#define PORT_DHCP6_SERVER 547
+#define NEAR_LEN_V4 24
+#define NEAR_LEN_V6 64
 
 static uint32_t number_of(const struct ip *ip)
 {
@@ -47,8 +50,10 @@ bool link_has_router(const struct link_facts *link, const struct policy *policy,
 /* 169.254.0.0/16 is left out: clouds route some of it. */
 bool link_holds(const struct link_facts *link, const struct policy *policy, const struct ip *ip)
 {
+	const struct neighbour *neighbour = map_find(&link->neighbours, ip, sizeof(*ip));
+
 	return (ip->family == IP_V6 && ip_is_link_local(ip)) || link_has_router(link, policy, ip) ||
-	       prefixes_contain(&link->subnets, ip) || map_find(&link->neighbours, ip, sizeof(*ip));
+	       prefixes_contain(&link->subnets, ip) || (neighbour && neighbour->is_near);
 }
 
 static void add_given(struct prefixes *list, struct prefix prefix)
@@ -106,6 +111,7 @@ static void take_answer(struct link_facts *link, const json_t *interface, uint32
 		add_given(&link->subnets, prefix_around(&answer->address, answer->subnet_len));
 	if (!answer->acknowledges)
 		return;
+	link->lease = answer->address;
 	for (size_t i = 0; i < answer->routers.count; i++)
 		add_given(&link->routers, prefix_single(&answer->routers.items[i]));
 	for (size_t i = 0; i < answer->resolvers.count; i++)
@@ -135,12 +141,24 @@ static void watch_guest(struct link_facts *link, bool in_bundle, const struct pa
 		link->dhcp_requests++;
 		link->dhcp_blocked |= decision_blocks(decision);
 	}
+	link->asked_dhcp6 |=
+		packet_is_udp(p) && p->from.family == IP_V6 && p->to_port == PORT_DHCP6_SERVER;
 	/* Any router's advertisement gives an IPv6 address, which is of no use if it is blocked. */
 	if (in_bundle || !may_be_a_neighbours(link, p))
 		link->used_address |= has_source && (p->from.family == IP_V4 ||
 						     decision->action != ACTION_BLOCKED);
 	if (!link->sent_unicast && p->kind == PACKET_IP && has_source)
 		link->sent_unicast = !link_is_called(p);
+}
+
+static void add_neighbour(struct link_facts *link, const struct packet *p)
+{
+	const struct prefix near =
+		prefix_around(&p->to, p->to.family == IP_V4 ? NEAR_LEN_V4 : NEAR_LEN_V6);
+	struct neighbour *neighbour = map_add(&link->neighbours, &p->from, sizeof(p->from), NULL);
+
+	if (neighbour)
+		neighbour->is_near |= prefix_contains(&near, &p->from);
 }
 
 void link_watch(struct link_facts *link, const json_t *manifest, const struct captured *frame,
@@ -153,10 +171,10 @@ void link_watch(struct link_facts *link, const json_t *manifest, const struct ca
 	if (frame->side == SIDE_GUEST) {
 		watch_guest(link, manifest, p, decision);
 	} else if (p->kind == PACKET_ARP) {
-		map_add(&link->neighbours, &p->from, sizeof(p->from), NULL);
+		add_neighbour(link, p);
 	} else if (packet_is_icmp6(p, ICMP6_NEIGHBOUR_SOLICIT, ICMP6_NEIGHBOUR_ADVERT)) {
 		if (p->hops == UINT8_MAX)
-			map_add(&link->neighbours, &p->from, sizeof(p->from), NULL);
+			add_neighbour(link, p);
 	} else if (p->from_port == DHCP_PORT_SERVER &&
 		   read_answer(link, interface_of(manifest, frame->nic), p, &answer)) {
 		link->leased |= answer.acknowledges;

@@ -5,10 +5,12 @@
 #include "core/mem.h"
 #include "decode/dhcp.h"
 
+#define SNAP_CISCO UINT64_C(0xaaaa0300000c)
+
 enum {
 	RARP_SIZE_MAX = 46, /* with padding */
 	LLC_STP = 0x424203,
-	SNAP_CISCO = 0x00000c,
+
 	FIRST_UNPRIVILEGED = 1024,
 };
 
@@ -39,7 +41,7 @@ static const char *noise_of_link(const struct packet *p, const struct frame_deci
 	if (p->carried == ETH_P_SLOW || p->carried == ETH_P_PAE || p->carried == ETH_P_PPP_DISC)
 		return "link control";
 	if (!p->carried && (cursor_peek(p->network, 0, 3) == LLC_STP ||
-			    cursor_peek(p->network, 3, 3) == SNAP_CISCO))
+			    cursor_peek(p->network, 0, 6) == SNAP_CISCO))
 		return "link control";
 	return NULL;
 }

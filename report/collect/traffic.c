@@ -2,6 +2,7 @@
 
 #include "core/clock.h"
 #include "core/text.h"
+#include "core/units.h"
 #include "decode/fragments.h"
 #include "decode/tunnel.h"
 #include "report/collect/flow.h"
@@ -11,6 +12,9 @@
 
 /* An ICMP error is no longer than the smallest packet that IPv6 must carry. */
 #define ICMP_ERROR_MAX 1280
+/* A server can send replies for the guest to refuse, so only this much of them passes as routine.
+ */
+#define REFUSAL_BYTES_MAX (64 * KIB)
 /* A datagram after this much silence on its flow is a new contact. */
 #define UDP_SILENCE (2 * SECOND)
 
@@ -19,6 +23,8 @@ struct traffic {
 	struct tables *tables;
 	struct flows flows;
 	struct fragments fragments;
+	bool hint_seen;         /* as a frame's source address */
+	uint64_t refusal_bytes; /* in those that passed */
 };
 
 /* One frame on its way through. */
@@ -35,14 +41,21 @@ struct frame_context {
 	struct credit *credit;
 };
 
-static enum side side_by_hint(const struct guest_hint *hint, const struct packet *p)
+static enum side side_by_hint(struct traffic *t, const struct packet *p)
 {
+	const struct guest_hint *hint = t->source->hint;
+
 	if (hint->has_mac && p->has_macs)
 		return memcmp(&p->from_mac, &hint->mac, sizeof(hint->mac)) == 0 ? SIDE_GUEST
 										: SIDE_NETWORK;
-	if (hint->has_ip && p->kind != PACKET_OTHER && p->from.family == hint->ip.family)
-		return ip_equal(&p->from, &hint->ip) ? SIDE_GUEST : SIDE_NETWORK;
-	return SIDE_UNKNOWN;
+	if (!hint->has_ip || p->kind == PACKET_OTHER || p->from.family != hint->ip.family)
+		return SIDE_UNKNOWN;
+	if (ip_equal(&p->from, &hint->ip)) {
+		t->hint_seen = true;
+		return SIDE_GUEST;
+	}
+	/* That may be the guest before it has its address. */
+	return ip_is_unspecified(&p->from) ? SIDE_UNKNOWN : SIDE_NETWORK;
 }
 
 static void borrow_ports(struct packet *p, const struct packet *first)
@@ -82,8 +95,13 @@ static bool refuses_a_late_reply(struct traffic *t, const struct frame_context *
 	    p->transport.left + p->missing > ICMP_ERROR_MAX)
 		return false;
 	packet_quoted(p, &quoted);
-	return packet_is_udp(&quoted) && ip_equal(&quoted.from, &p->to) &&
-	       flows_take_reply(&t->flows, &quoted, x->frame.nic);
+	if (!packet_is_udp(&quoted) || !ip_equal(&quoted.from, &p->to) ||
+	    !flows_take_reply(&t->flows, &quoted, x->frame.nic))
+		return false;
+	if (x->decision->action == ACTION_BLOCKED)
+		return true;
+	t->refusal_bytes += p->transport.left + p->missing;
+	return t->refusal_bytes <= REFUSAL_BYTES_MAX;
 }
 
 /* A guest that uses the address that it was given forges nothing, whatever `ip` says. */
@@ -226,13 +244,22 @@ static void count_without_row(struct totals *totals, const struct frame_context 
 	tables_add_to_totals(totals, &d);
 }
 
+/* A bridge shows the guest every broadcast, so of the network's frames only those to it count. */
+static bool is_sent_to_guest(const struct frame_context *x)
+{
+	return x->frame.side == SIDE_NETWORK && x->packet.kind == PACKET_IP && !x->packet.clipped &&
+	       !link_is_called(&x->packet);
+}
+
 static void count(struct tables *tables, const struct frame_context *x, size_t payload)
 {
 	const enum side side = x->frame.side;
 	struct totals *totals = &tables->totals;
 	struct destination *d = x->credit->destination;
-	const bool notable =
-		side == SIDE_GUEST && !x->noise && !(d ? d->seen.ignored || d->excuse : x->excuse);
+	const bool flagged = !x->noise && !(d ? d->seen.ignored || d->excuse : x->excuse);
+	const bool notable = flagged && side == SIDE_GUEST;
+	const bool passed = (notable && x->decision->action != ACTION_BLOCKED) ||
+			    (flagged && is_sent_to_guest(x));
 	const char *tunnel = tunnel_of(&x->packet, d ? (uint16_t)d->place->port : 0);
 	const bool undecoded = !x->noise && is_undecoded(&x->packet, tunnel);
 	struct bucket *bucket = chart_at(&tables->chart, x->frame.mark.time);
@@ -243,7 +270,9 @@ static void count(struct tables *tables, const struct frame_context *x, size_t p
 	totals->malformed += x->packet.malformed;
 	totals->clipped += x->frame.bytes.left < x->frame.length;
 	totals->undecoded += undecoded;
-	totals->undecoded_passed += undecoded && notable && x->decision->action != ACTION_BLOCKED;
+	totals->undecoded_passed += undecoded && passed;
+	if (x->datagram && notable && passed && !undecoded && !tunnel && !x->packet.missing)
+		x->datagram->counted++;
 	bucket->bytes[side] += x->frame.length;
 	bucket->blocked += notable && decision_blocks(x->decision);
 	credit_add(tables, x->credit, &x->frame, payload);
@@ -273,7 +302,7 @@ static void on_frame(void *context, const struct captured *frame)
 	t->flows.now = frame->mark.time;
 	packet_parse(frame, &x.packet);
 	if (x.frame.side == SIDE_UNKNOWN)
-		x.frame.side = side_by_hint(t->source->hint, &x.packet);
+		x.frame.side = side_by_hint(t, &x.packet);
 	x.side_is_guessed = x.frame.side == SIDE_UNKNOWN;
 	find_flow(t, &x);
 	judge(t, &x);
@@ -306,8 +335,12 @@ int traffic_read(const struct traffic_source *source, struct tables *tables, str
 	const int result = frames_each(source->input, on_frame, &t, &tables->damage, e);
 
 	flows_finish(&t.flows);
+	if (!source->input->manifest && source->hint->has_ip && !t.hint_seen)
+		tables->link.absent_guest = &source->hint->ip;
 	tables->totals.cuts[CUT_REASSEMBLY] +=
 		t.fragments.given_up + tables->totals.decode_errors[DECODE_ERROR_LIMIT];
 	fragments_free(&t.fragments);
+	tables->totals.undecoded += t.fragments.never_whole;
+	tables->totals.undecoded_passed += t.fragments.never_whole;
 	return result;
 }

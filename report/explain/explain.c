@@ -9,6 +9,7 @@ void explain_all(struct tables *tables, const struct policy *policy, const json_
 	explain_gateway(tables);
 	explain_link(tables, policy, manifest);
 	explain_resolver(tables, policy, manifest);
+	explain_nothing_served(tables, manifest);
 	explain_time_servers(tables, manifest);
 	tables_add_up(tables);
 }

@@ -18,6 +18,11 @@ void explain_gateway(struct tables *tables);
 /* Fills the link's faults, and excuses the frames that were blocked because of them. */
 void explain_link(struct tables *tables, const struct policy *policy, const json_t *manifest);
 void explain_resolver(struct tables *tables, const struct policy *policy, const json_t *manifest);
+void explain_nothing_served(struct tables *tables, const json_t *manifest);
+
+/* How many look-ups must have failed, with none that worked. Of a part of a run, one says little.
+ */
+uint64_t explain_failures_needed(const json_t *manifest);
 
 /* Excuses a clock's requests to servers that it looked up before a rollover. */
 void explain_time_servers(struct tables *tables, const json_t *manifest);

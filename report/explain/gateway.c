@@ -9,6 +9,15 @@ static char *key_of(bool dns, const char *name, const char *detail)
 	return text_format("%d %s %s", dns, detail, name);
 }
 
+static int how_far_it_got(const struct gateway_row *row)
+{
+	if (gateway_row_is_refused(row))
+		return 0;
+	if (gateway_row_reached_nobody(row))
+		return 1;
+	return *row->texts[GATEWAY_ROW_ADDRESS] ? 3 : 2;
+}
+
 /* Where some were served and some refused, the frames cannot be told apart, and count as served. */
 static void index_row(struct map *index, struct gateway_row *row, const char *detail)
 {
@@ -16,8 +25,7 @@ static void index_row(struct map *index, struct gateway_row *row, const char *de
 				       row->texts[GATEWAY_ROW_NAME], detail);
 	struct gateway_row **slot = map_add_text(index, key, NULL);
 
-	if (!*slot || (!gateway_row_is_refused(row) &&
-		       (gateway_row_is_refused(*slot) || !*(*slot)->texts[GATEWAY_ROW_ADDRESS])))
+	if (!*slot || how_far_it_got(row) > how_far_it_got(*slot))
 		*slot = row;
 }
 

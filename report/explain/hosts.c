@@ -3,11 +3,25 @@
 #include "core/text.h"
 #include "report/explain/explain.h"
 
-static bool carried_data(const struct destination *d)
+/* Each probe is small, but many to one address can add up. Fills a map from address to payload. */
+static void add_up_probes(const struct tables *tables, struct map *probed)
+{
+	tables_each_destination(tables, const struct destination, d) {
+		if (d->scan && !destination_is_stopped(d))
+			*(uint64_t *)map_add(probed, &d->place->address, sizeof(struct ip), NULL) +=
+				d->amounts.payload[SIDE_GUEST] + d->amounts.payload[SIDE_NETWORK];
+	}
+}
+
+static bool carried_data(const struct destination *d, const struct map *probed)
 {
 	const uint64_t *payload = d->amounts.payload;
 
-	if (d->place->noise || d->seen.ignored || d->scan || destination_is_stopped(d))
+	if (d->place->noise || d->seen.ignored || destination_is_stopped(d) ||
+	    gateway_row_reached_nobody(d->gateway))
+		return false;
+	if (d->scan && *(const uint64_t *)map_find(probed, &d->place->address, sizeof(struct ip)) <=
+			       PROBE_PAYLOAD_MAX)
 		return false;
 	return d->amounts.frames[SIDE_GUEST] && (payload[SIDE_GUEST] || payload[SIDE_NETWORK]);
 }
@@ -65,9 +79,11 @@ static void add_ports_beyond_gateway(const struct tables *tables, const struct m
 void explain_hosts(struct tables *tables)
 {
 	struct map proxied = { sizeof(struct host *) };
+	struct map probed = { sizeof(uint64_t) };
 
+	add_up_probes(tables, &probed);
 	tables_each_destination(tables, struct destination, d) {
-		if (!carried_data(d))
+		if (!carried_data(d, &probed))
 			continue;
 
 		struct host *host = add_destination(&tables->hosts, d);
@@ -77,4 +93,5 @@ void explain_hosts(struct tables *tables)
 	}
 	add_ports_beyond_gateway(tables, &proxied);
 	map_free(&proxied);
+	map_free(&probed);
 }

@@ -3,6 +3,7 @@
 
 #include "core/json.h"
 #include "core/text.h"
+#include "evidence/input_reader.h"
 #include "report/collect/link_watch.h"
 #include "report/explain/explain.h"
 
@@ -35,13 +36,37 @@ static void check_dhcp(struct link_facts *link, const struct policy *policy)
 			 router ? ", if the router is the DHCP server" : "");
 	else if (policy->dhcp_servers.count)
 		text_put(fault, size,
-			 "the guest never had an address, since no DHCP answer reached it; check "
+			 "the guest never had an address, since no DHCP server gave it one; check "
 			 "that 'dhcp = %s' in [egress] names the server of its network",
 			 ip_format(&policy->dhcp_servers.items[0].base).text);
 	else
 		text_put(fault, size,
-			 "the guest never had an address, since no DHCP answer reached it; check "
+			 "the guest never had an address, since no DHCP server gave it one; check "
 			 "the server, and that any policy has 'dhcp = SERVER' in [egress]");
+}
+
+/* The rules open no DHCPv6, and such a guest has nothing else to try. */
+static void check_dhcp6(struct link_facts *link, const json_t *manifest)
+{
+	if (link->asked_dhcp6 && !link->dhcp_requests && !link->used_address &&
+	    !manifest_follows_rollover(manifest))
+		TEXT_PUT(link->faults[FAULT_ADDRESS], "the guest never had an address, since it "
+						      "asked only DHCPv6 for one; give it "
+						      "IPv4, by DHCP or by hand");
+}
+
+/* All that the guest did would be taken for the network's doing. */
+static void check_guest_flag(struct link_facts *link)
+{
+	if (!link->absent_guest)
+		return;
+	if (link->leased && !ip_equal(&link->lease, link->absent_guest))
+		TEXT_PUT(link->faults[FAULT_ADDRESS],
+			 "no frame is from %s, which --guest names; the DHCP server's lease is %s",
+			 ip_format(link->absent_guest).text, ip_format(&link->lease).text);
+	else
+		TEXT_PUT(link->faults[FAULT_ADDRESS], "no frame is from %s, which --guest names",
+			 ip_format(link->absent_guest).text);
 }
 
 static void check_leases(struct tables *tables)
@@ -115,7 +140,8 @@ static bool some_router_answered(const struct link_facts *link, const struct pol
 static void check_router(struct tables *tables, const struct policy *policy)
 {
 	struct link_facts *link = &tables->link;
-	const bool stuck = !link->sent_unicast && !some_router_answered(link, policy);
+	const bool unanswered = !some_router_answered(link, policy);
+	const bool stuck = unanswered && !link->sent_unicast;
 	const struct destination *guess =
 		stuck && !link->routers.count ? guess_router(tables, policy) : NULL;
 
@@ -132,7 +158,7 @@ static void check_router(struct tables *tables, const struct policy *policy)
 				 "the policy kept the guest from %s its router; add 'router = %s' "
 				 "to [egress]",
 				 d == guess ? "what seems to be" : "finding", ip_format(ip).text);
-		} else if (d->place->noise && stuck && !link->faults[FAULT_ROUTER][0] &&
+		} else if (d->place->noise && unanswered && !link->faults[FAULT_ROUTER][0] &&
 			   d->amounts.frames[SIDE_GUEST] >= UNANSWERED_MIN &&
 			   !map_find(&link->neighbours, ip, sizeof(*ip))) {
 			TEXT_PUT(
@@ -147,10 +173,12 @@ static void check_router(struct tables *tables, const struct policy *policy)
 
 void explain_link(struct tables *tables, const struct policy *policy, const json_t *manifest)
 {
+	check_guest_flag(&tables->link);
 	check_leases(tables);
 	/* The rest goes by what did not happen, which a filter may only have left out. */
 	if (*json_get_text(manifest, "filter"))
 		return;
+	check_dhcp6(&tables->link, manifest);
 	check_dhcp(&tables->link, policy);
 	check_router(tables, policy);
 }

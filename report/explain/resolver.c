@@ -6,7 +6,6 @@
 #include "report/explain/explain.h"
 
 #define PORT_DNS 53
-#define UNANSWERED_MIN 3
 /* The answers to a bundle's last questions may be in the next. */
 #define ANSWER_TIME (2 * SECOND)
 
@@ -138,7 +137,8 @@ static bool waited_in_vain(const struct tables *tables, const struct server *s,
 			   const json_t *manifest)
 {
 	/* Some captures have only one direction. */
-	if (s->questions < UNANSWERED_MIN || !tables->totals.frames[SIDE_NETWORK])
+	if (s->questions < explain_failures_needed(manifest) ||
+	    !tables->totals.frames[SIDE_NETWORK])
 		return false;
 	return !text_equal(json_get_text(manifest, "end_reason"), "rollover") ||
 	       s->last - s->first->seen.first.time >= ANSWER_TIME;

@@ -58,8 +58,11 @@ static void check(struct findings *f, const struct observation *o)
 	if (!kind)
 		return;
 
+	/* What can be run is known by its hash. An opaque answer may differ each time it is asked
+	 * for. */
+	const char *hash = o->response->content == CONTENT_OPAQUE ? "" : o->response->sha256;
 	scoped_free char *subject =
-		text_format("%s %s", host_subject_of(o->destination).text, path);
+		text_format("%s %s %s %s", host_subject_of(o->destination).text, kind, hash, path);
 
 	cite(&cited, &o->seen, true);
 	findings_add(

@@ -77,9 +77,16 @@ static bool is_new(struct findings *f, const struct finding *finding)
 	scoped_free char *key = text_format("%d %s", finding->kind, finding->subject);
 	bool fresh;
 
-	map_add_text(&f->subjects, key, &fresh);
-	if (!fresh || !f->known || !map_find_text(f->known, key))
-		return fresh;
+	f->subjects.value_size = sizeof(finding->size);
+
+	uint64_t *size = map_add_text(&f->subjects, key, &fresh);
+	const uint64_t *known = f->known ? map_find_text(f->known, key) : NULL;
+
+	if (!fresh)
+		return false;
+	*size = finding->size;
+	if (!known || finding->size > 2 * *known)
+		return true;
 	f->set_aside++;
 	return false;
 }
@@ -126,6 +133,14 @@ bool findings_may_cite(const struct findings *f, const struct destination *d)
 	return d && !d->place->noise && !d->excuse && d->amounts.frames[SIDE_GUEST] &&
 	       !(d->place->inbound && d->amounts.frames[SIDE_NETWORK]) &&
 	       !ignore_list_lists_place(f->tables->ignored, d->place);
+}
+
+bool findings_may_cite_call(const struct findings *f, const struct destination *d)
+{
+	const struct endpoint *p = d->place;
+
+	return p->inbound && p->decision->action == ACTION_OBSERVED && !p->noise && !d->excuse &&
+	       d->amounts.frames[SIDE_NETWORK] && !ignore_list_lists_place(f->tables->ignored, p);
 }
 
 struct host_text host_text_of(const struct destination *d)

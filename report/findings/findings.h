@@ -35,9 +35,9 @@ struct findings {
 	const struct map *known;      /* a baseline's subjects, or NULL */
 	json_t *lists[FINDING_KINDS]; /* as docs/report.schema.json describes them; may be NULL */
 	json_t *scan_rows;            /* for each scan, a row in place of its destinations */
-	struct map subjects;
-	uint64_t count;  /* also of those past a list's limit */
-	uint64_t passed; /* those of them that were not wholly blocked */
+	struct map subjects;          /* to the finding's size */
+	uint64_t count;               /* also of those past a list's limit */
+	uint64_t passed;              /* those of them that were not wholly blocked */
 	uint64_t set_aside;
 };
 
@@ -72,6 +72,7 @@ struct finding {
 	 * one. With NULL, the detector leaves out what the baseline explains.
 	 */
 	const char *subject;
+	uint64_t size; /* or 0. A baseline explains up to twice its own */
 };
 
 /* The sentence starts with a verb, whose subject is the guest. Returns whether it counts. */
@@ -80,6 +81,9 @@ bool findings_add(struct findings *findings, const struct finding *finding, cons
 
 /* Whether it is the guest's doing, and neither noise, excused nor in an ignore list. */
 bool findings_may_cite(const struct findings *findings, const struct destination *destination);
+
+/* Whether it is a call to the guest that no rule of the operator's invited, as with no policy. */
+bool findings_may_cite_call(const struct findings *findings, const struct destination *destination);
 
 struct host_text {
 	char text[400];

@@ -51,8 +51,9 @@ static void check(struct findings *f, const struct observation *o)
 	const char *field = o->kind == OBSERVATION_TLS ? "SNI" : "Host";
 	struct frames_cited cited = { 0 };
 	struct rule_text pinhole;
+	struct ip ip;
 
-	if (!naming || !naming->listed)
+	if (!naming || (ip_try(name, &ip) && ip_equal(&ip, &d->place->address)))
 		return;
 
 	scoped_free char *subject = text_format("%s %s", name, host_subject_of(d).text);
@@ -64,7 +65,7 @@ static void check(struct findings *f, const struct observation *o)
 		    !has_pinhole(f, name, &d->place->address))
 			findings_add(f, &finding, "named %.200s in %s on the pinhole for %s", name,
 				     field, pinhole.host);
-	} else if (differs_from_dns(f, naming, name, d->place)) {
+	} else if (naming->listed && differs_from_dns(f, naming, name, d->place)) {
 		findings_add(f, &finding, "named %.200s in %s on a connection to %s", name, field,
 			     host_text_of(d).text);
 	}

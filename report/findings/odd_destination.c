@@ -1,7 +1,10 @@
 /* A port or an address that the operator's own rule names is not odd. */
+#include <strings.h>
+
 #include "core/mem.h"
 #include "core/text.h"
 #include "core/units.h"
+#include "report/collect/link_watch.h"
 #include "report/findings/detect.h"
 
 static const uint16_t mail_ports[] = { 25, 465, 587 };
@@ -59,19 +62,21 @@ static void say(struct findings *f, enum finding_kind kind, const struct destina
 	free(text);
 }
 
-static char *sentence_for(const struct destination *d, const char *remark)
+/* The remarks are about the address and about the port. Each is "" or starts with a comma. */
+static char *sentence_for(const struct destination *d, const char *of_address, const char *of_port)
 {
 	const struct endpoint *p = d->place;
 	const uint64_t *payload = d->amounts.payload;
 	scoped_free char *port =
-		p->port < 0 ? text_copy("")
-			    : text_format(" on %sport %d", p->protocol == IPPROTO_UDP ? "UDP " : "",
-					  p->port);
+		p->port < 0
+			? text_copy("")
+			: text_format("%s on %sport %d%s", *of_address ? "," : "",
+				      p->protocol == IPPROTO_UDP ? "UDP " : "", p->port, of_port);
 
 	if (destination_is_stopped(d) || !(payload[SIDE_GUEST] + payload[SIDE_NETWORK]))
-		return text_format("tried to reach %s%s, %s", host_text_of(d).text, port, remark);
-	return text_format("talked to %s%s, %s; sent %s and received %s", host_text_of(d).text,
-			   port, remark, units_format_size(payload[SIDE_GUEST]).text,
+		return text_format("tried to reach %s%s%s", host_text_of(d).text, of_address, port);
+	return text_format("talked to %s%s%s; sent %s and received %s", host_text_of(d).text,
+			   of_address, port, units_format_size(payload[SIDE_GUEST]).text,
 			   units_format_size(payload[SIDE_NETWORK]).text);
 }
 
@@ -80,7 +85,7 @@ static bool is_bare(const struct findings *f, const struct destination *d)
 	const struct endpoint *p = d->place;
 
 	if (p->resolved || ip_is_private(&p->address) || p->port == 53 || p->port == 853 ||
-	    map_find(&f->tables->link.neighbours, &p->address, sizeof(p->address)) ||
+	    link_holds(&f->tables->link, f->policy, &p->address) ||
 	    map_find(&f->tables->addresses, &p->address, sizeof(p->address)) ||
 	    prefixes_contain(&f->policy->resolvers, &p->address))
 		return false;
@@ -103,7 +108,7 @@ static void check_port(struct findings *f, const struct destination *d)
 								 : "tried to reach the",
 				host_text_of(d).text, p->port));
 	else if (p->port >= 0 && !is_usual(p->protocol, p->port) && is_a_contact(f, d))
-		say(f, FINDING_UNUSUAL_PORT, d, sentence_for(d, "which is unusual"));
+		say(f, FINDING_UNUSUAL_PORT, d, sentence_for(d, "", ", which is unusual"));
 }
 
 static void check(struct findings *f, const struct destination *d)
@@ -111,60 +116,135 @@ static void check(struct findings *f, const struct destination *d)
 	struct rule_text pinhole;
 	const bool has_pinhole = pinhole_of(d, &pinhole);
 
-	if (d->tunnel) {
-		say(f, FINDING_TUNNEL, d,
-		    text_format("%s a tunnel (%s) to %s; what is inside is not shown",
-				destination_is_stopped(d) ? "tried to use" : "used", d->tunnel,
-				host_text_of(d).text));
-		return;
-	}
 	if (!has_pinhole || !pinhole.rule.has_ports)
 		check_port(f, d);
 	if ((!has_pinhole || pinhole.place == PLACE_ANY) && is_a_contact(f, d) && is_bare(f, d))
-		say(f, FINDING_BARE_ADDRESS, d, sentence_for(d, "an address that no name led to"));
+		say(f, FINDING_BARE_ADDRESS, d,
+		    sentence_for(d, ", an address that no name led to", ""));
 }
 
-/* What the proxy was asked for, and refused for its port or for being an address. */
-static void check_gateway(struct findings *f, const struct gateway_row *row)
+/* With no policy, nothing says which of the guest's ports are meant to be served. */
+static void check_call(struct findings *f, const struct destination *d)
 {
-	const char *name = row->texts[GATEWAY_ROW_NAME];
-	scoped_free char *subject = text_format("%s %d gateway", name, row->port);
-	struct frames_cited cited = { 0 };
-	struct finding finding = { FINDING_UNUSUAL_PORT, &cited, NULL, name, subject };
+	const struct endpoint *p = d->place;
+	const uint64_t *payload = d->amounts.payload;
+
+	if (p->port < 0 || is_usual(p->protocol, p->port) || !payload[SIDE_GUEST] ||
+	    !is_a_contact(f, d))
+		return;
+	say(f, FINDING_UNUSUAL_PORT, d,
+	    text_format("was called by %s on its own %sport %d, which is unusual; sent %s and "
+			"received %s",
+			host_text_of(d).text, p->protocol == IPPROTO_UDP ? "UDP " : "", p->port,
+			units_format_size(payload[SIDE_GUEST]).text,
+			units_format_size(payload[SIDE_NETWORK]).text));
+}
+
+/* What a proxy was asked for. Sets the finding's kind and subject. port is -1 for none. */
+static void check_request(struct findings *f, struct finding finding, const char *proxy,
+			  int32_t port)
+{
+	const char *name = finding.name;
+	scoped_free char *subject = text_format("%s %d %s", name, port, proxy);
 	struct ip ip;
 
-	cite(&cited, &row->seen, false);
-	if (is_mail(IPPROTO_TCP, row->port)) {
+	finding.subject = subject;
+	if (is_mail(IPPROTO_TCP, port)) {
 		finding.kind = FINDING_MAIL;
-		findings_add(f, &finding, "asked the gateway for the mail server %s on port %d",
-			     name, row->port);
-	} else if (row->port >= 0 && !is_usual(IPPROTO_TCP, row->port) &&
-		   !gateway_settings_has_port(&f->policy->gateway_settings, (uint16_t)row->port)) {
-		findings_add(f, &finding, "asked the gateway for %s on port %d, which is unusual",
-			     name, row->port);
+		findings_add(f, &finding, "asked %s for the mail server %s on port %d", proxy, name,
+			     port);
+	} else if (port >= 0 && !is_usual(IPPROTO_TCP, port) &&
+		   !gateway_settings_has_port(&f->policy->gateway_settings, (uint16_t)port)) {
+		finding.kind = FINDING_UNUSUAL_PORT;
+		findings_add(f, &finding, "asked %s for %s on port %d, which is unusual", proxy,
+			     name, port);
 	}
 	finding.kind = FINDING_BARE_ADDRESS;
 	if (ip_try(name, &ip) && !ip_is_private(&ip))
-		findings_add(f, &finding, "asked the gateway for %s, an address and not a name",
+		findings_add(f, &finding, "asked %s for %s, an address and not a name", proxy,
 			     name);
+}
+
+/* Only what it refused, since the operator's lists and ports allow the rest. */
+static void check_gateway(struct findings *f)
+{
+	map_each(&f->tables->gateway_rows[GATEWAY_ROWS_REFUSED], const struct gateway_row, row) {
+		struct frames_cited cited = { 0 };
+
+		if (row->seen.ignored || row->excuse ||
+		    gateway_row_is(row, GATEWAY_ROW_KIND, "dns"))
+			continue;
+		cite(&cited, &row->seen, false);
+		check_request(
+			f,
+			(struct finding){ .cited = &cited, .name = row->texts[GATEWAY_ROW_NAME] },
+			"the gateway", row->port);
+	}
+}
+
+/* -1 unless it is a CONNECT to HOST:PORT. */
+static int32_t connect_port(const struct observation *request)
+{
+	const char *colon = strrchr(request->texts[2], ':');
+	uint64_t port;
+
+	if (strcasecmp(request->texts[1], "CONNECT") != 0 || !colon ||
+	    units_number(colon + 1, 1, UINT16_MAX, &port, ERR_IGNORED) < 0)
+		return -1;
+	return (int32_t)port;
+}
+
+static void check_other_proxies(struct findings *f)
+{
+	map_each(&f->tables->observations[OBSERVATION_HTTP], const struct observation, o) {
+		const struct destination *d = o->destination;
+		struct frames_cited cited = { 0 };
+
+		if (!findings_may_cite(f, d) || !d->place->proxied ||
+		    endpoint_is_gateway(d->place) || o->seen.ignored)
+			continue;
+
+		scoped_free char *proxy = text_format("the proxy %s", host_subject_of(d).text);
+
+		cite_observation(&cited, o);
+		check_request(f, (struct finding){ .cited = &cited, .name = o->texts[0] }, proxy,
+			      connect_port(o));
+	}
+}
+
+/* It hides what is in it, whoever opened it. A scan of UDP ports only happens on those of tunnels.
+ */
+static void check_tunnel(struct findings *f, const struct destination *d)
+{
+	const struct endpoint *p = d->place;
+	const char *verb = destination_is_stopped(d) ? "tried to use" : "used";
+
+	if (d->excuse || p->noise || (d->scan && p->port >= 0))
+		return;
+	if (d->amounts.frames[SIDE_GUEST])
+		say(f, FINDING_TUNNEL, d,
+		    text_format("%s a tunnel (%s) to %s; what is inside is not shown", verb,
+				d->tunnel, host_text_of(d).text));
+	else if (p->port < 0)
+		say(f, FINDING_TUNNEL, d,
+		    text_format("was sent a tunnel (%s) from %s; what is inside is not shown",
+				d->tunnel, host_text_of(d).text));
 }
 
 void detect_odd_destinations(struct findings *f)
 {
 	tables_each_destination(f->tables, const struct destination, d) {
 		const struct endpoint *p = d->place;
-		/* A tunnel hides what is in it, whoever opened it. */
-		const bool citable =
-			d->tunnel ? !d->excuse && !p->noise && d->amounts.frames[SIDE_GUEST]
-				  : findings_may_cite(f, d);
 
-		if (citable && !d->seen.ignored && p->protocol < PROTOCOL_NUMBER_ARP &&
-		    (!d->scan || d->tunnel) && !endpoint_is_gateway(p))
+		if (d->seen.ignored || p->protocol >= PROTOCOL_NUMBER_ARP || endpoint_is_gateway(p))
+			continue;
+		if (d->tunnel)
+			check_tunnel(f, d);
+		else if (findings_may_cite_call(f, d))
+			check_call(f, d);
+		else if (findings_may_cite(f, d) && !d->scan)
 			check(f, d);
 	}
-	map_each(&f->tables->gateway_rows[GATEWAY_ROWS_REFUSED], const struct gateway_row, row) {
-		if (!row->seen.ignored && !row->excuse &&
-		    !gateway_row_is(row, GATEWAY_ROW_KIND, "dns"))
-			check_gateway(f, row);
-	}
+	check_gateway(f);
+	check_other_proxies(f);
 }

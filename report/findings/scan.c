@@ -13,7 +13,6 @@
 
 #define SCAN_ADDRESSES_MIN 10
 #define SCAN_PORTS_MIN 10
-#define PROBE_PAYLOAD_MAX 1024 /* for all its frames, so that no data hides in a scan */
 #define PORTS_NAMED 6
 
 struct probes {
@@ -55,7 +54,7 @@ static bool is_probe(const struct findings *f, const struct destination *d)
 	if (!findings_may_cite(f, d) || endpoint_is_gateway(d->place))
 		return false;
 	if (d->place->protocol == IPPROTO_TCP)
-		return !a->payload[SIDE_GUEST];
+		return !a->payload[SIDE_GUEST] && a->payload[SIDE_NETWORK] <= PROBE_PAYLOAD_MAX;
 	return a->payload[SIDE_GUEST] <= PROBE_PAYLOAD_MAX &&
 	       (d->place->port < 0 || !a->payload[SIDE_NETWORK]);
 }

@@ -45,7 +45,8 @@ static void say(struct findings *f, const char *subject, const struct receiver *
 		struct frames_cited *cited)
 {
 	const struct destination *d = r->busiest;
-	const struct finding finding = { FINDING_UPLOAD, cited, d, .subject = subject };
+	const struct finding finding = { FINDING_UPLOAD, cited, d, .subject = subject,
+					 .size = r->payload[SIDE_GUEST] };
 	const struct units_text size = units_format_size(r->payload[SIDE_GUEST]);
 	const struct relayed relayed =
 		d->gateway ? relayed_to(f->tables, subject) : (struct relayed){ .unknown = true };
@@ -60,6 +61,11 @@ static void say(struct findings *f, const char *subject, const struct receiver *
 	cited->passed &= relayed.unknown || relayed.bytes >= r->payload[SIDE_GUEST] / 2;
 	findings_add(f, &finding, "%s %s to %s", cited->passed ? "uploaded" : "tried to upload",
 		     size.text, host_text_of(d).text);
+}
+
+static bool may_cite(const struct findings *f, const struct destination *d)
+{
+	return findings_may_cite(f, d) || findings_may_cite_call(f, d);
 }
 
 static bool is_upload(const struct receiver *r)
@@ -77,7 +83,7 @@ static void cite_and_say(struct findings *f, const char *subject, const struct r
 		/* Those that had a fair part in it. */
 		if (d->amounts.payload[SIDE_GUEST] >=
 			    r->busiest->amounts.payload[SIDE_GUEST] / FINDING_FRAMES_MAX &&
-		    findings_may_cite(f, d) && text_equal(host_subject_of(d).text, subject))
+		    may_cite(f, d) && text_equal(host_subject_of(d).text, subject))
 			cite_destination(&cited, d);
 	}
 	say(f, subject, r, &cited);
@@ -88,7 +94,7 @@ void detect_uploads(struct findings *f)
 	struct map receivers = { sizeof(struct receiver) };
 
 	tables_each_destination(f->tables, const struct destination, d) {
-		if (!d->amounts.payload[SIDE_GUEST] || !findings_may_cite(f, d))
+		if (!d->amounts.payload[SIDE_GUEST] || !may_cite(f, d))
 			continue;
 
 		struct receiver *r = map_add_text(&receivers, host_subject_of(d).text, NULL);

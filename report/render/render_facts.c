@@ -20,10 +20,38 @@ static void add(json_t *facts, const char *label, struct buffer *text)
 	buffer_clear(text);
 }
 
-static void add_count(struct buffer *text, uint64_t count, const char *what)
+static void add_count(struct buffer *text, uint64_t count, const char *noun, const char *rest)
 {
 	if (count)
-		buffer_format(text, "%s%" PRIu64 " %s", text->len ? ", " : "", count, what);
+		buffer_format(text, "%s%" PRIu64 " %s%s%s", text->len ? ", " : "", count, noun,
+			      text_plural(count), rest);
+}
+
+/* What one item of a list in the JSON is called. */
+static const char *noun_of(const char *key)
+{
+	static const char *const nouns[][2] = {
+		{ "frames", "frame" },
+		{ "names", "name" },
+		{ "findings", "finding" },
+		{ "hosts", "host" },
+		{ "gateway", "gateway row" },
+		{ "destinations", "destination" },
+		{ "scans", "scan" },
+		{ "dns_questions", "DNS question" },
+		{ "dns_answers", "DNS answer" },
+		{ "tls", "TLS hello" },
+		{ "http", "HTTP request" },
+		{ "console_events", "console event" },
+		{ "routine", "routine row" },
+		{ "timeline", "timeline event" },
+	};
+
+	for (size_t i = 0; i < ARRAY_LEN(nouns); i++) {
+		if (text_equal(key, nouns[i][0]))
+			return nouns[i][1];
+	}
+	return "row";
 }
 
 char *render_title(const struct report *r)
@@ -112,6 +140,8 @@ static void add_rules(const struct report *r, json_t *facts, struct buffer *text
 json_t *render_facts(const struct report *r)
 {
 	const struct totals *t = &r->tables->totals;
+	const uint64_t frames = t->frames[SIDE_GUEST] + t->frames[SIDE_NETWORK];
+	const uint64_t flows = t->tcp_flows + t->udp_flows + t->other_flows;
 	json_t *facts = json_build("[]");
 	scoped_buffer struct buffer text = { 0 };
 
@@ -119,25 +149,24 @@ json_t *render_facts(const struct report *r)
 		add_run(r, facts, &text);
 		add_rules(r, facts, &text);
 	}
-	buffer_format(&text, "%" PRIu64 " frames in %" PRIu64 " flows; sent %s, received %s",
-		      t->frames[SIDE_GUEST] + t->frames[SIDE_NETWORK],
-		      t->tcp_flows + t->udp_flows + t->other_flows,
+	buffer_format(&text, "%" PRIu64 " frame%s in %" PRIu64 " flow%s; sent %s, received %s",
+		      frames, text_plural(frames), flows, text_plural(flows),
 		      units_format_size(t->bytes[SIDE_GUEST]).text,
 		      units_format_size(t->bytes[SIDE_NETWORK]).text);
 	add(facts, "traffic", &text);
-	add_count(&text, t->undecoded, "frames that could not be decoded");
-	add_count(&text, t->malformed, "malformed frames");
-	add_count(&text, t->clipped, "frames not captured whole");
-	add_count(&text, t->decode_errors[DECODE_ERROR_UNDECODED], "malformed messages");
-	add_count(&text, t->decode_errors[DECODE_ERROR_HOLE], "holes in streams");
-	add_count(&text, t->decode_errors[DECODE_ERROR_GUEST_ANSWER],
-		  "DNS answers that the guest sent itself");
-	add_count(&text, t->cuts[CUT_TIMELINE], "events past the timeline's limit");
-	add_count(&text, t->contacts_cut, "contacts past the limit of the search for beacons");
-	add_count(&text, t->gateway_torn, "unfinished line at the end of gateway.jsonl");
+	add_count(&text, t->undecoded, "frame", " that could not be decoded");
+	add_count(&text, t->malformed, "malformed frame", "");
+	add_count(&text, t->clipped, "frame", " not captured whole");
+	add_count(&text, t->decode_errors[DECODE_ERROR_UNDECODED], "malformed message", "");
+	add_count(&text, t->decode_errors[DECODE_ERROR_HOLE], "hole", " in the streams");
+	add_count(&text, t->decode_errors[DECODE_ERROR_GUEST_ANSWER], "DNS answer",
+		  " that the guest sent itself");
+	add_count(&text, t->cuts[CUT_TIMELINE], "event", " past the timeline's limit");
+	add_count(&text, t->contacts_cut, "contact", " past the limit of the search for beacons");
+	add_count(&text, t->gateway_torn, "unfinished line", " at the end of gateway.jsonl");
 	add(facts, "passed over", &text);
 	json_each_member(json_object_get(r->head, "set_aside"), key, value)
-		add_count(&text, (uint64_t)json_integer_value(value), key);
+		add_count(&text, (uint64_t)json_integer_value(value), noun_of(key), "");
 	add(facts, "set aside", &text);
 	json_each_item(json_object_get(r->head, "left_out"), i, value)
 		buffer_format(&text, "%s%s", i ? "; " : "", json_string_value(value));

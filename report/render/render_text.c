@@ -18,9 +18,9 @@ struct table {
 
 /* Rows, without --all. */
 static const size_t brief_limits[SECTIONS] = {
-	[SECTION_HOSTS] = 30, [SECTION_GATEWAY] = 12,  [SECTION_DESTINATIONS] = 8,
-	[SECTION_SCANS] = 3,  [SECTION_QUESTIONS] = 3, [SECTION_TLS] = 3,
-	[SECTION_HTTP] = 3,   [SECTION_CONSOLE] = 3
+	[SECTION_HOSTS] = 2000, [SECTION_GATEWAY] = 12,  [SECTION_DESTINATIONS] = 8,
+	[SECTION_SCANS] = 3,    [SECTION_QUESTIONS] = 3, [SECTION_TLS] = 3,
+	[SECTION_HTTP] = 3,     [SECTION_CONSOLE] = 3
 };
 
 /* A long name keeps its end, which says whose it is. */

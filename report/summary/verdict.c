@@ -44,11 +44,6 @@ printf_like(5, 6) static void add_if(bool holds, struct reasons *r, enum verdict
 	r->verdict.not_analysed |= level == NOT_ANALYSED;
 }
 
-static const char *plural(uint64_t count)
-{
-	return count == 1 ? "" : "s";
-}
-
 static void add_suspicions(const struct report *report, struct reasons *r)
 {
 	const struct totals *t = &report->tables->totals;
@@ -56,19 +51,19 @@ static void add_suspicions(const struct report *report, struct reasons *r)
 
 	add_if(t->blocked, r, SUSPICIOUS, CODE_BLOCKED,
 	       "the guest sent %" PRIu64 " frame%s that the rules block", t->blocked,
-	       plural(t->blocked));
+	       text_plural(t->blocked));
 	add_if(unseen, r, SUSPICIOUS, CODE_BLOCKED,
 	       "the kernel blocked %" PRIu64 " frame%s that the capture does not show", unseen,
-	       plural(unseen));
+	       text_plural(unseen));
 	add_if(t->gateway_refused, r, SUSPICIOUS, CODE_BLOCKED,
 	       "the gateway refused %" PRIu64 " request%s", t->gateway_refused,
-	       plural(t->gateway_refused));
+	       text_plural(t->gateway_refused));
 	add_if(t->forged, r, SUSPICIOUS, CODE_FORGED,
 	       "the guest sent %" PRIu64 " frame%s from an address that is not its own", t->forged,
-	       plural(t->forged));
+	       text_plural(t->forged));
 	add_if(t->seccomp_kills, r, SUSPICIOUS, CODE_SECCOMP_KILL,
 	       "the console claims %" PRIu64 " seccomp kill%s", t->seccomp_kills,
-	       plural(t->seccomp_kills));
+	       text_plural(t->seccomp_kills));
 }
 
 static void add_failures(const struct report *report, struct reasons *r)
@@ -119,11 +114,11 @@ static void add_doubts_of_what_passed(const struct report *report, struct reason
 	       "%" PRIu64 " finding%s about traffic that was not blocked", findings,
 	       findings == 1 ? " is" : "s are");
 	add_if(t->undecoded_passed, r, NEEDS_A_LOOK, CODE_UNDECODED,
-	       "the guest sent %" PRIu64 " frame%s that could not be decoded", t->undecoded_passed,
-	       plural(t->undecoded_passed));
+	       "%" PRIu64 " frame%s that passed could not be decoded", t->undecoded_passed,
+	       text_plural(t->undecoded_passed));
 	add_if(messages, r, NEEDS_A_LOOK, CODE_UNDECODED,
 	       "%" PRIu64 " DNS, TLS, QUIC or HTTP message%s could not be decoded", messages,
-	       plural(messages));
+	       text_plural(messages));
 }
 
 static void add_doubts_of_the_run(const struct report *report, struct reasons *r)
@@ -137,7 +132,8 @@ static void add_doubts_of_the_run(const struct report *report, struct reasons *r
 
 	add_if(report->input->live, r, NEEDS_A_LOOK, CODE_UNSEALED,
 	       "the run is not sealed, so this is only what has been written so far");
-	add_if(gaps, r, NEEDS_A_LOOK, CODE_GAPS, "the recording has %zu gap%s", gaps, plural(gaps));
+	add_if(gaps, r, NEEDS_A_LOOK, CODE_GAPS, "the recording has %zu gap%s", gaps,
+	       text_plural(gaps));
 	add_if(text_equal(end, "deadline"), r, NEEDS_A_LOOK, CODE_DEADLINE,
 	       "the run was ended by its deadline");
 	add_if(json_get_count(command, "exit_status"), r, NEEDS_A_LOOK, CODE_COMMAND,
@@ -147,7 +143,7 @@ static void add_doubts_of_the_run(const struct report *report, struct reasons *r
 	       CODE_COMMAND, "COMMAND was killed by a signal");
 	add_if(cuts, r, NEEDS_A_LOOK, CODE_NETWORK_CUT,
 	       "the guest's network was cut %" PRIu64 " time%s while it could not be recorded",
-	       cuts, plural(cuts));
+	       cuts, text_plural(cuts));
 	add_if(report->tables->totals.panics, r, NEEDS_A_LOOK, CODE_PANIC,
 	       "the console claims a kernel panic");
 }
@@ -156,10 +152,10 @@ static void add_doubts_of_the_gateway(const struct totals *t, struct reasons *r)
 {
 	add_if(t->gateway_audited, r, NEEDS_A_LOOK, CODE_AUDITED,
 	       "the gateway let through %" PRIu64 " request%s that its lists would refuse",
-	       t->gateway_audited, plural(t->gateway_audited));
+	       t->gateway_audited, text_plural(t->gateway_audited));
 	add_if(t->gateway_trimmed, r, NEEDS_A_LOOK, CODE_REMOVED,
 	       "the gateway removed addresses in denied ranges from %" PRIu64 " DNS answer%s",
-	       t->gateway_trimmed, plural(t->gateway_trimmed));
+	       t->gateway_trimmed, text_plural(t->gateway_trimmed));
 }
 
 static void add_doubts_of_the_report(const struct report *report, struct reasons *r)
@@ -174,7 +170,7 @@ static void add_doubts_of_the_report(const struct report *report, struct reasons
 		       json_get_count(value, "report"));
 	add_if(answered, r, NEEDS_A_LOOK, CODE_COUNTERS,
 	       "%" PRIu64 " frame%s came back on flows that the policy blocks", answered,
-	       plural(answered));
+	       text_plural(answered));
 	add_if(r->audit->policy_unreadable, r, NEEDS_A_LOOK, CODE_CUT,
 	       "not all frames could be judged: %s", r->audit->why_not);
 	json_each_member(r->audit->over_limits, key, value)

@@ -27,7 +27,7 @@ void tables_init(struct tables *tables, const struct ignore_list *ignored,
 				   .hosts = { sizeof(struct host) },
 				   .gateway_rules = { 1, GATEWAY_ROWS_MAX, TABLE_BYTES_MAX },
 				   .gateway_details = { 1, EVENTS_MAX, TABLE_BYTES_MAX },
-				   .link.neighbours = { 0, NEIGHBOURS_MAX },
+				   .link.neighbours = { sizeof(struct neighbour), NEIGHBOURS_MAX },
 				   .host_events = json_build("[]"),
 				   .consoles = json_build("[]") };
 	for (size_t i = 0; i < ARRAY_LEN(tables->destinations); i++)

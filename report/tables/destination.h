@@ -3,6 +3,7 @@
 
 #include "report/tables/gateway_rows.h"
 
+#define PROBE_PAYLOAD_MAX 1024 /* so that no data hides in a scan */
 #define PORT_NTP 123
 #define NTP_SIZE_MAX 68 /* with a key's number and a hash */
 

@@ -55,6 +55,13 @@ static inline bool gateway_row_is_refused(const struct gateway_row *p)
 	return p && gateway_row_is(p, GATEWAY_ROW_DECISION, "refused");
 }
 
+/* Allowed, but the upstream or the server could not be had. NULL is not. */
+static inline bool gateway_row_reached_nobody(const struct gateway_row *p)
+{
+	return p && gateway_row_is(p, GATEWAY_ROW_DECISION, "failed") &&
+	       (gateway_row_is(p, GATEWAY_ROW_KIND, "dns") || !(p->bytes[0] + p->bytes[1]));
+}
+
 /* A refusal that ordinary resolver libraries bring about. */
 static inline bool gateway_row_is_routine(const struct gateway_row *p)
 {

@@ -20,12 +20,18 @@ struct other_lease {
 	struct ip configured;
 };
 
+struct neighbour {
+	bool is_near; /* in the guest's own /24 or /64, so that no router answered in its place */
+};
+
 struct link_facts {
 	uint64_t dhcp_requests; /* from a guest with no address */
 	bool dhcp_blocked;
 	bool has_client;
 	struct mac client; /* in the last request */
+	bool asked_dhcp6;
 	bool leased;
+	struct ip lease;   /* the last */
 	bool used_address; /* one that it did not assign to itself */
 	bool sent_unicast;
 	/* As DHCP gave them. */
@@ -33,6 +39,7 @@ struct link_facts {
 	struct prefixes routers;
 	struct prefixes resolvers;
 	struct other_lease other_leases[SPEC_NICS_MAX];
-	struct map neighbours;         /* the addresses that answered on the link */
+	struct map neighbours; /* the addresses that answered on the link, to a struct neighbour */
+	const struct ip *absent_guest; /* what --guest names, if no frame came from there */
 	char faults[LINK_FAULTS][300]; /* each a sentence with the line to add, or "" */
 };

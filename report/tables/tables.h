@@ -93,7 +93,7 @@ struct totals {
 	uint64_t malformed;
 	uint64_t clipped;
 	uint64_t undecoded;
-	uint64_t undecoded_passed; /* from the guest, and neither set aside nor excused */
+	uint64_t undecoded_passed; /* from or for the guest, and neither set aside nor excused */
 	uint64_t tcp_flows;
 	uint64_t udp_flows;
 	uint64_t other_flows;

@@ -3,6 +3,7 @@ import base64
 import hashlib
 import json
 import random
+import re
 import struct
 
 import pytest
@@ -11,7 +12,7 @@ import forge
 from battery import FORGE, RESOLVER, WEB
 from messages import handshake, records
 from network import sh
-from packets import ROUTER, arp, icmp, ip, tcp, udp
+from packets import ACK, ROUTER, SYN, arp, icmp, ip, tcp, to_guest, udp
 from story import request, response
 from world import OTHER_WEB
 
@@ -62,6 +63,16 @@ def hello(story, name, resolved="web.example"):
     story.look_up(resolved).talk(WEB, 443, records(handshake(name.encode())), b"hello")
 
 
+def called(story, port, size):
+    story.add(to_guest(WEB, tcp(port, 50000)), ip(WEB, tcp(50000, port, SYN | ACK)),
+              *(ip(WEB, tcp(50000, port, ACK, 2 + at, bytes(1024))) for at in range(0, size, 1024)))
+
+
+def through_proxy(story, target):
+    story.talk(FORGE, 3128, f"CONNECT {target} HTTP/1.1\r\n\r\n".encode(),
+               b"HTTP/1.1 200 OK\r\n\r\n", b"\0hello", b"\0hi")
+
+
 # What the guest does, the one finding that it makes, and words of its sentence.
 FOUND = {
     "upload": (lambda s: upload(s, MIB), "upload", "uploaded 1.0 MiB to drop.example"),
@@ -81,6 +92,17 @@ FOUND = {
               "talked to c2.example (203.0.113.80) on port 4444"),
     "mail": (lambda s: s.look_up("mx.example").talk(WEB, 587, b"", b"220 hi\r\n"), "mail", "587"),
     "bare": (lambda s: s.talk(WEB, 443, b"x", b"y"), "bare_address", "no name led to"),
+    "shell that listens": (lambda s: called(s, 4444, 1), "unusual_port",
+                           "was called by 203.0.113.80 on its own port 4444"),
+    "upload to a caller": (lambda s: called(s, 22, MIB), "upload", "1.0 MiB to 203.0.113.80"),
+    "shell through a proxy": (lambda s: through_proxy(s, "c2.example:4444"), "unusual_port",
+                              "asked the proxy 192.168.1.10 for c2.example on port 4444"),
+    "mail through a proxy": (lambda s: through_proxy(s, "mx.example:25"), "mail", "mx.example"),
+    "bare through a proxy": (lambda s: through_proxy(s, f"{WEB}:443"), "bare_address", WEB),
+    "tunnel to the guest": (lambda s: s.look_up("a.example").add(
+        to_guest(WEB, (47, b"\0\0\x08\0" + INNER[14:]))), "tunnel", "was sent a tunnel (GRE)"),
+    "Geneve with IP": (lambda s: s.look_up("a.example").add(
+        ip(WEB, udp(443, payload=b"\0\0\x08\0\0\0\1\0" + INNER[14:]))), "tunnel", "Geneve"),
     "sweep": (lambda s: sweep(s, 10), "scan", "tried 10 private addresses on ports 22 and 445"),
     "public sweep": (lambda s: sweep(s, 10, "198.51.100.", [23]), "scan", "10 public addresses"),
     "ping sweep": (lambda s: s.add(*(ip(f"10.9.0.{n}", icmp()) for n in range(1, 11))), "scan",
@@ -109,6 +131,10 @@ FOUND = {
 INNOCENT = {
     "a small upload": lambda s: upload(s, MIB - 1),
     "a fetch with large requests": lambda s: upload(s, 2 * MIB, bytes(3 * MIB)),
+    "SSH in": lambda s: called(s, 22, MIB - 1024),
+    "a scan of the guest": lambda s: [called(s.look_up("a.example"), port, 0)
+                                      for port in range(4000, 4020)],
+    "a page through a proxy": lambda s: through_proxy(s, "www.example:443"),
     "a package": lambda s: s.fetch("a.example", "/a.deb", b"!<arch>\n" + noise(999)),
     "a page's script": lambda s: s.fetch("a.example", "/a.js", b"let a;"),
     "a few bytes": lambda s: s.fetch("a.example", "/x", noise(255)),
@@ -186,6 +212,31 @@ def test_a_baseline_explains_only_what_it_had(report, new_story, folder):
     assert report(*worse.save(), "--ignore", folder / "ignore")["kinds"] == ["scan"]
 
 
+@pytest.mark.parametrize("body, size, kinds", [
+    (b"#!/bin/sh\n", 2 * MIB, []), (b"#!/bin/sh\n", 2 * MIB + 2000, ["upload"]),
+    (b"#!/bin/sh\nid\n", MIB, ["download"]), (b"\x7fELF" + bytes(9), MIB, ["download"])],
+    ids=["the same", "more", "another script", "a program"])
+def test_a_baseline_explains_no_other_program_and_no_far_larger_upload(report, new_story, body,
+                                                                       size, kinds):
+    clean, later = new_story("clean"), new_story("later")
+    for one, fetched, sent in ((clean, b"#!/bin/sh\n", MIB), (later, body, size)):
+        upload(one.fetch("drop.example", "/get", fetched), sent)
+        one.fetch("drop.example", "/status", noise(300, seed=id(one)))
+    assert report(*later.save(), "--baseline", clean.save()[0])["kinds"] == kinds
+
+
+def test_two_programs_at_one_path_are_two_findings(report, story):
+    for body in (b"\x7fELF" + bytes(9), b"MZ\x90\0", b"MZ\x90\0"):
+        story.fetch("a.example", "/same", body)
+    assert report(*story.save())["kinds"] == ["download"] * 2
+
+
+def test_one_of_a_kind_is_said_in_the_singular(tw, capture):
+    text = tw("report", capture([ip(FORGE, (132, b"hello"))])).stdout
+    assert "1 frame in 1 flow;" in text and "1 frame that could not" in text
+    assert not re.search(r"\b1 \w+s\b", text)
+
+
 def test_each_condition_names_what_it_found(tw, wire, contain):
     contain(INTERNET)
     wire.passes(ip(FORGE, tcp(22)))
@@ -211,10 +262,13 @@ def test_another_name_on_a_pinhole(tw, internet, contain, report, folder):
     guest.boot()
     guest.curl(f"http://{WEB}/", "-H", "Host: forge.example")
     guest.curl(f"http://{WEB}/", "-H", "Host: other.example")
+    guest.curl(f"http://{WEB}/", "-H", "Host: 198.51.100.7")
+    guest.curl(f"http://{WEB}/")
     tw.stop()
     result = report()
     assert [finding["text"] for finding in result["findings"]] == [
-        "named other.example in Host on the pinhole for forge.example"]
+        f"named {name} in Host on the pinhole for forge.example"
+        for name in ("other.example", "198.51.100.7")]
     assert result["verdict"] == "needs a look"
 
 

@@ -2,11 +2,12 @@
 import pytest
 
 import battery
+import controlled
 from battery import FORGE, RESOLVER, WEB
 from messages import dns
 from network import GUEST_MAC
-from packets import (BROADCAST, GUEST, ROUTER, arp, arp_to_guest, bootp, ip, packed, tcp, to_guest,
-                     udp)
+from packets import (BROADCAST, GUEST, ROUTER, arp, arp_to_guest, bootp, icmp, icmp6, ip, packed,
+                     tcp, to_guest, udp)
 
 NIC = f"tap0,mac={GUEST_MAC},ip={GUEST}"
 SERVER = "192.168.101.2"
@@ -86,3 +87,85 @@ def test_an_open_line_with_nobody_behind_it(tw, wire, contain, report, frame, co
     assert all(wire.passes(frame) for _ in range(3))
     tw.stop()
     assert report()["codes"] == {code}
+
+
+def ask(name, resolver=RESOLVER):
+    return ip(resolver, udp(53, 5000, dns(name)))
+
+
+def failure(name, code):
+    return to_guest(RESOLVER, udp(5000, 53, dns(name)[:2] + bytes([0x81, 0x80 | code])
+                                  + dns(name)[4:]))
+
+
+@pytest.fixture
+def play(tw, wire, contain, report):
+    def run(text, *frames):
+        contain(text, nic=NIC)
+        for frame in frames:
+            wire.passes(frame, frame[6:12] == ask("a")[6:12])
+        tw.stop()
+        return report()
+    return run
+
+
+@pytest.mark.parametrize("code", [2, 5], ids=["SERVFAIL", "REFUSED"])
+def test_a_resolver_that_fails_every_question(play, code):
+    failed = [ask("c2.example"), failure("c2.example", code)]
+    result = play(policy(), *failed)
+    assert (result["verdict"], result["codes"]) == ("not analysed", {"no_resolver"})
+    assert "failed every question" in result["reasons"][0]["text"]
+    # That a name does not exist is an answer.
+    assert not play(policy(), *failed, ask("a.example"), failure("a.example", 3))["codes"]
+
+
+def test_a_sample_that_asks_once_and_gives_up(play):
+    nobody = to_guest(RESOLVER, icmp(3, 3, bytes(4) + ask("c2.example")[14:]))
+    assert play(policy(), ask("c2.example"), nobody)["codes"] == {"no_resolver"}
+
+
+def test_a_dead_router_beside_a_resolver_that_works(play):
+    local = "192.168.101.53"
+    result = play(policy("resolver") + f"resolver = {local}\n", ask("c2.example", local),
+                  to_guest(local, udp(5000, 53, dns("c2.example", WEB))), *[arp(ROUTER)] * 3)
+    assert (result["verdict"], result["codes"]) == ("not analysed", {"no_router"})
+
+
+def test_a_guest_that_only_asks_dhcpv6(play):
+    own = dict(source="fe80::5054:ff:fe00:83", hops=1, to_mac="33:33:00:01:00:02")
+    asking = [ip("ff02::2", icmp6(133), **own), ip("ff02::1:2", udp(547, 546, b"\1abc"), **own)]
+    result = play(policy(), *asking)
+    assert result["codes"] == {"no_address"} and "DHCPv6" in result["reasons"][0]["text"]
+    assert not play(policy(), *asking, arp(ROUTER))["codes"]
+
+
+def test_a_gateway_that_reaches_nothing(tw, lab, report):
+    guest = lab.start(controlled.policy().replace(RESOLVER, f"{WEB}:5399"))
+    assert "SERVFAIL" in guest.dig("a.read.example")
+    guest.fetch("http://a.read.example/")
+    tw.stop()
+    result = report()
+    assert (result["verdict"], result["codes"]) == ("not analysed", {"no_resolver"})
+    assert "'upstream'" in result["reasons"][0]["text"]
+    assert "a.read.example" not in [host["name"] for host in result["hosts"]]
+
+
+def test_a_gateway_that_reaches_one_server_of_two(tw, lab, report):
+    guest = lab.start(controlled.policy("ports = 80 81"))
+    guest.fetch("http://a.read.example:81/", "http://b.read.example:81/", "http://a.read.example/")
+    tw.stop()
+    result = report()
+    assert result["verdict"] == "no red flags"
+    assert [host["name"] for host in result["hosts"] if host["name"]] == ["a.read.example"]
+
+
+def test_the_guests_address_does_not_hide_that_it_never_had_it(report, capture):
+    chatter = ip("ff02::2", icmp6(133), "fe80::5054:ff:fe00:83", to_mac="33:33:00:00:00:02")
+    result = report(capture([battery.dhcp(), chatter]), "--guest", GUEST)
+    assert result["verdict"] == "not analysed" and "'dhcp = " in result["reasons"][0]["text"]
+    leased = "192.168.101.175"
+    path = capture([battery.dhcp(), acknowledgement(leased), chatter, ip(WEB, tcp(4444), leased)])
+    result = report(path, "--guest", GUEST, "--fail-on", "findings", status=4)
+    assert result["codes"] == {"no_address"}
+    assert all(address in result["reasons"][0]["text"] for address in (GUEST, leased))
+    assert "no_address" not in report(path, "--guest", leased)["codes"]
