@@ -198,13 +198,26 @@ static bool tell_list(struct http_message *m, const char *name, struct cursor li
 	return true;
 }
 
-static bool tell_field(struct http_message *m, struct cursor name, struct cursor value)
+/* Clients take a response that gives the same length twice, and neither library does. */
+static bool tell_length(struct http_message *m, struct cursor value)
 {
 	uint64_t length;
 
+	if (!read_number(trimmed(value), LENGTH_MAX, &length))
+		return false;
+	if (m->handlers->lenient && m->handlers->is_response && m->has_told_length &&
+	    length == m->told_length)
+		return true;
+	m->has_told_length = true;
+	m->told_length = length;
+	return tell_library(m, "Content-Length: %" PRIu64 "\r\n", length);
+}
+
+static bool tell_field(struct http_message *m, struct cursor name, struct cursor value)
+{
+
 	if (is_word(name, "content-length"))
-		return read_number(trimmed(value), LENGTH_MAX, &length) &&
-		       tell_library(m, "Content-Length: %" PRIu64 "\r\n", length);
+		return tell_length(m, value);
 	if (is_word(name, "transfer-encoding"))
 		return tell_list(m, "Transfer-Encoding", value);
 	if (is_word(name, "connection") || is_word(name, "proxy-connection"))

@@ -59,6 +59,8 @@ struct http_message {
 	size_t word_len; /* of the line's method or field name, once that has ended */
 	bool after_cr;
 	bool after_field;
+	bool has_told_length;
+	uint64_t told_length; /* to the library */
 	size_t lines_len;
 	uint64_t left; /* of a chunk, or of its end */
 };

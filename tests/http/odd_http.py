@@ -61,7 +61,11 @@ CASES = [
     (REQUEST, POST + "Content-Length: 2\r\n\r\na", "[Content-Length=2]<POST / 1.1 length=2>a|cut"),
     *((LENIENT, f"{POST}Content-Length: {value}\r\n\r\n", f"[Content-Length={value}]" + UNCLEAR)
       for value in ("", "+1", "1 1", "1,1", "0x1", 2 ** 64 - 2, 2 ** 64 + 1)),
-    (WATCHED, OK + "Content-Length: 1\r\n" * 2 + "\r\n", "[Content-Length=1]" * 2 + UNCLEAR),
+    (RESPONSE, OK + "Content-Length: 1\r\n" * 2 + "\r\n", "[Content-Length=1]" * 2 + UNCLEAR),
+    (WATCHED, OK + "Content-Length: 1\r\n" * 2 + "\r\n",
+     "[Content-Length=1]" * 2 + "<200 1.1 length=1>|cut"),
+    (WATCHED, OK + "Content-Length: 1\r\nContent-Length: 2\r\n\r\n",
+     "[Content-Length=1][Content-Length=2]" + UNCLEAR),
     *((mode, start + "Content-Length: 9\r\n" + CHUNKED + "\r\n0\r\n\r\n",
        "[Content-Length=9]" + SEEN_CHUNKED + end) for mode, start, end in (
         (REQUEST, POST, UNCLEAR), (LENIENT, POST, UNCLEAR), (RESPONSE, OK, UNCLEAR),
