@@ -14,6 +14,7 @@ enum option {
 	OPTION_MASK = 1,
 	OPTION_ROUTERS = 3,
 	OPTION_RESOLVERS = 6,
+	OPTION_DOMAIN = 15,
 	OPTION_MESSAGE = 53,
 	OPTION_END = 255,
 };
@@ -34,6 +35,8 @@ static void read_option(uint8_t code, struct cursor value, struct dhcp_answer *a
 		read_addresses(value, &answer->routers);
 	else if (code == OPTION_RESOLVERS)
 		read_addresses(value, &answer->resolvers);
+	else if (code == OPTION_DOMAIN)
+		answer->domain = value;
 }
 
 static void copy_at(struct cursor c, size_t offset, void *out, size_t len)

@@ -23,6 +23,7 @@ struct dhcp_answer {
 	uint8_t subnet_len; /* 0 if it gives no mask */
 	struct dhcp_addresses routers;
 	struct dhcp_addresses resolvers;
+	struct cursor domain; /* in the packet, as it was sent; empty if it gives none */
 };
 
 /* False if the packet is no such answer. It does not look at who sent it. */

@@ -3,6 +3,7 @@
 #include <net/if_arp.h>
 
 #include "core/json.h"
+#include "core/text.h"
 #include "decode/dhcp.h"
 
 #define GIVEN_MAX 16      /* of each thing that DHCP gives */
@@ -87,6 +88,17 @@ static const json_t *interface_of(const json_t *manifest, uint32_t nic)
 	return json_array_get(json_object_get(manifest, "interfaces"), nic);
 }
 
+static void take_domain(struct link_facts *link, struct cursor domain)
+{
+	struct shown name;
+
+	/* Some servers count a terminator in. */
+	domain.left = strnlen((const char *)domain.at, domain.left);
+	shown_host(&name, domain);
+	if (domain_is_valid(name.text))
+		TEXT_PUT(link->domain, "%s", name.text);
+}
+
 /* Whether the packet is an answer that gives the guest an address. */
 static bool read_answer(const struct link_facts *link, const json_t *interface,
 			const struct packet *p, struct dhcp_answer *answer)
@@ -112,6 +124,8 @@ static void take_answer(struct link_facts *link, const json_t *interface, uint32
 	if (!answer->acknowledges)
 		return;
 	link->lease = answer->address;
+	if (answer->domain.left)
+		take_domain(link, answer->domain);
 	for (size_t i = 0; i < answer->routers.count; i++)
 		add_given(&link->routers, prefix_single(&answer->routers.items[i]));
 	for (size_t i = 0; i < answer->resolvers.count; i++)

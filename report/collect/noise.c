@@ -12,14 +12,15 @@ enum {
 	LLC_STP = 0x424203,
 
 	FIRST_UNPRIVILEGED = 1024,
+	PORT_LLMNR = 5355,
 };
 
 static const struct {
 	uint16_t port;
 	const char *name;
 } calls_to_the_link[] = {
-	{ 137, "NetBIOS" },       { 138, "NetBIOS" }, { 547, "DHCPv6" }, { 1900, "SSDP" },
-	{ 3702, "WS-Discovery" }, { 5353, "mDNS" },   { 5355, "LLMNR" },
+	{ 137, "NetBIOS" },       { 138, "NetBIOS" }, { 547, "DHCPv6" },       { 1900, "SSDP" },
+	{ 3702, "WS-Discovery" }, { 5353, "mDNS" },   { PORT_LLMNR, "LLMNR" },
 };
 
 /* What a system uses before it has been given an address. */
@@ -115,6 +116,16 @@ static bool is_dhcp(const struct noise_question *q)
 	       p->to_port == DHCP_PORT_CLIENT && !q->from_guest;
 }
 
+/* systemd-resolved asks a neighbour for its name over TCP, with a hop limit that no router passes.
+ */
+static bool asks_neighbours_name(const struct noise_question *q)
+{
+	const struct packet *p = q->packet;
+
+	return q->from_guest && packet_is_tcp(p) && p->to_port == PORT_LLMNR && p->hops == 1 &&
+	       link_holds(q->link, q->policy, &p->to);
+}
+
 static const char *noise_of_ip(const struct noise_question *q)
 {
 	const struct packet *p = q->packet;
@@ -126,6 +137,8 @@ static const char *noise_of_ip(const struct noise_question *q)
 		return blocked;
 	if (q->refuses_late_reply)
 		return "refusal of a late reply";
+	if (asks_neighbours_name(q))
+		return "LLMNR";
 	if (p->is_icmp && p->from.family == IP_V6)
 		return noise_of_icmp6(q);
 	if (p->protocol != IPPROTO_UDP)

@@ -11,5 +11,6 @@ void explain_all(struct tables *tables, const struct policy *policy, const json_
 	explain_resolver(tables, policy, manifest);
 	explain_nothing_served(tables, manifest);
 	explain_time_servers(tables, manifest);
+	explain_quic_fallback(tables);
 	tables_add_up(tables);
 }

@@ -24,8 +24,11 @@ void explain_nothing_served(struct tables *tables, const json_t *manifest);
  */
 uint64_t explain_failures_needed(const json_t *manifest);
 
-/* Excuses a clock's requests to servers that it looked up before a rollover. */
+/* Excuses a clock's requests to servers that it looked up before the bundle began. */
 void explain_time_servers(struct tables *tables, const json_t *manifest);
+
+/* Excuses a blocked try at QUIC with a name that the guest reached over TCP. */
+void explain_quic_fallback(struct tables *tables);
 
 /* Fills the table of hosts. It is not among the steps, since scans must be marked first. */
 void explain_hosts(struct tables *tables);

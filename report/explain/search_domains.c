@@ -20,11 +20,27 @@ struct search {
 	struct names domains;
 };
 
-static bool is_known(const struct search *s, const char *base, bool is_private)
+/* Whether the name is below a domain that only the operator's own servers answer for. */
+static bool is_local(const struct tables *tables, const char *name)
 {
+	const char *domain = tables->link.domain;
+	const size_t len = strlen(name);
+
+	return !domain_is_public(name) ||
+	       (*domain && len > strlen(domain) && text_ends(name, domain) &&
+		name[len - strlen(domain) - 1] == '.');
+}
+
+static bool is_known(const struct search *s, const char *base, bool in_local_domain)
+{
+	/* systemd's name for the router. */
+	if (text_equal(base, "_gateway"))
+		return true;
+	if (!strchr(base, '.'))
+		return in_local_domain && map_find_text(&s->tables->link.own_names, base);
 	if (map_find_text(&s->tables->names, base))
 		return true;
-	return is_private &&
+	return in_local_domain &&
 	       (domains_match(&s->policy->gateway_settings.names, base, NULL) ||
 		ignore_list_has_name(expectations_at(s->tables->expected, NEVER - 1), base));
 }
@@ -39,15 +55,15 @@ static bool take_domain(struct search *s, const char *domain)
 /* From the right, so that the shortest domain is the one that counts. */
 static bool has_search_domain(struct search *s, const char *name)
 {
-	const bool is_private = !domain_is_public(name);
+	const bool in_local_domain = is_local(s->tables, name);
 	scoped_free char *base = text_copy(name);
 
-	for (char *dot; (dot = strrchr(base, '.')) && dot != strchr(base, '.');) {
+	for (char *dot; (dot = strrchr(base, '.'));) {
 		const char *domain = name + (dot + 1 - base);
 
 		*dot = '\0';
-		if ((is_private || strlen(domain) > TOP_LEVEL_LEN_MAX) &&
-		    is_known(s, base, is_private))
+		if ((in_local_domain || strlen(domain) > TOP_LEVEL_LEN_MAX) &&
+		    is_known(s, base, in_local_domain))
 			return take_domain(s, domain);
 	}
 	return false;
@@ -79,7 +95,7 @@ static void excuse_rows(struct tables *tables)
 			if (!naming || !o->destination || o->excuse)
 				continue;
 			o->excuse = EXCUSE_SEARCH_DOMAIN;
-			naming->sought &= domain_is_public(o->texts[0]) &&
+			naming->sought &= !is_local(tables, o->texts[0]) &&
 					  !decision_blocks(o->destination->place->decision);
 		}
 	}

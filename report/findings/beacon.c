@@ -16,6 +16,9 @@
 /* A build makes its connections back to back, and those can be as even. */
 #define REQUEST_GAP_MIN (200 * MILLISECOND)
 #define FLOW_GAP_MIN (900 * MILLISECOND)
+/* So can a few rounds of a loop in a build. An implant goes on. */
+#define LOOP_ROUNDS_MAX 9
+#define LOOP_TIME_MAX (10 * SECOND)
 
 static int compare_places(const struct endpoint *a, const struct endpoint *b)
 {
@@ -130,6 +133,20 @@ static void say(struct findings *f, const struct contact *series, size_t count, 
 		     pace < 10 * SECOND, (double)pace / (double)SECOND, how);
 }
 
+/* Only plain HTTP says which program made it. */
+static bool may_be_a_loop(const struct contact *series, size_t count)
+{
+	static const char *const tools[] = { "git/", "Debian APT-", "pip/" };
+
+	if (count > LOOP_ROUNDS_MAX || series[count - 1].time - series->time >= LOOP_TIME_MAX)
+		return false;
+	for (size_t i = 0; series->request && i < ARRAY_LEN(tools); i++) {
+		if (text_starts(series->request->texts[3], tools[i]))
+			return true;
+	}
+	return !series->request;
+}
+
 static void check(struct findings *f, struct contact *series, size_t count)
 {
 	scoped_free int64_t *scratch = mem_zeroed(count, sizeof(*scratch));
@@ -138,7 +155,8 @@ static void check(struct findings *f, struct contact *series, size_t count)
 
 	const int64_t pace = count >= CONTACTS_MIN ? pace_of(series, count, scratch) : 0;
 
-	if (pace >= (series->request ? REQUEST_GAP_MIN : FLOW_GAP_MIN))
+	if (pace >= (series->request ? REQUEST_GAP_MIN : FLOW_GAP_MIN) &&
+	    !may_be_a_loop(series, count))
 		say(f, series, count, pace);
 }
 

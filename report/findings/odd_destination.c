@@ -89,6 +89,9 @@ static bool is_bare(const struct findings *f, const struct destination *d)
 	    map_find(&f->tables->addresses, &p->address, sizeof(p->address)) ||
 	    prefixes_contain(&f->policy->resolvers, &p->address))
 		return false;
+	/* A connection from before the run had its look-up then. */
+	if (p->protocol == IPPROTO_TCP && !d->opened && d->amounts.payload[SIDE_NETWORK])
+		return false;
 	/* A clock looks its server up once, and then asks it for days. */
 	if (destination_is_ntp(d))
 		return false;

@@ -27,6 +27,7 @@ void tables_init(struct tables *tables, const struct ignore_list *ignored,
 				   .hosts = { sizeof(struct host) },
 				   .gateway_rules = { 1, GATEWAY_ROWS_MAX, TABLE_BYTES_MAX },
 				   .gateway_details = { 1, EVENTS_MAX, TABLE_BYTES_MAX },
+				   .link.own_names = { 0, OWN_NAMES_MAX },
 				   .link.neighbours = { sizeof(struct neighbour), NEIGHBOURS_MAX },
 				   .host_events = json_build("[]"),
 				   .consoles = json_build("[]") };
@@ -62,6 +63,7 @@ void tables_free(struct tables *tables)
 	map_free(&tables->probes.addresses);
 	map_free(&tables->probes.names);
 	map_free(&tables->probes.targets);
+	map_free(&tables->link.own_names);
 	map_free(&tables->link.neighbours);
 	prefixes_free(&tables->link.subnets);
 	prefixes_free(&tables->link.routers);
@@ -232,8 +234,10 @@ static bool probes_own_name(const struct sighting *s)
 
 const struct observation *tables_see(struct tables *tables, const struct sighting *s)
 {
-	if (probes_own_name(s))
+	if (probes_own_name(s)) {
+		map_add_text(&tables->link.own_names, s->texts[0], NULL);
 		return NULL;
+	}
 
 	const enum excuse excuse = excuse_of(tables, s);
 	const struct naming *naming = note_name(tables, s, excuse);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/config/spec.h"
+#include "core/domains.h"
 #include "core/map.h"
 #include "core/prefix.h"
 
@@ -34,10 +35,12 @@ struct link_facts {
 	struct ip lease;   /* the last */
 	bool used_address; /* one that it did not assign to itself */
 	bool sent_unicast;
+	struct map own_names; /* that it probed for with LLMNR or mDNS */
 	/* As DHCP gave them. */
 	struct prefixes subnets;
 	struct prefixes routers;
 	struct prefixes resolvers;
+	char domain[DOMAIN_LEN_MAX + 1]; /* the last, or "" */
 	struct other_lease other_leases[SPEC_NICS_MAX];
 	struct map neighbours; /* the addresses that answered on the link, to a struct neighbour */
 	const struct ip *absent_guest; /* what --guest names, if no frame came from there */

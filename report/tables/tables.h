@@ -19,6 +19,7 @@
 #define HOST_EVENTS_MAX 5000
 #define CONTACTS_MAX 250000
 #define NEIGHBOURS_MAX 4096
+#define OWN_NAMES_MAX 4
 
 enum cut {
 	CUT_FLOWS,

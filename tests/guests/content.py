@@ -84,7 +84,9 @@ def pages(root):
     put(root / "index.html", """<!DOCTYPE html><title>A page</title>
 <link rel=stylesheet href=/style.css><script src=//scripts.example/library.js></script>
 <h1>Today</h1><img src=/logo.png><img src=//images.example/photo.png>
-<img src=//images.example/thumbnail><script src=/page.js></script>""" + "<p>Some news." * 300)
+<img src=//images.example/thumbnail><script src=/page.js></script>
+<form method=post><input name=email><input name=password type=password><button>Sign in</button>
+</form>""" + "<p>Some news." * 300)
     put(root / "style.css", "@font-face { font-family: own; src: url(//fonts.example/own.woff2) }"
                             "h1 { font-family: own, serif }")
     put(root / "library.js", "".join(f"function f{n}() {{ return {n} }}\n" for n in range(300)))

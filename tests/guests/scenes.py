@@ -113,7 +113,9 @@ class Guest:
                          self.lab.outside.key.with_suffix(".pub").read_text())
 
     def ping(self):
-        return self.machine.run(f"ping -c 3 -i 0.3 -W 1 {at.BRIDGE} || true")
+        """By its address, and then with the look-ups that ping and other tools make for it."""
+        return self.machine.run(f"ping -c 3 -i 0.3 -W 1 {at.BRIDGE}; getent hosts {at.BRIDGE}; "
+                                "getent hosts _gateway; true")
 
     def announce(self):
         """What QEMU does after a restore or a migration."""

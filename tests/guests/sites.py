@@ -25,7 +25,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def answer(self, status, body=b"", headers=()):
         self.send_response(status)
-        for name, value in (*headers, ("Content-Length", len(body))):
+        # As large sites do, which makes a browser try QUIC.
+        offer = [("Alt-Svc", 'h3=":443"')] * isinstance(self.connection, ssl.SSLSocket)
+        for name, value in (*headers, *offer, ("Content-Length", len(body))):
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)

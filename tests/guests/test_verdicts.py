@@ -161,3 +161,5 @@ def test_browsing_is_clean(recorded, mode):
     } <= set(run.output.split())
     hosts = {host["name"]: host for host in assert_clean(run)["hosts"]}
     assert set(hosts["images.example"]["ports"].split(", ")) == {"80", "443"}
+    # Behind a proxy it makes no such try.
+    assert bool(run.bundle.fields("frame.number", where="quic")) == (mode == "detonation")

@@ -29,11 +29,12 @@ def upload(story, size, answer=b""):
     story.look_up("drop.example").talk(WEB, 443, bytes(size), answer)
 
 
-def beacon(story, gaps, path="/gate?n={}"):
+def beacon(story, gaps, path="/gate?n={}", agent="curl/8"):
     story.look_up("c2.example")
     for number, gap in enumerate([0, *gaps]):
         story.wait(gap)
-        story.talk(WEB, 80, request("c2.example", path.format(number)), response())
+        story.talk(WEB, 80, request("c2.example", path.format(number),
+                                    headers=f"User-Agent: {agent}\r\n"), response())
 
 
 def tls_beacon(story, gaps):
@@ -79,6 +80,9 @@ FOUND = {
     "upload behind a download": (lambda s: upload(s, 16 * MIB, bytes(17 * MIB)), "upload", "16.0"),
     "program": (lambda s: s.fetch("a.example", "/cat.png", b"\x7fELF" + bytes(9),
                                   "Content-Type: image/png\r\n"), "download", "a Linux program"),
+    "program whose length is given twice": (
+        lambda s: s.fetch("a.example", "/x", b"\x7fELF" + bytes(9), "Content-Length: 13\r\n"),
+        "download", "a Linux program of 13 B"),
     "Windows program": (lambda s: s.fetch("a.example", "/x", b"MZ\x90\0"), "download", "Windows"),
     "script": (lambda s: s.fetch("a.example", "/x", b"#!/bin/sh\nid\n"), "download", "a script"),
     "script by its name": (lambda s: s.fetch("a.example", "/a.PS1?x", "iex".encode("utf-16")),
@@ -87,6 +91,9 @@ FOUND = {
     "beacon": (lambda s: beacon(s, [30, 36, 25, 31]), "beacon",
                "called c2.example (203.0.113.80) 5"),
     "beacon that misses a turn": (lambda s: beacon(s, [5, 5, 10, 5, 5]), "beacon", "every 5.0 s"),
+    "quick beacon": (lambda s: beacon(s, [1] * 4), "beacon", "5 times, about every 1.0 s"),
+    "quick beacon in TLS": (lambda s: tls_beacon(s, [1] * 9), "beacon", "10 times"),
+    "beacon that says it is git": (lambda s: beacon(s, [3] * 4, agent="git/2.39"), "beacon", "5"),
     "beacon in TLS": (lambda s: tls_beacon(s, [60] * 4), "beacon", "every 60 s, on port 443"),
     "shell": (lambda s: s.look_up("c2.example").talk(WEB, 4444, b"$ ", b"id\n"), "unusual_port",
               "talked to c2.example (203.0.113.80) on port 4444"),
@@ -141,6 +148,9 @@ INNOCENT = {
     "four calls": lambda s: beacon(s, [30] * 3),
     "calls at no pace": lambda s: beacon(s, [1, 9, 3, 40, 17, 100]),
     "calls back to back": lambda s: beacon(s, [0.05] * 20),
+    "a short loop of git": lambda s: beacon(s, [1.2] * 8, agent="git/2.39.5"),
+    "a short loop of apt": lambda s: beacon(s, [2] * 4, agent="Debian APT-HTTP/1.3 (2.6.1)"),
+    "a short loop in TLS": lambda s: tls_beacon(s, [1.2] * 8),
     "a crawl": lambda s: beacon(s, [0.5] * 9, "/page{}"),
     "a clock": lambda s: [s.add(ip(WEB, udp(123, payload=bytes(48)))).wait(32) for _ in range(9)],
     "nine neighbours": lambda s: sweep(s, 9, ports=[22]),

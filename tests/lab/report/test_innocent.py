@@ -7,10 +7,12 @@ import pytest
 import battery
 import controlled
 import forge
+import leasing
 from battery import ADMIN, FORGE, NEIGHBOUR, RESOLVER, WEB
-from messages import connection, dns
+from messages import connection, crypto, dns, handshake, initial
 from network import GUEST_MAC, mac_bytes, wait_until
-from packets import ACK, BROADCAST, FIN, ROUTER, ether, icmp, ip, tcp, to_guest, udp
+from packets import ACK, BROADCAST, FIN, GUEST, ROUTER, ether, icmp, ip, tcp, to_guest, udp
+from story import no_such_name
 
 POLICY = f"[egress]\nrouter = {ROUTER}\nresolver = {RESOLVER}\n"
 RARP = ether(0x8035, bytes.fromhex("0001080006040003") + (mac_bytes(GUEST_MAC) + bytes(4)) * 2
@@ -65,6 +67,62 @@ def test_a_clock_that_looked_its_servers_up_before_a_rollover(tw, tap, contain, 
     previous = {"run": "20260101T000000Z-00000000", "sha256": "0" * 64}
     forge.reseal(tw, bundle, {**bundle.manifest, "previous": previous})
     assert report()["verdict"] == verdict
+
+
+def test_a_clock_that_looked_its_servers_up_before_the_run(codes):
+    expecting, request = POLICY + "[expected]\nbuiltin = debian\n", ip(WEB, udp(123, 40000, bytes(48)))
+    assert codes(expecting, request) == set()
+    assert codes(POLICY, request) == codes(expecting, ip(WEB, udp(123))) == {"blocked"}
+    # A guest that boots in the run has made all its look-ups in it.
+    assert codes(expecting, battery.dhcp(), request) == {"blocked"}
+
+
+def test_a_browser_that_tries_quic_first(codes):
+    policy = POLICY + "mode = internet\ndeny = udp any:443\n"
+    quic = ip(WEB, udp(443, 5000, initial(crypto(0, handshake(b"shop.example")))))
+    known, over_tcp = lookup("shop.example", WEB), connection(WEB, 443, b"hello")
+    assert codes(policy, *known, quic, *over_tcp) == set()
+    assert codes(policy, *known, quic) == {"blocked"}
+    assert codes(policy, *known, ip(WEB, udp(443)), *over_tcp) == {"blocked"}
+    assert codes(policy, quic, *over_tcp) == {"blocked"}
+
+
+def test_a_reverse_look_up_of_the_router_by_llmnr(codes):
+    assert codes(POLICY, ip(ROUTER, tcp(5355), hops=1)) == set()
+    assert codes(POLICY, ip(ROUTER, tcp(5355))) == {"blocked"}
+    assert codes(POLICY, ip(FORGE, tcp(5355), hops=1)) == {"blocked"}
+
+
+def test_a_connection_from_before_the_run_has_no_look_up_in_it(tw, wire, contain, report):
+    contain(POLICY + "mode = internet\n")
+    for port in (443, 4444):
+        assert wire.passes(ip(WEB, tcp(port, 40000, ACK, payload=b"more")))
+        assert wire.passes(to_guest(WEB, tcp(40000, port, ACK, payload=b"again")), False)
+    tw.stop()
+    assert report()["kinds"] == ["unusual_port"]
+
+
+def test_the_domain_of_the_lease_is_a_search_domain(report, story):
+    story.add(battery.dhcp(), leasing.answer(first_option=b"\x0f\x0bVMs.example"),
+              ip("224.0.0.252", udp(5355, 5355, dns("debian", kind=255)), hops=1))
+    story.look_up("a.example")
+    for name in ("debian", "_gateway", "a.example", "jenkins"):
+        story.look_up(f"{name}.vms.example", None)
+    story.look_up("debian.evil.example", None).look_up("a.example.evil.example", None)
+    result = report(story.save()[0], "--guest", GUEST)
+    assert set(result["new_names"]) == {"a.example", "jenkins.vms.example", "debian.evil.example",
+                                        "a.example.evil.example"}
+
+
+def test_an_expected_name_with_that_domain_is_no_new_host(tw, wire, contain, report):
+    contain(POLICY + f"dhcp = {ROUTER}\n[expected]\nbuiltin = debian\n")
+    wire.passes(battery.dhcp())
+    assert wire.passes(leasing.answer(first_option=b"\x0f\x0bvms.example"), False)
+    for name in ("0.debian.pool.ntp.org.vms.example", "0.debian.pool.ntp.org.evil.example"):
+        assert wire.passes(lookup(name, WEB)[0])
+        assert wire.passes(to_guest(RESOLVER, udp(5000, 53, no_such_name(name))), False)
+    tw.stop()
+    assert report()["new_names"] == ["0.debian.pool.ntp.org.evil.example"]
 
 
 def test_an_idle_bundle_after_a_rollover(tw, tap, contain, report):
