@@ -22,6 +22,8 @@ def every_job(place, mode):
     if mode.endswith("-runner"):
         guest.record_rollovers()
     guest.record("build")
+    if mode == "internet-runner":
+        guest.record_build_in_parts()
     guest.record("sample")
 
 

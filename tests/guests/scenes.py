@@ -96,6 +96,16 @@ class Guest:
         for job, bundle in found.items():
             self.lab.keep(job, bundle.check())
 
+    def record_build_in_parts(self):
+        """Keeps every bundle of a build that goes on through many rollovers."""
+        first = len(self.lab.tw.bundles())
+        self.start("--rollover", "2s")
+        output = self.build()
+        self.machine.run(HUSH)
+        self.stop()
+        for number, bundle in enumerate(self.lab.tw.bundles()[first:]):
+            self.lab.keep(f"part-{number}", bundle.check(), output)
+
     def record_cut_session(self):
         """Keeps the run after a restart, whose rules do not know the session that was open."""
         self.start()
@@ -114,8 +124,10 @@ class Guest:
 
     def ping(self):
         """By its address, and then with the look-ups that ping and other tools make for it."""
-        return self.machine.run(f"ping -c 3 -i 0.3 -W 1 {at.BRIDGE}; getent hosts {at.BRIDGE}; "
-                                "getent hosts _gateway; true")
+        output = self.machine.run(f"ping -c 3 -i 0.3 -W 1 {at.BRIDGE} || true")
+        if self.mode != "isolated":  # It has no resolver to ask.
+            output += self.machine.run(f"getent hosts {at.BRIDGE} _gateway || true")
+        return output
 
     def announce(self):
         """What QEMU does after a restore or a migration."""

@@ -65,6 +65,16 @@ def test_a_build_is_clean(recorded, mode):
     run.report("--fail-on", "blocked,findings,gaps")
 
 
+@modes("internet-runner")
+def test_each_bundle_of_a_build_with_rollovers_is_clean(recorded, mode):
+    parts = [run for job, run in recorded(mode).runs.items() if job.startswith("part-")]
+    assert len(parts) > 2 and "main -> main" in parts[-1].output
+    # The first may have ended before the guest did anything.
+    reports = [assert_clean(run) for run in parts[1:]]
+    assert any(host["name_source"] == "dns" and not report["dns_answers"]
+               for report in reports for host in report["hosts"])
+
+
 def test_an_ssh_session_that_a_restart_cut_is_clean(recorded):
     run = recorded("ci-runner", "ssh-cut").runs["cut"]
     assert run.bundle.fields("frame.number", where="tcp.srcport == 22 and tcp.len > 0")
