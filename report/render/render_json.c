@@ -16,7 +16,7 @@ static void put_safely(const json_t *value, size_t flags, FILE *out)
 	for (const char *rest = text; *rest;) {
 		const size_t len = strcspn(rest, UNSAFE);
 
-		(void)fwrite(rest, 1, len, out);
+		(void)fwrite_unlocked(rest, 1, len, out);
 		rest += len;
 		if (*rest)
 			(void)fprintf(out, "\\u%04x", (unsigned int)*rest++);
@@ -44,11 +44,24 @@ size_t render_json_size(const json_t *value)
 	return size;
 }
 
+/* The keys are ours and half of the text, and the library would examine each of their letters. */
 static void put_row(const struct report *r, const struct section *section, size_t index, FILE *out)
 {
 	scoped_json json_t *row = section->describe(r->input, section->rows[index]);
 
-	put_safely(row, COMPACT, out);
+	const char *before = "{\"";
+
+	json_each_member(row, key, value) {
+		(void)fputs_unlocked(before, out);
+		(void)fputs_unlocked(key, out);
+		(void)fputs_unlocked("\":", out);
+		if (json_is_null(value))
+			(void)fputs_unlocked("null", out);
+		else
+			put_safely(value, COMPACT | JSON_ENCODE_ANY, out);
+		before = ",\"";
+	}
+	(void)fputc('}', out);
 }
 
 void render_json(const struct report *r, FILE *out)
