@@ -26,6 +26,13 @@ void credit_restart(struct tables *tables, struct credit *c, const struct mark *
 	c->first = *mark;
 }
 
+void credit_open(struct credit *c)
+{
+	if (!c->opened && c->destination)
+		c->destination->opened++;
+	c->opened = true;
+}
+
 static void join(struct tables *tables, struct credit *c, struct destination *d)
 {
 	c->destination = d;

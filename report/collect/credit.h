@@ -35,3 +35,6 @@ void credit_add(struct tables *tables, struct credit *credit, const struct captu
 
 /* Ends one exchange, which may have been a contact. What follows from mark on is another. */
 void credit_restart(struct tables *tables, struct credit *credit, const struct mark *mark);
+
+/* For a SYN that is not the flow's first frame, so that a stray one before it hides nothing. */
+void credit_open(struct credit *credit);

@@ -136,6 +136,8 @@ struct flow *flows_find(struct flows *flows, const struct packet *p, uint32_t ni
 	if (!flow)
 		return start_flow(flows, p, nic, side);
 	*side = found;
+	if (packet_opens(p))
+		credit_open(&flow->decoding.credit);
 	flow->used = true;
 	flow->over |= p->tcp_flags & (TCP_FLAG_FIN | TCP_FLAG_RST) ||
 		      (found == SIDE_NETWORK && p->from_port == PORT_DNS);

@@ -12,8 +12,7 @@
 
 /* An ICMP error is no longer than the smallest packet that IPv6 must carry. */
 #define ICMP_ERROR_MAX 1280
-/* A server can send replies for the guest to refuse, so only this much of them passes as routine.
- */
+/* A server can send replies to be refused, so only this much of the refusals is routine. */
 #define REFUSAL_BYTES_MAX (64 * KIB)
 /* A datagram after this much silence on its flow is a new contact. */
 #define UDP_SILENCE (2 * SECOND)

@@ -215,8 +215,7 @@ static void check_other_proxies(struct findings *f)
 	}
 }
 
-/* It hides what is in it, whoever opened it. A scan of UDP ports only happens on those of tunnels.
- */
+/* It hides what is in it, whoever opened it. A UDP scan meets the ports of tunnels by chance. */
 static void check_tunnel(struct findings *f, const struct destination *d)
 {
 	const struct endpoint *p = d->place;

@@ -70,7 +70,8 @@ def test_a_clock_that_looked_its_servers_up_before_a_rollover(tw, tap, contain, 
 
 
 def test_a_clock_that_looked_its_servers_up_before_the_run(codes):
-    expecting, request = POLICY + "[expected]\nbuiltin = debian\n", ip(WEB, udp(123, 40000, bytes(48)))
+    expecting = POLICY + "[expected]\nbuiltin = debian\n"
+    request = ip(WEB, udp(123, 40000, bytes(48)))
     assert codes(expecting, request) == set()
     assert codes(POLICY, request) == codes(expecting, ip(WEB, udp(123))) == {"blocked"}
     # A guest that boots in the run has made all its look-ups in it.

@@ -10,8 +10,8 @@ import battery
 from battery import NIC, POLICY, WEB
 from messages import connection, dns
 from network import ROUTER_MAC, sh
-from packets import (ACK, BROADCAST, GUEST, GUEST6, arp_to_guest, bootp, discovery, ether, extension,
-                     icmp, icmp6, ip, packed, tcp, to_guest, udp)
+from packets import (ACK, BROADCAST, GUEST, GUEST6, arp_to_guest, bootp, discovery, ether,
+                     extension, icmp, icmp6, ip, packed, tcp, to_guest, udp)
 from story import request
 
 MACS = [ROUTER_MAC, BROADCAST, "01:00:5e:7f:ff:fa", battery.ALL_NODES]
@@ -112,6 +112,11 @@ def test_a_stray_frame_does_not_make_the_guests_own_connection_inbound(report, s
     result = report(*story.save())
     assert result["kinds"] == ["upload", "unusual_port"]
     assert "on port 44444" in result["findings"][1]["text"]
+
+
+def test_nor_does_it_make_the_connection_older_than_the_run(report, story):
+    story.add(ip(WEB, tcp(443, 40000, ACK))).talk(WEB, 443, b"hello", b"hi")
+    assert report(*story.save())["kinds"] == ["bare_address"]
 
 
 def test_a_scan_does_not_swallow_a_host_that_data_passed_to_or_from(report, new_story):
