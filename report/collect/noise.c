@@ -116,8 +116,7 @@ static bool is_dhcp(const struct noise_question *q)
 	       p->to_port == DHCP_PORT_CLIENT && !q->from_guest;
 }
 
-/* systemd-resolved asks a neighbour for its name over TCP, with a hop limit that no router passes.
- */
+/* systemd-resolved asks a neighbour for its name over TCP, with a hop limit of one. */
 static bool asks_neighbours_name(const struct noise_question *q)
 {
 	const struct packet *p = q->packet;

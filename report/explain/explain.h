@@ -20,8 +20,7 @@ void explain_link(struct tables *tables, const struct policy *policy, const json
 void explain_resolver(struct tables *tables, const struct policy *policy, const json_t *manifest);
 void explain_nothing_served(struct tables *tables, const json_t *manifest);
 
-/* How many look-ups must have failed, with none that worked. Of a part of a run, one says little.
- */
+/* How many look-ups must have failed, with none that worked. A part of a run takes more. */
 uint64_t explain_failures_needed(const json_t *manifest);
 
 /* Excuses a clock's requests to servers that it looked up before the bundle began. */

@@ -5,8 +5,7 @@
 #include "core/mem.h"
 #include "core/text.h"
 
-/* What every row of a long table has is put in directly: to build it apart and merge costs double.
- */
+/* What every row of a long table has is put in directly, which is faster than to merge it in. */
 
 #define HOST_DETAIL_MAX 400
 
