@@ -21,7 +21,6 @@ static uint64_t seed;
 /* The kernel gives every process random bytes, so no system call is needed under seccomp. */
 __attribute__((constructor)) static void choose_seed(void)
 {
-
 	/* NOLINTNEXTLINE(performance-no-int-to-ptr): that is getauxval's interface */
 	memcpy(&seed, (const char *)getauxval(AT_RANDOM) + sizeof(seed), sizeof(seed));
 }
