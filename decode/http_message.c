@@ -215,7 +215,6 @@ static bool tell_length(struct http_message *m, struct cursor value)
 
 static bool tell_field(struct http_message *m, struct cursor name, struct cursor value)
 {
-
 	if (is_word(name, "content-length"))
 		return tell_length(m, value);
 	if (is_word(name, "transfer-encoding"))
