@@ -38,10 +38,11 @@ class Ordeal:
             time.sleep(0.0001)
         time.sleep(self.chance.uniform(0, self.spans[aimed][phase]))
         child.kill()
-        child.communicate()
+        said = child.communicate()
         hit = child.returncode == -signal.SIGKILL
         # Cleanup exits 3 while bundles that are not stored keep it over its budget.
-        assert hit or child.returncode in (0, 3 * (phase in ("salvaging", "expiring"))), phase
+        statuses = (0, 3) if phase in ("salvaging", "expiring") else (0,)
+        assert hit or child.returncode in statuses, (phase, said)
         self.spans[aimed][phase] *= 1.15 if hit else 0.6
         return hit
 
@@ -73,16 +74,17 @@ class Ordeal:
         run.communicate()
         return True
 
-    def sealing(self):
-        run = self.record()
-        run.terminate()
-        return self.strike("sealing", run)
-
-    def sealed_run(self):
+    def ending_run(self):
         """It must be complete, so no frame may straddle the bind: see `unseen` in the manual."""
         run = self.record(while_arming=self.guest.lock)
         run.terminate()
-        bundle = self.tw.finish(run)
+        return run
+
+    def sealing(self):
+        return self.strike("sealing", self.ending_run())
+
+    def sealed_run(self):
+        bundle = self.tw.finish(self.ending_run())
         self.audit()
         return bundle
 
