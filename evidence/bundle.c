@@ -8,6 +8,7 @@
 
 #include "core/clock.h"
 #include "core/json.h"
+#include "core/log.h"
 #include "core/mem.h"
 #include "core/text.h"
 #include "evidence/layout.h"
@@ -17,7 +18,7 @@
 
 static char *journal_name(const struct bundle *bundle)
 {
-	return text_format("%s.json", bundle->id.text);
+	return text_format("%s" SPOOL_JOURNAL_SUFFIX, bundle->id.text);
 }
 
 static int open_spare(const struct bundle *bundle, const char *spare)
@@ -75,6 +76,16 @@ void bundle_forget_journal(const struct bundle *bundle)
 
 	unlinkat(bundle->run_dir, draft, 0);
 	unlinkat(bundle->run_dir, name, 0);
+}
+
+void bundle_retire_journal(const struct bundle *bundle)
+{
+	scoped_free char *name = journal_name(bundle);
+	scoped_free char *sealed = text_format("%s" SPOOL_SEALED_SUFFIX, bundle->id.text);
+
+	if (renameat(bundle->run_dir, name, bundle->run_dir, sealed) < 0)
+		log_line("cannot rename the journal of %s: %s", bundle->path, strerror(errno));
+	bundle_forget_journal(bundle);
 }
 
 int bundle_open_file(const struct bundle *bundle, const char *path, int flags)
@@ -142,7 +153,7 @@ int bundle_reserve_seal(const struct bundle *bundle, size_t extra, struct err *e
 }
 
 int bundle_create(struct bundle *bundle, const struct spool *spool, const char *name, int run_dir,
-		  const json_t *facts, struct err *e)
+		  const json_t *facts, const char *on_sealed, struct err *e)
 {
 	*bundle = (struct bundle){
 		.spool = spool, .run_dir = run_dir, .dir = -1, .started = clock_wall()
@@ -150,6 +161,7 @@ int bundle_create(struct bundle *bundle, const struct spool *spool, const char *
 	if (spool_new_id(&bundle->id, e) < 0)
 		return -1;
 	bundle->path = spool_bundle_path(spool, name, bundle->id.text);
+	bundle->on_sealed = on_sealed ? text_copy(on_sealed) : NULL;
 	bundle->files = json_build("{}");
 	bundle->manifest =
 		json_build("{si ss ss so sn sn sn s[] s[]}", "format", BUNDLE_FORMAT, "name", name,
@@ -191,8 +203,12 @@ int bundle_reopen(struct bundle *bundle, const struct spool *spool, const char *
 	bundle->dir = io_open_dir(AT_FDCWD, bundle->path);
 	if (bundle->dir < 0 && errno != ENOENT)
 		return err_set(e, errno, "cannot open %s", bundle->path);
-	if (bundle->dir < 0 || faccessat(bundle->dir, BUNDLE_SIGNATURE, F_OK, 0) == 0) {
+	if (bundle->dir < 0) {
 		bundle_forget_journal(bundle);
+		return 0;
+	}
+	if (faccessat(bundle->dir, BUNDLE_SIGNATURE, F_OK, 0) == 0) {
+		bundle_retire_journal(bundle);
 		return 0;
 	}
 	return read_journal(bundle, name, last_alive, e) < 0 || open_events(bundle, e) < 0 ? -1 : 1;

@@ -37,11 +37,12 @@ struct bundle {
 
 /* Creates the folder and the journal, and sets aside the disk space that the seal needs. */
 must_check int bundle_create(struct bundle *bundle, const struct spool *spool, const char *name,
-			     int run_dir, const json_t *facts, struct err *e);
+			     int run_dir, const json_t *facts, const char *on_sealed,
+			     struct err *e);
 
 /*
  * Opens a dead run's bundle from its journal, and gives the last time it was known to be alive.
- * Returns 1, or 0 after removing a journal whose bundle is sealed or was never made.
+ * Returns 1, or 0 after retiring the journal of a sealed bundle, or removing that of none.
  */
 must_check int bundle_reopen(struct bundle *bundle, const struct spool *spool, const char *name,
 			     int run_dir, const char *id, int64_t *last_alive, struct err *e);
@@ -59,6 +60,9 @@ void bundle_discard(struct bundle *bundle);
 /* Writes the manifest and the file list to the journal. */
 must_check int bundle_checkpoint(struct bundle *bundle, struct err *e);
 void bundle_forget_journal(const struct bundle *bundle);
+
+/* Renames a signed bundle's journal, so that only the start of on_sealed is still owed. */
+void bundle_retire_journal(const struct bundle *bundle);
 
 /* Appends to events.jsonl and takes over details, which may be NULL. A failure becomes a gap. */
 bool bundle_event(struct bundle *bundle, const char *event, json_t *details);

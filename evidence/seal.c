@@ -129,7 +129,10 @@ int seal_bundle(struct bundle *bundle, EVP_PKEY *key, const struct seal *seal, s
 	finish_manifest(bundle, key, seal);
 	if (sealer_finish(&sealer, bundle->manifest, key, hash, e) < 0)
 		return -1;
-	bundle_forget_journal(bundle);
+	if (bundle->on_sealed)
+		bundle_retire_journal(bundle);
+	else
+		bundle_forget_journal(bundle);
 	spool_note_seal(bundle->spool);
 	return 0;
 }

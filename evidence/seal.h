@@ -14,6 +14,7 @@ struct seal {
 /*
  * Completes the manifest, signs the bundle and removes its journal. Only files that nobody
  * finished are read. hash becomes the bundle's hash, which is that of its SHA256SUMS.
+ * A bundle with on_sealed has its journal retired instead, and on_sealed_start must follow.
  * After an error the journal is still there, so that salvage can try again.
  */
 must_check int seal_bundle(struct bundle *bundle, EVP_PKEY *key, const struct seal *seal,

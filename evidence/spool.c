@@ -223,21 +223,49 @@ int spool_runs(const struct spool *spool, const char *name, struct names *runs, 
 	return list_matching(path, spool_is_id, runs, e);
 }
 
-static char *journal_path(const struct spool *spool, const char *name, const char *run)
+int spool_journals(const struct spool *spool, const char *name, const char *suffix,
+		   struct names *runs, struct err *e)
 {
-	return text_format("%s/run/%s/%s.json", spool->path, name, run);
+	scoped_free char *path = spool_run_path(spool, name);
+	scoped_names struct names entries = { 0 };
+
+	if (io_list(AT_FDCWD, path, &entries) < 0 && errno != ENOENT)
+		return err_set(e, errno, "cannot list %s", path);
+	for (size_t i = 0; i < entries.count; i++) {
+		char *dot = strrchr(entries.items[i], '.');
+
+		if (!dot || !text_equal(dot, suffix))
+			continue;
+		*dot = '\0';
+		if (spool_is_id(entries.items[i]))
+			names_add(runs, entries.items[i]);
+	}
+	return 0;
+}
+
+static char *journal_path(const struct spool *spool, const char *name, const char *run,
+			  const char *suffix)
+{
+	return text_format("%s/run/%s/%s%s", spool->path, name, run, suffix);
 }
 
 bool spool_is_open(const struct spool *spool, const char *name, const char *run)
 {
-	scoped_free char *journal = journal_path(spool, name, run);
+	scoped_free char *journal = journal_path(spool, name, run, SPOOL_JOURNAL_SUFFIX);
 
 	return access(journal, F_OK) == 0;
 }
 
 json_t *spool_read_journal(const struct spool *spool, const char *name, const char *run)
 {
-	scoped_free char *journal = journal_path(spool, name, run);
+	scoped_free char *journal = journal_path(spool, name, run, SPOOL_JOURNAL_SUFFIX);
+
+	return json_read_at(AT_FDCWD, journal, JOURNAL_MAX);
+}
+
+json_t *spool_read_sealed_journal(const struct spool *spool, const char *name, const char *run)
+{
+	scoped_free char *journal = journal_path(spool, name, run, SPOOL_SEALED_SUFFIX);
 
 	return json_read_at(AT_FDCWD, journal, JOURNAL_MAX);
 }

@@ -10,6 +10,7 @@
  *   keys/                    the host's signing key
  *   run/NAME/                locks and control socket of a live run
  *   run/NAME/RUN-ID.json     the journal of a bundle that is not sealed yet
+ *   run/NAME/RUN-ID.sealed   the same after the seal, until on_sealed has been started
  */
 #pragma once
 
@@ -70,11 +71,19 @@ must_check int spool_guests(const struct spool *spool, const char *area, struct 
 must_check int spool_runs(const struct spool *spool, const char *name, struct names *runs,
 			  struct err *e);
 
+#define SPOOL_JOURNAL_SUFFIX ".json"
+#define SPOOL_SEALED_SUFFIX ".sealed"
+
+/* The ids of a guest's bundles that have a journal with that suffix, oldest first. */
+must_check int spool_journals(const struct spool *spool, const char *name, const char *suffix,
+			      struct names *runs, struct err *e);
+
 /* Whether the bundle has a journal: it is being written, or awaits salvage. */
 bool spool_is_open(const struct spool *spool, const char *name, const char *run);
 
 /* What an open bundle's journal says, or NULL with errno set. See bundle_checkpoint. */
 json_t *spool_read_journal(const struct spool *spool, const char *name, const char *run);
+json_t *spool_read_sealed_journal(const struct spool *spool, const char *name, const char *run);
 
 /* Notes the clocks, and rewrites last-sealed, an empty file that a systemd path unit can watch. */
 void spool_note_seal(const struct spool *spool);

@@ -75,9 +75,8 @@ int facts_create_bundle(struct bundle *bundle, const struct spool *spool, const 
 
 	if (previous)
 		json_put(facts, "previous", json_build("{ss sn}", "run", previous, "sha256"));
-	if (bundle_create(bundle, spool, spec->name, run_dir, facts, e) < 0)
+	if (bundle_create(bundle, spool, spec->name, run_dir, facts, spec->on_sealed, e) < 0)
 		return -1;
-	bundle->on_sealed = spec->on_sealed ? text_copy(spec->on_sealed) : NULL;
 	if (!definition ||
 	    bundle_add_file(bundle, spec->guest.definition, definition, strlen(definition), e) == 0)
 		return 0;

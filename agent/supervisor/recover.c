@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "agent/host/action.h"
+#include "agent/host/on_sealed.h"
 #include "agent/host/rules_record.h"
 #include "agent/host/saved_spec.h"
 #include "capture/host/segments.h"
@@ -147,7 +147,7 @@ static int recover_bundle(const struct spool *spool, const char *name, const str
 	if (seal_bundle(&bundle, key, &seal, &hash, e) < 0)
 		return -1;
 	log_line("salvaged the interrupted run %s", bundle.path);
-	action_start("on_sealed", bundle.on_sealed, name, bundle.path);
+	on_sealed_start(&bundle, name);
 	if (sealed)
 		names_add(sealed, bundle.path);
 	return 0;
@@ -155,21 +155,7 @@ static int recover_bundle(const struct spool *spool, const char *name, const str
 
 int recover_list(const struct spool *spool, const char *name, struct names *runs, struct err *e)
 {
-	scoped_free char *path = spool_run_path(spool, name);
-	scoped_names struct names entries = { 0 };
-
-	if (io_list(AT_FDCWD, path, &entries) < 0 && errno != ENOENT)
-		return err_set(e, errno, "cannot list %s", path);
-	for (size_t i = 0; i < entries.count; i++) {
-		char *suffix = strrchr(entries.items[i], '.');
-
-		if (!suffix || !text_equal(suffix, ".json"))
-			continue;
-		*suffix = '\0';
-		if (spool_is_id(entries.items[i]))
-			names_add(runs, entries.items[i]);
-	}
-	return 0;
+	return spool_journals(spool, name, SPOOL_JOURNAL_SUFFIX, runs, e);
 }
 
 /* A spare journal, or a file that was being replaced. */
@@ -200,7 +186,7 @@ int recover_locked(const struct spool *spool, const char *name, const struct run
 			result = -1;
 		}
 	}
-	return result;
+	return on_sealed_resume(spool, name, lock->dir, e) < 0 ? -1 : result;
 }
 
 int recover_guest(const struct spool *spool, const char *name, enum recover_scope scope,

@@ -1,7 +1,7 @@
 #include "agent/supervisor/rollover.h"
 
-#include "agent/host/action.h"
 #include "agent/host/facts.h"
+#include "agent/host/on_sealed.h"
 #include "core/clock.h"
 #include "core/json.h"
 #include "core/log.h"
@@ -53,7 +53,7 @@ static void seal_previous(struct run *run, struct bundle *previous)
 	}
 	const enum completeness completeness = completeness_of(previous->manifest);
 
-	action_start("on_sealed", previous->on_sealed, run->spec->name, previous->path);
+	on_sealed_start(previous, run->spec->name);
 	if (completeness != COMPLETE)
 		log_line("%s is sealed as '%s'", previous->path, completeness_name(completeness));
 	run->earlier = completeness > run->earlier ? completeness : run->earlier;

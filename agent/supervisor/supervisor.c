@@ -11,6 +11,7 @@
 #include "agent/host/facts.h"
 #include "agent/host/guest_liveness.h"
 #include "agent/host/netns.h"
+#include "agent/host/on_sealed.h"
 #include "agent/host/saved_spec.h"
 #include "agent/supervisor/backup_start.h"
 #include "agent/supervisor/client.h"
@@ -375,7 +376,7 @@ static int seal_last(struct run *run, struct err *e)
 	}
 	if (seal_bundle(&run->bundle, run->key, &seal, &hash, e) < 0)
 		return err_wrap(e, "the evidence is kept, but 'tapwitness cleanup' must seal it");
-	action_start("on_sealed", run->bundle.on_sealed, run->spec->name, run->bundle.path);
+	on_sealed_start(&run->bundle, run->spec->name);
 	return 0;
 }
 

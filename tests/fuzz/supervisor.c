@@ -57,7 +57,7 @@ static struct fuzzed_run *open_run(void)
 	run->spool = (struct spool){ text_format("%s/state", fuzz_folder()), SPOOL_NO_GROUP };
 	run->run_dir = io_open_dir(AT_FDCWD, fuzz_folder());
 	must(spool_prepare(&run->spool, &e) == 0 &&
-	     bundle_create(&run->bundle, &run->spool, "vm", run->run_dir, facts, &e) == 0);
+	     bundle_create(&run->bundle, &run->spool, "vm", run->run_dir, facts, NULL, &e) == 0);
 	inputs_init(&run->inputs, &run->spec, &run->bundle, &run->shared, NULL);
 	*nic = (struct nic){ .spec.name = "tap0",
 			     .shared = &run->shared.nics[0],

@@ -2,6 +2,7 @@
 import contextlib
 import ctypes
 import os
+import signal
 
 CONTINUE, DETACH, GET_EVENT_MESSAGE, SEIZE = 7, 17, 0x4201, 0x4206
 EVENT_FORK, EVENT_EXEC = 1, 4
@@ -39,3 +40,15 @@ def next_child_held(parent, cause):
             yield words.read().split("\0")[1]
     finally:
         ptrace(DETACH, child.value)
+
+
+def kill_at_next_fork(parent):
+    """Kills parent and its next child, before the child has run."""
+    child = ctypes.c_ulong()
+    ptrace(SEIZE, parent.pid, 1 << EVENT_FORK)
+    run_until(parent.pid, EVENT_FORK)
+    ptrace(GET_EVENT_MESSAGE, parent.pid, ctypes.addressof(child))
+    for pid in (child.value, parent.pid):
+        os.kill(pid, signal.SIGKILL)
+        while os.WIFSTOPPED(os.waitpid(pid, ANY_TASK)[1]):
+            pass
