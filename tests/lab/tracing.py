@@ -1,4 +1,4 @@
-"""Holds a short-lived child at its first instruction, which no polling could do in time."""
+"""Holds or kills a child as it starts, which no polling could do in time."""
 import contextlib
 import ctypes
 import os
@@ -25,30 +25,33 @@ def run_until(pid, wanted):
         ptrace(CONTINUE, pid, 0 if event else os.WSTOPSIG(status))
 
 
+def next_child(parent):
+    """Runs a traced parent to its next fork, and returns the child's id."""
+    child = ctypes.c_ulong()
+    run_until(parent.pid, EVENT_FORK)
+    ptrace(GET_EVENT_MESSAGE, parent.pid, ctypes.addressof(child))
+    return child.value
+
+
 @contextlib.contextmanager
 def next_child_held(parent, cause):
     """Calls cause, and yields the first argument of the next program that parent starts."""
-    child = ctypes.c_ulong()
     ptrace(SEIZE, parent.pid, 1 << EVENT_FORK | 1 << EVENT_EXEC)
     cause()
-    run_until(parent.pid, EVENT_FORK)
-    ptrace(GET_EVENT_MESSAGE, parent.pid, ctypes.addressof(child))
+    child = next_child(parent)
     ptrace(DETACH, parent.pid)
-    run_until(child.value, EVENT_EXEC)
+    run_until(child, EVENT_EXEC)
     try:
-        with open(f"/proc/{child.value}/cmdline") as words:
+        with open(f"/proc/{child}/cmdline") as words:
             yield words.read().split("\0")[1]
     finally:
-        ptrace(DETACH, child.value)
+        ptrace(DETACH, child)
 
 
 def kill_at_next_fork(parent):
     """Kills parent and its next child, before the child has run."""
-    child = ctypes.c_ulong()
     ptrace(SEIZE, parent.pid, 1 << EVENT_FORK)
-    run_until(parent.pid, EVENT_FORK)
-    ptrace(GET_EVENT_MESSAGE, parent.pid, ctypes.addressof(child))
-    for pid in (child.value, parent.pid):
+    for pid in (next_child(parent), parent.pid):
         os.kill(pid, signal.SIGKILL)
         while os.WIFSTOPPED(os.waitpid(pid, ANY_TASK)[1]):
             pass
