@@ -42,7 +42,8 @@ must_check int bundle_create(struct bundle *bundle, const struct spool *spool, c
 
 /*
  * Opens a dead run's bundle from its journal, and gives the last time it was known to be alive.
- * Returns 1, or 0 after retiring the journal of a sealed bundle, or removing that of none.
+ * Returns 1, or 0 if the bundle is sealed or was never made; its journal is then retired or
+ * removed.
  */
 must_check int bundle_reopen(struct bundle *bundle, const struct spool *spool, const char *name,
 			     int run_dir, const char *id, int64_t *last_alive, struct err *e);
