@@ -66,7 +66,7 @@ static int list_dead(const struct spool *spool, const char *name, struct names *
 {
 	scoped_names struct names runs = { 0 };
 
-	if (recover_list(spool, name, &runs, e) < 0)
+	if (spool_journals(spool, name, SPOOL_JOURNAL_SUFFIX, &runs, e) < 0)
 		return -1;
 	for (size_t i = 0; i < runs.count; i++) {
 		scoped_free char *path = spool_bundle_path(spool, name, runs.items[i]);

@@ -3,7 +3,6 @@
 #include <stdio.h>
 
 #include "agent/supervisor/client.h"
-#include "agent/supervisor/recover.h"
 #include "cli/metrics.h"
 #include "core/json.h"
 #include "core/text.h"
@@ -25,7 +24,7 @@ static int look_at(const struct spool *spool, const char *name, json_t *runs, st
 		json_push(runs, json_build("{ss ss}", "name", name, "state", "not_responding"));
 		return STATUS_LATER;
 	}
-	if (e->code != ESRCH || recover_list(spool, name, &open, e) < 0)
+	if (e->code != ESRCH || spool_journals(spool, name, SPOOL_JOURNAL_SUFFIX, &open, e) < 0)
 		return -1;
 	for (size_t i = 0; i < open.count; i++)
 		json_push(runs, json_build("{ss ss ss}", "name", name, "run", open.items[i],

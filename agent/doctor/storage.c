@@ -3,7 +3,6 @@
 #include "agent/bucket_rules.h"
 #include "agent/doctor/doctor.h"
 #include "agent/supervisor/client.h"
-#include "agent/supervisor/recover.h"
 #include "core/clock.h"
 #include "core/json.h"
 #include "core/mem.h"
@@ -27,7 +26,9 @@ static void check_dead_runs(struct doctor *d)
 		scoped_names struct names dead = { 0 };
 
 		if (!client_is_live(d->spool, guests.items[i]) &&
-		    recover_list(d->spool, guests.items[i], &dead, &e) == 0 && dead.count)
+		    spool_journals(d->spool, guests.items[i], SPOOL_JOURNAL_SUFFIX, &dead, &e) ==
+			    0 &&
+		    dead.count)
 			doctor_say(d, LEVEL_PROBLEM, "runs", "run 'tapwitness cleanup'",
 				   "a run of %s has died and is not sealed", guests.items[i]);
 	}

@@ -153,11 +153,6 @@ static int recover_bundle(const struct spool *spool, const char *name, const str
 	return 0;
 }
 
-int recover_list(const struct spool *spool, const char *name, struct names *runs, struct err *e)
-{
-	return spool_journals(spool, name, SPOOL_JOURNAL_SUFFIX, runs, e);
-}
-
 /* A spare journal, or a file that was being replaced. */
 static void remove_drafts(const struct run_lock *lock)
 {
@@ -175,7 +170,7 @@ int recover_locked(const struct spool *spool, const char *name, const struct run
 		   struct names *sealed, struct err *e)
 {
 	scoped_names struct names runs = { 0 };
-	int result = recover_list(spool, name, &runs, e);
+	int result = spool_journals(spool, name, SPOOL_JOURNAL_SUFFIX, &runs, e);
 
 	remove_drafts(lock);
 	for (size_t i = 0; i < runs.count; i++) {

@@ -4,10 +4,6 @@
 #include "agent/host/run_lock.h"
 #include "evidence/key.h"
 
-/* The ids of a guest's bundles that have a journal, oldest first. */
-must_check int recover_list(const struct spool *spool, const char *name, struct names *runs,
-			    struct err *e);
-
 /* Salvages and seals the open bundles of a name whose lock the caller holds. sealed may be NULL. */
 must_check int recover_locked(const struct spool *spool, const char *name,
 			      const struct run_lock *lock, struct names *sealed, struct err *e);
