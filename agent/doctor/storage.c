@@ -23,14 +23,15 @@ static void check_dead_runs(struct doctor *d)
 	if (spool_guests(d->spool, "run", &guests, &e) < 0)
 		doctor_say(d, LEVEL_UNKNOWN, "runs", "run this as root", "%s", e.text);
 	for (size_t i = 0; i < guests.count; i++) {
+		const char *name = guests.items[i];
 		scoped_names struct names dead = { 0 };
 
-		if (!client_is_live(d->spool, guests.items[i]) &&
-		    spool_journals(d->spool, guests.items[i], SPOOL_JOURNAL_SUFFIX, &dead, &e) ==
-			    0 &&
-		    dead.count)
+		if (client_is_live(d->spool, name) ||
+		    spool_journals(d->spool, name, SPOOL_JOURNAL_SUFFIX, &dead, &e) < 0)
+			continue;
+		if (dead.count)
 			doctor_say(d, LEVEL_PROBLEM, "runs", "run 'tapwitness cleanup'",
-				   "a run of %s has died and is not sealed", guests.items[i]);
+				   "a run of %s has died and is not sealed", name);
 	}
 }
 
