@@ -96,6 +96,8 @@ struct shared_counters {
 	/* Steady times at which each thread last went round its loop. */
 	_Atomic int64_t drain_heartbeat;
 	_Atomic int64_t writer_heartbeat;
+	/* The writer is so far behind that some ring has little or no room left. */
+	_Atomic bool ring_full;
 	/* Why evidence is being thrown away right now. */
 	_Atomic enum discard refusing;
 };

@@ -145,13 +145,16 @@ static int prepare(struct err *e)
 static int64_t drain(struct recorder *r)
 {
 	int64_t pause = FLUSH_INTERVAL;
+	bool full = false;
 
 	for (uint32_t i = 0; i < r->nic_count; i++) {
 		const enum ring_state state = ring_reader_drain(&r->rings[i], &r->queue);
 
 		if (state != RING_EMPTY)
 			pause = clock_sooner(pause, state == RING_MORE ? 0 : BLOCKED_INTERVAL);
+		full |= state == RING_FULL;
 	}
+	r->shared->ring_full = full;
 	for (uint32_t i = 0; i < r->port_count; i++) {
 		const bool following = serial_reader_poll(&r->ports[i]);
 

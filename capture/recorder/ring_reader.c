@@ -130,7 +130,9 @@ enum ring_state ring_reader_drain(struct ring_reader *reader, struct queue *queu
 			return RING_EMPTY;
 		if (!reader->chunk &&
 		    !(reader->chunk = queue_borrow(queue, CHUNK_PACKETS, reader->index)))
-			return RING_BLOCKED;
+			return is_ours(block_at(reader, index + reader->blocks * 3 / 4 - 1))
+				       ? RING_FULL
+				       : RING_BLOCKED;
 		copy_block(reader, block);
 		const uint64_t taken =
 			(reader->nic->position >> POSITION_BLOCK_BITS) + block->num_pkts;

@@ -22,6 +22,7 @@ enum ring_state {
 	RING_EMPTY,
 	RING_MORE,    /* stopped to give the others a turn */
 	RING_BLOCKED, /* the queue is full; frames stay in the ring */
+	RING_FULL,    /* the same, and they take three quarters of it */
 };
 
 enum ring_state ring_reader_drain(struct ring_reader *reader, struct queue *queue);
