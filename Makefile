@@ -4,6 +4,7 @@ PREFIX ?= /usr/local
 BUILD ?= build
 PKG_CONFIG ?= pkg-config
 CFLAGS ?= -O2 -g
+BPF_CC ?= clang
 PYTHON ?= /usr/bin/python3
 JOBS := $(shell nproc)
 
@@ -12,7 +13,7 @@ MODULES := $(filter-out selfcheck/guest,$(shell find $(FOLDERS) -type d | sort))
 # Loaded when they are needed, so only their headers count here.
 LOADED_LIBRARIES := libcurl
 LIBRARIES := libnl-route-3.0 libpcap libmnl libnftnl libzstd libcrypto jansson libseccomp libcap-ng expat \
-	libxxhash zlib libcares
+	libxxhash zlib libcares libbpf
 # llhttp where it exists. HTTP_LIBRARY=http_parser, with a fresh BUILD, takes the other all the same.
 HTTP_LIBRARY := $(shell $(PKG_CONFIG) --atleast-version=9 libllhttp 2>/dev/null && echo llhttp || echo http_parser)
 LIBRARIES += $(if $(filter llhttp,$(HTTP_LIBRARY)),libllhttp)
@@ -26,7 +27,7 @@ HARDENING := -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2 -fstack-protector-strong \
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 
 # Asked for late, so that a target can install the libraries first.
-OWN_CPPFLAGS = -I. -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 \
+OWN_CPPFLAGS = -I. -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -DRECORD_OBJECT='"$(BPF_OBJECT)"' \
 	$(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(LIBRARIES) $(LOADED_LIBRARIES)))
 OWN_CFLAGS = -std=c11 -pthread -ffunction-sections -fdata-sections $(WARNINGS) $(if $(SANITIZE),$(SANITIZERS),$(HARDENING))
 OWN_LDFLAGS := -Wl,--gc-sections,--as-needed,-z,relro,-z,now
@@ -34,13 +35,20 @@ OWN_LDFLAGS := -Wl,--gc-sections,--as-needed,-z,relro,-z,now
 OWN_LDLIBS = $(if $(SANITIZE),,-pie) $(shell $(PKG_CONFIG) --libs $(LIBRARIES)) \
 	$(if $(filter http_parser,$(HTTP_LIBRARY)),-lhttp_parser) -lresolv
 
-LIBRARY_SOURCES := $(filter-out $(UNUSED_SOURCES),$(wildcard $(MODULES:%=%/*.c)))
+# The program that records in line runs in the kernel, and is built into the executable. libbpf
+# needs its debug information.
+BPF_SOURCE := capture/inline/record.bpf.c
+BPF_OBJECT := $(BUILD)/$(BPF_SOURCE:.c=.o)
+BPF_FLAGS = -target bpf -mcpu=v3 -std=gnu11 -ffreestanding -O2 -g -fdebug-prefix-map=$(CURDIR)=. -I. \
+	-idirafter /usr/include/$(shell $(CC) -print-multiarch) $(WARNINGS)
+
+LIBRARY_SOURCES := $(filter-out $(UNUSED_SOURCES) $(BPF_SOURCE),$(wildcard $(MODULES:%=%/*.c)))
 GUEST_SOURCES := $(wildcard selfcheck/guest/*.c)
 SOURCES := $(LIBRARY_SOURCES) $(GUEST_SOURCES) $(wildcard cli/*.c)
 UNIT_SOURCES := $(wildcard tests/unit/*.c)
 BENCH_SOURCES := $(wildcard tests/bench/*.c)
 FUZZ_SOURCES := $(filter-out tests/fuzz/replay.c,$(wildcard tests/fuzz/*.c))
-C_FILES := $(SOURCES) $(wildcard $(MODULES:%=%/*.h) selfcheck/guest/*.h cli/*.h \
+C_FILES := $(SOURCES) $(BPF_SOURCE) $(wildcard $(MODULES:%=%/*.h) selfcheck/guest/*.h cli/*.h \
 	tests/*/*.[ch])
 # Scripts are known by their first lines. Asked for late, since only the linters need them.
 scripts_in = $(shell find .ci scripts tests units -type f -size -256k ! -name '*.py' -exec \
@@ -61,14 +69,20 @@ all: $(BUILD)/tapwitness $(BUILD)/tapwitness-selfcheck
 units: $(UNITS) $(BUILD)/replay $(BUILD)/http-transcript
 
 libraries:
-	@$(PKG_CONFIG) --exists $(LIBRARIES) $(LOADED_LIBRARIES) || \
-		{ echo 'Libraries are missing: run "sudo scripts/install-deps build".' >&2; exit 1; }
+	@$(PKG_CONFIG) --exists $(LIBRARIES) $(LOADED_LIBRARIES) && command -v $(BPF_CC) >/dev/null || \
+		{ echo 'Libraries or clang are missing: run "sudo scripts/install-deps build".' >&2; exit 1; }
 
 $(BUILD)/%.o: %.c Makefile | libraries
 	$(call say,CC,$<)
 	@mkdir -p $(@D)
 	$(Q)$(CC) $(OWN_CPPFLAGS) $(CPPFLAGS) $(OWN_CFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
 
+$(BPF_OBJECT): $(BPF_SOURCE) Makefile | libraries
+	$(call say,BPF,$<)
+	@mkdir -p $(@D)
+	$(Q)$(BPF_CC) $(BPF_FLAGS) -MMD -MP -c -o $@ $<
+
+$(BUILD)/capture/inline/program.o: $(BPF_OBJECT)
 $(BUILD)/report/render/render_page.o: report/render/page.css report/render/page.js
 $(BUILD)/firewall/policy/expected.o: $(wildcard units/expected/*.list)
 $(BUILD)/agent/hypervisor/hook_file.o: $(wildcard units/hooks/*)
@@ -180,13 +194,16 @@ typecheck:
 	@$(MAKE) --no-print-directory all BUILD=$(BUILD)/strict CC=gcc CFLAGS='-O2 -Werror'
 	@echo '  CLANG -Werror'
 	$(Q)clang $(OWN_CPPFLAGS) -std=c11 $(WARNINGS) -Werror -fsyntax-only $(SOURCES)
+	$(Q)clang $(BPF_FLAGS) -Werror -fsyntax-only $(BPF_SOURCE)
 
 tidy: $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 
+TIDY_FLAGS = $(OWN_CPPFLAGS) -std=c11
+$(BUILD)/tidy/$(BPF_SOURCE:.c=.ok): TIDY_FLAGS = $(BPF_FLAGS)
 $(BUILD)/tidy/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy
 	$(call say,TIDY,$<)
 	@mkdir -p $(@D)
-	$(Q)clang-tidy --quiet $< -- $(OWN_CPPFLAGS) -std=c11 >$@.log 2>&1 || { cat $@.log; exit 1; }
+	$(Q)clang-tidy --quiet $< -- $(TIDY_FLAGS) >$@.log 2>&1 || { cat $@.log; exit 1; }
 	@touch $@
 
 include install.mk

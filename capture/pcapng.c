@@ -33,9 +33,7 @@ enum {
 	FLAG_INBOUND = 1,
 	FLAG_OUTBOUND = 2,
 	MAC_PAIR_SIZE = 12,
-	TAG_SIZE = 4,
 	BLOCK_MIN = 12,
-	PACKET_BLOCK_MIN = 44,
 	FLAGS_FROM_END = 12,
 	KEPT_AT = 20,
 	FRAME_AT = 28,
@@ -139,20 +137,38 @@ size_t pcapng_header(uint8_t *out, const struct nic_spec *nic, const struct limi
 	return len + interface_block(out + len, nic, limits);
 }
 
+static uint32_t tag_size(const struct frame *frame)
+{
+	return frame->tagged && frame->captured >= MAC_PAIR_SIZE ? VLAN_TAG_SIZE : 0;
+}
+
+static uint32_t kept_size(const struct frame *frame, uint32_t snaplen)
+{
+	const uint32_t whole = frame->captured + tag_size(frame);
+
+	return whole < snaplen ? whole : snaplen;
+}
+
+size_t pcapng_packet_size(const struct frame *frame, uint32_t snaplen)
+{
+	return PCAPNG_PACKET_BLOCK_MIN + ((kept_size(frame, snaplen) + 3) & ~3U);
+}
+
 size_t pcapng_packet(uint8_t *out, const struct frame *frame, uint32_t snaplen)
 {
-	const uint32_t extra = frame->tagged && frame->captured >= MAC_PAIR_SIZE ? TAG_SIZE : 0;
-	const uint32_t kept = frame->captured + extra < snaplen ? frame->captured + extra : snaplen;
+	const uint32_t extra = tag_size(frame);
+	const uint32_t kept = kept_size(frame, snaplen);
 	const uint32_t flags = frame->direction == FROM_GUEST ? FLAG_INBOUND : FLAG_OUTBOUND;
 	uint8_t *at = put_time(put32(begin_block(out, BLOCK_PACKET), 0), frame->time);
 
 	at = put32(put32(at, kept), frame->length + extra);
 	if (extra) {
-		const uint8_t tag[TAG_SIZE] = { (uint8_t)(frame->tag_protocol >> 8),
-						(uint8_t)frame->tag_protocol,
-						(uint8_t)(frame->tag >> 8), (uint8_t)frame->tag };
+		const uint8_t tag[VLAN_TAG_SIZE] = { (uint8_t)(frame->tag_protocol >> 8),
+						     (uint8_t)frame->tag_protocol,
+						     (uint8_t)(frame->tag >> 8),
+						     (uint8_t)frame->tag };
 
-		put(put(put(at, frame->bytes, MAC_PAIR_SIZE), tag, TAG_SIZE),
+		put(put(put(at, frame->bytes, MAC_PAIR_SIZE), tag, VLAN_TAG_SIZE),
 		    frame->bytes + MAC_PAIR_SIZE, frame->captured - MAC_PAIR_SIZE);
 	} else {
 		put(at, frame->bytes, kept);
@@ -208,7 +224,7 @@ size_t pcapng_whole_blocks(const uint8_t *data, size_t len, uint64_t frames[DIRE
 		if (size < BLOCK_MIN || size % 4 || size > len - done ||
 		    get32(block + size - 4) != size)
 			break;
-		if (type == BLOCK_PACKET && size >= PACKET_BLOCK_MIN)
+		if (type == BLOCK_PACKET && size >= PCAPNG_PACKET_BLOCK_MIN)
 			frames[direction_of(block, size)]++;
 		else if (type != BLOCK_SECTION && type != BLOCK_INTERFACE &&
 			 type != BLOCK_STATISTICS)

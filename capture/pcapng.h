@@ -4,12 +4,11 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "capture/protocol.h"
 #include "core/cursor.h"
 
-/* The largest frame that Wireshark and libpcap accept. */
-#define PCAPNG_FRAME_MAX 262144
 /* What a packet block adds to a frame, at most. */
 #define PCAPNG_PACKET_OVERHEAD 52
 /* Room for a header or a statistics block. */
@@ -26,6 +25,12 @@ struct frame {
 	uint16_t tag;
 };
 
+static inline bool frame_has_source(const struct frame *frame, const struct mac *mac)
+{
+	return frame->captured >= 2 * sizeof(mac->bytes) &&
+	       memcmp(frame->bytes + sizeof(mac->bytes), mac->bytes, sizeof(mac->bytes)) == 0;
+}
+
 struct segment_statistics {
 	int64_t from;
 	int64_t until;
@@ -38,6 +43,9 @@ struct segment_statistics {
 size_t pcapng_header(uint8_t *out, const struct nic_spec *nic, const struct limits *limits);
 size_t pcapng_packet(uint8_t *out, const struct frame *frame, uint32_t snaplen);
 size_t pcapng_statistics(uint8_t *out, const struct segment_statistics *statistics);
+
+/* What pcapng_packet would return. record.bpf.c reckons the same. */
+size_t pcapng_packet_size(const struct frame *frame, uint32_t snaplen);
 
 /*
  * Returns the length of the whole, well-formed blocks at the start of data, and adds the packets

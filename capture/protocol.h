@@ -7,6 +7,7 @@
 
 #include <stdatomic.h>
 
+#include "capture/inline_ring.h"
 #include "core/config/spec.h"
 #include "core/digest.h"
 #include "evidence/disk_room.h"
@@ -24,12 +25,6 @@ enum recorder_channel {
 
 /* Holds a 64 KiB offload frame with room to spare. */
 #define RING_BLOCK_SIZE 262144U
-
-enum direction {
-	FROM_GUEST,
-	TO_GUEST,
-	DIRECTIONS,
-};
 
 /* Where the link stands relative to the guest, which decides a frame's direction. */
 enum link_role {
@@ -51,11 +46,23 @@ enum discard {
 
 #define POSITION_BLOCK_BITS 16
 
+/* A place in an in-line ring, and what lies before it. */
+struct ring_mark {
+	uint64_t position;
+	uint64_t frames;
+	uint64_t bytes; /* as the program counts them */
+};
+
 struct nic_counters {
 	/* Written by the supervisor. */
 	struct nic_spec spec;
 	_Atomic enum link_role role;
 	_Atomic uint64_t ring_drops;
+	_Atomic uint64_t accounted; /* after a crash: the frames that are written, or known lost */
+	/* Written by the recorder. In line, two marks take turns, so that no crash tears one. */
+	struct ring_mark released[2];
+	_Atomic uint32_t released_index;
+	_Atomic bool spare_in_use; /* until the supervisor has made it a segment */
 	/* Frames taken, above the next block's index: one word, so that no crash parts them. */
 	_Atomic uint64_t position;
 	_Atomic uint64_t foreign;
@@ -63,6 +70,11 @@ struct nic_counters {
 	_Atomic uint64_t discarded[DISCARDS];
 	_Atomic uint64_t in_open_segment[DIRECTIONS];
 };
+
+static inline struct ring_mark nic_released(const struct nic_counters *nic)
+{
+	return nic->released[nic->released_index != 0];
+}
 
 struct serial_counters {
 	_Atomic uint64_t taken;
@@ -79,6 +91,9 @@ struct limits {
 	struct disk_limits disk;
 	uint64_t rollover_size;
 	bool rolls_over; /* by size or by time */
+	bool discards;   /* on_full = continue */
+	/* How long frames may go on passing once the supervisor has died. */
+	int64_t open_after_death;
 	char filter[SPEC_FILTER_MAX];
 };
 
@@ -112,7 +127,8 @@ enum source_kind {
 
 /* Supervisor to recorder. */
 enum command_type {
-	COMMAND_ADD_NIC, /* with the packet socket */
+	COMMAND_ADD_STATE, /* with the struct inline_state of the NIC that comes next */
+	COMMAND_ADD_NIC,   /* with the packet socket, or the in-line ring */
 	COMMAND_ADD_PORT,
 	COMMAND_SOURCE, /* with the descriptor to read a port from */
 	COMMAND_VIEW,   /* with a socket for struct view_message */
@@ -134,6 +150,7 @@ enum file_kind {
 	FILE_SERIAL_LOG,
 	FILE_SERIAL_TIMING,
 	FILE_EARLIER, /* a NIC's answers from before a rollover */
+	FILE_SPARE,   /* see recorder/inline_writer.h; once closed, it is the NIC's next segment */
 };
 
 /* Recorder to supervisor. */

@@ -6,6 +6,7 @@
 
 #include "core/mem.h"
 #include "core/text.h"
+#include "evidence/layout.h"
 
 static uint64_t left_of(uint64_t limit, uint64_t used)
 {
@@ -48,6 +49,12 @@ uint64_t disk_pool_at(int fd, const struct disk_limits *limits, uint64_t held)
 	return sum_of(held, disk_room_at(fd, limits, (struct disk_use){ 0 }).above_floor);
 }
 
+static bool is_spare(const FTSENT *file)
+{
+	return text_ends(file->fts_name, BUNDLE_SPARE_SUFFIX) &&
+	       text_equal(file->fts_parent->fts_name, "network");
+}
+
 uint64_t disk_usage_of(const char *folder)
 {
 	scoped_free char *top = text_copy(folder);
@@ -56,7 +63,7 @@ uint64_t disk_usage_of(const char *folder)
 	uint64_t bytes = 0;
 
 	for (const FTSENT *entry; walk && (entry = fts_read(walk));) {
-		if (entry->fts_info == FTS_F || entry->fts_info == FTS_D)
+		if ((entry->fts_info == FTS_F && !is_spare(entry)) || entry->fts_info == FTS_D)
 			bytes += (uint64_t)entry->fts_statp->st_blocks * S_BLKSIZE;
 	}
 	if (walk)

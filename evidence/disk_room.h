@@ -49,5 +49,8 @@ static inline uint64_t disk_room_left(const struct disk_room *room)
 	return room->above_floor < room->in_share ? room->above_floor : room->in_share;
 }
 
-/* The space that a folder takes, with all below it. What cannot be read counts as nothing. */
+/*
+ * The space that a folder takes, with all below it. What cannot be read counts as nothing. So does
+ * a run's spare file, which only holds a part of the guest's share ready.
+ */
 uint64_t disk_usage_of(const char *folder);

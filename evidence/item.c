@@ -88,7 +88,7 @@ uint64_t item_size(const struct spool *spool, const struct item *item)
 		return 0;
 	for (size_t i = 0; i < files.count; i++) {
 		if (fstatat(dir, files.items[i], &st, AT_SYMLINK_NOFOLLOW) == 0 &&
-		    S_ISREG(st.st_mode))
+		    S_ISREG(st.st_mode) && !layout_is_spare(files.items[i]))
 			size += (uint64_t)st.st_size;
 	}
 	return size;

@@ -38,6 +38,11 @@ bool layout_is_path(const char *path)
 	return false;
 }
 
+bool layout_is_spare(const char *path)
+{
+	return text_starts(path, "network/") && text_ends(path, BUNDLE_SPARE_SUFFIX);
+}
+
 bool layout_read_sums(char *text, size_t len, json_t *listed)
 {
 	bool malformed = strlen(text) != len || !text_ends(text, "\n");

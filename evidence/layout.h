@@ -13,6 +13,8 @@
 #define BUNDLE_SUMS "SHA256SUMS"
 #define BUNDLE_SIGNATURE "SHA256SUMS.sig"
 #define BUNDLE_SEGMENT_SUFFIX ".pcapng.zst"
+/* Only while it is open: disk space that is set aside for a NIC's ring. */
+#define BUNDLE_SPARE_SUFFIX ".spare"
 /* Takes a NIC's series. */
 #define BUNDLE_EARLIER_FORMAT "earlier/%s.pcapng"
 
@@ -31,6 +33,9 @@ must_check int layout_walk(int dir, struct names *paths, struct err *e);
 
 /* Whether a bundle could have this path: one name_is_valid part, or two, of any length. */
 bool layout_is_path(const char *path);
+
+/* Whether it is the path, from the bundle, of a NIC's spare file. */
+bool layout_is_spare(const char *path);
 
 /* Adds the hashes of a SHA256SUMS text, which it cuts up, by path. False if it is malformed. */
 bool layout_read_sums(char *text, size_t len, json_t *listed);

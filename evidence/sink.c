@@ -19,6 +19,11 @@ int sink_open(struct sink *sink, int fd)
 	return -1;
 }
 
+void sink_open_allocated(struct sink *sink, int fd)
+{
+	*sink = (struct sink){ .fd = fd, .hash = digest_begin(), .allocated = true };
+}
+
 static size_t trailer_on_disk(const struct sink *sink)
 {
 	return sink->size ? sink->trailer_len : 0;
@@ -34,7 +39,8 @@ static int restore_end(const struct sink *sink)
 int sink_append(struct sink *sink, const void *data, size_t len)
 {
 	/* Writing on would give a file that someone has cut its size back, and hide the damage. */
-	if (lseek(sink->fd, 0, SEEK_END) != (off_t)(sink->size + trailer_on_disk(sink))) {
+	if (!sink->allocated &&
+	    lseek(sink->fd, 0, SEEK_END) != (off_t)(sink->size + trailer_on_disk(sink))) {
 		errno = EIO;
 		return -1;
 	}
@@ -72,10 +78,13 @@ int sink_close(struct sink *sink, struct digest *digest, uint64_t *size)
 	*digest = digest_end(sink->hash);
 	*size = sink->size + trailer_on_disk(sink);
 	sink->hash = NULL;
-	const int result = sink_sync(sink);
+	const int trimmed = sink->allocated ? ftruncate(sink->fd, (off_t)*size) : 0;
+
+	sink->dirty |= sink->allocated;
+	const int synced = sink_sync(sink);
 
 	io_close(&sink->fd);
-	return result;
+	return trimmed < 0 ? -1 : synced;
 }
 
 void sink_abandon(struct sink *sink)

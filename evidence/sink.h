@@ -9,6 +9,7 @@ struct sink {
 	uint64_t size;    /* without the trailer */
 	uint64_t started; /* up to where writeback has been started */
 	bool dirty;
+	bool allocated; /* the file is longer than its contents, until it is closed */
 	/* Bytes that always end the file. Each append overwrites them and writes them again. */
 	const uint8_t *trailer;
 	size_t trailer_len;
@@ -16,6 +17,9 @@ struct sink {
 
 /* Takes over fd and goes on after what the file holds. All of these return -1 with errno set. */
 must_check int sink_open(struct sink *sink, int fd);
+
+/* The same for a file of zeros, which it writes over. */
+void sink_open_allocated(struct sink *sink, int fd);
 
 /* Appends all of data, or leaves the file as it was. */
 must_check int sink_append(struct sink *sink, const void *data, size_t len);

@@ -15,11 +15,13 @@ Summary:        Record and contain untrusted virtual machines
 License:        GPL-3.0-or-later
 Source0:        tapwitness-%{version}.tar.gz
 
+BuildRequires:  clang
 BuildRequires:  gcc
 BuildRequires:  glibc-static
 BuildRequires:  make
 BuildRequires:  pkgconfig(expat)
 BuildRequires:  pkgconfig(jansson)
+BuildRequires:  pkgconfig(libbpf) >= 1.1
 BuildRequires:  pkgconfig(libcap-ng)
 BuildRequires:  pkgconfig(libcares)
 BuildRequires:  pkgconfig(libcrypto)

@@ -17,6 +17,7 @@ struct doctor {
 	const char *guest; /* that the findings are now about, or NULL */
 	json_t *findings;  /* of { level, check, guest, text, remedy } */
 	enum status status;
+	struct err inline_refusal; /* why this host cannot record in line; no text if it can */
 };
 
 /* remedy may be NULL for LEVEL_OK. */

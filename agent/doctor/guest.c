@@ -4,6 +4,7 @@
 
 #include "agent/doctor/tables.h"
 #include "agent/host/run_lock.h"
+#include "agent/supervisor/capture_mode.h"
 #include "agent/supervisor/client.h"
 #include "agent/supervisor/disk_share.h"
 #include "agent/supervisor/gateway_process.h"
@@ -76,6 +77,40 @@ static void check_in_force(struct doctor *d, const json_t *run, const struct pol
 			   json_get_text(record, "path"), wanted->path);
 }
 
+static void say_capture(struct doctor *d, bool in_line, const char *reason)
+{
+	if (in_line)
+		doctor_say(d, LEVEL_OK, "capture", NULL, "in line: %s", reason);
+	else
+		doctor_say(d, LEVEL_NOTE, "capture",
+			   "with a policy and capture = auto, nothing passes unrecorded where the "
+			   "host allows it",
+			   "passive, so a flood or a crash can leave a gap: %s", reason);
+}
+
+/* A live run says what it does. For any other, the host's trial tells what it would do. */
+static void check_capture(struct doctor *d, const struct spec *spec, const json_t *run)
+{
+	const struct err *refusal = &d->inline_refusal;
+	struct err e;
+
+	if (capture_mode_check(spec, &e) < 0)
+		doctor_say(d, LEVEL_PROBLEM, "capture", "until then it cannot start", "%s", e.text);
+	else if (*json_get_text(run, "capture"))
+		say_capture(d, text_equal(json_get_text(run, "capture"), "inline"),
+			    json_get_text(run, "capture_reason"));
+	else if (!capture_mode_wants_inline(spec) || !refusal->text[0])
+		say_capture(d, capture_mode_wants_inline(spec), capture_mode_reason(spec));
+	else if (refusal->status == STATUS_LATER)
+		doctor_say(d, LEVEL_UNKNOWN, "capture", "run this as root", "%s", refusal->text);
+	else if (spec->capture == CAPTURE_INLINE)
+		doctor_say(d, LEVEL_PROBLEM, "capture",
+			   "until then it cannot start; or use capture = auto",
+			   "it has capture = inline, but %s", refusal->text);
+	else
+		say_capture(d, false, refusal->text);
+}
+
 void doctor_check_spec(struct doctor *d, const struct spec *spec, const struct guest_claims *claims)
 {
 	scoped_policy_source struct policy_source source = { 0 };
@@ -86,6 +121,7 @@ void doctor_check_spec(struct doctor *d, const struct spec *spec, const struct g
 
 	check_channels(d, &spec->guest);
 	check_share(d, spec);
+	check_capture(d, spec, run);
 	if (!spec->policy) {
 		doctor_say(d, LEVEL_NOTE, "policy", "give its section a policy",
 			   "it is only observed, not contained");

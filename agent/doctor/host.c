@@ -13,6 +13,7 @@
 #include "agent/doctor/doctor.h"
 #include "agent/doctor/saved_ruleset.h"
 #include "agent/host/facts.h"
+#include "agent/supervisor/capture_mode.h"
 #include "core/clock.h"
 #include "core/json.h"
 #include "core/mem.h"
@@ -63,6 +64,20 @@ static void try_rules(struct doctor *d)
 	enforcer_close(&enforcer);
 }
 
+static void try_inline(struct doctor *d)
+{
+	struct err e;
+
+	if (capture_mode_try(&e) == 0) {
+		doctor_say(d, LEVEL_OK, "capture", NULL, "this host can record in line");
+		return;
+	}
+	d->inline_refusal = e;
+	doctor_say(d, LEVEL_NOTE, "capture",
+		   "use Linux 6.1 or later with BPF, tc and nft_fwd_netdev, outside any container",
+		   "this host can only record passively: %s", e.text);
+}
+
 /* In a network namespace of its own, so that the host's rules are not touched. */
 static void check_kernel(struct doctor *d)
 {
@@ -72,9 +87,10 @@ static void check_kernel(struct doctor *d)
 		doctor_say(d, LEVEL_PROBLEM, "kernel", "use a kernel with CONFIG_SECCOMP_FILTER",
 			   "there is no seccomp to confine the recorder with");
 	if (home < 0 || unshare(CLONE_NEWNET) < 0) {
-		doctor_say(d, LEVEL_UNKNOWN, "kernel", "run this as root",
-			   "cannot make a network namespace to try the rules in: %s",
-			   strerror(errno));
+		err_as(&d->inline_refusal, STATUS_LATER,
+		       "cannot make a network namespace to try the rules in: %s", strerror(errno));
+		doctor_say(d, LEVEL_UNKNOWN, "kernel", "run this as root", "%s",
+			   d->inline_refusal.text);
 		return;
 	}
 
@@ -85,6 +101,7 @@ static void check_kernel(struct doctor *d)
 		doctor_say(d, LEVEL_PROBLEM, "kernel", "use a kernel with CONFIG_PACKET, as root",
 			   "packets cannot be captured: %s", strerror(errno));
 	try_rules(d);
+	try_inline(d);
 	if (setns(home, CLONE_NEWNET) < 0)
 		doctor_say(d, LEVEL_UNKNOWN, "kernel", "run this as root on the host",
 			   "cannot return to the host's network, so what follows does not see it");

@@ -14,6 +14,7 @@
 #include "firewall/compile/compiler.h"
 #include "firewall/kernel/encode.h"
 #include "firewall/kernel/enforcer.h"
+#include "firewall/kernel/forward_check.h"
 #include "firewall/kernel/install.h"
 #include "firewall/kernel/snapshot.h"
 
@@ -123,6 +124,7 @@ static int install_trial(struct enforcer *enforcer, struct err *e)
 	    enforcer_open(enforcer, e) < 0)
 		return -1;
 	enforcer->guest.table = (struct table_name){ TRIAL_TABLE };
+	enforcer->guest.egress_link = forward_check(enforcer->nft, ERR_IGNORED) == 0 ? loopback : 0;
 	enforcer->guest.nics[enforcer->guest.nic_count++] =
 		(struct guest_nic){ { .name = "lo", .has_mac = true, .ip_from_dhcp = true },
 				    loopback };

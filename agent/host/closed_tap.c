@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "capture/inline/tap_hook.h"
 #include "core/digest.h"
 #include "core/json.h"
 #include "core/text.h"
@@ -124,7 +125,10 @@ static int close_link(const struct tap_handles *handles, const char *guest, cons
 	    install_plan_fresh(&batch, handles->nft, &ruleset, 0, e) < 0 ||
 	    batch_commit(&batch, handles->nft, e) < 0 || hash_table(handles, link, &note, e) < 0)
 		return -1;
-	return write_note(handles, link, &note, e);
+	if (write_note(handles, link, &note, e) < 0)
+		return -1;
+	/* A killed run's program keeps its ring in memory, and would go on holding every frame. */
+	return tap_hook_clear(link->index, e);
 }
 
 int closed_tap_close_all(const struct tap_handles *handles, const char *guest,

@@ -186,6 +186,7 @@ static int install_first(struct containment *c, const struct spool *spool, struc
 
 	guest->table = closed_tap_table_name(spool, spec->name);
 	guest->gateway = c->gateway.identity;
+	guest->egress_link = c->inputs->in_line.egress.index;
 	for (size_t i = 0; i < spec->guest.link_prefixes.count; i++)
 		guest_reserve(guest, spec->guest.link_prefixes.items[i]);
 	follow_links(c);

@@ -13,7 +13,7 @@
 
 #define CAPABILITIES                                                                               \
 	"CapabilityBoundingSet=CAP_NET_RAW CAP_NET_ADMIN CAP_SETUID CAP_SETGID CAP_SETPCAP "       \
-	"CAP_KILL CAP_CHOWN CAP_FOWNER CAP_DAC_OVERRIDE CAP_SYS_NICE"
+	"CAP_KILL CAP_CHOWN CAP_FOWNER CAP_DAC_OVERRIDE CAP_SYS_NICE CAP_BPF CAP_PERFMON"
 
 static char *writable_paths(const struct spool *spool)
 {

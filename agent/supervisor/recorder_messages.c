@@ -20,6 +20,8 @@ char *recording_path(const struct recording *r, enum file_kind kind, uint32_t in
 	if (kind == FILE_SEGMENT)
 		return segments_path(nic_segment_stem(&r->inputs->nics[index].spec).text,
 				     r->segments[index].number);
+	if (kind == FILE_SPARE)
+		return segments_spare_path(nic_segment_stem(&r->inputs->nics[index].spec).text);
 	if (kind == FILE_EARLIER)
 		return text_format(BUNDLE_EARLIER_FORMAT,
 				   nic_segment_stem(&r->inputs->nics[index].spec).text);
@@ -56,13 +58,30 @@ void recording_finish_segment(struct recording *r, uint32_t index,
 	nic_count_segment(&r->inputs->nics[index], summary);
 }
 
+void recording_take_spare(struct recording *r, uint32_t index)
+{
+	struct nic *nic = &r->inputs->nics[index];
+
+	nic->shared->spare_in_use = false;
+	r->segments[index].open = true;
+	if (segments_take_spare(r->inputs->bundle, nic_segment_stem(&nic->spec).text,
+				r->segments[index].number) == 0)
+		return;
+	log_line("cannot make a segment of the spare file: %s", strerror(errno));
+	losses_add(&nic->losses, GAP_WRITE_ERROR, 0, true);
+}
+
 static bool finish_file(struct recording *r, const struct recorder_message *message)
 {
 	const struct file_summary *file = &message->file;
 
 	if (file->digest.hex[DIGEST_HEX_LEN] || !digest_is_hex(file->digest.hex))
 		return false;
-	if (message->kind != FILE_SEGMENT) {
+	if (message->kind == FILE_SPARE) {
+		if (r->segments[message->index].open)
+			return false;
+		recording_take_spare(r, message->index);
+	} else if (message->kind != FILE_SEGMENT) {
 		scoped_free char *path = recording_path(r, message->kind, message->index);
 
 		bundle_finish_file(r->inputs->bundle, path, &file->digest, file->bytes);
@@ -77,7 +96,8 @@ static bool finish_file(struct recording *r, const struct recorder_message *mess
 static bool handle_file_message(struct recording *r, const struct recorder_message *message)
 {
 	struct inputs *inputs = r->inputs;
-	const bool of_nic = message->kind == FILE_SEGMENT || message->kind == FILE_EARLIER;
+	const bool of_nic = message->kind == FILE_SEGMENT || message->kind == FILE_EARLIER ||
+			    message->kind == FILE_SPARE;
 
 	if (message->index >= (of_nic ? inputs->nic_count : inputs->port_count))
 		return false;

@@ -60,3 +60,6 @@ char *recording_path(const struct recording *recording, enum file_kind kind, uin
 /* Lists and counts a NIC's open segment. */
 void recording_finish_segment(struct recording *recording, uint32_t nic,
 			      const struct file_summary *summary);
+
+/* Makes the spare file, which the recorder has written to, the NIC's open segment. */
+void recording_take_spare(struct recording *recording, uint32_t nic);

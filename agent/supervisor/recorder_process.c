@@ -38,6 +38,7 @@ int recording_open(struct recording *r, const struct spec *spec, const struct di
 		.disk = *disk,
 		.rollover_size = spec->rollover_size,
 		.rolls_over = spec->rollover_size || spec->rollover_time,
+		.discards = spec->on_full == ON_FULL_CONTINUE,
 	};
 	TEXT_PUT(r->shared->limits.filter, "%s", spec->filter ? spec->filter : "");
 	return 0;
@@ -49,13 +50,24 @@ static void send_command(struct recording *r, struct recorder_command command, i
 	child_send(&r->recorder, CHANNEL_COMMANDS, &command, sizeof(command), fd);
 }
 
+static void send_nic(struct recording *r, uint32_t index)
+{
+	const struct nic *nic = &r->inputs->nics[index];
+	const struct inline_program *program = &nic->in_line.program;
+
+	if (nic_is_inline(nic))
+		send_command(r, (struct recorder_command){ COMMAND_ADD_STATE, index },
+			     program->state_fd);
+	send_command(r, (struct recorder_command){ COMMAND_ADD_NIC, index },
+		     nic_is_inline(nic) ? program->ring_fd : nic->ring);
+}
+
 void recording_update(struct recording *r)
 {
 	const struct inputs *inputs = r->inputs;
 
 	for (; r->nics_sent < inputs->nic_count; r->nics_sent++)
-		send_command(r, (struct recorder_command){ COMMAND_ADD_NIC, r->nics_sent },
-			     inputs->nics[r->nics_sent].ring);
+		send_nic(r, r->nics_sent);
 	for (; r->ports_sent < inputs->port_count; r->ports_sent++) {
 		send_command(r, (struct recorder_command){ COMMAND_ADD_PORT, r->ports_sent }, -1);
 		r->generations_sent[r->ports_sent] = 0;
@@ -177,6 +189,9 @@ static bool salvage_nic(struct recording *r, uint32_t nic)
 	scoped_free char *path = recording_path(r, FILE_SEGMENT, nic);
 	struct err e;
 
+	/* The recorder closes a segment before it writes to the spare. */
+	if (!segment->open && r->shared->nics[nic].spare_in_use)
+		recording_take_spare(r, nic);
 	if (!segment->open)
 		return true;
 	if (!segment->salvage_begun)

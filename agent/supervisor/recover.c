@@ -26,25 +26,50 @@ static int trim_lines(const struct bundle *bundle, const char *path, struct err 
 		       : 0;
 }
 
-/* A segment that was finished keeps the hash it was written with, and is not read again. */
-static int repair_file(struct bundle *bundle, const char *path, struct err *e)
+static int salvage_segment_at(struct bundle *bundle, const char *path, struct err *e)
 {
 	struct salvage salvage;
 
+	segments_salvage(&salvage, bundle, path, NULL);
+	if (segments_salvaged(&salvage, bundle, path, e) < 0)
+		return -1;
+	segments_finish(bundle, path, &salvage.summary);
+	return 0;
+}
+
+/* It sorts after its series' segments, so those are finished. If it is unused, it comes out empty.
+ */
+static int salvage_spare(struct bundle *bundle, const char *spare, struct err *e)
+{
+	const char *name = strchr(spare, '/') + 1;
+	scoped_free char *series =
+		text_format("%.*s", (int)(strlen(name) - strlen(BUNDLE_SPARE_SUFFIX)), name);
+
+	for (uint32_t number = 0;; number++) {
+		scoped_free char *path = segments_path(series, number);
+
+		if (json_object_get(bundle->files, path))
+			continue;
+		if (segments_take_spare(bundle, series, number) < 0)
+			return err_set(e, errno, "cannot rename %s/%s", bundle->path, spare);
+		return salvage_segment_at(bundle, path, e);
+	}
+}
+
+/* A segment that was finished keeps the hash it was written with, and is not read again. */
+static int repair_file(struct bundle *bundle, const char *path, struct err *e)
+{
 	if (text_equal(path, BUNDLE_GATEWAY_LOG))
 		return trim_lines(bundle, path, e);
 	if (text_starts(path, "serial/")) {
 		json_object_del(bundle->files, path);
 		return text_ends(path, ".timing") ? trim_lines(bundle, path, e) : 0;
 	}
-	if (!text_starts(path, "network/") || !text_ends(path, BUNDLE_SEGMENT_SUFFIX) ||
-	    json_object_get(bundle->files, path))
+	if (!text_starts(path, "network/") || json_object_get(bundle->files, path))
 		return 0;
-	segments_salvage(&salvage, bundle, path, NULL);
-	if (segments_salvaged(&salvage, bundle, path, e) < 0)
-		return -1;
-	segments_finish(bundle, path, &salvage.summary);
-	return 0;
+	if (layout_is_spare(path))
+		return salvage_spare(bundle, path, e);
+	return text_ends(path, BUNDLE_SEGMENT_SUFFIX) ? salvage_segment_at(bundle, path, e) : 0;
 }
 
 static int repair_files(struct bundle *bundle, int64_t *last_alive, struct err *e)

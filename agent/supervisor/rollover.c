@@ -98,8 +98,12 @@ static void roll(struct run *run)
 	containment_roll(&run->containment, &run->previous);
 	kept_plan_seal(run->spool, run->spec->name, &run->bundle);
 	disk_share_add_bundle(&run->disk, run->bundle.path);
-	seal_previous_if_free(run);
+	/* Should the supervisor die now, its ring is salvaged into the bundle that has the spares.
+	 */
 	if (run_save(run, &e) < 0)
+		log_error(&e);
+	inputs_move_spares(&run->inputs, &run->previous);
+	if (seal_previous_if_free(run) && run_save(run, &e) < 0)
 		log_error(&e);
 	recording_resume(&run->recording, true);
 }

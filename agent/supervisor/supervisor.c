@@ -14,6 +14,7 @@
 #include "agent/host/on_sealed.h"
 #include "agent/host/saved_spec.h"
 #include "agent/supervisor/backup_start.h"
+#include "agent/supervisor/capture_mode.h"
 #include "agent/supervisor/client.h"
 #include "agent/supervisor/recover.h"
 #include "agent/supervisor/requests.h"
@@ -133,7 +134,8 @@ static int start_recording(struct run *run, struct err *e)
 	    recording_open(recording, run->spec, &run->disk.limits, writer_lock, e) < 0)
 		return -1;
 	inputs_init(&run->inputs, run->spec, &run->bundle, recording->shared, &run->loop);
-	if (recording_start(recording, &run->inputs, e) < 0 || inputs_open(&run->inputs, e) < 0 ||
+	if (recording_start(recording, &run->inputs, e) < 0 ||
+	    capture_mode_open(&run->inputs, run->spool, e) < 0 ||
 	    containment_prepare(&run->containment, run->spool, &run->lock, &run->inputs, e) < 0)
 		return -1;
 	await_gateway(run);

@@ -31,7 +31,8 @@ int taps_check_programs(const struct inputs *inputs, struct err *e)
 	for (uint32_t i = 0; i < inputs->nic_count; i++) {
 		const struct link *link = &inputs->nics[i].link;
 
-		if (link->index && tc_xdp_check(link->index, link->name, e) < 0)
+		if (link->index && tc_xdp_check(link->index, link->name,
+						inputs->nics[i].in_line.program.id, e) < 0)
 			return -1;
 	}
 	return 0;

@@ -2,6 +2,7 @@
 
 #include "capture/host/nic_accounting.h"
 #include "capture/host/path_watch.h"
+#include "capture/host/segments.h"
 #include "core/clock.h"
 #include "core/json.h"
 #include "core/log.h"
@@ -136,25 +137,54 @@ void inputs_init(struct inputs *inputs, const struct spec *spec, struct bundle *
 				   .paths_watch = { on_paths_ready, inputs } };
 }
 
-int inputs_open(struct inputs *inputs, struct err *e)
+/* Before the first look at a link, so that none can slip between the two. */
+int inputs_listen(struct inputs *inputs, struct err *e)
+{
+	if (links_open(&inputs->links, on_link, inputs, e) < 0)
+		return -1;
+	return loop_add(inputs->loop, links_fd(&inputs->links), &inputs->links_watch, e);
+}
+
+static int open_nic(struct inputs *inputs, uint32_t number, const struct nic_spec *spec,
+		    struct err *e)
+{
+	struct nic *nic = &inputs->nics[number];
+	struct limits *limits = &inputs->shared->limits;
+
+	if (nic_open(nic, spec, inputs->spec, &inputs->links, &inputs->shared->nics[number],
+		     inputs->bundle, e) < 0 ||
+	    nic_open_ring(nic, &inputs->in_line, number, e) < 0)
+		return -1;
+	limits->ring_size =
+		nic_is_inline(nic) ? nic->in_line.program.ring_size : inputs->spec->ring_size;
+	return 0;
+}
+
+int inputs_open_nics(struct inputs *inputs, struct err *e)
 {
 	const struct spec *spec = inputs->spec;
 
 	while (inputs->nic_count < spec->nic_count) {
 		const uint32_t i = inputs->nic_count++;
 
-		if (nic_open(&inputs->nics[i], &spec->nics[i], spec, &inputs->links,
-			     &inputs->shared->nics[i], inputs->bundle, e) < 0)
+		if (open_nic(inputs, i, &spec->nics[i], e) < 0)
 			return -1;
 	}
-	/* Listen first and look second, so that no link can slip between the two. */
-	if (links_open(&inputs->links, on_link, inputs, e) < 0 ||
-	    loop_add(inputs->loop, links_fd(&inputs->links), &inputs->links_watch, e) < 0)
-		return -1;
-	for (uint32_t i = 0; i < inputs->nic_count; i++) {
-		if (nic_adopt(&inputs->nics[i], e) < 0)
+	for (struct nic *nic = inputs->nics; nic < inputs->nics + inputs->nic_count; nic++) {
+		/* A running guest goes on as it was. The recorder's limit comes before the lease.
+		 */
+		if (nic_is_inline(nic))
+			nic->in_line.program.state->limit = spec->max_packets / spec->nic_count;
+		if (nic_adopt(nic, e) < 0)
 			return -1;
 	}
+	return 0;
+}
+
+int inputs_open_ports(struct inputs *inputs, struct err *e)
+{
+	const struct spec *spec = inputs->spec;
+
 	for (size_t i = 0; i < spec->serials.count; i++) {
 		if (inputs_add_port(inputs, spec->serials.items[i], false, e) < 0)
 			return -1;
@@ -167,9 +197,7 @@ int inputs_add_nic(struct inputs *inputs, const struct nic_spec *spec, struct er
 	struct nic *nic = &inputs->nics[inputs->nic_count];
 	const int64_t before = clock_wall();
 
-	if (nic_open(nic, spec, inputs->spec, &inputs->links,
-		     &inputs->shared->nics[inputs->nic_count], inputs->bundle, e) < 0 ||
-	    nic_adopt(nic, e) < 0) {
+	if (open_nic(inputs, inputs->nic_count, spec, e) < 0 || nic_adopt(nic, e) < 0) {
 		nic_close(nic);
 		return -1;
 	}
@@ -186,12 +214,18 @@ int inputs_add_nic(struct inputs *inputs, const struct nic_spec *spec, struct er
 	return 0;
 }
 
+void inputs_close_nics(struct inputs *inputs)
+{
+	while (inputs->nic_count)
+		nic_close(&inputs->nics[--inputs->nic_count]);
+	egress_link_close(&inputs->in_line.egress);
+}
+
 void inputs_close(struct inputs *inputs)
 {
 	if (!inputs->spec)
 		return;
-	for (uint32_t i = 0; i < inputs->nic_count; i++)
-		nic_close(&inputs->nics[i]);
+	inputs_close_nics(inputs);
 	for (uint32_t i = 0; i < inputs->port_count; i++)
 		serial_port_close(&inputs->ports[i]);
 	links_close(&inputs->links);
@@ -219,6 +253,7 @@ int64_t inputs_connect(struct inputs *inputs, bool all)
 void inputs_poll(struct inputs *inputs, bool counters)
 {
 	for (uint32_t i = 0; i < inputs->nic_count; i++) {
+		nic_keep_attached(&inputs->nics[i]);
 		nic_poll(&inputs->nics[i]);
 		if (counters)
 			nic_refresh(&inputs->nics[i]);
@@ -229,8 +264,6 @@ void inputs_poll(struct inputs *inputs, bool counters)
 
 void inputs_mark(struct inputs *inputs, bool last)
 {
-	struct err e;
-
 	inputs_read_links(inputs);
 	for (uint32_t i = 0; i < inputs->nic_count; i++)
 		nic_mark(&inputs->nics[i]);
@@ -248,9 +281,7 @@ void inputs_mark(struct inputs *inputs, bool last)
 
 		if (!nic->link.index)
 			nic_mark(nic);
-		nic->retired = true;
-		if (ring_mute(nic->ring, &e) < 0)
-			log_error(&e);
+		nic_retire(nic);
 	}
 }
 
@@ -280,6 +311,20 @@ void inputs_carry(const struct inputs *inputs)
 		losses_carry(&inputs->ports[i].losses);
 }
 
+void inputs_move_spares(struct inputs *inputs, const struct bundle *previous)
+{
+	for (struct nic *nic = inputs->nics; nic < inputs->nics + inputs->nic_count; nic++) {
+		const struct address_text series = nic_segment_stem(&nic->spec);
+		struct err e;
+
+		if (segments_move_spare(previous, inputs->bundle, series.text, &e) == 0)
+			continue;
+		/* What the recorder writes to it is then lost, and counted. */
+		log_error(&e);
+		segments_remove_spare(previous, series.text);
+	}
+}
+
 void inputs_describe(const struct inputs *inputs)
 {
 	json_t *interfaces = json_build("[]");
@@ -295,6 +340,19 @@ void inputs_describe(const struct inputs *inputs)
 	json_merge(inputs->bundle->manifest,
 		   json_build("{ss so so}", "completeness_basis", nic_basis_name(ring_basis),
 			      "interfaces", interfaces, "serial", serial));
+	json_merge(inputs->bundle->manifest,
+		   json_build("{ss so}", "capture",
+			      inputs->in_line.egress.index ? "inline" : "passive", "capture_reason",
+			      json_text(inputs->capture_reason)));
+}
+
+bool inputs_lack_program(const struct inputs *inputs)
+{
+	for (const struct nic *nic = inputs->nics; nic < inputs->nics + inputs->nic_count; nic++) {
+		if (nic->in_line.detached_since && nic->link_counters_read[FROM_GUEST].value)
+			return true;
+	}
+	return false;
 }
 
 uint32_t inputs_arrived(const struct inputs *inputs)

@@ -12,6 +12,8 @@ struct inputs {
 	const struct loop *loop;
 	struct links links;
 	struct watch links_watch;
+	struct inline_run in_line;
+	char capture_reason[256]; /* why it is in line, or is not */
 	struct nic nics[SPEC_NICS_MAX];
 	uint32_t nic_count;
 	int stray_index; /* of the last link that was the guest's, but none of its NICs */
@@ -26,8 +28,16 @@ struct inputs {
 void inputs_init(struct inputs *inputs, const struct spec *spec, struct bundle *bundle,
 		 struct shared_counters *shared, const struct loop *loop);
 
-/* Allocates the rings, attaches to the links that exist, and tries each console once. */
-must_check int inputs_open(struct inputs *inputs, struct err *e);
+/*
+ * Opening takes three steps. The second allocates the rings, in line if in_line has its link, and
+ * attaches to the links that exist. The third tries each console once.
+ */
+must_check int inputs_listen(struct inputs *inputs, struct err *e);
+must_check int inputs_open_nics(struct inputs *inputs, struct err *e);
+must_check int inputs_open_ports(struct inputs *inputs, struct err *e);
+
+/* Undoes the second step, so that it can be tried passively. */
+void inputs_close_nics(struct inputs *inputs);
 void inputs_close(struct inputs *inputs);
 
 /* Adds a NIC that was hot-plugged, whose link has just appeared. */
@@ -60,11 +70,17 @@ void inputs_settle(struct inputs *inputs, bool last);
 void inputs_roll(struct inputs *inputs);
 void inputs_carry(const struct inputs *inputs);
 
+/* Before the old bundle is sealed. */
+void inputs_move_spares(struct inputs *inputs, const struct bundle *previous);
+
 /* Brings the open bundle's manifest up to date. */
 void inputs_describe(const struct inputs *inputs);
 
 /* Whether the guest has sent a frame or printed a byte, as far as the last poll saw. */
 bool inputs_heard_guest(const struct inputs *inputs);
+
+/* Whether a guest that has been heard from is without its recording program. */
+bool inputs_lack_program(const struct inputs *inputs);
 
 /* How many NICs have ever been up. */
 uint32_t inputs_arrived(const struct inputs *inputs);

@@ -29,13 +29,21 @@ int nic_open(struct nic *nic, const struct nic_spec *spec, const struct spec *ru
 	    (spec->has_mac &&
 	     filter_compile(&nic->shared_filter, run->filter, &spec->mac, snaplen, e) < 0))
 		return -1;
-	nic->ring = ring_create(run->ring_size, e);
+	return 0;
+}
+
+int nic_open_ring(struct nic *nic, struct inline_run *run, uint32_t number, struct err *e)
+{
+	if (run->egress.index)
+		return nic_inline_open(&nic->in_line, run, number, nic->run, &nic->port_filter, e);
+	nic->ring = ring_create(nic->run->ring_size, e);
 	return nic->ring < 0 ? -1 : 0;
 }
 
 void nic_close(struct nic *nic)
 {
 	io_close(&nic->ring);
+	nic_inline_close(&nic->in_line);
 	filter_free(&nic->port_filter);
 	filter_free(&nic->shared_filter);
 	json_decref(nic->facts);
@@ -156,7 +164,8 @@ static int check_recordable(const struct nic *nic, const struct link *link, stru
 
 static void begin_accounting(struct nic *nic, const struct link *link, bool adopted)
 {
-	const bool usable = !nic->run->filter && nic->role != LINK_ROLE_SHARED;
+	const bool usable =
+		nic_is_inline(nic) || (!nic->run->filter && nic->role != LINK_ROLE_SHARED);
 	struct link after;
 	const bool still_there =
 		links_query(nic->links, link->index, link->name, &after, ERR_IGNORED) > 0;
@@ -174,19 +183,30 @@ static void begin_accounting(struct nic *nic, const struct link *link, bool adop
 	}
 }
 
+static int bind_ring(struct nic *nic, const struct link *link, bool adopted, struct err *e)
+{
+	const bool shared = nic->role == LINK_ROLE_SHARED;
+
+	if (!nic_is_inline(nic))
+		return ring_bind(nic->ring, link->index,
+				 shared ? &nic->shared_filter : &nic->port_filter, shared, e);
+	if (nic_inline_attach(&nic->in_line, link->index, e) == 0)
+		return 0;
+	if (adopted || e->code == ENODEV)
+		return -1;
+	/* The hypervisor may just be replacing the qdisc. Until the next try, nothing passes. */
+	log_line("%s is closed for now: %s", link->name, e->text);
+	return 0;
+}
+
 /* Nothing slow may come before the bind: the guest is already on its way. */
 static int attach(struct nic *nic, const struct link *link, bool adopted, struct err *e)
 {
-	const enum link_role role = role_of(link);
-	const bool shared = role == LINK_ROLE_SHARED;
-
 	if (check_recordable(nic, link, e) < 0)
 		return -1;
-	nic->shared->role = nic->role = role;
+	nic->shared->role = nic->role = role_of(link);
 	/* A link that is gone again still has its events to come, and they say what was missed. */
-	if (ring_bind(nic->ring, link->index, shared ? &nic->shared_filter : &nic->port_filter,
-		      shared, e) < 0 &&
-	    e->code != ENODEV)
+	if (bind_ring(nic, link, adopted, e) < 0 && e->code != ENODEV)
 		return err_wrap(e, "%s", link->name);
 	begin_accounting(nic, link, adopted);
 	nic->link = (struct link){ .index = link->index };
@@ -215,7 +235,9 @@ static void detach(struct nic *nic, const char *event, bool final_counters)
 
 	for (size_t d = 0; d < DIRECTIONS; d++)
 		link_counter_end(&nic->link_counters_read[d], final_counters);
-	if (ring_mute(nic->ring, &e) < 0)
+	if (nic_is_inline(nic))
+		nic_inline_detach(&nic->in_line);
+	else if (ring_mute(nic->ring, &e) < 0)
 		log_error(&e);
 	note(nic, event);
 	nic->link = (struct link){ 0 };
@@ -307,4 +329,36 @@ void nic_refresh(struct nic *nic)
 		       counter_of(nic, &link, FROM_GUEST) >
 			       nic->link_counters_read[FROM_GUEST].value);
 	read_counters(nic, &link);
+}
+
+void nic_retire(struct nic *nic)
+{
+	struct err e;
+
+	nic->retired = true;
+	if (nic_is_inline(nic))
+		nic_inline_mute(&nic->in_line);
+	else if (ring_mute(nic->ring, &e) < 0)
+		log_error(&e);
+}
+
+void nic_keep_attached(struct nic *nic)
+{
+	struct nic_inline *in_line = &nic->in_line;
+	struct link link;
+
+	if (!nic_is_inline(nic) || !nic->link.index || nic->retired)
+		return;
+	if (in_line->detached_since) {
+		if (nic_inline_reattach(in_line))
+			note(nic, "program_attached");
+		return;
+	}
+	/* A link that has gone has taken the program along, and its event is still to come. */
+	if (nic_inline_is_attached(in_line) ||
+	    links_query(nic->links, nic->link.index, nic->spec.name, &link, ERR_IGNORED) == 0)
+		return;
+	in_line->detached_since = clock_steady();
+	nic_refresh(nic);
+	note(nic, "program_detached");
 }

@@ -8,6 +8,7 @@
 #include "capture/host/link.h"
 #include "capture/host/link_counter.h"
 #include "capture/host/losses.h"
+#include "capture/host/nic_inline.h"
 #include "capture/host/ring.h"
 
 /* Totals that a rollover must be able to subtract. */
@@ -15,6 +16,7 @@ struct nic_totals {
 	uint64_t written[DIRECTIONS];
 	uint64_t lost;
 	uint64_t foreign;
+	uint64_t held[DIRECTIONS];
 };
 
 struct nic {
@@ -22,7 +24,8 @@ struct nic {
 	const struct spec *run;
 	const struct links *links;
 	struct nic_counters *shared;
-	int ring;
+	int ring; /* the packet socket, or -1 in line */
+	struct nic_inline in_line;
 	struct filter port_filter;
 	struct filter shared_filter;
 
@@ -46,14 +49,31 @@ struct nic {
 	struct ring_counts ring_counts;
 	uint64_t truncated;
 	uint64_t written[DIRECTIONS];
-	struct nic_totals before; /* in earlier bundles */
+	uint64_t held[DIRECTIONS];   /* as of the last poll */
+	uint64_t missed[DIRECTIONS]; /* in line: counted by the link, and not by the program */
+	struct nic_totals before;    /* in earlier bundles */
 };
 
-/* Compiles the filters and allocates the ring. The pointers must outlive the NIC. */
+/* Compiles the filters. The pointers must outlive the NIC. Close it either way. */
 must_check int nic_open(struct nic *nic, const struct nic_spec *spec, const struct spec *run,
 			const struct links *links, struct nic_counters *shared,
 			struct bundle *bundle, struct err *e);
 void nic_close(struct nic *nic);
+
+/* Allocates the ring: an in-line one if the run has an egress link. number is the NIC's. */
+must_check int nic_open_ring(struct nic *nic, struct inline_run *run, uint32_t number,
+			     struct err *e);
+
+static inline bool nic_is_inline(const struct nic *nic)
+{
+	return nic->in_line.run != NULL;
+}
+
+/* Lets no further frame into the ring, and takes no new link. */
+void nic_retire(struct nic *nic);
+
+/* Call on every tick. In line, notices a program that was detached, and puts it back. */
+void nic_keep_attached(struct nic *nic);
 
 /* Attaches to the link if it is there already. An error means that it cannot be recorded. */
 must_check int nic_adopt(struct nic *nic, struct err *e);

@@ -7,6 +7,9 @@
  * - The kernel counts what it put into the ring, and what did not fit. At the end, what it put in
  *   and nobody has accounted for was never drained.
  * - The link counts what crossed it. What the ring never saw is found here; see link_counter.h.
+ *
+ * In line, the recorder takes a frame only once it is written, and what does not fit is held: it
+ * reached nobody, so it is counted and is no gap.
  */
 #pragma once
 

@@ -1,6 +1,7 @@
 #include "capture/host/segments.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -17,6 +18,40 @@
 char *segments_path(const char *series, uint32_t number)
 {
 	return text_format("network/%s.%04u" BUNDLE_SEGMENT_SUFFIX, series, number);
+}
+
+char *segments_spare_path(const char *series)
+{
+	return text_format("network/%s" BUNDLE_SPARE_SUFFIX, series);
+}
+
+void segments_remove_spare(const struct bundle *bundle, const char *series)
+{
+	scoped_free char *spare = segments_spare_path(series);
+
+	unlinkat(bundle->dir, spare, 0);
+}
+
+int segments_take_spare(const struct bundle *bundle, const char *series, uint32_t number)
+{
+	scoped_free char *spare = segments_spare_path(series);
+	scoped_free char *segment = segments_path(series, number);
+
+	return renameat(bundle->dir, spare, bundle->dir, segment);
+}
+
+int segments_move_spare(const struct bundle *from, const struct bundle *to, const char *series,
+			struct err *e)
+{
+	scoped_free char *spare = segments_spare_path(series);
+
+	if (faccessat(from->dir, spare, F_OK, 0) < 0 && errno == ENOENT)
+		return 0;
+	scoped_fd int folder = spool_make_dir(to->spool, to->dir, "network");
+
+	if (folder < 0 || renameat(from->dir, spare, to->dir, spare) < 0)
+		return err_set(e, errno, "cannot move %s into %s", spare, to->path);
+	return 0;
 }
 
 bool segments_finish(struct bundle *bundle, const char *path, const struct file_summary *summary)

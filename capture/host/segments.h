@@ -7,6 +7,18 @@
 
 char *segments_path(const char *series, uint32_t number);
 
+/* A NIC's spare file; see capture/recorder/inline_writer.h. The caller frees the path. */
+char *segments_spare_path(const char *series);
+void segments_remove_spare(const struct bundle *bundle, const char *series);
+
+/* Makes the spare the segment of that number. Returns -1 with errno set. */
+must_check int segments_take_spare(const struct bundle *bundle, const char *series,
+				   uint32_t number);
+
+/* Takes the spare along at a rollover. One that is not there is no error. */
+must_check int segments_move_spare(const struct bundle *from, const struct bundle *to,
+				   const char *series, struct err *e);
+
 /* Lists a finished segment, or removes it if it is empty. Returns whether it was kept. */
 bool segments_finish(struct bundle *bundle, const char *path, const struct file_summary *summary);
 

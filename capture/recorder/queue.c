@@ -69,16 +69,25 @@ void queue_command(struct queue *queue, enum command_type command, uint32_t inde
 	queue_submit(queue, &chunk);
 }
 
+void queue_wake(struct queue *queue)
+{
+	pthread_mutex_lock(&queue->lock);
+	queue->woken = true;
+	pthread_mutex_unlock(&queue->lock);
+	pthread_cond_signal(&queue->filled);
+}
+
 struct chunk *queue_take(struct queue *queue, int64_t deadline)
 {
 	const struct timespec until = { .tv_sec = deadline / SECOND, .tv_nsec = deadline % SECOND };
 
 	pthread_mutex_lock(&queue->lock);
-	while (!queue->first &&
+	while (!queue->first && !queue->woken && deadline &&
 	       pthread_cond_clockwait(&queue->filled, &queue->lock, CLOCK_MONOTONIC, &until) == 0)
 		continue;
 	struct chunk *chunk = queue->first;
 
+	queue->woken &= !deadline;
 	if (chunk) {
 		queue->first = chunk->next;
 		chunk->urgent = queue->in_use >= PACKET_CHUNKS_MAX / 2;

@@ -37,6 +37,7 @@ struct queue {
 	struct chunk *first;
 	struct chunk *last;
 	struct chunk *spare;
+	bool woken;
 	size_t in_use;
 	size_t waiting[CHUNK_COMMAND][SPEC_NICS_MAX];
 };
@@ -54,6 +55,9 @@ void queue_offer(struct queue *queue, struct chunk **chunk);
 
 void queue_command(struct queue *queue, enum command_type command, uint32_t index);
 
-/* For the writer: the next chunk, or NULL at the steady deadline. */
+/* Has the writer look at the in-line rings, which it reads itself. */
+void queue_wake(struct queue *queue);
+
+/* For the writer: the next chunk, or NULL at the steady deadline or when woken. 0 only looks. */
 struct chunk *queue_take(struct queue *queue, int64_t deadline);
 void queue_give_back(struct queue *queue, struct chunk *chunk);

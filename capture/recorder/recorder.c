@@ -22,6 +22,7 @@ struct recorder {
 	int commands;
 	struct watch commands_watch;
 	struct watch wake;
+	struct watch inline_wake;
 	struct queue queue;
 	struct writer writer;
 	pthread_t thread;
@@ -31,6 +32,7 @@ struct recorder {
 	uint32_t port_count;
 	bool cutting;
 	bool finishing;
+	int64_t finish_at; /* once the supervisor has died */
 	int64_t flush_at;
 	bool failed;
 	struct err error;
@@ -41,13 +43,28 @@ static void on_wake(void *context)
 	(void)context; /* Every turn of the loop looks at every ring. */
 }
 
-/* The socket is closed afterwards: a recorder that has none cannot send frames. */
-static int add_nic(struct recorder *r, int socket)
+static void on_inline_wake(void *context)
+{
+	queue_wake(&((struct recorder *)context)->queue);
+}
+
+static bool is_inline(const struct recorder *r, uint32_t nic)
+{
+	return r->writer.rings[nic].state != NULL;
+}
+
+/* The descriptor is closed afterwards: a recorder that has no socket cannot send frames. */
+static int add_nic(struct recorder *r, int ring)
 {
 	const uint32_t index = r->nic_count++;
+	const bool in_line = is_inline(r, index);
+	const int opened =
+		in_line ? inline_reader_open(&r->writer.rings[index], ring, r->shared, index,
+					     &r->error)
+			: ring_reader_open(&r->rings[index], ring, r->shared, index, &r->error);
 
-	if (ring_reader_open(&r->rings[index], socket, r->shared, index, &r->error) < 0 ||
-	    loop_add_edge(&r->loop, socket, &r->wake, &r->error) < 0)
+	if (opened < 0 ||
+	    loop_add_edge(&r->loop, ring, in_line ? &r->inline_wake : &r->wake, &r->error) < 0)
 		return -1;
 	queue_command(&r->queue, COMMAND_ADD_NIC, index);
 	return 0;
@@ -63,8 +80,12 @@ static void add_port(struct recorder *r)
 
 static void begin_cut(struct recorder *r, bool finishing)
 {
-	for (uint32_t i = 0; i < r->nic_count; i++)
-		ring_reader_mark(&r->rings[i]);
+	for (uint32_t i = 0; i < r->nic_count; i++) {
+		if (!is_inline(r, i))
+			ring_reader_mark(&r->rings[i]);
+		else if (finishing)
+			inline_reader_close_ring(&r->writer.rings[i]);
+	}
 	r->cutting = true;
 	r->finishing |= finishing;
 }
@@ -72,9 +93,11 @@ static void begin_cut(struct recorder *r, bool finishing)
 static int run_command(struct recorder *r, const struct recorder_command *command, int *fd)
 {
 	const bool known_port = command->index < r->port_count;
+	const bool next_nic = command->index == r->nic_count && r->nic_count < SPEC_NICS_MAX;
 
-	if (command->type == COMMAND_ADD_NIC && command->index == r->nic_count &&
-	    r->nic_count < SPEC_NICS_MAX)
+	if (command->type == COMMAND_ADD_STATE && next_nic)
+		return inline_reader_map_state(&r->writer.rings[command->index], *fd, &r->error);
+	if (command->type == COMMAND_ADD_NIC && next_nic)
 		return add_nic(r, *fd);
 	if (command->type == COMMAND_SOURCE && known_port)
 		return serial_reader_switch(&r->ports[command->index], command, io_take(fd),
@@ -107,7 +130,7 @@ static void on_command(void *context)
 	loop_drop(&r->loop, &r->commands);
 	for (uint32_t i = 0; i < r->port_count; i++)
 		r->ports[i].messages = -1;
-	begin_cut(r, true);
+	r->finish_at = clock_steady() + r->shared->limits.open_after_death;
 }
 
 static void *run_writer(void *writer)
@@ -129,6 +152,8 @@ static int prepare(struct err *e)
 	r->commands = CHILD_CHANNEL + CHANNEL_COMMANDS;
 	r->commands_watch = (struct watch){ on_command, r };
 	r->wake = (struct watch){ on_wake, r };
+	r->inline_wake = (struct watch){ on_inline_wake, r };
+	r->finish_at = NEVER;
 	queue_init(&r->queue);
 	r->writer = (struct writer){ .shared = r->shared,
 				     .queue = &r->queue,
@@ -148,6 +173,10 @@ static int64_t drain(struct recorder *r)
 	bool full = false;
 
 	for (uint32_t i = 0; i < r->nic_count; i++) {
+		if (is_inline(r, i)) {
+			full |= inline_reader_refused(&r->writer.rings[i], false) != 0;
+			continue;
+		}
 		const enum ring_state state = ring_reader_drain(&r->rings[i], &r->queue);
 
 		if (state != RING_EMPTY)
@@ -197,6 +226,8 @@ static int record(struct err *e)
 		const int64_t pause = drain(r);
 		const int64_t now = clock_steady();
 
+		if (now >= r->finish_at && !r->finishing)
+			begin_cut(r, true);
 		if (r->cutting && try_cut(r) && r->finishing)
 			return pthread_join(r->thread, NULL)
 				       ? err_set(e, 0, "lost the writer thread")
@@ -215,7 +246,7 @@ static const int calls[] = {
 	SCMP_SYS(lseek),       SCMP_SYS(ftruncate), SCMP_SYS(fdatasync),
 	SCMP_SYS(fstatfs),     SCMP_SYS(sendmsg),   SCMP_SYS(sync_file_range),
 	SCMP_SYS(recvmsg),     SCMP_SYS(epoll_ctl), SCMP_SYS(epoll_wait),
-	SCMP_SYS(epoll_pwait), CONFINE_END,
+	SCMP_SYS(epoll_pwait), SCMP_SYS(fallocate), CONFINE_END,
 };
 
 const struct confined_program recorder_program = { RECORDER_VERB, "tapwitness-rec",

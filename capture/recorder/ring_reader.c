@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <linux/if_ether.h>
 #include <linux/if_packet.h>
-#include <string.h>
 #include <sys/mman.h>
 
 #include "capture/pcapng.h"
@@ -66,12 +65,6 @@ int ring_reader_open(struct ring_reader *reader, int socket, struct shared_count
 	return 0;
 }
 
-static bool claims_guest_mac(const struct nic_spec *spec, const struct frame *frame)
-{
-	return frame->captured >= 2 * ETH_ALEN &&
-	       memcmp(frame->bytes + ETH_ALEN, spec->mac.bytes, ETH_ALEN) == 0;
-}
-
 static struct frame frame_of(const struct tpacket3_hdr *slot, const struct nic_spec *spec,
 			     enum link_role role)
 {
@@ -87,7 +80,7 @@ static struct frame frame_of(const struct tpacket3_hdr *slot, const struct nic_s
 									    : ETH_P_8021Q,
 		.tag = (uint16_t)slot->hv1.tp_vlan_tci,
 	};
-	const bool from_guest = role == LINK_ROLE_SHARED ? claims_guest_mac(spec, &frame)
+	const bool from_guest = role == LINK_ROLE_SHARED ? frame_has_source(&frame, &spec->mac)
 							 : outgoing == (role == LINK_ROLE_REVERSED);
 
 	frame.direction = from_guest ? FROM_GUEST : TO_GUEST;
@@ -112,7 +105,7 @@ static void copy_block(const struct ring_reader *reader, const struct tpacket_hd
 
 		chunk->len += pcapng_packet(chunk->data + chunk->len, &frame, reader->snaplen);
 		foreign += spec->has_mac && frame.direction == FROM_GUEST &&
-			   !claims_guest_mac(spec, &frame);
+			   !frame_has_source(&frame, &spec->mac);
 		truncated += frame.captured < frame.length && frame.captured < reader->snaplen;
 		at += slot->tp_next_offset;
 	}

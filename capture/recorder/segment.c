@@ -65,12 +65,12 @@ static int write_compressed(struct segment *segment, const uint8_t *data, size_t
 	return segment->broken ? -1 : 0;
 }
 
-int segment_open(struct segment *segment, int fd, struct nic_counters *nic,
-		 const struct limits *limits)
+static int begin(struct segment *segment, struct nic_counters *nic, const struct limits *limits)
 {
 	uint8_t header[PCAPNG_META_MAX];
 
 	*segment = (struct segment){
+		.sink = segment->sink,
 		.zstd = segment->zstd ? segment->zstd : mem_must(ZSTD_createCCtx()),
 		.nic = nic,
 		.opened_steady = clock_steady(),
@@ -80,11 +80,22 @@ int segment_open(struct segment *segment, int fd, struct nic_counters *nic,
 	};
 	ZSTD_CCtx_reset(segment->zstd, ZSTD_reset_session_only);
 	ZSTD_CCtx_setParameter(segment->zstd, ZSTD_c_compressionLevel, COMPRESSION_LEVEL);
-	if (sink_open(&segment->sink, fd) < 0)
-		return -1;
 	segment->sink.trailer = segment_end;
 	segment->sink.trailer_len = sizeof(segment_end);
 	return write_compressed(segment, header, pcapng_header(header, &nic->spec, limits));
+}
+
+int segment_open(struct segment *segment, int fd, struct nic_counters *nic,
+		 const struct limits *limits)
+{
+	return sink_open(&segment->sink, fd) < 0 ? -1 : begin(segment, nic, limits);
+}
+
+int segment_open_allocated(struct segment *segment, int fd, struct nic_counters *nic,
+			   const struct limits *limits)
+{
+	sink_open_allocated(&segment->sink, fd);
+	return begin(segment, nic, limits);
 }
 
 int segment_append(struct segment *segment, const uint8_t *blocks, size_t len,

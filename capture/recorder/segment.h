@@ -49,6 +49,8 @@ struct segment {
  */
 must_check int segment_open(struct segment *segment, int fd, struct nic_counters *nic,
 			    const struct limits *limits);
+must_check int segment_open_allocated(struct segment *segment, int fd, struct nic_counters *nic,
+				      const struct limits *limits);
 must_check int segment_append(struct segment *segment, const uint8_t *blocks, size_t len,
 			      const uint64_t frames[DIRECTIONS]);
 /* Stops compressing until the next segment: keeping a frame matters more than its size. */

@@ -188,6 +188,7 @@ static int read_command(const struct setting_value *v, struct err *e)
 }
 
 static const char *const on_full_names[] = { "cut", "continue", NULL };
+static const char *const capture_names[] = { "auto", "inline", "passive", NULL };
 
 #define KEY(member, reader) "record", #member, reader, offsetof(struct spec, member)
 #define LIST(key, reader) "record", key, reader, .flags = SETTING_REPEATS | SETTING_PER_GUEST
@@ -207,6 +208,8 @@ const struct setting spec_settings[] = {
 	  HELP("COMMAND", "run this with each sealed bundle's path") },
 	{ KEY(on_full, setting_choice), .choices = on_full_names,
 	  HELP("cut|continue", "the network, at a cap or a full disk (cut)") },
+	{ KEY(capture, setting_choice), .choices = capture_names,
+	  HELP("auto|inline|passive", "inline: only what is recorded passes (auto)") },
 	{ "record", "label", read_label, .flags = SETTING_REPEATS,
 	  HELP("KEY=VALUE", "a note for the manifest") },
 	{ KEY(timeout, setting_duration), .off = OFF_OR_NONE_IS_ZERO,

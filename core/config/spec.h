@@ -44,6 +44,12 @@ enum on_full {
 	ON_FULL_CONTINUE,
 };
 
+enum capture {
+	CAPTURE_AUTO,
+	CAPTURE_INLINE,
+	CAPTURE_PASSIVE,
+};
+
 /* Durations are nanoseconds and sizes are bytes. 0 means off, where a setting can be off. */
 struct spec {
 	char name[NAME_LEN_MAX + 1];
@@ -59,6 +65,7 @@ struct spec {
 	char *on_deadline;
 	char *on_sealed;
 	enum on_full on_full;
+	enum capture capture;
 	char *filter;
 	uint64_t snaplen;
 	int64_t timeout;

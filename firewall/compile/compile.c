@@ -190,19 +190,29 @@ static void branch_to_ip(const struct stack *stack, const struct nic_spec *nic, 
 	RULE(to, OF_TYPE(type), sound, go_to(ip_to));
 }
 
+static void require_recording(const struct table *table, const struct guest *guest,
+			      struct chain *from, struct chain *to)
+{
+	const struct set *lease = table_find_set(table, LEASE_SET);
+
+	/* By index, so that a tap that is made again has no lease until the ring is on it. */
+	RULE(from, unless(field_in(META_IIF, lease)), REFUSE(NO_LEASE));
+	RULE(to, unless(field_in(META_OIF, lease)), REFUSE(IN_NO_LEASE));
+	if (!guest->egress_link)
+		return;
+	RULE(from, unless(is(META_PRIORITY, RECORDED_PRIORITY)), REFUSE(UNRECORDED));
+	RULE(from, CLEAR_PRIORITY);
+}
+
 static void compile_nic(const struct stack stacks[IP_FAMILIES], const struct nic_spec *nic,
 			size_t number, struct chain *from, struct chain *to)
 {
 	static const uint16_t vlan_types[] = { ETH_P_8021Q, ETH_P_8021AD, ETH_P_QINQ1, ETH_P_QINQ2,
 					       ETH_P_QINQ3 };
 	struct table *table = stacks->table;
-	const struct set *lease = table_find_set(table, LEASE_SET);
 	struct chain *arp_from = table_chain(table, symbol("nic%zu_arp_from", number));
 	struct chain *arp_to = table_chain(table, symbol("nic%zu_arp_to", number));
 
-	/* By index, so that a tap that is made again has no lease until the ring is on it. */
-	RULE(from, unless(field_in(META_IIF, lease)), REFUSE(NO_LEASE));
-	RULE(to, unless(field_in(META_OIF, lease)), REFUSE(IN_NO_LEASE));
 	if (nic->has_mac) {
 		RULE(from, unless(is_mac(ETHER_SOURCE, &nic->mac)), REFUSE(FORGED_MAC));
 		RULE(to, unless(ANY_GROUP_MAC), unless(is_mac(ETHER_TARGET, &nic->mac)),
@@ -235,7 +245,7 @@ static struct chain *add_hook(struct table *table, struct symbol name, enum chai
 }
 
 static void hook_nic(struct table *table, const struct guest *guest, size_t number,
-		     const struct chain *rules, enum chain_hook hook)
+		     const struct chain *rules, enum chain_hook hook, bool last)
 {
 	const struct guest_nic *nic = &guest->nics[number];
 
@@ -247,7 +257,17 @@ static void hook_nic(struct table *table, const struct guest *guest, size_t numb
 		hook, nic->spec.name);
 
 	chain->drops = true;
+	chain->last = last;
 	RULE(chain, go_to(rules));
+}
+
+/* The last of all chains, since a frame that comes back from that link passes none of them. */
+static void send_by_egress_link(struct table *table, const struct guest *guest, size_t number)
+{
+	struct chain *chain = table_chain(table, symbol("nic%zu_record", number));
+
+	RULE(chain, forward_to(guest->egress_link));
+	hook_nic(table, guest, number, chain, HOOK_EGRESS, true);
 }
 
 void guest_reserve(struct guest *guest, const char *prefix)
@@ -400,9 +420,12 @@ int compile_guest(struct ruleset *ruleset, const struct policy *policy, const st
 		struct chain *from = table_chain(table, symbol("nic%zu_from", i));
 		struct chain *to = table_chain(table, symbol("nic%zu_to", i));
 
+		require_recording(table, guest, from, to);
 		compile_nic(stacks, &guest->nics[i].spec, i, from, to);
-		hook_nic(table, guest, i, from, HOOK_INGRESS);
-		hook_nic(table, guest, i, to, HOOK_EGRESS);
+		hook_nic(table, guest, i, from, HOOK_INGRESS, false);
+		hook_nic(table, guest, i, to, HOOK_EGRESS, false);
+		if (guest->egress_link)
+			send_by_egress_link(table, guest, i);
 	}
 	hook_reserved(table, guest, HOOK_INGRESS);
 	hook_reserved(table, guest, HOOK_EGRESS);

@@ -4,6 +4,11 @@
 #include "firewall/compile/compile_gateway.h"
 
 #define LEASE_SET "lease"
+/*
+ * What the recording program gives a frame from the guest, and the rules take away again. No guest
+ * can set a priority, and unlike the mark it means nothing to the host's own filters on the way in.
+ */
+#define RECORDED_PRIORITY 0x74770001U
 #define RULESET_ELEMENTS_MAX 500000
 #define RESERVED_MAX 2
 
@@ -27,6 +32,7 @@ struct guest {
 	size_t reserved_count;
 	unsigned int generation; /* see struct table */
 	struct gateway_identity gateway;
+	int egress_link; /* its index if the run records in line, or else 0 */
 };
 
 void guest_reserve(struct guest *guest, const char *prefix);

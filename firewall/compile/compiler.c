@@ -24,6 +24,7 @@ static const char *const reason_names[REASONS] = {
 	[RATE_LIMIT] = "rate_limit",
 	[UPLOAD_QUOTA] = "upload_quota",
 	[FLOW_TABLE_FULL] = "flow_table_full",
+	[UNRECORDED] = "unrecorded",
 	[IN_NO_LEASE] = "in_no_lease",
 	[IN_BROADCAST] = "in_broadcast",
 	[IN_UNSOLICITED] = "in_unsolicited",

@@ -13,6 +13,7 @@ enum field {
 	META_FAMILY,
 	META_PROTOCOL,
 	META_SOCKET_USER,
+	META_PRIORITY,
 	ETHER_TARGET,
 	ETHER_SOURCE,
 	ETHER_SOURCE_RAW,
@@ -69,8 +70,9 @@ enum field_base {
 enum field_format {
 	FORMAT_NUMBER,
 	FORMAT_HEX,
-	FORMAT_INDEX, /* these two are numbers in the host's byte order */
+	FORMAT_INDEX, /* these three are numbers in the host's byte order */
 	FORMAT_USER,
+	FORMAT_PRIORITY,
 	FORMAT_MAC,
 	FORMAT_IP,
 	FORMAT_NAME,

@@ -20,6 +20,9 @@ static void put_value(FILE *out, enum field field, const uint8_t *bytes)
 	if (info->format == FORMAT_INDEX || info->format == FORMAT_USER) {
 		memcpy(&number, bytes, sizeof(number));
 		PUT("%" PRIu32, number);
+	} else if (info->format == FORMAT_PRIORITY) {
+		memcpy(&number, bytes, sizeof(number));
+		PUT("%" PRIx32 ":%" PRIx32, number >> 16, number & UINT16_MAX);
 	} else if (info->format == FORMAT_NUMBER) {
 		PUT("%lu", strtoul(hex, NULL, 16));
 	} else if (info->format == FORMAT_HEX || !info->text) {
@@ -131,6 +134,12 @@ static void put_term(FILE *out, const struct term *term)
 		    term->key.parts[0].field == SOURCE_PORT ? "sport" : "dport",
 		    term->low.bytes[0] << 8 | term->low.bytes[1]);
 		break;
+	case TERM_CLEAR_PRIORITY:
+		PUT("meta priority set none");
+		break;
+	case TERM_FORWARD:
+		PUT("fwd to %" PRIu64, term->amount);
+		break;
 	case TERM_ACCEPT:
 	case TERM_DROP:
 		PUT("%s", term->kind == TERM_ACCEPT ? "accept" : "drop");
@@ -158,7 +167,8 @@ static void put_chain(FILE *out, const struct chain *chain)
 		for (size_t i = 0; chain->devices.count > 1 && i < chain->devices.count; i++)
 			PUT("%s%s%s", i ? ", " : " devices = { ", chain->devices.items[i],
 			    i + 1 == chain->devices.count ? " }" : "");
-		PUT(" priority %d; policy %s;\n", HOOK_PRIORITY, chain->drops ? "drop" : "accept");
+		PUT(" priority %d; policy %s;\n", chain->last ? HOOK_PRIORITY_LAST : HOOK_PRIORITY,
+		    chain->drops ? "drop" : "accept");
 	}
 	for (size_t i = 0; i < chain->count; i++) {
 		for (size_t k = 0; k < chain->rules[i].count; k++) {

@@ -24,7 +24,8 @@ struct value value_number(enum field field, uint64_t number)
 	const uint32_t index = (uint32_t)number;
 	struct value value = { 0 };
 
-	if (fields[field].format == FORMAT_INDEX || fields[field].format == FORMAT_USER)
+	if (fields[field].format == FORMAT_INDEX || fields[field].format == FORMAT_USER ||
+	    fields[field].format == FORMAT_PRIORITY)
 		return value_bytes(&index, sizeof(index));
 	for (size_t i = fields[field].len; i-- > 0; number >>= 8)
 		value.bytes[i] = (uint8_t)number;

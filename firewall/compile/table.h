@@ -64,6 +64,8 @@ enum term_kind {
 	TERM_JUMP,
 	TERM_GOTO,
 	TERM_SET_PORT, /* key's one part, in a packet of the protocol amount, becomes low */
+	TERM_CLEAR_PRIORITY,
+	TERM_FORWARD, /* the frame leaves by the link whose index is amount */
 };
 
 /* A rule is a row of terms, and stops at the first that fails or that a short frame lacks. */
@@ -95,11 +97,13 @@ enum chain_hook {
 
 /* Ahead of what firewalls commonly use, so that no other table can send a frame on first. */
 #define HOOK_PRIORITY (-1000)
+#define HOOK_PRIORITY_LAST INT32_MAX
 
 struct chain {
 	struct symbol name;
 	enum chain_hook hook;
 	struct names devices;
+	bool last;  /* of all chains at its hook, and not the first */
 	bool drops; /* what no rule accepts */
 	struct table_rule *rules;
 	size_t count;

@@ -103,5 +103,11 @@ static inline struct term set_port(uint8_t protocol, enum field field, uint16_t 
 	return term;
 }
 
+static inline struct term forward_to(int link)
+{
+	return (struct term){ .kind = TERM_FORWARD, .amount = (uint64_t)link };
+}
+
+#define CLEAR_PRIORITY ((struct term){ .kind = TERM_CLEAR_PRIORITY })
 #define ACCEPT ((struct term){ .kind = TERM_ACCEPT })
 #define DROP ((struct term){ .kind = TERM_DROP })

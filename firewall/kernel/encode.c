@@ -229,15 +229,44 @@ static void add_verdict(struct nftnl_rule *rule, const struct term *term)
 		must(nftnl_expr_set_str(x, NFTNL_EXPR_IMM_CHAIN, term->name.text));
 }
 
+static void load_constant(struct nftnl_rule *rule, uint32_t reg, const void *bytes, uint32_t len)
+{
+	struct nftnl_expr *x = add_expression(rule, "immediate");
+
+	nftnl_expr_set_u32(x, NFTNL_EXPR_IMM_DREG, reg);
+	must(nftnl_expr_set(x, NFTNL_EXPR_IMM_DATA, bytes, len));
+}
+
+static void add_priority_clearing(struct nftnl_rule *rule)
+{
+	load_constant(rule, NFT_REG32_00, &(uint32_t){ 0 }, REGISTER_SIZE);
+	struct nftnl_expr *x = add_expression(rule, "meta");
+
+	nftnl_expr_set_u32(x, NFTNL_EXPR_META_KEY, NFT_META_PRIORITY);
+	nftnl_expr_set_u32(x, NFTNL_EXPR_META_SREG, NFT_REG32_00);
+}
+
+/*
+ * nft lists the marked index, which it finds in the register. The true one is then written over
+ * that from the register before, which the listing leaves out.
+ */
+static void add_forwarding(struct nftnl_rule *rule, uint32_t link)
+{
+	const uint32_t pair[] = { 0, link };
+
+	load_constant(rule, NFT_REG32_01, &(uint32_t){ link | INDEX_MARK }, REGISTER_SIZE);
+	load_constant(rule, NFT_REG32_00, pair, sizeof(pair));
+	nftnl_expr_set_u32(add_expression(rule, "fwd"), NFTNL_EXPR_FWD_SREG_DEV, NFT_REG32_01);
+}
+
 /* By this flag the kernel finds the checksum itself, and skips an absent or offloaded one. */
 static void add_port_change(struct nftnl_rule *rule, const struct term *term)
 {
 	const struct field_info *info = &fields[term->key.parts[0].field];
-	struct nftnl_expr *x = add_expression(rule, "immediate");
 
-	nftnl_expr_set_u32(x, NFTNL_EXPR_IMM_DREG, NFT_REG32_00);
-	must(nftnl_expr_set(x, NFTNL_EXPR_IMM_DATA, term->low.bytes, info->len));
-	x = add_expression(rule, "payload");
+	load_constant(rule, NFT_REG32_00, term->low.bytes, info->len);
+	struct nftnl_expr *x = add_expression(rule, "payload");
+
 	nftnl_expr_set_u32(x, NFTNL_EXPR_PAYLOAD_BASE, NFT_PAYLOAD_TRANSPORT_HEADER);
 	nftnl_expr_set_u32(x, NFTNL_EXPR_PAYLOAD_OFFSET, info->offset);
 	nftnl_expr_set_u32(x, NFTNL_EXPR_PAYLOAD_LEN, info->len);
@@ -247,12 +276,15 @@ static void add_port_change(struct nftnl_rule *rule, const struct term *term)
 
 static void add_term(struct nftnl_rule *rule, const struct term *term)
 {
-	if (term->kind == TERM_SET_PORT) {
+	if (term->kind != TERM_SET_PORT)
+		load_key(rule, term);
+	if (term->kind == TERM_SET_PORT)
 		add_port_change(rule, term);
-		return;
-	}
-	load_key(rule, term);
-	if (term->kind == TERM_MATCH)
+	else if (term->kind == TERM_CLEAR_PRIORITY)
+		add_priority_clearing(rule);
+	else if (term->kind == TERM_FORWARD)
+		add_forwarding(rule, (uint32_t)term->amount);
+	else if (term->kind == TERM_MATCH)
 		add_match(rule, term);
 	else if (term->kind <= TERM_FORGET)
 		add_set_use(rule, term);
@@ -333,7 +365,8 @@ void encode_chain(struct batch *batch, const struct table *table, const struct c
 	if (source->hook) {
 		must(nftnl_chain_set_str(chain, NFTNL_CHAIN_TYPE, "filter"));
 		nftnl_chain_set_u32(chain, NFTNL_CHAIN_HOOKNUM, hooks[source->hook]);
-		nftnl_chain_set_s32(chain, NFTNL_CHAIN_PRIO, HOOK_PRIORITY);
+		nftnl_chain_set_s32(chain, NFTNL_CHAIN_PRIO,
+				    source->last ? HOOK_PRIORITY_LAST : HOOK_PRIORITY);
 		nftnl_chain_set_u32(chain, NFTNL_CHAIN_POLICY, source->drops ? NF_DROP : NF_ACCEPT);
 	}
 	scoped_free const char **devices = mem_zeroed(source->devices.count + 1, sizeof(*devices));

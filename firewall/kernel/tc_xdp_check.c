@@ -1,14 +1,11 @@
 #include "firewall/kernel/tc_xdp_check.h"
 
+#include <bpf/bpf.h>
 #include <errno.h>
 #include <libmnl/libmnl.h>
-#include <linux/bpf.h>
 #include <linux/pkt_cls.h>
 #include <linux/pkt_sched.h>
 #include <linux/rtnetlink.h>
-#include <string.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "core/io.h"
 #include "core/mem.h"
@@ -16,7 +13,7 @@
 #include "firewall/netlink.h"
 
 /* Newer than Debian 12's headers. */
-#define ATTACH_TCX_INGRESS 46
+#define ATTACH_TCX_INGRESS ((enum bpf_attach_type)46)
 /* Gone from Debian 13's. */
 #define RSVP_ACTIONS 6
 #define TCINDEX_ACTIONS 7
@@ -55,11 +52,16 @@ static const char *danger_among(const struct nlattr *actions)
 	return danger;
 }
 
-static const char *danger_in(const struct nlmsghdr *filter)
+static const char *danger_in(const struct nlmsghdr *filter, uint32_t own_program)
 {
 	const char *kind = netlink_text(netlink_attribute(filter, sizeof(struct tcmsg), TCA_KIND));
 	const struct nlattr *options = netlink_attribute(filter, sizeof(struct tcmsg), TCA_OPTIONS);
+	const struct nlattr *id = netlink_nested(options, TCA_BPF_ID);
 
+	/* A priority's heading has no options, and its filters follow. */
+	if (text_equal(kind, "bpf") && (!options || (id && mnl_attr_get_u32(id) == own_program &&
+						     !netlink_nested(options, TCA_BPF_ACT))))
+		return NULL;
 	for (size_t i = 0; i < ARRAY_LEN(classifiers); i++) {
 		if (text_equal(kind, classifiers[i].kind))
 			return danger_among(netlink_nested(options, classifiers[i].actions));
@@ -67,12 +69,17 @@ static const char *danger_in(const struct nlmsghdr *filter)
 	return danger_of(kind) ? danger_of(kind) : "a tc filter of an unknown kind";
 }
 
+struct search {
+	uint32_t own_program;
+	const char *found;
+};
+
 static void on_filter(const struct nlmsghdr *message, void *context)
 {
-	const char **found = context;
+	struct search *search = context;
 
-	if (!*found && message->nlmsg_type == RTM_NEWTFILTER)
-		*found = danger_in(message);
+	if (!search->found && message->nlmsg_type == RTM_NEWTFILTER)
+		search->found = danger_in(message, search->own_program);
 }
 
 static void on_link(const struct nlmsghdr *message, void *found)
@@ -84,23 +91,24 @@ static void on_link(const struct nlmsghdr *message, void *found)
 		*(const char **)found = "an XDP program";
 }
 
-static bool has_tcx_program(int index)
+static bool has_other_tcx_program(int index, uint32_t own_program)
 {
-	union bpf_attr query;
+	uint32_t first = 0;
+	uint32_t count = 1;
 
-	memset(&query, 0, sizeof(query));
-	query.query.target_fd = (uint32_t)index;
-	query.query.attach_type = ATTACH_TCX_INGRESS;
-	return syscall(SYS_bpf, BPF_PROG_QUERY, &query, sizeof(query)) == 0 &&
-	       query.query.prog_cnt > 0;
+	if (bpf_prog_query(index, ATTACH_TCX_INGRESS, 0, NULL, &first, &count) < 0)
+		return errno == ENOSPC;
+	return count > 0 && first != own_program;
 }
 
-int tc_xdp_check(int index, const char *name, struct err *e)
+int tc_xdp_check(int index, const char *name, uint32_t own_program, struct err *e)
 {
 	_Alignas(struct nlmsghdr) char buffer[128];
 	struct nlmsghdr *request = mnl_nlmsg_put_header(buffer);
 	scoped_fd int socket = netlink_open(NETLINK_ROUTE, 0);
-	const char *found = has_tcx_program(index) ? "a tcx program" : NULL;
+	struct search search = { own_program, has_other_tcx_program(index, own_program)
+						      ? "a tcx program"
+						      : NULL };
 
 	request->nlmsg_type = RTM_GETTFILTER;
 	*(struct tcmsg *)mnl_nlmsg_put_extra_header(request, sizeof(struct tcmsg)) =
@@ -108,7 +116,7 @@ int tc_xdp_check(int index, const char *name, struct err *e)
 				.tcm_parent = TC_H_MAKE(TC_H_CLSACT, TC_H_MIN_INGRESS) };
 	/* A kernel without tc has no filters either. */
 	if (socket < 0 ||
-	    (netlink_dump(socket, request, on_filter, &found) < 0 && errno != EOPNOTSUPP))
+	    (netlink_dump(socket, request, on_filter, &search) < 0 && errno != EOPNOTSUPP))
 		return err_set(e, errno, "cannot list the tc filters of %s", name);
 	request = mnl_nlmsg_put_header(buffer);
 	request->nlmsg_type = RTM_GETLINK;
@@ -116,11 +124,12 @@ int tc_xdp_check(int index, const char *name, struct err *e)
 	*(struct ifinfomsg *)mnl_nlmsg_put_extra_header(request, sizeof(struct ifinfomsg)) =
 		(struct ifinfomsg){ .ifi_index = index };
 	if (send(socket, request, request->nlmsg_len, 0) < 0 ||
-	    !netlink_drain(socket, on_link, &found))
+	    !netlink_drain(socket, on_link, &search.found))
 		return err_set(e, errno, "cannot look at %s", name);
-	return found ? err_set(e, 0,
-			       "%s has %s, which runs before any rule; remove it, or contain "
-			       "another link",
-			       name, found)
-		     : 0;
+	return search.found
+		       ? err_set(e, 0,
+				 "%s has %s, which runs before any rule; remove it, or contain "
+				 "another link",
+				 name, search.found)
+		       : 0;
 }

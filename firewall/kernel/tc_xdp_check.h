@@ -6,5 +6,6 @@
 
 #include "core/err.h"
 
-/* Fails, naming what it found, if the link's frames could be diverted. */
-must_check int tc_xdp_check(int index, const char *name, struct err *e);
+/* Fails, naming what it found, if the link's frames could be diverted. own_program is the id of the
+ * run's recording program, or 0. */
+must_check int tc_xdp_check(int index, const char *name, uint32_t own_program, struct err *e);

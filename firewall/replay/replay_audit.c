@@ -82,7 +82,8 @@ static json_t *kernel_counts(const struct policy_replay *r)
 
 	map_each(&r->counts, const void, count)
 		json_object_set_new(counts, map_key(&r->counts, count), json_count(0));
-	for (size_t i = 0; i < IN_NO_LEASE; i++)
+	/* What is dropped as unrecorded is in no capture, and the manifest has it as held. */
+	for (size_t i = 0; i < UNRECORDED; i++)
 		json_put(counts, reason_name((enum reason)i),
 			 json_count(replay_dropped(r, (enum reason)i)));
 	json_each_item(json_object_get(r->record, "rules"), i, rule) {

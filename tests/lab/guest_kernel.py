@@ -12,6 +12,7 @@ from network import sh
 
 LAB = pathlib.Path(__file__).parent
 MODULES = ["tun", "bridge", "nf_tables", "nft_limit", "nft_quota", "nft_objref", "nft_meta_bridge",
+           "nft_fwd_netdev", "sch_ingress", "cls_bpf",
            "unix_diag"]
 # Newer kernels have these inside another module, or do without them.
 MERGED_MODULES = ["crc32c_generic", "nft_objref"]

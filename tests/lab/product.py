@@ -5,12 +5,14 @@ import os
 import pathlib
 import select
 import signal
+import struct
 import subprocess
 
 import battery
 from network import GUEST_MAC, sh, wait_until
 
 NIC = f"tap0,mac={GUEST_MAC}"
+PACKET_BLOCK, FLAGS_OPTION, INBOUND = 6, 2, 1
 
 
 class Bundle:
@@ -61,6 +63,21 @@ class Bundle:
         """The numbers of the test frames that went one way, in order."""
         where = f"frame.packet_flags_direction == {1 if direction == 'from' else 2} && data"
         return [int(row[0][:8], 16) for row in self.fields("data.data", series=series, where=where)]
+
+    def frames(self):
+        """Yields (from_guest, data). It is quicker than starting tshark."""
+        for segment in self.segments():
+            data = subprocess.check_output(["zstd", "-dc", segment])
+            at = 0
+            while at < len(data):
+                kind, length = struct.unpack_from("=II", data, at)
+                assert length >= 12 and data[at + 4:at + 8] == data[at + length - 4:at + length]
+                if kind == PACKET_BLOCK:
+                    [kept] = struct.unpack_from("=I", data, at + 20)
+                    code, _, flags = struct.unpack_from("=HHI", data, at + 28 + kept + -kept % 4)
+                    assert code == FLAGS_OPTION
+                    yield flags & 3 == INBOUND, data[at + 28:at + 28 + kept]
+                at += length
 
     def lost(self, cause):
         return sum(gap["count"] for gap in self.manifest["gaps"] if gap["cause"] == cause)

@@ -2,7 +2,6 @@
 import errno
 import os
 import struct
-import subprocess
 import threading
 
 import packets
@@ -10,7 +9,6 @@ from battery import FORGE, WEB
 
 FULL = {"short": False, "full": True}[os.environ.get("STRESS", "short")]
 SEED = int(os.environ.get("STRESS_SEED", 1))
-PACKET_BLOCK, FLAGS_OPTION, INBOUND = 6, 2, 1
 
 
 def size(short, full):
@@ -27,28 +25,12 @@ def number_of(data):
     return int.from_bytes(data[-8:], "big")
 
 
-def frames(bundle):
-    """Yields (from_guest, data). tshark would take longer to start than most runs here last."""
-    for segment in bundle.segments():
-        data = subprocess.run(["zstd", "-dc", segment], capture_output=True, check=True).stdout
-        at = 0
-        while at < len(data):
-            kind, length = struct.unpack_from("=II", data, at)
-            assert length >= 12 and data[at + 4:at + 8] == data[at + length - 4:at + length]
-            if kind == PACKET_BLOCK:
-                [kept] = struct.unpack_from("=I", data, at + 20)
-                code, _, flags = struct.unpack_from("=HHI", data, at + 28 + kept + -kept % 4)
-                assert code == FLAGS_OPTION
-                yield flags & 3 == INBOUND, data[at + 28:at + 28 + kept]
-            at += length
-
-
 def truthful(tw, bundle):
     """It verifies, holds what it says, and admits to each hole. Returns the guest's numbers."""
     manifest = bundle.manifest
     bundle.check("gaps" if manifest["gaps"] else "complete")
     tw("verify", bundle.path)
-    kept = [number_of(data) for from_guest, data in frames(bundle) if from_guest]
+    kept = [number_of(data) for from_guest, data in bundle.frames() if from_guest]
     assert kept == sorted(set(kept))
     assert len(kept) == sum(nic["frames_from_guest"] for nic in manifest["interfaces"])
     holes = kept[-1] - kept[0] + 1 - len(kept) if kept else 0

@@ -72,7 +72,7 @@ def test_a_crowd_of_guests(tw, folder, make_tap, cleanup, chance):
     stops = [tw.spawn("stop", guest.name, text=True, stderr=subprocess.PIPE) for guest in crowd]
     for guest, stop in zip(crowd, stops):
         bundle = tw.finish(stop)
-        frames = list(load.frames(bundle))
+        frames = list(bundle.frames())
         assert [data for from_guest, data in frames if from_guest] == guest.sent
         assert [data for from_guest, data in frames if not from_guest] == guest.received
         assert all(data.startswith(network.mac_bytes(guest.mac)) for data in guest.received)
@@ -122,7 +122,7 @@ def test_cycles_leave_nothing_behind(tw, folder, make_tap, chance):
             bundle = tw.finish(run)
             if ending != "tap gone":
                 tw("firewall", "remove", name)
-        assert [data for _, data in load.frames(bundle)] == sent
+        assert [data for _, data in bundle.frames()] == sent
 
     def lane(first):
         for step in plan[first::LANES]:
