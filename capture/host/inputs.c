@@ -54,7 +54,12 @@ void inputs_read_links(struct inputs *inputs)
 
 static void on_links_ready(void *context)
 {
-	inputs_read_links(context);
+	struct inputs *inputs = context;
+
+	inputs_read_links(inputs);
+	/* Starting cannot wait for the next tick, as stopping can. */
+	if (!inputs->early_bind.awaited)
+		early_bind_update(&inputs->early_bind, inputs->nics, inputs->nic_count);
 }
 
 static void on_appeared(void *context, int watch, const char *name)
@@ -178,6 +183,7 @@ int inputs_open_nics(struct inputs *inputs, struct err *e)
 		if (nic_adopt(nic, e) < 0)
 			return -1;
 	}
+	early_bind_update(&inputs->early_bind, inputs->nics, inputs->nic_count);
 	return 0;
 }
 
@@ -216,6 +222,7 @@ int inputs_add_nic(struct inputs *inputs, const struct nic_spec *spec, struct er
 
 void inputs_close_nics(struct inputs *inputs)
 {
+	early_bind_stop(&inputs->early_bind);
 	while (inputs->nic_count)
 		nic_close(&inputs->nics[--inputs->nic_count]);
 	egress_link_close(&inputs->in_line.egress);
@@ -252,6 +259,7 @@ int64_t inputs_connect(struct inputs *inputs, bool all)
 
 void inputs_poll(struct inputs *inputs, bool counters)
 {
+	early_bind_update(&inputs->early_bind, inputs->nics, inputs->nic_count);
 	for (uint32_t i = 0; i < inputs->nic_count; i++) {
 		nic_keep_attached(&inputs->nics[i]);
 		nic_poll(&inputs->nics[i]);
@@ -274,6 +282,7 @@ void inputs_mark(struct inputs *inputs, bool last)
 	clock_sleep(DELIVERY_TIME);
 	if (!last)
 		return;
+	early_bind_stop(&inputs->early_bind);
 	/* A link that was too far gone to be read has sent its final counters by now. */
 	inputs_read_links(inputs);
 	for (uint32_t i = 0; i < inputs->nic_count; i++) {

@@ -1,7 +1,7 @@
 /* All that a run listens to: its NICs and its consoles, and the events that bring them. */
 #pragma once
 
-#include "capture/host/nic.h"
+#include "capture/host/early_bind.h"
 #include "capture/host/serial_port.h"
 #include "core/loop.h"
 
@@ -16,6 +16,7 @@ struct inputs {
 	char capture_reason[256]; /* why it is in line, or is not */
 	struct nic nics[SPEC_NICS_MAX];
 	uint32_t nic_count;
+	struct early_bind early_bind;
 	int stray_index; /* of the last link that was the guest's, but none of its NICs */
 	int paths;
 	struct watch paths_watch;

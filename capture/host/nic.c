@@ -175,6 +175,8 @@ static void begin_accounting(struct nic *nic, const struct link *link, bool adop
 		/* A tap counts a frame only when the guest reads it, perhaps much later. */
 		link_counter_begin(&nic->link_counters_read[d], counter_of(nic, link, d),
 				   usable && (d == FROM_GUEST || !link->up));
+		if (!adopted && nic->bound_while_down == link->index)
+			continue;
 		if (still_there)
 			link_counter_bound(&nic->link_counters_read[d], counter_of(nic, &after, d),
 					   adopted);
@@ -229,7 +231,8 @@ static void attach_or_note(struct nic *nic, const struct link *link)
 	losses_add(&nic->losses, GAP_LINK_UNUSABLE, 0, true);
 }
 
-static void detach(struct nic *nic, const char *event, bool final_counters)
+/* The kernel has unbound the ring from a link that is gone, and it may be on the next by now. */
+static void detach(struct nic *nic, const char *event, bool final_counters, bool lives_on)
 {
 	struct err e;
 
@@ -237,7 +240,7 @@ static void detach(struct nic *nic, const char *event, bool final_counters)
 		link_counter_end(&nic->link_counters_read[d], final_counters);
 	if (nic_is_inline(nic))
 		nic_inline_detach(&nic->in_line);
-	else if (ring_mute(nic->ring, &e) < 0)
+	else if (lives_on && ring_mute(nic->ring, &e) < 0)
 		log_error(&e);
 	note(nic, event);
 	nic->link = (struct link){ 0 };
@@ -275,10 +278,10 @@ void nic_on_link(struct nic *nic, const struct link *link, bool removed)
 			losses_add(&nic->losses, GAP_LINK_RENAMED, 0, true);
 		/* A veth's received count goes with its peer, before the event is sent. */
 		detach(nic, removed ? "link_removed" : "link_renamed",
-		       !text_equal(link->kind, "veth"));
+		       !text_equal(link->kind, "veth"), !removed);
 	} else if (named && !removed) {
 		if (nic->link.index)
-			detach(nic, "link_removed", false);
+			detach(nic, "link_removed", false, true);
 		attach_or_note(nic, link);
 	}
 }
@@ -303,7 +306,7 @@ void nic_resync(struct nic *nic)
 		return;
 	}
 	if (nic->link.index)
-		detach(nic, "link_removed", false);
+		detach(nic, "link_removed", false, true);
 	/* All that a link carried before it was found is missing. */
 	link.received = link.sent = 0;
 	if (found)

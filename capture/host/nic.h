@@ -31,7 +31,8 @@ struct nic {
 
 	struct link link; /* index 0 while there is none */
 	enum link_role role;
-	int refused_index;   /* of a link that has the name but cannot be recorded */
+	_Atomic int bound_while_down; /* the last link that early_bind.h was in time for */
+	int refused_index;            /* of a link that has the name but cannot be recorded */
 	struct link renamed; /* the last one to be renamed away, for whoever must deal with it */
 	bool ever_up;
 	bool ever_carrier;

@@ -43,28 +43,59 @@ static int attach(int ring, const struct sock_fprog *program, struct err *e)
 	return 0;
 }
 
-int ring_bind(int ring, int link_index, const struct filter *filter, bool promiscuous,
-	      struct err *e)
+/* The index of the link that it is bound to: 0 for none yet, and -1 if that has gone. */
+static int find_link(int ring, int *index)
 {
-	const struct sock_fprog program = { .len = filter->len, .filter = filter->code };
+	struct sockaddr_ll address = { 0 };
+	socklen_t len = sizeof(address);
+	const int result = getsockname(ring, (struct sockaddr *)&address, &len);
+
+	*index = address.sll_ifindex;
+	return result;
+}
+
+static int bind_to(int ring, int link_index)
+{
 	const struct sockaddr_ll address = { .sll_family = AF_PACKET,
 					     .sll_protocol = htons(ETH_P_ALL),
 					     .sll_ifindex = link_index };
-	const struct packet_mreq membership = { .mr_ifindex = link_index,
-						.mr_type = PACKET_MR_PROMISC };
-	struct sockaddr_ll old = { 0 };
-	socklen_t len = sizeof(old);
 
-	if (getsockname(ring, (struct sockaddr *)&old, &len) < 0)
+	return bind(ring, (const struct sockaddr *)&address, sizeof(address));
+}
+
+static int attach_filter(int ring, const struct filter *filter, struct err *e)
+{
+	return attach(ring, &(struct sock_fprog){ .len = filter->len, .filter = filter->code }, e);
+}
+
+int ring_prepare(int ring, const struct filter *filter, struct err *e)
+{
+	int old;
+
+	if (find_link(ring, &old) < 0)
 		return err_set(e, errno, "cannot inspect the ring");
 	/* While the socket still sits on a link that was renamed away, it stays muted. */
-	const bool on_another_link = old.sll_ifindex > 0;
+	return old > 0 ? 0 : attach_filter(ring, filter, e);
+}
 
-	if (!on_another_link && attach(ring, &program, e) < 0)
+bool ring_bind_if_free(int ring, int link_index)
+{
+	int old;
+
+	return find_link(ring, &old) == 0 && old <= 0 && bind_to(ring, link_index) == 0;
+}
+
+int ring_bind(int ring, int link_index, const struct filter *filter, bool promiscuous,
+	      struct err *e)
+{
+	const struct packet_mreq membership = { .mr_ifindex = link_index,
+						.mr_type = PACKET_MR_PROMISC };
+
+	if (ring_prepare(ring, filter, e) < 0)
 		return -1;
-	if (bind(ring, (const struct sockaddr *)&address, sizeof(address)) < 0)
+	if (bind_to(ring, link_index) < 0)
 		return err_set(e, errno, "cannot bind the ring");
-	if (on_another_link && attach(ring, &program, e) < 0)
+	if (attach_filter(ring, filter, e) < 0)
 		return -1;
 	if (promiscuous && setsockopt(ring, SOL_PACKET, PACKET_ADD_MEMBERSHIP, &membership,
 				      sizeof(membership)) < 0)

@@ -20,6 +20,11 @@ must_check int ring_create(uint64_t size, struct err *e);
 must_check int ring_bind(int ring, int link_index, const struct filter *filter, bool promiscuous,
 			 struct err *e);
 
+/* The same in two steps, of which any thread may take the second. It spares a ring that is bound.
+ */
+must_check int ring_prepare(int ring, const struct filter *filter, struct err *e);
+bool ring_bind_if_free(int ring, int link_index);
+
 /* Lets no further frame in, until the next bind. */
 must_check int ring_mute(int ring, struct err *e);
 
