@@ -44,6 +44,9 @@ enum discard {
 	DISCARDS,
 };
 
+/* How many full segments may wait for their hash and their sync, beside the open ones. */
+#define SEGMENTS_UNFINISHED_MAX 16
+
 #define POSITION_BLOCK_BITS 16
 
 /* A place in an in-line ring, and what lies before it. */
@@ -68,6 +71,7 @@ struct nic_counters {
 	_Atomic uint64_t foreign;
 	_Atomic uint64_t truncated;
 	_Atomic uint64_t discarded[DISCARDS];
+	/* In unfinished segments. The supervisor takes off those of each that is finished. */
 	_Atomic uint64_t in_open_segment[DIRECTIONS];
 };
 

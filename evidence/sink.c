@@ -5,16 +5,20 @@
 #include <unistd.h>
 
 #include "core/io.h"
+#include "core/mem.h"
 #include "core/units.h"
 
 /* Writeback is started this often, so that the final sync has little left to do. */
 #define WRITEBACK_STEP (4 * MIB)
+#define READ_BACK_STEP ((size_t)256 * 1024)
 
 int sink_open(struct sink *sink, int fd)
 {
 	*sink = (struct sink){ .fd = fd, .hash = digest_begin() };
-	if (digest_add_file(sink->hash, fd, &sink->size) == 0)
+	if (digest_add_file(sink->hash, fd, &sink->size) == 0) {
+		sink->hashed = sink->size;
 		return 0;
+	}
 	sink_abandon(sink);
 	return -1;
 }
@@ -53,9 +57,12 @@ int sink_append(struct sink *sink, const void *data, size_t len)
 			errno = cause;
 		return -1;
 	}
-	digest_add(sink->hash, data, len);
 	sink->size += len;
 	sink->dirty = true;
+	if (sink->hurried)
+		return 0;
+	digest_add(sink->hash, data, len);
+	sink->hashed = sink->size;
 	if (sink->size - sink->started >= WRITEBACK_STEP) {
 		/* Only a hint; errors surface in the sync. */
 		sync_file_range(sink->fd, (off_t)sink->started, 0, SYNC_FILE_RANGE_WRITE);
@@ -72,19 +79,47 @@ int sink_sync(struct sink *sink)
 	return fdatasync(sink->fd);
 }
 
+static int hash_rest(struct sink *sink)
+{
+	if (sink->hashed == sink->size)
+		return 0;
+	scoped_free uint8_t *data = mem_resize(NULL, READ_BACK_STEP, 1);
+
+	while (sink->hashed < sink->size) {
+		const uint64_t left = sink->size - sink->hashed;
+		const size_t len = left < READ_BACK_STEP ? (size_t)left : READ_BACK_STEP;
+
+		errno = EIO;
+		if (io_read_at(sink->fd, data, len, sink->hashed) != (ssize_t)len)
+			return -1;
+		digest_add(sink->hash, data, len);
+		sink->hashed += len;
+	}
+	return 0;
+}
+
 int sink_close(struct sink *sink, struct digest *digest, uint64_t *size)
 {
+	sink->dirty |= sink->allocated;
+	int result = sink->allocated
+			     ? ftruncate(sink->fd, (off_t)(sink->size + trailer_on_disk(sink)))
+			     : 0;
+
+	/* The sync comes first: it takes no processor, and a flood may be over by its end. */
+	if (sink_sync(sink) < 0)
+		result = -1;
+	const int cause = errno;
+
+	if (hash_rest(sink) < 0)
+		result = -1;
+	else
+		errno = cause;
 	digest_add(sink->hash, sink->trailer, trailer_on_disk(sink));
 	*digest = digest_end(sink->hash);
 	*size = sink->size + trailer_on_disk(sink);
 	sink->hash = NULL;
-	const int trimmed = sink->allocated ? ftruncate(sink->fd, (off_t)*size) : 0;
-
-	sink->dirty |= sink->allocated;
-	const int synced = sink_sync(sink);
-
 	io_close(&sink->fd);
-	return trimmed < 0 ? -1 : synced;
+	return result;
 }
 
 void sink_abandon(struct sink *sink)

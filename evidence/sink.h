@@ -7,8 +7,10 @@ struct sink {
 	int fd;
 	EVP_MD_CTX *hash; /* NULL while closed */
 	uint64_t size;    /* without the trailer */
+	uint64_t hashed;  /* up to where */
 	uint64_t started; /* up to where writeback has been started */
 	bool dirty;
+	bool hurried; /* from now on appends only write, and closing reads them back for the hash */
 	bool allocated; /* the file is longer than its contents, until it is closed */
 	/* Bytes that always end the file. Each append overwrites them and writes them again. */
 	const uint8_t *trailer;

@@ -15,11 +15,16 @@ void recording_answer(struct recording *r, int32_t error, int fd)
 	child_send(&r->recorder, CHANNEL_FILES, &error, sizeof(error), fd);
 }
 
+static char *segment_path(const struct recording *r, uint32_t nic, uint32_t past_oldest)
+{
+	return segments_path(nic_segment_stem(&r->inputs->nics[nic].spec).text,
+			     r->segments[nic].number + past_oldest);
+}
+
 char *recording_path(const struct recording *r, enum file_kind kind, uint32_t index)
 {
 	if (kind == FILE_SEGMENT)
-		return segments_path(nic_segment_stem(&r->inputs->nics[index].spec).text,
-				     r->segments[index].number);
+		return segment_path(r, index, 0);
 	if (kind == FILE_SPARE)
 		return segments_spare_path(nic_segment_stem(&r->inputs->nics[index].spec).text);
 	if (kind == FILE_EARLIER)
@@ -31,7 +36,10 @@ char *recording_path(const struct recording *r, enum file_kind kind, uint32_t in
 static void open_file(struct recording *r, const struct recorder_message *message)
 {
 	struct bundle *bundle = r->inputs->bundle;
-	scoped_free char *path = recording_path(r, message->kind, message->index);
+	scoped_free char *path =
+		message->kind == FILE_SEGMENT
+			? segment_path(r, message->index, r->segments[message->index].count)
+			: recording_path(r, message->kind, message->index);
 	scoped_fd int fd =
 		bundle_open_file(bundle, path, message->kind == FILE_SEGMENT ? O_EXCL : 0);
 
@@ -43,7 +51,7 @@ static void open_file(struct recording *r, const struct recorder_message *messag
 		return;
 	}
 	if (message->kind == FILE_SEGMENT)
-		r->segments[message->index].open = true;
+		r->segments[message->index].count++;
 	json_object_del(bundle->files, path);
 	recording_answer(r, 0, fd);
 }
@@ -52,9 +60,12 @@ void recording_finish_segment(struct recording *r, uint32_t index,
 			      const struct file_summary *summary)
 {
 	scoped_free char *path = recording_path(r, FILE_SEGMENT, index);
+	struct open_segments *segments = &r->segments[index];
+	const bool kept = segments_finish(r->inputs->bundle, path, summary);
 
-	r->segments[index].open = false;
-	r->segments[index].number += segments_finish(r->inputs->bundle, path, summary);
+	/* The number of an empty one is used again, unless a later one is out already. */
+	segments->count--;
+	segments->number += kept || segments->count;
 	nic_count_segment(&r->inputs->nics[index], summary);
 }
 
@@ -63,7 +74,7 @@ void recording_take_spare(struct recording *r, uint32_t index)
 	struct nic *nic = &r->inputs->nics[index];
 
 	nic->shared->spare_in_use = false;
-	r->segments[index].open = true;
+	r->segments[index].count = 1;
 	if (segments_take_spare(r->inputs->bundle, nic_segment_stem(&nic->spec).text,
 				r->segments[index].number) == 0)
 		return;
@@ -78,7 +89,7 @@ static bool finish_file(struct recording *r, const struct recorder_message *mess
 	if (file->digest.hex[DIGEST_HEX_LEN] || !digest_is_hex(file->digest.hex))
 		return false;
 	if (message->kind == FILE_SPARE) {
-		if (r->segments[message->index].open)
+		if (r->segments[message->index].count)
 			return false;
 		recording_take_spare(r, message->index);
 	} else if (message->kind != FILE_SEGMENT) {
@@ -87,7 +98,7 @@ static bool finish_file(struct recording *r, const struct recorder_message *mess
 		bundle_finish_file(r->inputs->bundle, path, &file->digest, file->bytes);
 		return true;
 	}
-	if (!r->segments[message->index].open)
+	if (!r->segments[message->index].count)
 		return false;
 	recording_finish_segment(r, message->index, file);
 	return true;
@@ -104,6 +115,9 @@ static bool handle_file_message(struct recording *r, const struct recorder_messa
 	if (message->type == MESSAGE_CLOSED)
 		return finish_file(r, message);
 	if (message->type == MESSAGE_OPEN) {
+		if (message->kind == FILE_SEGMENT &&
+		    r->segments[message->index].count > SEGMENTS_UNFINISHED_MAX)
+			return false;
 		open_file(r, message);
 	} else {
 		log_line("the disk did not keep what was written: %s", strerror(message->error));

@@ -17,9 +17,9 @@ enum recording_state {
 	RECORDING_BROKEN, /* no recorder can be kept alive; see failure */
 };
 
-struct open_segment {
-	uint32_t number; /* of the open or next segment */
-	bool open;
+struct open_segments {
+	uint32_t number; /* of the oldest that is unfinished, or else of the next */
+	uint32_t count;  /* unfinished; they are finished in order */
 	bool salvage_begun;
 };
 
@@ -41,7 +41,7 @@ struct recording {
 	uint32_t nics_sent;
 	uint32_t ports_sent;
 	uint32_t generations_sent[SPEC_PORTS_MAX];
-	struct open_segment segments[SPEC_NICS_MAX];
+	struct open_segments segments[SPEC_NICS_MAX];
 	int64_t last_heartbeat;
 	unsigned int restarts;
 	unsigned int recent_deaths;
@@ -54,10 +54,10 @@ bool recording_on_message(void *recording, const char *data, size_t len);
 /* Answers the writer thread. */
 void recording_answer(struct recording *recording, int32_t error, int fd);
 
-/* Of a NIC's open or next segment, or of a port's file. The caller frees it. */
+/* Of a NIC's oldest unfinished segment, or of a port's file. The caller frees it. */
 char *recording_path(const struct recording *recording, enum file_kind kind, uint32_t index);
 
-/* Lists and counts a NIC's open segment. */
+/* Lists and counts a NIC's oldest unfinished segment. */
 void recording_finish_segment(struct recording *recording, uint32_t nic,
 			      const struct file_summary *summary);
 

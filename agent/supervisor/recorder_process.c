@@ -182,22 +182,17 @@ static void ask_for_cut(struct recording *r)
 		child_expect(&r->recorder, FINISH_TIMEOUT);
 }
 
-/* Returns false while a child is at work on the NIC's open segment. */
-static bool salvage_nic(struct recording *r, uint32_t nic)
+/* Returns false while a child is at work on the NIC's oldest unfinished segment. */
+static bool salvage_oldest(struct recording *r, uint32_t nic)
 {
-	struct open_segment *segment = &r->segments[nic];
+	struct open_segments *segments = &r->segments[nic];
 	scoped_free char *path = recording_path(r, FILE_SEGMENT, nic);
 	struct err e;
 
-	/* The recorder closes a segment before it writes to the spare. */
-	if (!segment->open && r->shared->nics[nic].spare_in_use)
-		recording_take_spare(r, nic);
-	if (!segment->open)
-		return true;
-	if (!segment->salvage_begun)
+	if (!segments->salvage_begun)
 		segments_salvage(&r->salvage, r->inputs->bundle, path, r->inputs->loop);
-	segment->salvage_begun = r->salvage.child.pid != 0;
-	if (segment->salvage_begun)
+	segments->salvage_begun = r->salvage.child.pid != 0;
+	if (segments->salvage_begun)
 		return false;
 	if (segments_salvaged(&r->salvage, r->inputs->bundle, path, &e) == 0) {
 		recording_finish_segment(r, nic, &r->salvage.summary);
@@ -205,7 +200,20 @@ static bool salvage_nic(struct recording *r, uint32_t nic)
 	}
 	/* The file is sealed as it is, and all its frames count as lost. */
 	log_error(&e);
-	*segment = (struct open_segment){ .number = segment->number + 1 };
+	segments->number++;
+	segments->count--;
+	return true;
+}
+
+static bool salvage_nic(struct recording *r, uint32_t nic)
+{
+	/* The recorder has every segment finished before it writes to the spare. */
+	if (!r->segments[nic].count && r->shared->nics[nic].spare_in_use)
+		recording_take_spare(r, nic);
+	while (r->segments[nic].count) {
+		if (!salvage_oldest(r, nic))
+			return false;
+	}
 	return true;
 }
 
@@ -250,7 +258,7 @@ void recording_cut(struct recording *r, bool last)
 void recording_resume(struct recording *r, bool new_bundle)
 {
 	for (uint32_t i = 0; i < SPEC_NICS_MAX && new_bundle; i++)
-		r->segments[i].number = 0;
+		r->segments[i] = (struct open_segments){ 0 };
 	r->state = RECORDING_LIVE;
 	r->rollover_due = false;
 	recording_answer(r, new_bundle ? 0 : EAGAIN, -1);

@@ -45,8 +45,14 @@ void nic_poll(struct nic *nic)
 
 void nic_count_segment(struct nic *nic, const struct file_summary *segment)
 {
-	for (size_t d = 0; d < DIRECTIONS; d++)
+	for (size_t d = 0; d < DIRECTIONS; d++) {
+		const uint64_t open = nic->shared->in_open_segment[d];
+
 		nic->written[d] += segment->frames[d];
+		/* Salvage can find frames that the recorder had no time to count. */
+		nic->shared->in_open_segment[d] -=
+			segment->frames[d] < open ? segment->frames[d] : open;
+	}
 }
 
 void nic_count_crash(struct nic *nic)

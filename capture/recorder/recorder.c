@@ -159,7 +159,8 @@ static int prepare(struct err *e)
 				     .queue = &r->queue,
 				     .channel = CHILD_CHANNEL + CHANNEL_FILES };
 	if (loop_open(&r->loop, e) < 0 ||
-	    loop_add(&r->loop, r->commands, &r->commands_watch, e) < 0)
+	    loop_add(&r->loop, r->commands, &r->commands_watch, e) < 0 ||
+	    syncer_start(&r->writer.syncer, r->writer.channel, e) < 0)
 		return -1;
 	const int cause = pthread_create(&r->thread, NULL, run_writer, &r->writer);
 

@@ -50,7 +50,7 @@ static bool pack(struct segment *segment, ZSTD_outBuffer *out, const uint8_t *da
 
 void segment_speed_up(struct segment *segment)
 {
-	segment->raw = true;
+	segment->raw = segment->sink.hurried = true;
 }
 
 static int write_compressed(struct segment *segment, const uint8_t *data, size_t len)
@@ -106,7 +106,7 @@ int segment_append(struct segment *segment, const uint8_t *blocks, size_t len,
 	segment->plain_bytes += len;
 	for (size_t d = 0; d < DIRECTIONS; d++) {
 		segment->frames[d] += frames[d];
-		segment->nic->in_open_segment[d] = segment->frames[d];
+		segment->nic->in_open_segment[d] += frames[d];
 	}
 	return 0;
 }
@@ -134,9 +134,8 @@ static void write_statistics(struct segment *segment)
 	}
 }
 
-int segment_close(struct segment *segment, struct file_summary *summary)
+void segment_end_file(struct segment *segment, struct file_summary *summary)
 {
 	write_statistics(segment);
 	memcpy(summary->frames, segment->frames, sizeof(summary->frames));
-	return sink_close(&segment->sink, &summary->digest, &summary->bytes);
 }

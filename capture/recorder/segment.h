@@ -53,6 +53,9 @@ must_check int segment_open_allocated(struct segment *segment, int fd, struct ni
 				      const struct limits *limits);
 must_check int segment_append(struct segment *segment, const uint8_t *blocks, size_t len,
 			      const uint64_t frames[DIRECTIONS]);
-/* Stops compressing until the next segment: keeping a frame matters more than its size. */
+/* Stops compressing and hashing until the next segment: keeping a frame matters more than its size.
+ */
 void segment_speed_up(struct segment *segment);
-must_check int segment_close(struct segment *segment, struct file_summary *summary);
+
+/* Writes the last block, and gives the frames. Its sink must then be closed. */
+void segment_end_file(struct segment *segment, struct file_summary *summary);

@@ -41,9 +41,8 @@ static void close_file(struct writer *w, struct sink *sink, enum file_kind kind,
 
 	if (!sink_is_open(sink))
 		return;
-	if (sink_close(sink, &message.file.digest, &message.file.bytes) < 0)
-		writer_note_sync_failure(w, kind, index);
-	writer_tell(w, &message);
+	syncer_close(&w->syncer, sink, &message);
+	syncer_wait(&w->syncer, &w->shared->writer_heartbeat);
 }
 
 /* Returns how many of the console's bytes are in its log. */
@@ -102,19 +101,13 @@ static void close_all(struct writer *w)
 	}
 }
 
-static void sync_file(struct writer *w, struct sink *sink, enum file_kind kind, uint32_t index)
-{
-	if (sink_is_open(sink) && sink_sync(sink) < 0)
-		writer_note_sync_failure(w, kind, index);
-}
-
 static void sync_all(struct writer *w)
 {
 	for (uint32_t i = 0; i < w->nic_count; i++)
-		sync_file(w, &w->segments[i].sink, FILE_SEGMENT, i);
+		syncer_sync(&w->syncer, &w->segments[i].sink, FILE_SEGMENT, i);
 	for (uint32_t i = 0; i < w->port_count; i++) {
-		sync_file(w, &w->logs[i].log, FILE_SERIAL_LOG, i);
-		sync_file(w, &w->logs[i].timing, FILE_SERIAL_TIMING, i);
+		syncer_sync(&w->syncer, &w->logs[i].log, FILE_SERIAL_LOG, i);
+		syncer_sync(&w->syncer, &w->logs[i].timing, FILE_SERIAL_TIMING, i);
 	}
 	w->synced_at = clock_steady();
 }
@@ -199,7 +192,7 @@ static bool run_command(struct writer *w, const struct chunk *chunk)
 	return true;
 }
 
-static void do_periodic_work(struct writer *w, bool idle)
+static void do_periodic_work(struct writer *w, bool idle, bool behind)
 {
 	const struct limits *limits = &w->shared->limits;
 	const int64_t now = clock_steady();
@@ -208,11 +201,16 @@ static void do_periodic_work(struct writer *w, bool idle)
 		const struct segment *segment = &w->segments[i];
 
 		if (!segment->plain_bytes || now - segment->opened_steady < limits->segment_time ||
-		    writer_is_orphaned(w))
+		    writer_is_orphaned(w) || segment->sink.allocated)
 			continue;
-		writer_close_segment(w, i);
-		writer_open_segment(w, i);
+		writer_next_segment(w, i);
 	}
+	errno = atomic_exchange(&w->syncer.error, 0);
+	if (errno)
+		writer_note_failure(w);
+	/* Only with nothing waiting: under a flood, keeping frames comes first. */
+	if (!behind && now - w->synced_at >= SYNC_INTERVAL && syncer_is_idle(&w->syncer))
+		sync_all(w);
 	/* A quiet guest must not hide that the disk has filled, nor that it has room again. */
 	if (idle && w->nic_count && (w->trouble || sink_is_open(&w->segments[0].sink)) &&
 	    writer_open_segment(w, 0))
@@ -240,15 +238,10 @@ void writer_run(struct writer *w)
 {
 	w->shared->writer_heartbeat = clock_steady();
 	for (bool behind = false;;) {
-		struct chunk *chunk = queue_take(w->queue, 0);
-
-		/* Only with nothing waiting: under a flood, keeping frames comes first. */
-		if (!chunk && !behind && clock_steady() - w->synced_at >= SYNC_INTERVAL) {
-			sync_all(w);
-			w->shared->writer_heartbeat = clock_steady();
-		}
-		if (!chunk && !behind)
-			chunk = queue_take(w->queue, clock_steady() + HEARTBEAT_INTERVAL);
+		struct chunk *chunk =
+			queue_take(w->queue, behind ? 0 : clock_steady() + HEARTBEAT_INTERVAL);
+		const bool idle = !chunk;
+		const bool urgent = chunk && chunk->urgent;
 		const bool more = !chunk || handle(w, chunk);
 
 		if (chunk)
@@ -256,6 +249,6 @@ void writer_run(struct writer *w)
 		if (!more)
 			return;
 		behind = inline_writer_turn(w);
-		do_periodic_work(w, !chunk && !behind);
+		do_periodic_work(w, idle && !behind, urgent || behind);
 	}
 }

@@ -84,20 +84,29 @@ bool writer_has_room(struct writer *w, int fd, uint64_t len)
 	return w->trouble == DISCARD_NONE;
 }
 
-void writer_close_segment(struct writer *w, uint32_t index)
+static void hand_over_segment(struct writer *w, uint32_t index)
 {
-	const struct sink *sink = &w->segments[index].sink;
+	struct sink *sink = &w->segments[index].sink;
 	struct recorder_message message = { .type = MESSAGE_CLOSED,
 					    .kind = sink->allocated ? FILE_SPARE : FILE_SEGMENT,
 					    .index = index };
 
 	if (!sink_is_open(sink))
 		return;
-	if (segment_close(&w->segments[index], &message.file) < 0)
-		writer_note_sync_failure(w, FILE_SEGMENT, index);
-	for (size_t d = 0; d < DIRECTIONS; d++)
-		w->shared->nics[index].in_open_segment[d] = 0;
-	writer_tell(w, &message);
+	segment_end_file(&w->segments[index], &message.file);
+	syncer_close(&w->syncer, sink, &message);
+}
+
+void writer_close_segment(struct writer *w, uint32_t index)
+{
+	hand_over_segment(w, index);
+	syncer_wait(&w->syncer, &w->shared->writer_heartbeat);
+}
+
+bool writer_next_segment(struct writer *w, uint32_t index)
+{
+	hand_over_segment(w, index);
+	return writer_open_segment(w, index);
 }
 
 bool writer_open_segment(struct writer *w, uint32_t index)
@@ -147,8 +156,7 @@ static size_t next_part(struct writer *w, uint32_t index, const uint8_t *data, s
 	size_t part = blocks_within(data, len, is_last ? len : room, frames);
 
 	if (!part && segment->plain_bytes) {
-		writer_close_segment(w, index);
-		if (!writer_open_segment(w, index))
+		if (!writer_next_segment(w, index))
 			return 0;
 		part = blocks_within(data, len, segment_size, frames);
 	}

@@ -6,6 +6,7 @@
 #include "capture/recorder/queue.h"
 #include "capture/recorder/segment.h"
 #include "capture/recorder/serial_log.h"
+#include "capture/recorder/syncer.h"
 
 /* See inline_writer.h. */
 struct spare {
@@ -18,6 +19,7 @@ struct spare {
 struct writer {
 	struct shared_counters *shared;
 	struct queue *queue;
+	struct syncer syncer;
 	int channel; /* notes out, answers in */
 	uint32_t nic_count;
 	uint32_t port_count;
@@ -61,9 +63,13 @@ bool writer_has_room(struct writer *writer, int fd, uint64_t len);
 /* A rollover by size comes before a cap, but all that is on its way still goes to this bundle. */
 uint64_t writer_cap_of(const struct writer *writer, uint64_t cap);
 
-/* Returns whether it is open now. Both do nothing if they need not. */
+/* Returns whether it is open now. Both do nothing if they need not. Closing waits for the syncer.
+ */
 bool writer_open_segment(struct writer *writer, uint32_t index);
 void writer_close_segment(struct writer *writer, uint32_t index);
+
+/* Leaves a full segment to the syncer, and returns whether the next is open. */
+bool writer_next_segment(struct writer *writer, uint32_t index);
 
 /*
  * Writes what the caps and the disk have room for, and counts the rest as discarded. Returns the

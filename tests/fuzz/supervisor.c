@@ -144,7 +144,7 @@ static void play_salvage(struct fuzzed_run *run, struct cursor *input)
 	size_t len = sizeof(struct file_summary);
 	scoped_free char *data = fuzz_take_message(input, &len);
 
-	if (!r->segments[0].open)
+	if (!r->segments[0].count)
 		return;
 	segments_salvage(s, &run->bundle, path, NULL);
 	must(s->child.kind);
@@ -197,7 +197,7 @@ static void fuzz_salvage_result(struct cursor input)
 	scoped_fd int segment = bundle_open_file(&run->bundle, path, 0);
 
 	must(io_write(segment, "torn", 4) == 0);
-	run->recording.segments[0].open = true;
+	run->recording.segments[0].count = 1;
 	play_salvage(run, &input);
 	close_run(run);
 }

@@ -41,7 +41,8 @@ static char *write_segment(bool compressible, size_t *len)
 			segment_append(&segment, blocks, used, (uint64_t[]){ FRAMES_PER_FLUSH, 0 }),
 			0);
 	}
-	assert_int_equal(segment_close(&segment, &summary), 0);
+	segment_end_file(&segment, &summary);
+	assert_int_equal(sink_close(&segment.sink, &summary.digest, &summary.bytes), 0);
 	ZSTD_freeCCtx(segment.zstd);
 	assert_int_equal(lseek(fd, 0, SEEK_SET), 0);
 	char *file = io_slurp(fd, FILE_MAX, len);
