@@ -9,27 +9,34 @@
 #include "core/units.h"
 
 #define ANSWER_TIMEOUT (3 * SECOND)
+#define LOOK_TRIES 3
 
 /* Adds the guest's entry, if it has one, and returns the exit status that it calls for. */
 static int look_at(const struct spool *spool, const char *name, json_t *runs, struct err *e)
 {
-	json_t *entry = client_status(spool, name, ANSWER_TIMEOUT, e);
-	scoped_names struct names open = { 0 };
+	for (int tries = 0; tries < LOOK_TRIES; tries++) {
+		json_t *entry = client_status(spool, name, ANSWER_TIMEOUT, e);
+		scoped_names struct names open = { 0 };
 
-	if (entry) {
-		json_push(runs, entry);
-		return STATUS_OK;
+		if (entry) {
+			json_push(runs, entry);
+			return STATUS_OK;
+		}
+		if (e->status == STATUS_LATER)
+			break;
+		if (e->code != ESRCH ||
+		    spool_journals(spool, name, SPOOL_JOURNAL_SUFFIX, &open, e) < 0)
+			return -1;
+		/* A run has begun meanwhile, and a journal may be its own. */
+		if (run_lock_is_live(spool, name))
+			continue;
+		for (size_t i = 0; i < open.count; i++)
+			json_push(runs, json_build("{ss ss ss}", "name", name, "run", open.items[i],
+						   "state", "dead"));
+		return open.count ? STATUS_FINDING : STATUS_OK;
 	}
-	if (e->status == STATUS_LATER) {
-		json_push(runs, json_build("{ss ss}", "name", name, "state", "not_responding"));
-		return STATUS_LATER;
-	}
-	if (e->code != ESRCH || spool_journals(spool, name, SPOOL_JOURNAL_SUFFIX, &open, e) < 0)
-		return -1;
-	for (size_t i = 0; i < open.count; i++)
-		json_push(runs, json_build("{ss ss ss}", "name", name, "run", open.items[i],
-					   "state", "dead"));
-	return open.count ? STATUS_FINDING : STATUS_OK;
+	json_push(runs, json_build("{ss ss}", "name", name, "state", "not_responding"));
+	return STATUS_LATER;
 }
 
 /* Only what has counted something, since a policy may have thousands of rules. */

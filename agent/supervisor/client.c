@@ -15,16 +15,46 @@
 
 #define RETRY_INTERVAL (5 * MILLISECOND)
 #define PING_TIMEOUT (2 * SECOND)
+
+enum call_result {
+	CALL_ANSWERED,
+	CALL_FAILED,     /* or was refused */
+	CALL_UNREAD,     /* the connection was closed before the request was read */
+	CALL_UNANSWERED, /* or after */
+};
+
+struct exchange {
+	const json_t *request;
+	int fd;
+	int *reply_fd;
+	int64_t deadline; /* steady */
+	json_t *reply;    /* the caller's, after CALL_ANSWERED */
+};
+
 static int coded(struct err *e, int code)
 {
 	e->code = code;
 	return -1;
 }
 
-int client_connect(const struct spool *spool, const char *name, struct err *e)
+static int run_ended(struct err *e)
+{
+	err_set(e, 0, "the run ended before it answered");
+	return coded(e, ESRCH);
+}
+
+static int takes_no_requests(const char *name, struct err *e)
+{
+	err_as(e, STATUS_LATER, "the supervisor of %s takes no requests; try again", name);
+	return coded(e, ETIMEDOUT);
+}
+
+/* A supervisor that has no socket yet is starting, and gets more time than one with a full queue.
+ */
+static int open_socket(const struct spool *spool, const char *name, int64_t timeout, struct err *e)
 {
 	scoped_free char *path = spool_run_path(spool, name);
-	const int64_t deadline = clock_steady() + CLIENT_TIMEOUT;
+	const int64_t began = clock_steady();
 
 	if (name_check(name, "guest name", e) < 0)
 		return -1;
@@ -40,53 +70,115 @@ int client_connect(const struct spool *spool, const char *name, struct err *e)
 		if (dir >= 0 && fd >= 0 &&
 		    connect(fd, (const struct sockaddr *)&address, sizeof(address)) == 0)
 			return io_take(&fd);
+		const int64_t patience = errno == EAGAIN ? timeout : CLIENT_TIMEOUT;
+
 		if (!run_lock_is_live(spool, name)) {
 			err_set(e, 0, "%s has no live run; see 'tapwitness status'", name);
 			return coded(e, ESRCH);
 		}
-		if (clock_steady() > deadline)
-			return err_as(e, STATUS_LATER,
-				      "the supervisor of %s takes no requests; try again", name);
+		if (clock_steady() - began > patience)
+			return takes_no_requests(name, e);
 		clock_sleep(RETRY_INTERVAL);
 	}
 }
 
-json_t *client_call(int socket, json_t *request, int fd, int *reply_fd, int64_t timeout,
-		    struct err *e)
+/* Fills the error only for CALL_FAILED. */
+static enum call_result call(int socket, struct exchange *x, struct err *e)
 {
-	scoped_json json_t *owned = request;
 	struct pollfd answer = { .fd = socket, .events = POLLIN };
-	const bool sent = control_send(socket, owned, fd) == 0;
+	const bool sent = control_send(socket, x->request, x->fd) == 0;
 
-	if (sent && TEMP_FAILURE_RETRY(
-			    poll(&answer, 1, clock_poll_timeout(clock_steady() + timeout))) == 0) {
+	if (sent && TEMP_FAILURE_RETRY(poll(&answer, 1, clock_poll_timeout(x->deadline))) == 0) {
 		err_as(e, STATUS_LATER,
 		       "the supervisor does not answer; it may be stopped, or waiting for its "
 		       "disk");
 		coded(e, ETIMEDOUT);
-		return NULL;
+		return CALL_FAILED;
 	}
-	scoped_json json_t *reply = sent ? control_receive(socket, reply_fd) : NULL;
+	scoped_json json_t *reply = sent ? control_receive(socket, x->reply_fd) : NULL;
 
-	if (!reply && (errno == EPIPE || errno == ECONNRESET)) {
-		err_set(e, 0, "the run ended before it answered");
-		coded(e, ESRCH);
-	} else if (!reply) {
+	if (!reply && (errno == EPIPE || errno == ECONNRESET))
+		return CALL_UNREAD;
+	if (!reply && errno == ENODATA)
+		return CALL_UNANSWERED;
+	if (!reply) {
 		err_set(e, errno, "cannot talk to the supervisor");
-	} else if (!json_to_error(reply, e)) {
-		return json_incref(reply);
+		return CALL_FAILED;
 	}
-	return NULL;
+	if (json_to_error(reply, e))
+		return CALL_FAILED;
+	x->reply = json_incref(reply);
+	return CALL_ANSWERED;
+}
+
+/* A supervisor that is killed may lose its sockets a moment before its lock. */
+static int await_end(const struct spool *spool, const char *name, struct err *e)
+{
+	const int64_t deadline = clock_steady() + PING_TIMEOUT;
+
+	while (run_lock_is_live(spool, name)) {
+		if (clock_steady() > deadline)
+			return takes_no_requests(name, e);
+		clock_sleep(RETRY_INTERVAL);
+	}
+	return run_ended(e);
+}
+
+/* Returns the connection over which the answer came. A request that was read is not repeated. */
+static int ask(const struct spool *spool, const char *name, struct exchange *x, int64_t timeout,
+	       struct err *e)
+{
+	scoped_fd int socket = open_socket(spool, name, timeout, e);
+
+	x->deadline = clock_steady() + timeout;
+	while (socket >= 0) {
+		const enum call_result result = call(socket, x, e);
+
+		if (result == CALL_ANSWERED)
+			return io_take(&socket);
+		if (result == CALL_FAILED)
+			return -1;
+		if (result == CALL_UNANSWERED || !run_lock_is_live(spool, name))
+			return await_end(spool, name, e);
+		io_close(&socket);
+		clock_sleep(RETRY_INTERVAL);
+		if (clock_steady() > x->deadline)
+			return takes_no_requests(name, e);
+		socket = open_socket(spool, name, x->deadline - clock_steady(), e);
+	}
+	return -1;
 }
 
 json_t *client_ask(const struct spool *spool, const char *name, json_t *request, int fd,
 		   int *reply_fd, int64_t timeout, struct err *e)
 {
 	scoped_json json_t *owned = request;
-	scoped_fd int socket = client_connect(spool, name, e);
+	struct exchange x = { owned, fd, reply_fd };
+	scoped_fd int socket = ask(spool, name, &x, timeout, e);
 
-	return socket < 0 ? NULL
-			  : client_call(socket, json_incref(owned), fd, reply_fd, timeout, e);
+	return socket < 0 ? NULL : x.reply;
+}
+
+int client_connect(const struct spool *spool, const char *name, struct err *e)
+{
+	scoped_json json_t *request = json_build("{ss sb}", "op", "ping", "keep", true);
+	struct exchange x = { request, .fd = -1 };
+	const int socket = ask(spool, name, &x, CLIENT_TIMEOUT, e);
+
+	json_decref(x.reply);
+	return socket;
+}
+
+json_t *client_call(int socket, json_t *request, int fd, int *reply_fd, int64_t timeout,
+		    struct err *e)
+{
+	scoped_json json_t *owned = request;
+	struct exchange x = { owned, fd, reply_fd, clock_steady() + timeout };
+	const enum call_result result = call(socket, &x, e);
+
+	if (result == CALL_UNREAD || result == CALL_UNANSWERED)
+		run_ended(e);
+	return x.reply;
 }
 
 json_t *client_status(const struct spool *spool, const char *name, int64_t timeout, struct err *e)
@@ -119,18 +211,14 @@ int client_reload(const struct spool *spool, const char *name, const struct poli
 
 bool client_is_live(const struct spool *spool, const char *name)
 {
-	const int64_t deadline = clock_steady() + PING_TIMEOUT;
+	struct err e;
 
-	while (run_lock_is_live(spool, name)) {
-		struct err e;
-		scoped_json json_t *reply = client_ask(
-			spool, name, json_build("{ss}", "op", "ping"), -1, NULL, PING_TIMEOUT, &e);
+	if (!run_lock_is_live(spool, name))
+		return false;
+	scoped_json json_t *reply = client_ask(spool, name, json_build("{ss}", "op", "ping"), -1,
+					       NULL, PING_TIMEOUT, &e);
 
-		if (reply || e.code != ESRCH || clock_steady() > deadline)
-			return true;
-		clock_sleep(RETRY_INTERVAL);
-	}
-	return false;
+	return reply || run_lock_is_live(spool, name);
 }
 
 static int latest_bundle(const struct spool *spool, const char *name, struct outcome *outcome,

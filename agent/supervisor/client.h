@@ -10,19 +10,21 @@
 #define CLIENT_TIMEOUT (30 * SECOND)
 #define CLIENT_STOP_TIMEOUT (5 * MINUTE)
 
-/* Waits for a supervisor that is still starting. The error's code is ESRCH if there is no run. */
-must_check int client_connect(const struct spool *spool, const char *name, struct err *e);
-
 /*
  * Sends a request, which it takes over, and returns the reply. fd may be -1 and reply_fd NULL.
- * The error's code is ESRCH if the run ended meanwhile, and ETIMEDOUT if it does not answer.
+ * Waits for a supervisor that is still starting, and repeats a request that it closed unread.
+ * The error's code is ESRCH only once the run's lock was seen to be free. For a live run that does
+ * not answer it is ETIMEDOUT, with STATUS_LATER.
  */
-json_t *client_call(int socket, json_t *request, int fd, int *reply_fd, int64_t timeout,
-		    struct err *e);
-
-/* client_connect and client_call in one. */
 json_t *client_ask(const struct spool *spool, const char *name, json_t *request, int fd,
 		   int *reply_fd, int64_t timeout, struct err *e);
+
+/* A connection that stays open until the run ends, however idle. Errors are as for client_ask. */
+must_check int client_connect(const struct spool *spool, const char *name, struct err *e);
+
+/* As client_ask, over such a connection. The error's code is ESRCH if the run has closed it. */
+json_t *client_call(int socket, json_t *request, int fd, int *reply_fd, int64_t timeout,
+		    struct err *e);
 
 /* The live run's manifest so far, with its state and process ids. */
 json_t *client_status(const struct spool *spool, const char *name, int64_t timeout, struct err *e);

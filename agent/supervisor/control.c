@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "core/clock.h"
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/process/message.h"
@@ -31,7 +32,7 @@ json_t *control_receive(int socket, int *fd)
 	json_t *message = len > 0 ? json_loadb(text, (size_t)len, 0, NULL) : NULL;
 
 	if (!message && len >= 0)
-		errno = len ? EBADMSG : ECONNRESET;
+		errno = len ? EBADMSG : ENODATA;
 	return message;
 }
 
@@ -40,6 +41,7 @@ static void close_client(struct control_client *client)
 	loop_drop(client->control->loop, &client->fd);
 	json_decref(client->waiting);
 	client->waiting = NULL;
+	client->kept = false;
 	client->control = NULL;
 }
 
@@ -51,15 +53,33 @@ static bool answer(const struct control_client *client, const json_t *reply, int
 	return control_send(client->fd, failure ? refusal : reply, fd) == 0;
 }
 
+static int keep_if_asked(struct control_client *client, const json_t *body, struct err *e)
+{
+	size_t kept = 0;
+
+	if (client->kept || !json_get_flag(body, "keep"))
+		return 0;
+	for (size_t i = 0; i < CONTROL_CLIENTS_MAX; i++)
+		kept += client->control->clients[i].kept;
+	if (kept >= CONTROL_KEPT_MAX)
+		return err_as(e, STATUS_LATER,
+			      "the run has its %d consoles open already; close one",
+			      CONTROL_KEPT_MAX);
+	client->kept = true;
+	return 0;
+}
+
 static void handle(struct control_client *client, json_t *body, int fd, bool resumed)
 {
 	scoped_json json_t *reply = json_build("{}");
 	struct control_request request = { body, fd, reply, .reply_fd = -1, .resumed = resumed };
 	struct err e;
-	const bool failed = client->control->handler(client->control->context, &request, &e) < 0;
+	const bool failed = keep_if_asked(client, body, &e) < 0 ||
+			    client->control->handler(client->control->context, &request, &e) < 0;
 	json_t *earlier = client->waiting;
 
 	client->waiting = request.answer_later ? json_incref(body) : NULL;
+	client->idle_since = clock_steady();
 	json_decref(earlier);
 	if (!request.answer_later && !answer(client, reply, request.reply_fd, failed ? &e : NULL))
 		close_client(client);
@@ -86,21 +106,39 @@ void control_advance(struct control *control)
 	}
 }
 
+/* A free slot, if need be at an idle client's cost. NULL if none is idle. */
+static struct control_client *make_room(struct control *control)
+{
+	struct control_client *idlest = NULL;
+
+	for (size_t i = 0; i < CONTROL_CLIENTS_MAX; i++) {
+		struct control_client *client = &control->clients[i];
+
+		if (!client->control)
+			return client;
+		if (!client->waiting && !client->kept &&
+		    (!idlest || client->idle_since < idlest->idle_since))
+			idlest = client;
+	}
+	if (idlest)
+		close_client(idlest);
+	return idlest;
+}
+
 static void on_connection(void *context)
 {
 	struct control *control = context;
 	scoped_fd int fd = accept4(control->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	struct control_client *client = fd < 0 ? NULL : make_room(control);
 
-	for (size_t i = 0; i < CONTROL_CLIENTS_MAX && fd >= 0; i++) {
-		struct control_client *client = &control->clients[i];
-
-		if (client->control)
-			continue;
-		*client = (struct control_client){ .control = control, .fd = io_take(&fd) };
-		client->watch = (struct watch){ on_request, client };
-		if (loop_add(control->loop, client->fd, &client->watch, ERR_IGNORED) < 0)
-			close_client(client);
-	}
+	if (!client)
+		return;
+	*client = (struct control_client){ .control = control,
+					   .fd = io_take(&fd),
+					   .idle_since = clock_steady(),
+					   .watch = { on_request, client } };
+	if (loop_add(control->loop, client->fd, &client->watch, ERR_IGNORED) < 0)
+		close_client(client);
 }
 
 int control_open(struct control *control, const struct run_lock *lock, const struct loop *loop,

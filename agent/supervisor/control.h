@@ -2,6 +2,10 @@
  * The supervisor's control socket, which only root can reach. A request is one JSON message with
  * an "op", and a reply one JSON message, with "error" and "status" if it failed. Anything large
  * travels as a descriptor beside the message.
+ *
+ * When all slots are taken, a new client gets that of the one which has been idle longest. A client
+ * that waits for an answer is not idle, nor is one that has sent a request with "keep": true. So a
+ * live run may close a connection, but never between reading a request and answering it.
  */
 #pragma once
 
@@ -13,7 +17,8 @@
 #include "evidence/gaps.h"
 
 #define CONTROL_MESSAGE_MAX (128 * 1024)
-#define CONTROL_CLIENTS_MAX 64
+#define CONTROL_CLIENTS_MAX 128
+#define CONTROL_KEPT_MAX 64 /* enough for every viewer of every console */
 
 /*
  * How a run ended: its last bundle, and the worst of all its bundles. The caller frees path, which
@@ -40,6 +45,8 @@ struct control_client {
 	struct control *control; /* NULL for a free slot */
 	int fd;
 	json_t *waiting; /* the request that is still to be answered, or NULL */
+	bool kept;
+	int64_t idle_since; /* steady */
 	struct watch watch;
 };
 
@@ -68,5 +75,8 @@ struct sockaddr_un control_address(int run_dir);
 /* Returns -1 with errno set. */
 must_check int control_send(int socket, const json_t *message, int fd);
 
-/* NULL with errno set, which is ECONNRESET at the end. */
+/*
+ * NULL with errno set. If the peer has closed, that is ECONNRESET where it left a message of ours
+ * unread, and otherwise ENODATA.
+ */
 json_t *control_receive(int socket, int *fd);
