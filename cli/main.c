@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "agent/supervisor/launch_recovery.h"
 #include "agent/supervisor/launch_unit.h"
 #include "capture/recorder/recorder.h"
 #include "capture/recorder/salvage.h"
@@ -186,6 +187,8 @@ int main(int argc, char **argv)
 		http_worker_main();
 	if (argc == 5 && text_equal(argv[1], LAUNCH_SUPERVISE))
 		return (int)launch_supervise(argv[2], argv[3], argv[4]);
+	if (argc == 5 && text_equal(argv[1], LAUNCH_RECOVER))
+		return (int)launch_recovery_main(argv[2], argv[3], argv[4]);
 	int result = dispatch(argc, argv, &e);
 
 	if (result >= 0 && (fflush(stdout) != 0 || ferror(stdout)))

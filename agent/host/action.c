@@ -118,13 +118,13 @@ static void start_in_unit(const char *setting, const struct names *command)
 }
 
 /* A middle process waits, so that a command which outlives the run is still reported. */
-static void start_detached(const char *setting, const struct names *argv, const char *name)
+void action_detach(const char *what, const struct names *argv, const char *name)
 {
 	const pid_t child = fork();
 
 	if (child != 0) {
 		if (child < 0)
-			log_line("cannot start %s: %s", setting, strerror(errno));
+			log_line("cannot start %s: %s", what, strerror(errno));
 		else
 			TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
 		return;
@@ -135,7 +135,7 @@ static void start_detached(const char *setting, const struct names *argv, const 
 	const int status = run_program(argv, true);
 
 	if (status != 0)
-		log_line("%s (%s) failed with wait status %d", setting, argv->items[0], status);
+		log_line("%s (%s) failed with wait status %d", what, argv->items[0], status);
 	_exit(STATUS_OK);
 }
 
@@ -157,5 +157,5 @@ void action_start(const char *setting, const char *command, const char *name, co
 	if (systemd_is_hosting())
 		start_in_unit(setting, &argv);
 	else
-		start_detached(setting, &argv, name);
+		action_detach(setting, &argv, name);
 }

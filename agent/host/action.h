@@ -12,5 +12,11 @@ must_check int action_check(const char *setting, const char *command, struct err
  */
 void action_start(const char *setting, const char *command, const char *name, const char *last);
 
+/*
+ * Starts a program in a session of its own, with none of this process's descriptors, and does not
+ * wait. A failure goes to the system log, under the guest's name and what.
+ */
+void action_detach(const char *what, const struct names *argv, const char *name);
+
 /* Runs a program with no input or output, and returns its wait status, or -1 with errno set. */
 must_check int action_run(const struct names *argv);

@@ -8,10 +8,11 @@
 #include <unistd.h>
 
 #include "agent/host/action.h"
+#include "agent/host/rules_record.h"
 #include "agent/host/systemd.h"
 #include "agent/supervisor/client.h"
+#include "agent/supervisor/launch_recovery.h"
 #include "agent/supervisor/launch_unit.h"
-#include "agent/supervisor/recover.h"
 #include "agent/supervisor/supervisor.h"
 #include "core/json.h"
 #include "core/log.h"
@@ -23,9 +24,11 @@ static int prepare(const struct spool *spool, const struct spec *spec, struct er
 {
 	if (confine_check_capabilities(spec->policy, e) < 0 ||
 	    action_check("on_deadline", spec->on_deadline, e) < 0 ||
-	    action_check("on_sealed", spec->on_sealed, e) < 0 || spool_prepare(spool, e) < 0)
+	    action_check("on_sealed", spec->on_sealed, e) < 0 || spool_prepare(spool, e) < 0 ||
+	    rules_record_release_taps(spool, spec, e) < 0)
 		return -1;
-	recover_others(spool, spec->name);
+	/* Not once armed, when a supervisor in this process must be free to bind its taps. */
+	launch_recovery(spool, spec->name);
 	return 0;
 }
 

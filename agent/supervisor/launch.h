@@ -1,4 +1,7 @@
-/* The two ways to begin a run. Both first salvage whatever dead runs there are. */
+/*
+ * The two ways to begin a run. Both salvage the guest's own dead run first, and leave those of
+ * other guests to a process of their own.
+ */
 #pragma once
 
 #include "agent/supervisor/control.h"

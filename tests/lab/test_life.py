@@ -162,6 +162,7 @@ def test_a_killed_run_is_salvaged(tw, tap, rescuer):
     if rescuer == "start":
         tw.start(name="other")
         tw.stop(name="other")
+        wait_until(lambda: not (tw.state / "run/vm").exists(), "the salvage")
     else:
         tw(*{"cleanup": ["cleanup"], "stop": ["stop", "vm"]}[rescuer], status=None)
     bundle = tw.bundles()[0].check("gaps")

@@ -64,6 +64,6 @@ def test_under_a_real_systemd(build, checkout, folder, control_group, cleanup):
     log = "".join(path.read_text() for path in folder.glob("out/log"))
     assert re.findall(r"(?m)^ok (.*)$", log) == [
         "veto", "own unit", "restart", "sealed", "detached in another namespace", "cleanup",
-        "stored and expired", "expired in the store", "freed a full disk"
+        "stored and expired", "expired in the store", "freed a full disk", "salvaged in a unit"
     ], log + boot.stdout[-2000:] + boot.stderr
     assert sum(key.endswith("SHA256SUMS") for key in bucket.keys()) == 6

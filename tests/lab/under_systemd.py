@@ -1,7 +1,9 @@
 """Runs as a service of a real systemd, with tapwitness installed. Prints "ok NAME" at each step."""
+import fcntl
 import json
 import os
 import pathlib
+import struct
 import subprocess
 
 import battery
@@ -141,6 +143,22 @@ def main():
     sh("systemctl", "start", "tapwitness-upload.service")
     assert not list(STATE.glob("evidence/*/2*"))
     ok("freed a full disk")
+
+    write("/etc/tapwitness/tapwitness.conf", "[record]\nring_size = 4MiB\nmin_free = 0\n")
+    sh("umount", "--lazy", STATE)
+    run = subprocess.Popen(["tapwitness", "record", "--name", "dead", "--interface", tap.name])
+    wait_until(lambda: status("dead"))
+    with open(STATE / "run/dead/lock") as lock:
+        # As its recorder does, so that the salvage has to outlive the unit that began it.
+        fcntl.fcntl(lock, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", fcntl.F_RDLCK, 0, 2, 1, 0))
+        run.kill()
+        run.wait()
+        sh("systemd-run", "-p", "Type=oneshot", "tapwitness", "start", "--name", "next",
+           "--interface", tap.name)
+        assert "tapwitness-salvage-" in sh("systemctl", "list-units", "--state=running")
+    wait_until(lambda: "completeness  gaps" in attempt("tapwitness", "verify", "dead").stdout)
+    sh("tapwitness", "stop", "next")
+    ok("salvaged in a unit")
 
 
 if __name__ == "__main__":
