@@ -7,6 +7,7 @@
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
+#include "evidence/capture_facts.h"
 #include "retention/expiry_date.h"
 
 struct run_listing {
@@ -34,6 +35,8 @@ static json_t *describe_sealed(json_t *entry, const json_t *manifest)
 			sum += json_get_count(interface, summed[i]);
 		json_put(entry, summed[i], json_count(sum));
 	}
+	json_put(entry, "capture", json_text(capture_mode(manifest)));
+	json_put(entry, "frames_held", frames_held_json(frames_held_in(manifest)));
 	return entry;
 }
 

@@ -6,6 +6,7 @@
 #include "core/clock.h"
 #include "core/json.h"
 #include "core/text.h"
+#include "evidence/capture_facts.h"
 #include "evidence/receipt.h"
 
 static void announce(const char *name, const char *type, const char *help)
@@ -53,8 +54,11 @@ static uint64_t blocked(const json_t *run)
 				       text_equal(json_get_text(value, "direction"), "from_guest")
 			       ? json_get_count(value, "packets")
 			       : 0;
-	json_each_member(json_object_get(policy, "dropped"), reason, value)
-		sum += text_starts(reason, "in_") ? 0 : (uint64_t)json_integer_value(value);
+	/* What was dropped as unrecorded counts as held: the policy may well have allowed it. */
+	json_each_member(json_object_get(policy, "dropped"), reason, value) {
+		if (!text_starts(reason, "in_") && !text_equal(reason, "unrecorded"))
+			sum += (uint64_t)json_integer_value(value);
+	}
 	return sum;
 }
 
@@ -65,6 +69,33 @@ static uint64_t count_in_state(const json_t *runs, const char *state)
 	json_each_item(runs, i, run)
 		count += text_equal(json_get_text(run, "state"), state);
 	return count;
+}
+
+static void print_labelled(const char *name, const json_t *run, const char *label, uint64_t value)
+{
+	if (json_object_get(run, "interfaces"))
+		printf("tapwitness_%s{guest=\"%s\",%s} %" PRIu64 "\n", name,
+		       json_get_text(run, "name"), label, value);
+}
+
+static void print_capture(const json_t *runs)
+{
+	announce("frames_held_total", "counter",
+		 "Frames of the open bundle that were dropped as they could not be recorded.");
+	json_each_item(runs, i, run) {
+		const struct frames_held held = frames_held_in(run);
+
+		print_labelled("frames_held_total", run, "direction=\"from_guest\"",
+			       held.from_guest);
+		print_labelled("frames_held_total", run, "direction=\"to_guest\"", held.to_guest);
+	}
+	announce("capture_mode", "gauge", "1 for the mode in which the run captures, and else 0.");
+	json_each_item(runs, i, run) {
+		const bool is_inline = text_equal(capture_mode(run), "inline");
+
+		print_labelled("capture_mode", run, "mode=\"inline\"", is_inline);
+		print_labelled("capture_mode", run, "mode=\"passive\"", !is_inline);
+	}
 }
 
 static int print_backlog(const struct call *call, struct err *e)
@@ -118,5 +149,6 @@ int metrics_print(const struct call *call, const json_t *runs, struct err *e)
 				       json_get_text(run, "name"), per_run[i].of(run));
 		}
 	}
+	print_capture(runs);
 	return print_backlog(call, e);
 }

@@ -48,6 +48,8 @@ static const char *doubt_of(enum condition condition, const struct report_input 
 		return "the guest was not analysed";
 	if (run->live)
 		return "the run is not sealed";
+	if (condition != ON_GAPS && verdict_has(found->verdict, CODE_HELD))
+		return "frames from the guest were held, and nothing says what they were";
 	if (condition == ON_BLOCKED && !json_is_object(json_object_get(run->manifest, "policy")))
 		return "no policy was enforced";
 	if (condition == ON_BLOCKED && found->unjudged)
@@ -151,6 +153,7 @@ static int suggest(struct call *call, struct err *e)
 	    report_input_write(&input, OUTPUT_TEXT, NULL, e) < 0)
 		return -1;
 	if (doubt_of(ON_GAPS, &input) || has_gaps(input.result.outcome.verdict) ||
+	    verdict_has(input.result.outcome.verdict, CODE_HELD) ||
 	    *json_get_text(input.inputs[INPUT_RUN].manifest, "filter"))
 		return err_as(e, STATUS_LATER, "this policy may lack rules; see its notes");
 	return STATUS_OK;

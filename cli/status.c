@@ -5,8 +5,10 @@
 #include "agent/supervisor/client.h"
 #include "cli/metrics.h"
 #include "core/json.h"
+#include "core/mem.h"
 #include "core/text.h"
 #include "core/units.h"
+#include "evidence/capture_facts.h"
 
 #define ANSWER_TIMEOUT (3 * SECOND)
 #define LOOK_TRIES 3
@@ -42,9 +44,13 @@ static int look_at(const struct spool *spool, const char *name, json_t *runs, st
 /* Only what has counted something, since a policy may have thousands of rules. */
 static void print_policy(const json_t *policy)
 {
+	scoped_free char *causes = cut_causes_describe(policy);
+
 	printf("  policy          %s, network %s%s\n", json_get_text(policy, "mode"),
 	       json_get_flag(policy, "network_open") ? "open" : "closed ",
 	       json_get_text(policy, "closed_because"));
+	if (causes)
+		printf("  network cuts    %s\n", causes);
 	json_each_item(json_object_get(policy, "unchecked"), i, item)
 		printf("  note            %s\n", json_string_value(item));
 	json_each_item(json_object_get(policy, "rules"), i, item) {
@@ -66,6 +72,7 @@ static void print_policy(const json_t *policy)
 static void print_interface(const json_t *interface)
 {
 	const char *learned = json_get_text(interface, "dhcp_address");
+	scoped_free char *held = frames_held_describe(frames_held_on(interface));
 
 	printf("  %-15s %s, %" PRIu64 " frames from the guest, %" PRIu64 " to it, %" PRIu64
 	       " lost\n",
@@ -73,6 +80,8 @@ static void print_interface(const json_t *interface)
 	       json_get_count(interface, "frames_from_guest"),
 	       json_get_count(interface, "frames_to_guest"),
 	       json_get_count(interface, "frames_lost"));
+	if (held)
+		printf("  held            %s\n", held);
 	if (*learned)
 		printf("  address         %s, from DHCP\n", learned);
 	else if (json_object_get(interface, "dhcp_address"))
@@ -82,9 +91,13 @@ static void print_interface(const json_t *interface)
 static void print_run(const json_t *run)
 {
 	const char *state = json_get_text(run, "state");
+	scoped_free char *capture = capture_describe(run);
+	scoped_free char *shown = text_escape(capture);
 
 	printf("%s  %s  %s%s\n", json_get_text(run, "name"), state, json_get_text(run, "run"),
 	       text_equal(state, "dead") ? "  ('tapwitness cleanup' salvages it)" : "");
+	if (json_object_get(run, "interfaces"))
+		printf("  capture         %s\n", shown);
 	json_each_item(json_object_get(run, "interfaces"), i, item)
 		print_interface(item);
 	json_each_item(json_object_get(run, "serial"), i, item)

@@ -3,6 +3,8 @@
 #include "agent/host/run_lock.h"
 #include "cli/trust.h"
 #include "core/json.h"
+#include "core/mem.h"
+#include "evidence/capture_facts.h"
 #include "evidence/gaps.h"
 #include "evidence/verify.h"
 
@@ -23,6 +25,10 @@ static void print_json(const char *path, const char *key_path, const EVP_PKEY *k
 				   json_object_get(manifest, "completeness_basis"), "filter",
 				   json_object_get(manifest, "filter"), "snaplen",
 				   json_object_get(manifest, "snaplen")));
+	json_merge(out,
+		   json_build("{ss? so}", "capture", manifest ? capture_mode(manifest) : NULL,
+			      "frames_held",
+			      manifest ? frames_held_json(frames_held_in(manifest)) : json_null()));
 	json_put(out, "in_store", json_incref(verification->in_store));
 	cli_print_json(out);
 }
@@ -30,6 +36,8 @@ static void print_json(const char *path, const char *key_path, const EVP_PKEY *k
 static void print_text(const char *path, const char *key_path, const EVP_PKEY *key,
 		       const struct verification *verification)
 {
+	scoped_free char *held = frames_held_describe(frames_held_in(verification->manifest));
+
 	printf("bundle        ");
 	cli_print_field(path, 0);
 	printf("\ntrusted key   ");
@@ -59,6 +67,8 @@ static void print_text(const char *path, const char *key_path, const EVP_PKEY *k
 	if (json_get_count(verification->manifest, "snaplen"))
 		printf("  only of each frame's first %u bytes\n",
 		       (unsigned int)json_get_count(verification->manifest, "snaplen"));
+	if (held)
+		printf("held          %s\n", held);
 }
 
 void cli_print_verification(const struct call *call, const char *path, const struct keyring *ring,

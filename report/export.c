@@ -9,6 +9,7 @@
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
+#include "evidence/capture_facts.h"
 #include "evidence/sealer.h"
 #include "report/analysis.h"
 
@@ -40,6 +41,9 @@ static json_t *describe(const struct input *run, const struct report_result *res
 	for (size_t i = 0; i < ARRAY_LEN(copied); i++)
 		json_merge(manifest, json_build("{sO?}", copied[i],
 						json_object_get(run->manifest, copied[i])));
+	json_merge(manifest,
+		   json_build("{ss so}", "capture", capture_mode(run->manifest), "frames_held",
+			      frames_held_json(frames_held_in(run->manifest))));
 	return manifest;
 }
 

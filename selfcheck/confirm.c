@@ -6,6 +6,7 @@
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
+#include "evidence/capture_facts.h"
 #include "firewall/replay/replay.h"
 #include "report/collect/console.h"
 #include "selfcheck/plan.h"
@@ -435,6 +436,7 @@ static json_t *conclude(const struct confirming *c, const struct input_reader *d
 	json_t *results = results_begin(c->plan->nonce);
 	const uint64_t missing = add_findings(c, results);
 	const bool whole = has_every_frame(d, damage);
+	const struct frames_held held = frames_held_in(d->manifest);
 
 	if (!json_is_object(json_object_get(d->manifest, "policy")))
 		RESULTS_NOTE(results, STATUS_LATER,
@@ -447,7 +449,14 @@ static json_t *conclude(const struct confirming *c, const struct input_reader *d
 		RESULTS_NOTE(results, STATUS_LATER,
 			     "the capture has gaps or a filter, so it cannot show that "
 			     "nothing came back");
-	weigh_claim(c, missing, whole && !d->live, results);
+	/* A held probe met no rule, and a held answer would have shown a leak. */
+	if (held.from_guest || held.to_guest)
+		RESULTS_NOTE(results, STATUS_LATER,
+			     "frames were held (%" PRIu64 " from the guest, %" PRIu64
+			     " to it), and a probe or an answer may be among them",
+			     held.from_guest, held.to_guest);
+	/* A guest may also leave a probe unsent for want of an answer that was held. */
+	weigh_claim(c, missing, whole && !d->live && !held.from_guest && !held.to_guest, results);
 	json_put(results, "claim", json_text(c->claim));
 	return results;
 }

@@ -5,6 +5,7 @@
 #include "core/mem.h"
 #include "core/text.h"
 #include "core/units.h"
+#include "evidence/capture_facts.h"
 #include "evidence/gaps.h"
 #include "report/render/render.h"
 
@@ -115,6 +116,18 @@ static void add_run(const struct report *r, json_t *facts, struct buffer *text)
 	add(facts, "not seen", text);
 }
 
+static void add_capture(const json_t *manifest, json_t *facts, struct buffer *text)
+{
+	scoped_free char *capture = capture_describe(manifest);
+	scoped_free char *held = frames_held_describe(frames_held_in(manifest));
+
+	buffer_text(text, capture);
+	add(facts, "capture", text);
+	if (held)
+		buffer_text(text, held);
+	add(facts, "held", text);
+}
+
 static void add_rules(const struct report *r, json_t *facts, struct buffer *text)
 {
 	const json_t *policy = json_object_get(r->input->manifest, "policy");
@@ -147,6 +160,7 @@ json_t *render_facts(const struct report *r)
 
 	if (r->input->manifest) {
 		add_run(r, facts, &text);
+		add_capture(r->input->manifest, facts, &text);
 		add_rules(r, facts, &text);
 	}
 	buffer_format(&text, "%" PRIu64 " frame%s in %" PRIu64 " flow%s; sent %s, received %s",

@@ -5,6 +5,7 @@
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
+#include "evidence/capture_facts.h"
 #include "evidence/gaps.h"
 #include "report/collect/flow.h"
 #include "report/findings/findings.h"
@@ -36,6 +37,16 @@ static json_t *describe_source(const struct input_reader *d, const char *seal)
 		json_merge(source,
 			   json_build("{sO?}", copied[i], json_object_get(d->manifest, copied[i])));
 	return source;
+}
+
+/* Nothing says how a capture file was made. */
+static json_t *describe_capture(const json_t *manifest)
+{
+	scoped_free char *reason = text_escape(json_get_text(manifest, "capture_reason"));
+
+	return json_build("{ss? ss? so}", "capture", manifest ? capture_mode(manifest) : NULL,
+			  "capture_reason", *reason ? reason : NULL, "frames_held",
+			  frames_held_json(frames_held_in(manifest)));
 }
 
 static json_t *describe_totals(const struct totals *t)
@@ -204,6 +215,7 @@ struct verdict summary_make(struct report *r, const char *seal, const struct cou
 			   completeness_text(r->input), "verdict", "reasons", "caution", "findings",
 			   findings_list(r->findings), "source", describe_source(r->input, seal),
 			   "gaps", json_is_array(gaps) ? json_incref(gaps) : json_build("[]"));
+	json_merge(r->head, describe_capture(manifest));
 	json_merge(r->head, json_build("{so so so}", "totals", describe_totals(&r->tables->totals),
 				       "counters", counters, "cut", describe_cuts(r)));
 	add_names(r);

@@ -3,7 +3,9 @@
 #include <inttypes.h>
 
 #include "core/json.h"
+#include "core/mem.h"
 #include "core/text.h"
+#include "evidence/capture_facts.h"
 #include "report/collect/gateway_log.h"
 #include "report/findings/findings.h"
 
@@ -15,7 +17,7 @@ static const char *const code_names[] = {
 	"blocked",   "forged",      "seccomp_kill", "failed",      "no_life",    "unsealed",
 	"gaps",      "deadline",    "command",      "network_cut", "panic",      "audited",
 	"removed",   "counters",    "cut",          "over_limit",  "no_address", "other_lease",
-	"no_router", "no_resolver", "undecoded",    "findings"
+	"no_router", "no_resolver", "undecoded",    "findings",    "held"
 };
 
 struct reasons {
@@ -32,7 +34,7 @@ const char *verdict_name(enum verdict_level level)
 printf_like(5, 6) static void add_if(bool holds, struct reasons *r, enum verdict_level level,
 				     enum verdict_code code, const char *fmt, ...)
 {
-	char text[400];
+	char text[800];
 
 	if (!holds)
 		return;
@@ -66,13 +68,19 @@ static void add_suspicions(const struct report *report, struct reasons *r)
 	       text_plural(t->seccomp_kills));
 }
 
-static void add_failures(const struct report *report, struct reasons *r)
+/* A guest that is in the middle of its life may well be idle. */
+static bool shows_no_life(const struct report *report)
 {
 	const struct totals *t = &report->tables->totals;
+
+	return !t->frames[SIDE_GUEST] && !t->console_bytes &&
+	       !manifest_follows_rollover(report->input->manifest);
+}
+
+static void add_failures(const struct report *report, struct reasons *r)
+{
 	const json_t *manifest = report->input->manifest;
-	/* A guest that is in the middle of its life may well be idle. */
-	const bool silent =
-		!t->frames[SIDE_GUEST] && !t->console_bytes && !manifest_follows_rollover(manifest);
+	const bool silent = shows_no_life(report) && !frames_held_in(manifest).from_guest;
 
 	add_if(text_equal(json_get_text(report->head, "completeness"), "failed"), r, NOT_ANALYSED,
 	       CODE_FAILED, "the run failed (%s), which says nothing of the guest",
@@ -80,6 +88,19 @@ static void add_failures(const struct report *report, struct reasons *r)
 	add_if(silent, r, NOT_ANALYSED, CODE_NO_LIFE, "%s",
 	       manifest ? "the guest sent no frame and printed nothing"
 			: "the capture has no frame from the guest");
+}
+
+/* A guest can flood, so that an attempt is held where it would have been recorded and blocked. */
+static void add_held(const struct report *report, struct reasons *r)
+{
+	const uint64_t held = frames_held_in(report->input->manifest).from_guest;
+
+	add_if(held, r, shows_no_life(report) ? NOT_ANALYSED : NEEDS_A_LOOK, CODE_HELD,
+	       "the guest sent %" PRIu64
+	       " frame%s that could not be recorded and reached nobody%s; "
+	       "what it tried there is not known",
+	       held, text_plural(held),
+	       report->tables->totals.frames[SIDE_GUEST] ? "" : ", and no other");
 }
 
 static void add_faults_of_the_link(const struct report *report, struct reasons *r)
@@ -128,7 +149,9 @@ static void add_doubts_of_the_run(const struct report *report, struct reasons *r
 	const json_t *signal = json_object_get(command, "signal");
 	const char *end = json_get_text(manifest, "end_reason");
 	const size_t gaps = json_array_size(json_object_get(manifest, "gaps"));
-	const uint64_t cuts = json_get_count(json_object_get(manifest, "policy"), "network_cuts");
+	const json_t *policy = json_object_get(manifest, "policy");
+	const uint64_t cuts = json_get_count(policy, "network_cuts");
+	scoped_free char *causes = cut_causes_describe(policy);
 
 	add_if(report->input->live, r, NEEDS_A_LOOK, CODE_UNSEALED,
 	       "the run is not sealed, so this is only what has been written so far");
@@ -142,8 +165,8 @@ static void add_doubts_of_the_run(const struct report *report, struct reasons *r
 	add_if(signal && !json_is_null(signal) && text_equal(end, "command_exit"), r, NEEDS_A_LOOK,
 	       CODE_COMMAND, "COMMAND was killed by a signal");
 	add_if(cuts, r, NEEDS_A_LOOK, CODE_NETWORK_CUT,
-	       "the guest's network was cut %" PRIu64 " time%s while it could not be recorded",
-	       cuts, text_plural(cuts));
+	       "the guest's network was cut %" PRIu64 " time%s while it could not be recorded%s%s",
+	       cuts, text_plural(cuts), causes ? ": " : "", causes ? causes : "");
 	add_if(report->tables->totals.panics, r, NEEDS_A_LOOK, CODE_PANIC,
 	       "the console claims a kernel panic");
 }
@@ -188,6 +211,7 @@ struct verdict verdict_decide(struct report *report, const struct counter_audit 
 
 	add_suspicions(report, &r);
 	add_failures(report, &r);
+	add_held(report, &r);
 	add_faults_of_the_link(report, &r);
 	add_doubts_of_what_passed(report, &r);
 	add_doubts_of_the_run(report, &r);

@@ -35,6 +35,7 @@ enum verdict_code {
 	CODE_NO_RESOLVER,
 	CODE_UNDECODED,
 	CODE_FINDINGS,
+	CODE_HELD,
 };
 
 struct verdict {
