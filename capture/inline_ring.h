@@ -42,6 +42,7 @@ struct inline_state {
 	uint64_t recorded[DIRECTIONS];
 	uint64_t held[DIRECTIONS];
 	uint64_t filtered[DIRECTIONS];
+	uint64_t segments; /* the most that the offload frames to the guest can be split into */
 	uint32_t refused_bytes; /* of the last frame that found no room; the recorder clears it */
 
 	/*

@@ -10,6 +10,7 @@
 #include "core/log.h"
 #include "core/mem.h"
 #include "core/text.h"
+#include "evidence/capture_facts.h"
 #include "evidence/layout.h"
 
 static const struct flag run_flags[] = {
@@ -37,8 +38,14 @@ static enum status announce(const struct outcome *outcome)
 	scoped_free char *path = text_format("%s/" BUNDLE_MANIFEST, outcome->path);
 	scoped_json json_t *manifest = json_read_at(AT_FDCWD, path, BUNDLE_MANIFEST_MAX);
 	const enum completeness last = completeness_of(manifest);
+	scoped_free char *held = frames_held_describe(frames_held_in(manifest));
+	scoped_free char *cuts = cut_causes_describe(json_object_get(manifest, "policy"));
 
 	cli_print_gaps(manifest, NULL);
+	if (held)
+		log_line("held: %s", held);
+	if (cuts)
+		log_line("the guest's network was cut: %s", cuts);
 	json_each_item(json_object_get(manifest, "interfaces"), i, nic) {
 		if (last != FAILED && json_is_false(json_object_get(nic, "had_carrier")))
 			log_line("%s never had a carrier: no guest was attached to it",

@@ -81,7 +81,8 @@ struct inline_counts nic_inline_count(const struct nic_inline *nic, enum directi
 	const volatile struct inline_state *state = nic->program.state;
 	const uint64_t recorded = state->recorded[direction];
 	const uint64_t held = state->held[direction];
+	const uint64_t split = direction == TO_GUEST ? state->segments : 0;
 
 	return (struct inline_counts){ recorded, held,
-				       recorded + held + state->filtered[direction] };
+				       recorded + held + state->filtered[direction] + split };
 }

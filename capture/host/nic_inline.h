@@ -44,7 +44,7 @@ void nic_inline_mute(const struct nic_inline *nic);
 struct inline_counts {
 	uint64_t recorded;
 	uint64_t held;
-	uint64_t seen; /* those, and the ones that the filter leaves out */
+	uint64_t seen; /* the most that the link can have counted of all that the program saw */
 };
 
 struct inline_counts nic_inline_count(const struct nic_inline *nic, enum direction direction);

@@ -27,23 +27,27 @@ struct {
 	__uint(value_size, sizeof(struct inline_state));
 } state SEC(".maps");
 
-static __always_inline bool copy_frame(struct __sk_buff *skb, enum direction direction,
-				       uint64_t captured, bool wake)
+/*
+ * The verifier goes through this once for each size of place, so it is kept apart. Linux 6.1's
+ * learns nothing from a test for 0, and forgets a bound that was tested on another copy of a value.
+ * Hence the last offset in place of the length, and its test just before its use.
+ */
+static __noinline int copy_frame(struct __sk_buff *skb, enum direction direction, uint64_t captured,
+				 uint64_t wakeup)
 {
+	uint64_t last = captured - 1;
 	uint64_t place = PLACE_MIN;
 
-	barrier_var(captured);
-	if (captured == 0 || captured > PCAPNG_FRAME_MAX)
-		return false;
-	while (place < captured)
+	while (place < captured && place < PCAPNG_FRAME_MAX)
 		place += place / 2;
 	struct inline_record *record = bpf_ringbuf_reserve(&ring, sizeof(*record) + place, 0);
 
 	if (!record)
-		return false;
-	if (bpf_skb_load_bytes(skb, 0, record->bytes, (uint32_t)captured) < 0) {
+		return -1;
+	barrier_var(last);
+	if (last >= place || bpf_skb_load_bytes(skb, 0, record->bytes, (uint32_t)(last + 1)) < 0) {
 		bpf_ringbuf_discard(record, BPF_RB_NO_WAKEUP);
-		return false;
+		return -1;
 	}
 	record->time = (int64_t)bpf_ktime_get_tai_ns();
 	record->length = skb->len;
@@ -51,8 +55,8 @@ static __always_inline bool copy_frame(struct __sk_buff *skb, enum direction dir
 	record->tag_protocol = skb->vlan_present ? (uint16_t)skb->vlan_proto : 0;
 	record->tag = (uint16_t)skb->vlan_tci;
 	record->direction = direction;
-	bpf_ringbuf_submit(record, wake ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
-	return true;
+	bpf_ringbuf_submit(record, wakeup);
+	return 0;
 }
 
 static __always_inline bool is_within_limit(const volatile struct inline_state *s, uint64_t bytes)
@@ -82,7 +86,8 @@ static __always_inline bool record_frame(struct __sk_buff *skb, struct inline_st
 		const bool wake = (before ^ (before + bytes)) >> settings.wake_shift;
 
 		if (is_within_limit(s, before + bytes) &&
-		    copy_frame(skb, direction, clipped(skb->len), wake))
+		    copy_frame(skb, direction, clipped(skb->len),
+			       wake ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP) == 0)
 			return true;
 		__sync_fetch_and_add(&s->admitted_bytes, -(uint64_t)bytes);
 	}
@@ -131,8 +136,11 @@ int tapwitness(struct __sk_buff *skb)
 		return TC_ACT_UNSPEC;
 	if (!may_pass(skb, s, direction))
 		return direction == FROM_GUEST ? settings.hold_verdict : TC_ACT_SHOT;
-	if (direction == TO_GUEST)
+	if (direction == TO_GUEST) {
+		if (skb->gso_size)
+			__sync_fetch_and_add(&s->segments, skb->len / skb->gso_size + 1);
 		return (int)bpf_redirect(tap, 0);
+	}
 	skb->priority = settings.recorded_priority;
 	/* On to the hypervisor's rate limiter, if there is one. */
 	return TC_ACT_UNSPEC;

@@ -154,7 +154,7 @@ static uint64_t size_wanted(const struct writer *w, const struct disk_room *room
 		free += w->spares[i].covers;
 	const uint64_t part =
 		writer_left_of(free, limits->disk.min_free) / SPARE_PART / w->nic_count;
-	const uint64_t most = smaller(smaller(part, room->in_share), limits->ring_size);
+	const uint64_t most = smaller(smaller(part, room->in_share / 2), limits->ring_size);
 
 	while (2 * size <= most && size < writer_cap_of(w, limits->max_packets))
 		size *= 2;
@@ -194,11 +194,16 @@ static void fit_spare(struct writer *w, uint32_t index, uint64_t size)
 /* How many more bytes each ring may take, for the caps' and the disk's sake. */
 static uint64_t room_for_each(struct writer *w, int fd)
 {
-	const struct disk_room disk = writer_disk_room(w, fd);
+	struct disk_room disk = writer_disk_room(w, fd);
 	uint64_t pending = 0;
 
-	for (uint32_t i = 0; i < w->nic_count; i++)
+	for (uint32_t i = 0; i < w->nic_count; i++) {
 		pending += inline_reader_pending(&w->rings[i]);
+		/* The guest's use is counted without its spares, but must leave them their place.
+		 */
+		disk.in_share =
+			writer_left_of(disk.in_share, (uint64_t)file_size_for(w->spares[i].covers));
+	}
 	const uint64_t in_cap = writer_left_of(writer_cap_of(w, w->shared->limits.max_packets),
 					       w->shared->packet_bytes + pending) /
 				w->nic_count;
@@ -206,7 +211,10 @@ static uint64_t room_for_each(struct writer *w, int fd)
 	/* Once capped, smaller frames are refused too: the evidence ends at one clear point. */
 	for (uint32_t i = 0; i < w->nic_count; i++)
 		w->packets_capped |= inline_reader_refused(&w->rings[i], true) > in_cap;
-	if (w->packets_capped || !writer_has_room(w, fd, SPARE_MIN))
+	/* Going on takes more room than not stopping, so that the network does not flicker. */
+	w->out_of_room =
+		!writer_has_room(w, fd, (w->out_of_room ? 3 : 2) * SPARE_MIN * w->nic_count);
+	if (w->packets_capped || w->out_of_room)
 		return 0;
 	return smaller(in_cap, writer_left_of(disk_room_left(&disk), pending) / w->nic_count);
 }

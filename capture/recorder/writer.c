@@ -151,11 +151,21 @@ static void cut(struct writer *w)
 		write_earlier_answers(w, i);
 }
 
-/* Too little room for a limit is no reason not to start. The network then stays closed. */
+static bool has_all_files(const struct writer *w)
+{
+	bool all = true;
+
+	for (uint32_t i = 0; i < w->nic_count; i++)
+		all &= sink_is_open(&w->segments[i].sink);
+	for (uint32_t i = 0; i < w->port_count; i++)
+		all &= sink_is_open(&w->logs[i].log) && sink_is_open(&w->logs[i].timing);
+	return all;
+}
+
+/* Too little room is no reason not to start. The network then stays closed. */
 static void arm(struct writer *w)
 {
-	const struct recorder_message armed = { .type = MESSAGE_ARMED,
-						.error = (int32_t)w->trouble };
+	const struct recorder_message armed = { .type = MESSAGE_ARMED, .error = !has_all_files(w) };
 
 	publish_room(w);
 	writer_tell(w, &armed);

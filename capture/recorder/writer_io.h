@@ -30,6 +30,7 @@ struct writer {
 	struct serial_log logs[SPEC_PORTS_MAX];
 	bool packets_capped;
 	bool serial_capped;
+	bool out_of_room; /* for the in-line rings */
 	bool rollover_asked;
 	enum discard trouble; /* with the disk */
 	int64_t retry_at;

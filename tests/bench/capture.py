@@ -1,4 +1,4 @@
-"""Recording, against tcpdump, dumpcap and netsniff-ng. Each has a ring of 64 MiB."""
+"""Recording passively, against tcpdump, dumpcap and netsniff-ng. Each has a ring of 64 MiB."""
 import collections
 import contextlib
 import os
@@ -54,8 +54,7 @@ def stop_peer(tw, process, with_glue=False):
     glue = None
     if with_glue:
         packing = cpu + cpu_for("zstd", "-q1", capture, "-o", packed)
-        glue = (packing + cpu_for("sha256sum", packed),
-                packing + cpu_for("openssl", "dgst", "-sha256", packed))
+        glue = packing + cpu_for("openssl", "dgst", "-sha256", packed)
     for path in (capture, packed):
         path.unlink(missing_ok=True)
     return Result(int((re.findall(r"packets: +(\d+)", count) or [0])[0]), cpu, glue)
@@ -84,7 +83,7 @@ def under(tw, name, load, sent=None, *args, **options):
     value = load()
     time.sleep(DRAIN_SECONDS)
     return (stop_ours(tw, process, sent) if name == "tapwitness"
-            else stop_peer(tw, process, name == "tcpdump"))._replace(value=value)
+            else stop_peer(tw, process))._replace(value=value)
 
 
 def in_turn(measure):
@@ -94,16 +93,6 @@ def in_turn(measure):
         for name in ("tapwitness", *PEERS):
             results[name].append(measure(name))
     return lambda name, figure: statistics.median(map(figure, results[name]))
-
-
-def show_cpu(title, median):
-    ours = median("tapwitness", lambda r: r.cpu / r.kept * 1e9)
-    for tool, which, target in (("sha256sum", 0, 0.5), ("openssl", 1, None)):
-        theirs = median("tcpdump", lambda r: r.glue[which] / r.kept * 1e9)
-        show(f"{title}, CPU for a kept frame", "ns", target,
-             {"tapwitness": ours, f"tcpdump + zstd -1 + {tool}": theirs})
-    print(f"{title}, the peers alone:", ", ".join(
-        f"{name} {median(name, lambda r: r.cpu / r.kept * 1e9):.0f} ns" for name in PEERS))
 
 
 def show_kept(title, median):
@@ -119,9 +108,7 @@ def floods(tw):
         def measure(name):
             with contextlib.closing(network.Tap()) as tap:
                 return under(tw, name, lambda: flood(tw, tap, frames, count), count)
-        median = in_turn(measure)
-        show_cpu(title, median)
-        show_kept(title, median)
+        show_kept(title, in_turn(measure))
 
 
 def edges(tw):
@@ -147,6 +134,25 @@ def edges(tw):
             f"{name} {1000 - median(name, lambda r: r.kept)}" for name in ("tapwitness", *PEERS)))
 
 
+def first_frames(tw):
+    """The sender makes the tap, sets it up and writes, with nothing in between."""
+    runs, lost = 50, 0
+    for _ in range(runs):
+        process = start_ours(tw)
+        time.sleep(0.1)
+        with contextlib.closing(network.Tap()) as tap:
+            tap.send(range(10))
+        lost += stop_ours(tw, process, 10).kept < 10
+    print(f"Runs that lost a first frame (target 0): {lost} of {runs}")
+
+
+def download(guest):
+    """1 GiB. Returns the MiB a second."""
+    url = f"http://{battery.WEB}/noise"
+    seconds = guest.curl("-f", "-w", "%{time_total} ", *["-o", "/dev/null", url] * 8)
+    return 1024 / sum(map(float, seconds.split()))
+
+
 def stream(tw):
     with contextlib.ExitStack() as cleanup:
         internet, site = proxies.web(tw, cleanup)
@@ -154,20 +160,14 @@ def stream(tw):
         (tw.folder / "policy").write_text(battery.POLICY)
         guest = internet.guest().boot()
 
-        def download():
-            url = f"http://{battery.WEB}/noise"
-            seconds = guest.curl("-f", "-w", "%{time_total} ", *["-o", "/dev/null", url] * 8)
-            return 1024 / sum(map(float, seconds.split()))
-
         def measure(name):
-            result = under(tw, name, download, None, "--policy", tw.folder / "policy",
-                           nic=battery.NIC)
+            result = under(tw, name, lambda: download(guest), None, "--policy",
+                           tw.folder / "policy", "--capture", "passive", nic=battery.NIC)
             tw("firewall", "remove", "vm", status=None)
             return result
         median = in_turn(measure)
         show("A TCP stream", "MiB/s", 0.95, {name: median(name, lambda r: r.value)
                                              for name in ("tapwitness", *PEERS)}, at_least=True)
-        show_cpu("A TCP stream", median)
         show_kept("A TCP stream", median)
 
 
@@ -182,7 +182,7 @@ def idle(tw):
     def memory(process):
         maps = re.findall(r"(?ms)^[0-9a-f]+-[0-9a-f]+ ([^\n]*).*?^Pss: +(\d+)",
                           pathlib.Path(f"/proc/{process.pid}/smaps").read_text())
-        return sum(int(size) for name, size in maps if "socket:" not in name) / 1024
+        return sum(int(size) for name, size in maps if not re.search("socket:|bpf-map", name)) / 1024
 
     with contextlib.closing(network.Tap()):
         ours = [tw.start("--policy", tw.folder / "policy", nic=battery.NIC), tw.recorder()]

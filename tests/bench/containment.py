@@ -24,7 +24,7 @@ def pinholes(tw):
         frames = [packets.ip(pinhole_address(i * count // used), segment) for i in range(used)]
         with contextlib.closing(network.Tap()) as tap:
             tw.start("--policy", tw.folder / "policy", "--filter", "arp", nic=battery.NIC)
-            nanoseconds = flood(tw, tap, frames, 1000000)
+            nanoseconds = flood(tw, tap, frames, 1000000).elapsed
         rules = tw.stop().manifest["policy"]["rules"]
         assert sum(rule["packets"] for rule in rules if rule["action"] == "allow") == 1000000
         return nanoseconds
@@ -78,7 +78,8 @@ def hooks(tw):
             time.sleep(quiet)
         milliseconds = hook("post-stop")
         bundle = node.bundles()[-1]
-        assert bundle.nic["frames_from_guest"] + bundle.nic["frames_lost"] == size // 1514
+        assert (bundle.nic["frames_from_guest"] + bundle.nic["frames_held"]["from_guest"]
+                == size // 1514)
         shutil.rmtree(bundle.path)
         return milliseconds
 

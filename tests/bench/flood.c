@@ -1,37 +1,49 @@
 /*
- * flood TAP-FD FRAME-SIZE COUNT < FRAMES: writes the frames into a tap, round and round, as fast as
- * it can, and prints the nanoseconds that each took. The kernel filters a frame inside the write.
+ * flood TAP-FD FRAME-SIZE COUNT BURST < FRAMES: writes the frames into a tap, round and round, as
+ * fast as it can, with a rest after every BURST of them. It prints the nanoseconds that each took,
+ * by the clock and of the processor. The kernel filters and copies a frame inside the write.
  */
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
 
+#define REST_MICROSECONDS 150000
+
+static double now(clockid_t clock)
+{
+	struct timespec time;
+
+	clock_gettime(clock, &time);
+	return (double)time.tv_sec * 1e9 + (double)time.tv_nsec;
+}
+
 int main(int argc, char **argv)
 {
 	static char frames[16 << 20];
-	struct timespec start;
-	struct timespec end;
 
-	if (argc != 4)
+	if (argc != 5)
 		return 2;
 	const int tap = (int)strtol(argv[1], NULL, 10);
 	const size_t size = strtoul(argv[2], NULL, 10);
 	const size_t count = strtoul(argv[3], NULL, 10);
+	const size_t burst = strtoul(argv[4], NULL, 10);
 	const size_t kinds = size ? fread(frames, size, sizeof(frames) / size, stdin) : 0;
 
-	if (!kinds || !count)
+	if (!kinds || !count || !burst)
 		return 2;
-	clock_gettime(CLOCK_MONOTONIC, &start);
+	const double start = now(CLOCK_MONOTONIC);
+	const double used = now(CLOCK_PROCESS_CPUTIME_ID);
+
 	for (size_t i = 0; i < count; i++) {
+		if (i && i % burst == 0)
+			usleep(REST_MICROSECONDS);
 		if (write(tap, frames + i % kinds * size, size) < 0) {
 			perror("flood");
 			return 1;
 		}
 	}
-	clock_gettime(CLOCK_MONOTONIC, &end);
-	printf("%f\n",
-	       ((double)(end.tv_sec - start.tv_sec) * 1e9 + (double)(end.tv_nsec - start.tv_nsec)) /
-		       (double)count);
+	printf("%f %f\n", (now(CLOCK_MONOTONIC) - start) / (double)count,
+	       (now(CLOCK_PROCESS_CPUTIME_ID) - used) / (double)count);
 	return 0;
 }

@@ -1,4 +1,5 @@
 """Taking measurements in turn, and printing their medians."""
+import collections
 import pathlib
 import statistics
 import subprocess
@@ -6,6 +7,7 @@ import tempfile
 import time
 
 ROUNDS = 9
+PerFrame = collections.namedtuple("PerFrame", "elapsed cpu")  # nanoseconds
 
 
 def compare(title, unit, target, contenders, rounds=ROUNDS, at_least=False):
@@ -28,10 +30,10 @@ def show(title, unit, target, samples, at_least=False):
     print(f"{title}: {figures}; ratio {ratio:.2f}{verdict}", flush=True)
 
 
-def flood(tw, tap, frames, count):
-    argv = [tw.program.parent / "bench/flood", tap.fd, len(frames[0]), count]
-    return float(subprocess.run(map(str, argv), input=b"".join(frames), pass_fds=[tap.fd],
-                                check=True, stdout=subprocess.PIPE).stdout)
+def flood(tw, tap, frames, count, burst=None):
+    argv = [tw.program.parent / "bench/flood", tap.fd, len(frames[0]), count, burst or count]
+    return PerFrame(*map(float, subprocess.check_output(
+        map(str, argv), input=b"".join(frames), pass_fds=[tap.fd]).split()))
 
 
 def timed(action):

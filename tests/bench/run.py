@@ -7,13 +7,15 @@ import tempfile
 import capture
 import config_growth
 import containment
+import in_line
 import network
 import product
 import proxies
 import reports
 import storage
 
-BENCHMARKS = [capture.floods, capture.edges, capture.stream, capture.idle, containment.pinholes,
+BENCHMARKS = [in_line.frame_cost, in_line.whole_stream, capture.floods, capture.edges,
+              capture.first_frames, capture.stream, capture.idle, containment.pinholes,
               containment.hooks, config_growth.growth, storage.upload, storage.many,
               reports.report, proxies.gateway]
 

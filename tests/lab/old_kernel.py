@@ -67,6 +67,7 @@ def bridged():
     supervisor = start()
     policy = status()["policy"]
     assert (policy["flush_proof"], policy["hooks_by_name"]) == (FLUSH_PROOF, HOOKS_BY_NAME)
+    assert status()["capture"] == "inline", status()["capture_reason"]
     ok("fallback")
 
     for _ in range(2):

@@ -215,7 +215,8 @@ class Tapwitness:
     def wait_for_frames(self, count, name="vm"):
         def settled():
             nic = self.status(name)["interfaces"][0]
-            return nic["frames_from_guest"] + nic["frames_lost"] >= count
+            return (nic["frames_from_guest"] + nic["frames_lost"]
+                    + nic["frames_held"]["from_guest"]) >= count
         wait_until(settled, f"{count} frames")
 
     def wait_for_serial(self, text, port=0, name="vm", seconds=30):

@@ -1,12 +1,15 @@
 """Runs inside a guest, whose kernel has tc's policer. Prints "ok NAME" for each step that holds."""
 import contextlib
+import itertools
 import json
 import pathlib
+import subprocess
 import tempfile
 
 import battery
 import forge
 import product
+import recorded
 from battery import FORGE, NIC, POLICY, WEB
 from network import Namespace, Tap, sh, wait_until
 from packets import ip, tcp, udp
@@ -139,9 +142,58 @@ def a_redirect_behind_a_policer_is_refused(tw, wire):
                                  tw.folder / "policy", status=1).stderr
 
 
+def as_proxmox_does(rate=None):
+    """Its deletions may fail, and its additions may not."""
+    for kind in ("ingress", "root"):
+        subprocess.run(f"tc qdisc del dev tap0 {kind}".split(), capture_output=True)
+    if rate:
+        tc("qdisc add dev tap0 root handle 1: htb default 1")
+        tc(f"class add dev tap0 parent 1: classid 1:1 htb rate {rate} burst 10kb")
+        tc("qdisc add dev tap0 handle ffff: ingress")
+        tc("filter add dev tap0 parent ffff: " + PROXMOX.format(rate, "10kb"))
+
+
+def set_changed_and_lifted_during_the_run(tw, wire):
+    passed = {True: [], False: []}
+    serial = itertools.count()
+
+    def passes(from_guest=True):
+        number = next(serial)
+        arrived = wire.passes(recorded.allowed(number, bytes(900 * from_guest), from_guest),
+                              from_guest)
+        passed[from_guest] += [number] * arrived
+        return arrived
+
+    supervisor = start(tw, "--capture", "inline")
+    for rate in ("8kbit", "16kbit", None):
+        with supervisor.frozen():
+            as_proxmox_does(rate)
+            passes(), passes(False)
+        wait_until(lambda: passes(False) and passes())
+        wait_until(lambda: tw.status()["policy"]["network_open"])
+        assert all([passes() for _ in range(60)]) == (rate is None)
+    assert not counters(tw)["disagreements"]
+    bundle = tw.bundles()[-1]
+    assert bundle.manifest["completeness"] == "complete", bundle.manifest["gaps"]
+    assert all(set(passed[way]) <= set(recorded.numbers([bundle], way)) for way in passed)
+    assert "ingress" not in tc("qdisc show dev tap0")
+
+
+def a_killed_runs_program_is_not_left_behind(tw, wire):
+    for words in (["--capture", "inline"], ["--capture", "passive"]):
+        start(tw).kill()
+        start(tw, *words)
+        assert wire.passes(ALLOWED)
+        tw("stop", "vm")
+    start(tw).kill()
+    tw("firewall", "remove", "vm")
+    assert wire.passes(DENIED)
+
+
 STEPS = [a_counter_that_spells_bpf, its_drops_are_counted, it_excuses_no_more_than_it_dropped,
          a_datagram_that_lost_its_first_fragment, a_count_that_goes_before_it_is_read,
-         a_redirect_behind_a_policer_is_refused]
+         a_redirect_behind_a_policer_is_refused, set_changed_and_lifted_during_the_run,
+         a_killed_runs_program_is_not_left_behind]
 
 if __name__ == "__main__":
     for step in STEPS:

@@ -173,7 +173,7 @@ class Trial:
         return words + choice([[], ["--rollover", "1s"], ["--rollover", "2MiB"]])
 
     def strike(self, fault, *args):
-        """Returns the numbers that passed, and are in no bundle."""
+        """Returns the directions and numbers that passed, and are in no bundle."""
         earlier = len(self.tw.bundles())
         (self.tw.folder / "policy").write_text(POLICY)
         words = self.settings(fault)
@@ -198,19 +198,18 @@ class Trial:
         self.tw("stop", "vm", status=None)
         self.bundles = self.tw.bundles()[earlier:]
         self.kept = [numbers(self.bundles, way) for way in (True, False)]
-        return [number for sender, kept in zip(self.senders, self.kept)
-                for number in set(sender.passed) - set(kept)]
+        return [(way, number) for way, sender, kept in zip(("from", "to"), self.senders, self.kept)
+                for number in sorted(set(sender.passed) - set(kept))]
 
     def prove(self, fault):
-        missing = self.strike(fault)
-        assert not missing, f"{len(missing)} frames passed unrecorded"
+        missing = self.strike(fault, "--capture", "inline")
+        assert not missing, f"{len(missing)} frames passed unrecorded: {missing[:20]}"
         for kept in self.kept:
             assert kept == sorted(set(kept)), "a frame is repeated, or out of order"
         for bundle in self.bundles:
             self.tw("verify", bundle.path)
             assert bundle.causes() <= ({"interrupted"} if self.killed else set()), bundle.manifest
             assert not list(bundle.path.glob("network/*.spare"))
-        assert self.bundles[0].manifest["capture"] == "inline"
         assert sum(nic["frames_from_guest"] for bundle in self.bundles
                    for nic in bundle.manifest["interfaces"]) == len(self.kept[0])
         if not self.killed:

@@ -22,17 +22,27 @@ def held(tw, name):
     return int(sh("du", "-sB1", tw.state / "evidence" / name).split()[0])
 
 
+@pytest.fixture(params=["inline", "passive"])
+def capture(tw, request):
+    """Returns how a bundle ends that has met its share."""
+    tw.config.write_text("[record]\ncapture = " + request.param.replace("inline", "auto"))
+    return {"inline": "complete", "passive": "gaps"}[request.param]
+
+
 def flood(tw, tap, name):
-    """Sends junk that the rules block, until the run discards it."""
-    def discards():
+    """Sends junk that the rules block, until the run discards or refuses it. Returns why."""
+    def causes():
         tap.send(range(700), size=1400, noise=True)
-        return tw.status(name)["gaps"]
-    return {gap["cause"] for gap in wait_until(discards, seconds=100)}
+        run = tw.status(name)
+        if run["capture"] == "inline":
+            return {run["policy"]["closed_because"]} - {None}
+        return {gap["cause"] for gap in run["gaps"]}
+    return wait_until(causes, seconds=100)
 
 
 @pytest.mark.parametrize("foreign", [0, 30 * MIB])
 def test_a_flooding_guest_leaves_the_others_their_network(tw, disk, contain, wire, make_tap,
-                                                          foreign):
+                                                          capture, foreign):
     (disk / "images").write_bytes(bytes(foreign))
     contain(POLICY)
     contain("", "--rollover", "2MiB", name="junk", nic=f"tap1,mac={OTHER_MAC}")
@@ -41,7 +51,7 @@ def test_a_flooding_guest_leaves_the_others_their_network(tw, disk, contain, wir
     assert room * 0.4 < held(tw, "junk") < room * 0.55 and len(tw.bundles("junk")) > 3
     assert shutil.disk_usage(disk).free > room * 0.45
     assert wire.passes(ALLOWED) and tw.stop().manifest["policy"]["network_cuts"] == 0
-    assert "max_disk" in tw("stop", "junk", status=3).stderr
+    assert "max_disk" in tw("stop", "junk", status=3 * (capture == "gaps")).stderr
 
 
 def test_a_flood_does_not_push_a_large_neighbour_over_its_share(tw, disk, contain, wire, make_tap):
@@ -75,7 +85,7 @@ def test_two_floods_leave_a_small_guest_its_network(tw, disk, contain, wire, mak
     assert wire.passes(ALLOWED) and tw.stop().manifest["policy"]["network_cuts"] == 0
 
 
-def test_the_share_holds_across_runs_and_comes_back_with_the_room(tw, disk, contain, wire):
+def test_the_share_holds_across_runs_and_comes_back_with_the_room(tw, disk, contain, wire, capture):
     tw.start("--max-disk", "6MiB")
     wire.tap.send(range(2000), size=1400, noise=True)
     first = tw.stop()
@@ -87,12 +97,12 @@ def test_the_share_holds_across_runs_and_comes_back_with_the_room(tw, disk, cont
     assert tw.bundles()[1].events("lease_withdrawn")[0]["reason"] == "disk_share"
     shutil.rmtree(first.path)
     wait_until(lambda: wire.passes(ALLOWED))
-    tw.stop("gaps")
+    tw.stop(capture)
     refusal = tw("start", "--name", "vm", "--interface", NIC, "--max-disk", "3MiB", status=1)
     assert "raise max_disk" in refusal.stderr and len(tw.bundles()) == 1
 
 
-def test_the_bundles_copy_of_the_policy_counts_from_the_start(tw, disk, contain, tap):
+def test_the_bundles_copy_of_the_policy_counts_from_the_start(tw, disk, contain, tap, capture):
     contain(POLICY + ("#" * 99 + "\n") * 5000, "--max-disk", "4MiB")
     assert flood(tw, tap, "vm") == {"disk_share"}
     assert held(tw, "vm") <= 4 * MIB + 4 * 4096

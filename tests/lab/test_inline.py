@@ -83,6 +83,7 @@ def test_doctor_says_how_each_guest_would_be_recorded(tw, folder):
 @pytest.mark.parametrize("from_guest", [True, False])
 def test_a_full_ring_holds_frames_and_leaves_no_gap(tw, wire, contain, from_guest):
     contain(POLICY, "--ring-size", "1MiB")
+    assert from_guest or send(wire, 1)
     with tw.recorder().frozen():
         passed = send(wire, 1500, from_guest)
     bundle = tw.stop()

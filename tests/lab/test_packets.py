@@ -1,4 +1,5 @@
 """Every frame is kept whole with its true direction, or counted as lost."""
+import contextlib
 import os
 import pathlib
 import struct
@@ -37,6 +38,15 @@ def test_a_sender_that_races_the_bind_is_kept_or_counted(tw, make_tap):
     kept = bundle.numbers()
     bundle.check("complete" if kept == FIRST else "gaps")
     assert kept == sorted(set(kept)) and len(kept) + bundle.nic["frames_lost"] == 1000
+
+
+@pytest.mark.once
+def test_a_sender_that_starts_as_it_makes_the_tap_loses_nothing(tw, make_tap):
+    for _ in range(10):
+        tw.start()
+        with contextlib.closing(make_tap()) as tap:
+            tap.send(range(10))
+        assert tw.stop().nic["frames_from_guest"] == 10
 
 
 @pytest.mark.parametrize("gone_again", [False, True])
