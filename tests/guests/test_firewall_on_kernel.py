@@ -22,6 +22,6 @@ def test_a_saved_ruleset_loads_as_far_as_the_kernel_allows(build, kernel):
 
 
 def test_a_rate_limiter_on_the_tap(build, kernel):
-    play(build, kernel, rate_limiter, programs=["tc", "openssl"],
+    play(build, kernel, rate_limiter, programs=["tc", "openssl", "zstd"],
          modules=["sch_ingress", "act_police", "act_mirred", "cls_basic", "cls_u32", "cls_fw",
                   "cls_flower", "sch_htb", "cls_matchall"])
