@@ -17,7 +17,7 @@ static void declare_counter(struct table *table, const char *counter, bool inbou
 	json_put(table->counters, counter, entry);
 }
 
-static void declare_rule_counters(struct table *table, const struct rules *rules, bool inbound)
+void declare_rule_counters(struct table *table, const struct rules *rules, bool inbound)
 {
 	for (size_t i = 0; i < rules->count; i++) {
 		const struct rule *rule = &rules->items[i];

@@ -45,6 +45,9 @@ const char *reason_name(enum reason reason);
 struct term count_reason(enum reason reason);
 #define REFUSE(reason) count_reason(reason), DROP
 
+/* Adds the rules' counters to the table. */
+void declare_rule_counters(struct table *table, const struct rules *rules, bool inbound);
+
 /* How long, in seconds, the kernel remembers things. */
 enum {
 	FOR_HANDSHAKE = 120,
