@@ -107,9 +107,14 @@ int host_watch_open(struct err *e)
 	return watch < 0 ? err_set(e, errno, "cannot watch the host's addresses") : watch;
 }
 
+bool host_watch_collect(int watch, struct prefixes *touched)
+{
+	return netlink_drain(watch, collect, touched);
+}
+
 bool host_watch_read(int watch)
 {
 	scoped_prefixes struct prefixes touched = { 0 };
 
-	return !netlink_drain(watch, collect, &touched) || touched.count;
+	return !host_watch_collect(watch, &touched) || touched.count;
 }

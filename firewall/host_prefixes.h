@@ -11,3 +11,6 @@ must_check int host_watch_open(struct err *e);
 
 /* Empties that socket, and says whether to read them again. */
 bool host_watch_read(int watch);
+
+/* Empties it too, and adds the prefixes that came, went or changed. False if events were lost. */
+must_check bool host_watch_collect(int watch, struct prefixes *touched);
