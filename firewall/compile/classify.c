@@ -4,11 +4,14 @@
 
 #include "firewall/compile/terms.h"
 
+#define HOST_MARK "_host"
+
 /* The lookups of a tier, in order. The first four are for blocks of 16^n ports. */
 enum stage {
 	STAGE_PORT_BLOCKS = 4,
 	STAGE_PROTOCOL = STAGE_PORT_BLOCKS,
 	STAGE_ADDRESS,
+	STAGE_HOST,
 	STAGES,
 };
 
@@ -19,37 +22,53 @@ struct tier {
 	struct set *sets[STAGES][2]; /* deny, allow */
 };
 
+bool classify_is_host_set(const char *name)
+{
+	return strstr(name, HOST_MARK) != NULL;
+}
+
+static struct symbol set_name(const struct tier *tier, enum stage stage, bool allow)
+{
+	static const char *const names[STAGE_HOST] = { "port",      "ports16",  "ports256",
+						       "ports4096", "protocol", "all" };
+	const struct classifier *c = tier->classifier;
+
+	if (stage == STAGE_HOST)
+		return symbol("%s_%u" HOST_MARK "%u", c->name, tier->len, c->host_revision);
+	return symbol("%s_%u_%s_%s", c->name, tier->len, names[stage], allow ? "allow" : "deny");
+}
+
 static struct set *set_for(struct tier *tier, enum stage stage, bool allow)
 {
-	static const char *const names[STAGES] = { "port",      "ports16",  "ports256",
-						   "ports4096", "protocol", "all" };
 	const struct classifier *c = tier->classifier;
-	struct key key = { { operand_prefix(c->address, tier->len) } };
 
 	if (tier->sets[stage][allow])
 		return tier->sets[stage][allow];
+	struct key key = { { operand_prefix(c->address, tier->len) } };
+
 	if (stage < STAGE_ADDRESS)
 		key.parts[1].field = META_PROTOCOL;
 	if (stage < STAGE_PORT_BLOCKS)
 		key.parts[2] = operand_prefix(c->port, 16 - 4 * stage);
-	tier->sets[stage][allow] = table_set(
-		tier->table,
-		symbol("%s_%u_%s_%s", c->name, tier->len, names[stage], allow ? "allow" : "deny"),
-		c->counted ? SET_COUNTERS : SET_FIXED, key);
+	tier->sets[stage][allow] = table_set(tier->table, set_name(tier, stage, allow),
+					     c->counted ? SET_COUNTERS : SET_FIXED, key);
 	return tier->sets[stage][allow];
 }
 
 static void add_element(struct tier *tier, enum stage stage, const struct rule *rule,
 			enum protocol protocol, uint32_t port)
 {
+	struct set *set = set_for(tier, stage, rule->allow);
+
+	if (tier->classifier->scope == CLASSIFY_HOST && stage != STAGE_HOST)
+		return;
 	const struct value parts[KEY_PARTS] = {
 		value_bytes(rule->prefix.base.bytes, sizeof(rule->prefix.base.bytes)),
 		value_number(META_PROTOCOL, protocol_number(protocol, tier->classifier->family)),
 		value_number(TARGET_PORT, port),
 	};
 
-	set_add(set_for(tier, stage, rule->allow), parts,
-		tier->classifier->counted ? rule->counter : NULL);
+	set_add(set, parts, tier->classifier->counted ? rule->counter : NULL);
 }
 
 static void add_port_range(struct tier *tier, const struct rule *rule, enum protocol protocol,
@@ -63,6 +82,13 @@ static void add_port_range(struct tier *tier, const struct rule *rule, enum prot
 		add_element(tier, (enum stage)stage, rule, protocol, from);
 		from += 1U << 4 * stage;
 	}
+}
+
+static enum stage stage_without_ports(const struct rule *rule)
+{
+	if (rule->of_host)
+		return STAGE_HOST;
+	return rule->protocol == PROTOCOL_ANY ? STAGE_ADDRESS : STAGE_PROTOCOL;
 }
 
 static void add_group(struct tier *tier, const struct rule_group *group)
@@ -83,8 +109,7 @@ static void add_group(struct tier *tier, const struct rule_group *group)
 		if (rule->has_ports || settled[rule->protocol])
 			continue;
 		settled[rule->protocol] = true;
-		add_element(tier, rule->protocol == PROTOCOL_ANY ? STAGE_ADDRESS : STAGE_PROTOCOL,
-			    rule, rule->protocol, 0);
+		add_element(tier, stage_without_ports(rule), rule, rule->protocol, 0);
 	}
 }
 

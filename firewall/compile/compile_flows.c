@@ -5,12 +5,14 @@
  * side opened; any other is put to the policy. If that allows it, "allowed" writes its flow into a
  * set whose elements expire, and "pass" applies the limits and notes a first fragment for those
  * that follow. A key is the far address, the far port and the guest's port, whichever way the
- * packet goes, so an answer finds it.
+ * packet goes, so an answer finds it. The outbound policy's lookups are in a fourth chain, "rules",
+ * which is replaced when the host's addresses change.
  *
  * Whoever opens a flow is judged by the policy on every packet, and only the answering side rides
  * on the set. A reload thus stops the opener at once, and kernel/flows.c then stops the answers.
  */
-#include "firewall/compile/classify.h"
+#include "firewall/compile/compile_flows.h"
+
 #include "firewall/compile/compiler.h"
 
 /* Room for offload frames, which would otherwise never fit under a low rate. */
@@ -38,6 +40,11 @@ struct symbol flows_set(bool inbound, enum protocol protocol, enum ip_family fam
 		      family == IP_V4 ? '4' : '6');
 }
 
+static struct symbol allowed_chain(bool inbound, enum ip_family family)
+{
+	return symbol("%s_allowed%c", inbound ? "in" : "out", family == IP_V4 ? '4' : '6');
+}
+
 static struct way way_of(const struct stack *s, bool inbound)
 {
 	const char *side = inbound ? "in" : "out";
@@ -50,7 +57,7 @@ static struct way way_of(const struct stack *s, bool inbound)
 		.datagram = key_of(inbound ? s->raw_source : s->raw_target,
 				   s->family == IP_V4 ? IP4_ID : IP6_ID, META_PROTOCOL),
 		.judge = table_chain(s->table, symbol("%s_judge%c", side, s->digit)),
-		.opened = table_chain(s->table, symbol("%s_allowed%c", side, s->digit)),
+		.opened = table_chain(s->table, allowed_chain(inbound, s->family)),
 		.pass = table_chain(s->table, symbol("%s_pass%c", side, s->digit)),
 	};
 
@@ -201,20 +208,36 @@ static void refuse_inbound_ports(const struct stack *s, const struct way *out)
 		 &served);
 }
 
+const struct chain *compile_flows_lookups(struct table *table, const struct policy *policy,
+					  enum ip_family family, enum classify_scope scope)
+{
+	const char digit = family == IP_V4 ? '4' : '6';
+	const struct symbol name = symbol("out%c", digit);
+	const struct term allowed = go_to(&(struct chain){ .name = allowed_chain(false, family) });
+	struct chain *chain = table_chain(table, symbol("out_rules%c", digit));
+
+	classify(table, chain,
+		 &(struct classifier){ .name = name.text,
+				       .family = family,
+				       .address = family == IP_V4 ? IP4_TARGET : IP6_TARGET,
+				       .port = TARGET_PORT,
+				       .allowed = allowed,
+				       .counted = true,
+				       .scope = scope,
+				       .host_revision = policy->host_revision },
+		 &policy->egress);
+	RULE(chain, count_in(symbol("mode_%s", policy_mode_name(policy->mode)).text),
+	     policy->mode == MODE_INTERNET ? allowed : DROP);
+	return chain;
+}
+
 static void compile_outbound(struct stack *s, const struct way *out, const struct way *in,
 			     const struct set *contacted)
 {
-	const struct symbol name = symbol("out%c", s->digit);
-	const struct term by_mode =
-		count_in(symbol("mode_%s", policy_mode_name(s->policy->mode)).text);
-
 	add_answers(s, out, in);
 	refuse_inbound_ports(s, out);
-	classify(s->table, out->judge,
-		 &(struct classifier){ name.text, s->family, s->target, TARGET_PORT,
-				       go_to(out->opened), true },
-		 &s->policy->egress);
-	RULE(out->judge, by_mode, s->policy->mode == MODE_INTERNET ? go_to(out->opened) : DROP);
+	RULE(out->judge,
+	     go_to(compile_flows_lookups(s->table, s->policy, s->family, CLASSIFY_ALL)));
 	add_tracking(s, out);
 	add_limits(s, out->pass);
 	add_passing(s, out, contacted, FOR_DATAGRAMS);

@@ -4,7 +4,6 @@
 
 #include <linux/netfilter.h>
 
-#include "firewall/compile/classify.h"
 #include "firewall/compile/compiler.h"
 
 /* Longer than any question waits for its answer. */
@@ -43,10 +42,11 @@ static void allow_answers(struct table *table, struct chain *sent, const struct 
 		     is(SOURCE_PORT, g->ports[socket]), unless(OPENING), ACCEPT);
 }
 
-static void allow_requests(struct table *table, struct chain *sent, const struct policy *policy,
-			   enum ip_family family)
+const struct chain *compile_gateway_lookups(struct table *table, const struct policy *policy,
+					    enum ip_family family, enum classify_scope scope)
 {
-	const struct gateway_settings *settings = &policy->gateway_settings;
+	if (policy->mode != MODE_CONTROLLED || (family == IP_V6 && !policy->ipv6))
+		return NULL;
 	const struct symbol name = symbol("gateway_to%c", family == IP_V4 ? '4' : '6');
 	struct chain *judge = table_chain(table, name);
 
@@ -57,10 +57,21 @@ static void allow_requests(struct table *table, struct chain *sent, const struct
 				       .family = family,
 				       .address = target_of(family),
 				       .port = TARGET_PORT,
-				       .allowed = ACCEPT },
+				       .allowed = ACCEPT,
+				       .scope = scope,
+				       .host_revision = policy->host_revision },
 		 &policy->egress);
 	RULE(judge, ACCEPT);
-	for (size_t i = 0; i < settings->port_count; i++)
+	return judge;
+}
+
+static void allow_requests(struct table *table, struct chain *sent, const struct policy *policy,
+			   enum ip_family family)
+{
+	const struct gateway_settings *settings = &policy->gateway_settings;
+	const struct chain *judge = compile_gateway_lookups(table, policy, family, CLASSIFY_ALL);
+
+	for (size_t i = 0; judge && i < settings->port_count; i++)
 		RULE(sent, IS_TCP, is(TARGET_PORT, settings->ports[i]), go_to(judge));
 }
 
@@ -82,8 +93,7 @@ static void compile_family(struct table *table, struct chain *sent, const struct
 			RULE(sent, is_address(target_of(family), &g->resolvers[i].ip),
 			     is(TARGET_PORT, g->resolvers[i].port), ACCEPT);
 	}
-	if (policy->mode == MODE_CONTROLLED && (family == IP_V4 || policy->ipv6))
-		allow_requests(table, sent, policy, family);
+	allow_requests(table, sent, policy, family);
 	RULE(sent, DROP);
 }
 

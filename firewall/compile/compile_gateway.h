@@ -12,7 +12,7 @@
 
 #include <sys/types.h>
 
-#include "firewall/compile/table.h"
+#include "firewall/compile/classify.h"
 #include "firewall/policy/policy.h"
 
 #define GATEWAY_RESOLVERS_MAX 8
@@ -34,3 +34,7 @@ struct gateway_identity {
 /* Adds its chains to an inet table. */
 void compile_gateway(struct table *table, const struct policy *policy,
 		     const struct gateway_identity *gateway);
+
+/* Adds only the chain that puts its connections to the policy. NULL if it may open none. */
+const struct chain *compile_gateway_lookups(struct table *table, const struct policy *policy,
+					    enum ip_family family, enum classify_scope scope);

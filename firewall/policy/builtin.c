@@ -4,6 +4,8 @@
 #include "core/mem.h"
 #include "core/text.h"
 
+#define HOST_REVISIONS 100
+
 /* The documentation ranges are left out on purpose: they stand in for the internet in tests. */
 static const struct {
 	const char *label;
@@ -53,7 +55,7 @@ static void add(struct policy *policy, const char *label, bool allow, const char
 	}
 	scoped_free char *shown =
 		text_format("%s = %s", allow ? "allow" : "deny", parsed.canonical);
-	scoped_free char *counter = text_format("builtin_%s", label);
+	scoped_free char *counter = text_format(BUILTIN_COUNTER_PREFIX "%s", label);
 
 	parsed.rule.allow = allow;
 	parsed.rule.label = label;
@@ -66,19 +68,21 @@ static void add(struct policy *policy, const char *label, bool allow, const char
 	}
 }
 
-static void add_for(struct policy *policy, const char *label, bool allow, const char *protocol,
-		    const struct prefix *prefix, const char *ports)
+/* Returns the rule, which stays where it is until the next is added. */
+static struct rule *add_for(struct policy *policy, const char *label, bool allow,
+			    const char *protocol, const struct prefix *prefix, const char *ports)
 {
 	scoped_free char *text =
 		text_format("%s %s%s", protocol, prefix_format(prefix).text, ports);
 
 	add(policy, label, allow, text);
+	return &policy->egress.items[policy->egress.count - 1];
 }
 
 /* So that an operator who opens the NAT64 prefix does not open the LAN through it. */
-static void add_nat64_forms(struct policy *policy, size_t first_builtin)
+static void add_nat64_forms(struct policy *policy)
 {
-	for (size_t i = first_builtin, end = policy->egress.count; i < end; i++) {
+	for (size_t i = policy->first_builtin, end = policy->egress.count; i < end; i++) {
 		const struct rule rule = policy->egress.items[i];
 		struct prefix embedded = { { IP_V6, { 0, 0x64, 0xff, 0x9b } },
 					   (uint8_t)(96 + rule.prefix.len) };
@@ -89,28 +93,42 @@ static void add_nat64_forms(struct policy *policy, size_t first_builtin)
 		if (rule.has_ports)
 			TEXT_PUT(port, ":%u", rule.first_port);
 		memcpy(embedded.base.bytes + 12, rule.prefix.base.bytes, 4);
-		add_for(policy, "embedded_ipv4", false, protocol_name(rule.protocol), &embedded,
-			port);
+		struct rule *form = add_for(policy, "embedded_ipv4", false,
+					    protocol_name(rule.protocol), &embedded, port);
+
+		form->of_host = rule.of_host;
 	}
 }
 
 void builtin_add(struct policy *policy, const struct prefixes *host)
 {
-	const size_t first = policy->egress.count;
 	const struct prefix gateway = prefix_single(&policy->gateway);
 
+	policy->first_builtin = policy->egress.count;
+	policy->first_builtin_string = policy->strings.count;
 	for (size_t i = 0; i < ARRAY_LEN(denials); i++)
 		add(policy, denials[i].label, false, denials[i].rule);
 	for (size_t i = 0; i < host->count; i++) {
 		const struct prefix *prefix = &host->items[i];
+		const bool single = prefix->len == prefix_max_len(prefix->base.family);
+		struct rule *rule =
+			add_for(policy, single ? "host" : "on_link", false, "any", prefix, "");
 
-		add_for(policy,
-			prefix->len == prefix_max_len(prefix->base.family) ? "host" : "on_link",
-			false, "any", prefix, "");
+		rule->of_host = true;
 	}
-	add_nat64_forms(policy, first);
+	add_nat64_forms(policy);
 	if (policy->mode == MODE_CONTROLLED) {
 		add_for(policy, "gateway", true, "any", &gateway, ":53");
 		add_for(policy, "gateway", true, "tcp", &gateway, ":3128");
 	}
+}
+
+void builtin_follow_host(struct policy *policy, const struct prefixes *host)
+{
+	rules_truncate(&policy->egress, policy->first_builtin);
+	while (policy->strings.count > policy->first_builtin_string)
+		free(policy->strings.items[--policy->strings.count]);
+	builtin_add(policy, host);
+	rules_index(&policy->egress);
+	policy->host_revision = (policy->host_revision + 1) % HOST_REVISIONS;
 }

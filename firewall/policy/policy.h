@@ -52,6 +52,10 @@ struct policy {
 	struct rules inbound;
 	struct expected expected; /* only for the report; it decides nothing */
 	struct names strings;     /* what the rules point to */
+	/* The built-in rules and their strings come last, from these positions on. */
+	size_t first_builtin;
+	size_t first_builtin_string;
+	unsigned int host_revision; /* differs from the last few after each builtin_follow_host */
 };
 
 /* policy_file.c reads a policy. */

@@ -30,6 +30,7 @@ struct rule {
 	const char *counter;
 	const char *host;    /* the name that resolved to its prefix, or NULL */
 	bool may_be_private; /* it says that the name may lead into a denied range */
+	bool of_host;        /* a built-in denial that follows from the host's addresses */
 };
 
 struct rules {

@@ -135,7 +135,7 @@ void rules_index(struct rules *rules)
 	rules->index = index;
 }
 
-void rules_free(struct rules *rules)
+void rules_truncate(struct rules *rules, size_t count)
 {
 	if (rules->index) {
 		for (size_t i = 0; i < rules->index->group_count; i++)
@@ -144,6 +144,13 @@ void rules_free(struct rules *rules)
 		free(rules->index->sorted);
 	}
 	free(rules->index);
+	rules->index = NULL;
+	rules->count = count;
+}
+
+void rules_free(struct rules *rules)
+{
+	rules_truncate(rules, 0);
 	free(rules->items);
 	*rules = (struct rules){ 0 };
 }

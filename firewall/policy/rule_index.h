@@ -34,6 +34,9 @@ struct rule_index {
 
 /* Call it when the last rule has been added, and before any of the lookups below. */
 void rules_index(struct rules *rules);
+
+/* Keeps only the first rules, and no index. */
+void rules_truncate(struct rules *rules, size_t count);
 void rules_free(struct rules *rules);
 #define scoped_rules __attribute__((cleanup(rules_free)))
 
