@@ -39,6 +39,13 @@ static int take_config(struct gateway_state *state, int fd, struct err *e)
 	return 0;
 }
 
+static int take_change(struct gateway_state *state, char command, int fd, struct err *e)
+{
+	if (command == GATEWAY_NEW_HOST)
+		return gateway_config_read_host(fd, &state->policy, e);
+	return take_config(state, fd, e);
+}
+
 static int tell(char message, struct err *e)
 {
 	return message_send(CHILD_CHANNEL, &message, 1, -1) < 0
@@ -57,11 +64,11 @@ static void on_command(void *context)
 	} else if (command == GATEWAY_NEW_LOG) {
 		access_log_switch(&g->state.log, io_take(&fd));
 		g->failed = tell(GATEWAY_NEW_LOG, &g->failure) < 0;
-	} else if (take_config(&g->state, fd, &g->failure) < 0) {
+	} else if (take_change(&g->state, command, fd, &g->failure) < 0) {
 		g->failed = true;
 	} else {
 		proxy_review(g->proxy);
-		g->failed = tell(GATEWAY_NEW_CONFIG, &g->failure) < 0;
+		g->failed = tell(command, &g->failure) < 0;
 	}
 }
 

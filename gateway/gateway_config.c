@@ -7,6 +7,7 @@
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/units.h"
+#include "firewall/policy/builtin.h"
 
 static json_t *resolvers_to_json(const struct gateway_identity *identity)
 {
@@ -65,5 +66,28 @@ int gateway_config_read(int fd, struct policy *policy, struct prefixes *guests, 
 	/* Its rules let it ask just these, whatever resolv.conf says by now. */
 	names_free(&policy->gateway_settings.upstreams);
 	json_to_names(json_object_get(head, "resolvers"), &policy->gateway_settings.upstreams);
+	return 0;
+}
+
+int gateway_config_write_host(const struct prefixes *host)
+{
+	scoped_json json_t *list = prefixes_to_json(host);
+	scoped_free char *line = json_line(list);
+
+	return io_memory_file(line, strlen(line));
+}
+
+int gateway_config_read_host(int fd, struct policy *policy, struct err *e)
+{
+	size_t len;
+	scoped_free char *data = io_slurp(fd, GIB, &len);
+	scoped_json json_t *list = data ? json_loadb(data, len, 0, NULL) : NULL;
+	scoped_prefixes struct prefixes host = { 0 };
+
+	if (!json_is_array(list))
+		return err_set(e, data ? EBADMSG : errno, "cannot read the host's addresses");
+	if (prefixes_from_json(&host, list, e) < 0)
+		return -1;
+	builtin_follow_host(policy, &host);
 	return 0;
 }

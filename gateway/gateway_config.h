@@ -10,3 +10,7 @@ int gateway_config_write(const struct policy_source *source, const struct prefix
 /* Free policy and guests either way. */
 must_check int gateway_config_read(int fd, struct policy *policy, struct prefixes *guests,
 				   struct err *e);
+
+/* The same two for a change of the host's addresses, which leaves the rest of a policy as it is. */
+must_check int gateway_config_write_host(const struct prefixes *host);
+must_check int gateway_config_read_host(int fd, struct policy *policy, struct err *e);

@@ -250,6 +250,14 @@ static void on_gateway_exit(void *gateway)
 		gateway_process_stop(g);
 }
 
+static void write_config(struct gateway_process *g, const struct loaded_policy *loaded)
+{
+	io_close(&g->fds[GATEWAY_FD_CONFIG]);
+	g->fds[GATEWAY_FD_CONFIG] =
+		gateway_config_write(&loaded->source, &loaded->host, &g->guests, &g->identity);
+	g->unwritten = NULL;
+}
+
 static int spawn(struct gateway_process *g, struct err *e)
 {
 	static const struct child_kind kind = { GATEWAY_VERB, "the gateway", 1, on_answer,
@@ -334,10 +342,18 @@ void gateway_process_configure(struct gateway_process *g, const struct loaded_po
 {
 	if (!is_wanted(g))
 		return;
-	io_close(&g->fds[GATEWAY_FD_CONFIG]);
-	g->fds[GATEWAY_FD_CONFIG] =
-		gateway_config_write(&loaded->source, &loaded->host, &g->guests, &g->identity);
+	write_config(g, loaded);
 	send_file(g, GATEWAY_NEW_CONFIG, g->fds[GATEWAY_FD_CONFIG]);
+}
+
+void gateway_process_follow_host(struct gateway_process *g, const struct loaded_policy *loaded)
+{
+	if (!is_wanted(g))
+		return;
+	scoped_fd int host = gateway_config_write_host(&loaded->host);
+
+	g->unwritten = loaded;
+	send_file(g, GATEWAY_NEW_HOST, host);
 }
 
 void gateway_process_add_nic(struct gateway_process *g, const struct nic_spec *nic,
@@ -380,6 +396,8 @@ void gateway_process_advance(struct gateway_process *g)
 		return;
 	g->restart_at = clock_steady() + RESTART_INTERVAL;
 	note_down(g, g->bundle);
+	if (g->unwritten)
+		write_config(g, g->unwritten);
 	if (spawn(g, &e) < 0)
 		log_error(&e);
 	else

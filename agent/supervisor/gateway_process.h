@@ -33,6 +33,8 @@ struct gateway_process {
 	struct prefixes guests;
 	struct gateway_identity identity;
 	int fds[GATEWAY_FDS];
+	/* If the host has changed since the configuration was written: what to write it from. */
+	const struct loaded_policy *unwritten;
 	struct gateway_usage *usage;
 	struct child process;
 	unsigned int answers_owed;
@@ -65,6 +67,10 @@ must_check int gateway_process_check_reload(const struct gateway_process *gatewa
 					    struct err *e);
 
 void gateway_process_configure(struct gateway_process *gateway, const struct loaded_policy *loaded);
+
+/* Only the host's addresses have changed. loaded must stay at its address. */
+void gateway_process_follow_host(struct gateway_process *gateway,
+				 const struct loaded_policy *loaded);
 
 /* Has it serve a NIC that was hot-plugged. */
 void gateway_process_add_nic(struct gateway_process *gateway, const struct nic_spec *nic,

@@ -21,6 +21,7 @@ enum gateway_fd {
 enum gateway_message {
 	GATEWAY_READY = 'R',
 	GATEWAY_NEW_CONFIG = 'B', /* with a descriptor; sent back once it is in force */
+	GATEWAY_NEW_HOST = 'H',   /* the same, for the host's addresses alone */
 	GATEWAY_NEW_LOG = 'L',    /* with a descriptor; sent back once the old log is closed */
 };
 
