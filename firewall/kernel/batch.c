@@ -1,5 +1,6 @@
 #include "firewall/kernel/batch.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 #include <libmnl/libmnl.h>
 #include <libnftnl/common.h>
@@ -11,6 +12,9 @@
 #include "core/text.h"
 
 #define READ_TRIES 20
+/* The answers to so many fit into a socket's usual buffer. */
+#define QUESTIONS_AT_ONCE 32
+#define QUESTION_ROOM (64 + NFT_TABLE_MAXNAMELEN + NFT_OBJ_MAXNAMELEN)
 #define MESSAGE_ROOM ((size_t)80 * 1024)
 
 static const uint16_t kernel_families[FAMILIES] = { [FAMILY_NETDEV] = NFPROTO_NETDEV,
@@ -148,8 +152,8 @@ static void on_dumped(const struct nlmsghdr *message, void *context)
 		filtered->visit(message, filtered->context);
 }
 
-int nft_dump(int nft, uint16_t type, const struct place *place, netlink_visitor *visit,
-	     void *context)
+static int dump(int nft, uint16_t type, uint32_t object_type, const struct place *place,
+		netlink_visitor *visit, void *context)
 {
 	_Alignas(struct nlmsghdr) char buffer[1024];
 	struct nlmsghdr *request =
@@ -161,13 +165,84 @@ int nft_dump(int nft, uint16_t type, const struct place *place, netlink_visitor 
 		mnl_attr_put_strz(request, NFTA_TABLE_NAME, table.text);
 	if (place->name)
 		mnl_attr_put_strz(request, NFTA_SET_ELEM_LIST_SET, place->name);
+	if (object_type != NFT_OBJECT_UNSPEC)
+		mnl_attr_put_u32(request, NFTA_OBJ_TYPE, htonl(object_type));
 	const int result = netlink_dump(nft, request, on_dumped,
 					&(struct filtered){ table.text, visit, context });
 
 	return result < 0 && errno == ENOENT ? 0 : result;
 }
 
-/* Other runs renew their leases all the time, so a reading is also believed when two agree. */
+int nft_dump(int nft, uint16_t type, const struct place *place, netlink_visitor *visit,
+	     void *context)
+{
+	return dump(nft, type, NFT_OBJECT_UNSPEC, place, visit, context);
+}
+
+int nft_dump_quotas(int nft, const struct place *table, netlink_visitor *visit, void *context)
+{
+	return dump(nft, NFT_MSG_GETOBJ, NFT_OBJECT_QUOTA, table, visit, context);
+}
+
+struct questions {
+	netlink_visitor *visit;
+	void *context;
+	_Alignas(struct nlmsghdr) char data[QUESTIONS_AT_ONCE * QUESTION_ROOM];
+	size_t len;
+	size_t open; /* not yet answered */
+	int error;
+};
+
+static void on_question_answered(const struct nlmsghdr *message, void *context)
+{
+	struct questions *questions = context;
+
+	questions->open--;
+	if (message->nlmsg_type != NLMSG_ERROR)
+		questions->visit(message, questions->context);
+	else if (netlink_error(message) != ENOENT)
+		questions->error = netlink_error(message);
+}
+
+/* The kernel has answered them all by the time send returns. */
+static int ask(int nft, struct questions *questions)
+{
+	if (questions->len && send(nft, questions->data, questions->len, 0) < 0)
+		return -1;
+	questions->len = 0;
+	if (!netlink_drain(nft, on_question_answered, questions) || questions->open)
+		questions->error = ENOBUFS;
+	errno = questions->error;
+	return questions->error ? -1 : 0;
+}
+
+int nft_get_counters(int nft, const struct place *table, json_t *names, netlink_visitor *visit,
+		     void *context)
+{
+	const struct kernel_name table_name = place_table(table);
+	struct questions questions = { visit, context };
+
+	json_each_member(names, name, unused) {
+		struct nlmsghdr *request =
+			nftnl_nlmsg_build_hdr(questions.data + questions.len, NFT_MSG_GETOBJ,
+					      kernel_families[table->family], 0, 0);
+
+		if (!mnl_attr_put_strz_check(request, QUESTION_ROOM, NFTA_OBJ_TABLE,
+					     table_name.text) ||
+		    !mnl_attr_put_strz_check(request, QUESTION_ROOM, NFTA_OBJ_NAME, name) ||
+		    !mnl_attr_put_u32_check(request, QUESTION_ROOM, NFTA_OBJ_TYPE,
+					    htonl(NFT_OBJECT_COUNTER))) {
+			errno = ENAMETOOLONG;
+			return -1;
+		}
+		questions.len += request->nlmsg_len;
+		if (++questions.open == QUESTIONS_AT_ONCE && ask(nft, &questions) < 0)
+			return -1;
+	}
+	return ask(nft, &questions);
+}
+
+/* Runs renew their leases all the time, so a reading is also believed when two agree. */
 json_t *nft_read_settled(int nft, nft_reader *read, const void *context, struct err *e)
 {
 	scoped_json json_t *before = NULL;

@@ -45,6 +45,17 @@ must_check int batch_commit(struct batch *batch, int nft, struct err *e);
 must_check int nft_dump(int nft, uint16_t type, const struct place *place, netlink_visitor *visit,
 			void *context);
 
+/* The same for a table's quotas. A dump of all its objects takes seconds if they are many. */
+must_check int nft_dump_quotas(int nft, const struct place *table, netlink_visitor *visit,
+			       void *context);
+
+/*
+ * Visits those of a table's counters that exist, out of the keys of names. The time grows only with
+ * their number, whereas a dump walks every table's objects again for each page of its answer.
+ */
+must_check int nft_get_counters(int nft, const struct place *table, json_t *names,
+				netlink_visitor *visit, void *context);
+
 /* Fills an empty object from one or more dumps, and returns as netlink_dump. */
 typedef int nft_reader(int nft, json_t *into, const void *context);
 

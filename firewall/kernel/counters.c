@@ -4,7 +4,11 @@
 #include <linux/netfilter/nf_tables.h>
 
 #include "core/json.h"
+#include "core/text.h"
 #include "firewall/kernel/batch.h"
+#include "firewall/policy/builtin.h"
+
+#define READ_TRIES 3
 
 static const char *const figures[] = { "packets", "bytes" };
 
@@ -19,12 +23,14 @@ void counters_free(struct counters *counters)
 	json_decref(counters->kernel);
 }
 
-void counters_adopt(struct counters *counters, const struct table *table, bool fresh)
+/* The table's counters replace those whose names start with prefix. */
+static void adopt(struct counters *counters, const struct table *table, const char *prefix)
 {
-	if (fresh)
-		json_object_clear(counters->kernel);
-	json_each_member(counters->entries, name, entry)
-		json_put(entry, "in_force", json_boolean(json_object_get(table->counters, name)));
+	json_each_member(counters->entries, name, entry) {
+		if (text_starts(name, prefix))
+			json_put(entry, "in_force",
+				 json_boolean(json_object_get(table->counters, name)));
+	}
 	json_each_member(table->counters, name, entry) {
 		if (!json_object_get(counters->entries, name))
 			json_put(counters->entries, name,
@@ -32,6 +38,18 @@ void counters_adopt(struct counters *counters, const struct table *table, bool f
 					    true));
 		json_merge(json_object_get(counters->entries, name), json_incref(entry));
 	}
+}
+
+void counters_adopt(struct counters *counters, const struct table *table, bool fresh)
+{
+	if (fresh)
+		json_object_clear(counters->kernel);
+	adopt(counters, table, "");
+}
+
+void counters_adopt_builtin(struct counters *counters, const struct table *table)
+{
+	adopt(counters, table, BUILTIN_COUNTER_PREFIX);
 }
 
 static void add_reading(const struct counters *counters, const char *name,
@@ -58,30 +76,36 @@ static void add_reading(const struct counters *counters, const char *name,
 	}
 }
 
-static void on_object(const struct nlmsghdr *message, void *context)
+static void on_counter(const struct nlmsghdr *message, void *counters)
+{
+	add_reading(counters, netlink_text(nft_attribute(message, NFTA_OBJ_NAME)),
+		    nft_attribute(message, NFTA_OBJ_DATA));
+}
+
+static void on_quota(const struct nlmsghdr *message, void *context)
 {
 	struct counters *counters = context;
 	const struct nlattr *data = nft_attribute(message, NFTA_OBJ_DATA);
-
-	/* The kernel never reports more than the quota, which a reload may have lowered. */
 	const uint64_t used = netlink_number(netlink_nested(data, NFTA_QUOTA_CONSUMED));
 
-	if (netlink_number(nft_attribute(message, NFTA_OBJ_TYPE)) == NFT_OBJECT_QUOTA)
-		counters->quota_used = used > counters->quota_used ? used : counters->quota_used;
-	else
-		add_reading(counters, netlink_text(nft_attribute(message, NFTA_OBJ_NAME)), data);
+	/* The kernel never reports more than the quota, which a reload may have lowered. */
+	if (netlink_number(nft_attribute(message, NFTA_OBJ_TYPE)) == NFT_OBJECT_QUOTA &&
+	    used > counters->quota_used)
+		counters->quota_used = used;
 }
 
 int counters_read(struct counters *counters, int nft, const char *table, struct err *e)
 {
+	const struct place place = { FAMILY_NETDEV, table, NULL };
 	int result = NETLINK_INTERRUPTED;
 
-	/* Reading twice counts nothing twice, and picks up what an interrupted dump passed over. */
-	for (int tries = 0; tries < 3 && result == NETLINK_INTERRUPTED; tries++)
-		result =
-			nft_dump(nft, NFT_MSG_GETOBJ, &(struct place){ FAMILY_NETDEV, table, NULL },
-				 on_object, counters);
-	return result < 0 ? err_set(e, errno, "cannot read the firewall's counters") : 0;
+	/* Reading again picks up what an interrupted dump passed over. */
+	for (int tries = 0; tries < READ_TRIES && result == NETLINK_INTERRUPTED; tries++)
+		result = nft_dump_quotas(nft, &place, on_quota, counters);
+	if (result < 0 ||
+	    nft_get_counters(nft, &place, counters->entries, on_counter, counters) < 0)
+		return err_set(e, errno, "cannot read the firewall's counters");
+	return 0;
 }
 
 void counters_describe(const struct counters *counters, json_t *policy)

@@ -18,6 +18,9 @@ void counters_free(struct counters *counters);
 /* Takes on the counters of a table that is now in force. fresh says that they start from zero. */
 void counters_adopt(struct counters *counters, const struct table *table, bool fresh);
 
+/* The same for a table that has only the built-in rules' counters. The others stay in force. */
+void counters_adopt_builtin(struct counters *counters, const struct table *table);
+
 must_check int counters_read(struct counters *counters, int nft, const char *table, struct err *e);
 
 /* Puts "rules", an array, and "dropped", an object by reason, into a manifest's policy. */
