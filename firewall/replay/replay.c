@@ -118,14 +118,16 @@ static void on_event(void *context, json_t *event)
 	struct policy_replay *r = context;
 	const char *kind = json_get_text(event, "event");
 	const int64_t time = json_get_time(event, "time", 0);
+	/* A supervisor that waits for its disk writes an event long after the change. */
+	const int64_t at = json_get_time(event, "at", time);
 
 	if (text_equal(kind, "lease_granted") || text_equal(kind, "lease_withdrawn"))
-		add_change(r, time, CHANGE_LEASE,
-			   nics_named(r, json_object_get(event, "interfaces")), NULL);
+		add_change(r, at, CHANGE_LEASE, nics_named(r, json_object_get(event, "interfaces")),
+			   NULL);
 	else if (text_equal(kind, "lease_lapsed"))
-		add_change(r, json_get_time(event, "at", time), CHANGE_LEASE, 0, NULL);
+		add_change(r, at, CHANGE_LEASE, 0, NULL);
 	else if (text_equal(kind, "host_prefixes_changed"))
-		add_change(r, time, CHANGE_HOST, 0, json_object_get(event, "host_prefixes"));
+		add_change(r, at, CHANGE_HOST, 0, json_object_get(event, "host_prefixes"));
 	else if (text_equal(kind, "rules_reinstalled"))
 		add_change(r, time, CHANGE_ADDRESSES_FLUSHED, UINT32_MAX, NULL);
 	else if (text_equal(kind, "tc_drops_unread"))
@@ -238,7 +240,7 @@ static bool is_near_a_change(const struct policy_replay *r, int64_t time)
 
 	const struct change *last = r->next_change ? &r->changes[r->next_change - 1] : NULL;
 
-	/* This one is noted before the kernel has it. */
+	/* Earlier versions noted this one before the kernel had it. */
 	if (last && last->kind == CHANGE_HOST && time - last->time < UNSURE)
 		return true;
 	/* So may this one be, and one from before the bundle has no time. */
