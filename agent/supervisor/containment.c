@@ -5,6 +5,7 @@
 
 #include "agent/host/address_record.h"
 #include "agent/host/guest_liveness.h"
+#include "agent/supervisor/priority.h"
 #include "agent/supervisor/taps.h"
 #include "core/clock.h"
 #include "core/json.h"
@@ -12,6 +13,7 @@
 #include "firewall/host_prefixes.h"
 #include "firewall/kernel/flows.h"
 #include "firewall/kernel/snapshot.h"
+#include "firewall/policy/builtin.h"
 #include "firewall/policy/named_rules.h"
 
 #define UPDATE_INTERVAL (250 * MILLISECOND)
@@ -53,7 +55,7 @@ int containment_load(struct containment *c, const struct spec *spec, struct err 
 	if (!spec->policy)
 		return 0;
 	*c = (struct containment){ CONTAINMENT_LOADED, .rule_events = -1, .host_events = -1,
-				   .enforcer.nft = -1 };
+				   .enforcer.nft = -1, .deadline = NEVER };
 	if (policy_source_read(&c->current.source, spec->policy, e) < 0 ||
 	    (spec->netns && host_prefixes(&c->outside, e) < 0))
 		return -1;
@@ -103,28 +105,30 @@ static bool follow_links(struct containment *c)
 	return changed;
 }
 
-/* Loads the policy again if the host's addresses have changed, which outdates the rules. */
+/* Brings the policy, but not the rules, up to the host's addresses. Returns 1 if they changed. */
 static int follow_host(struct containment *c, struct err *e)
 {
 	scoped_prefixes struct prefixes host = { 0 };
-	scoped_policy struct policy policy = { 0 };
 
 	if (read_host(c, &host, e) < 0)
 		return -1;
 	if (prefixes_equal(&host, &c->current.host))
 		return 0;
-	if (policy_load(&policy, &c->current.source, &host, e) < 0)
-		return -1;
-	const struct loaded_policy old = c->current;
+	WITH_PRIORITY(PRIORITY_ORDINARY);
+	const struct prefixes old = c->current.host;
 
-	c->current = (struct loaded_policy){ old.source, host, policy };
-	host = old.host;
-	policy = old.policy;
-	worsen(c, CONTAINMENT_OUTDATED);
-	gateway_process_configure(&c->gateway, &c->current);
+	c->current.host = host;
+	host = old;
+	builtin_follow_host(&c->current.policy, &c->current.host);
+	gateway_process_follow_host(&c->gateway, &c->current);
+	return 1;
+}
+
+static void note_host_change(const struct containment *c, int64_t at)
+{
 	bundle_event(c->inputs->bundle, "host_prefixes_changed",
-		     json_build("{so}", "host_prefixes", prefixes_to_json(&c->current.host)));
-	return 0;
+		     json_build("{so so}", "host_prefixes", prefixes_to_json(&c->current.host),
+				"at", json_time(at)));
 }
 
 static void on_host_event(void *context)
@@ -139,7 +143,8 @@ static void on_host_event(void *context)
 static bool differs_from_snapshot(const struct containment *c)
 {
 	inputs_read_links(c->inputs);
-	scoped_json json_t *now = snapshot_take(c->enforcer.nft, table_of(c), ERR_IGNORED);
+	WITH_PRIORITY(PRIORITY_ORDINARY);
+	scoped_json json_t *now = snapshot_take(c->enforcer.reader, table_of(c), ERR_IGNORED);
 
 	return !json_equal(now, c->enforcer.snapshot);
 }
@@ -154,7 +159,8 @@ static void on_rule_event(void *context)
 }
 
 int containment_prepare(struct containment *c, const struct spool *spool,
-			const struct run_lock *lock, struct inputs *inputs, struct err *e)
+			const struct run_lock *lock, struct inputs *inputs,
+			const struct child *recorder, struct err *e)
 {
 	scoped_names struct names taps = { 0 };
 
@@ -162,6 +168,7 @@ int containment_prepare(struct containment *c, const struct spool *spool,
 		return taps_refuse_closed(inputs, e);
 	c->lock = lock;
 	c->inputs = inputs;
+	c->recorder = recorder;
 	c->record = (struct policy_record){ inputs, &c->enforcer, json_build("[]") };
 	c->addresses = (struct learned_addresses){ inputs, &c->enforcer, &c->gateway, lock };
 	c->inspected_at = clock_steady();
@@ -169,10 +176,15 @@ int containment_prepare(struct containment *c, const struct spool *spool,
 	if (rules_record_check_free(spool, inputs->spec->name, &taps, e) < 0 ||
 	    taps_check_programs(inputs, e) < 0 || enforcer_open(&c->enforcer, e) < 0)
 		return -1;
-	c->handles = (struct tap_handles){ c->enforcer.nft, inputs->links };
+	c->handles = (struct tap_handles){ c->enforcer.reader, inputs->links };
 	/* Listen first and look second, so that no address can slip between the two. */
-	if ((c->host_events = host_watch_open(e)) < 0 || follow_host(c, e) < 0)
+	c->host_events = host_watch_open(e);
+	const int host_changed = c->host_events < 0 ? -1 : follow_host(c, e);
+
+	if (host_changed < 0)
 		return -1;
+	if (host_changed)
+		note_host_change(c, clock_wall());
 	if (c->current.policy.mode != MODE_CONTROLLED)
 		return 0;
 	return gateway_process_start(&c->gateway, &c->current, inputs, lock, e);
@@ -230,11 +242,16 @@ int containment_install(struct containment *c, const struct spool *spool, struct
 			return -1;
 	}
 	inputs_read_links(c->inputs);
-	return 0;
+	c->lease_thread = lease_thread_start(&c->enforcer, c->inputs->shared, c->inputs->loop, e);
+	return c->lease_thread ? 0 : -1;
 }
 
 void containment_settle(struct containment *c)
 {
+	const struct policy *policy = &c->current.policy;
+	const bool is_brief = policy->egress.count + policy->inbound.count < READING_RULES_MAX;
+	/* This is just when a tap is likeliest to come. */
+	WITH_PRIORITY(is_brief ? PRIORITY_TAPS : PRIORITY_ORDINARY);
 	struct err e;
 
 	if (c->state == CONTAINMENT_NONE)
@@ -243,32 +260,80 @@ void containment_settle(struct containment *c)
 		log_error(&e);
 }
 
-/* Between the steps of a long change. A failure shows again on the next turn of the loop. */
-static void keep_lease_meanwhile(struct containment *c)
+static enum lease_cause find_veto(const struct containment *c)
 {
-	struct err e;
-
-	if (c->lease.count && lease_keep(&c->lease, &c->enforcer, c->inputs, NULL, &e) < 0)
-		log_error(&e);
+	if (c->ending)
+		return CAUSE_RUN_ENDING;
+	return c->state == CONTAINMENT_CUT_OFF || c->flows_unrevoked ? CAUSE_RULES_OUTDATED
+								     : CAUSE_NONE;
 }
 
-/* The swap is done; what fails here leaves it in force, and is only worth a line. */
-static void after_swap(struct containment *c)
+static int post_terms(const struct containment *c, struct err *e)
+{
+	struct lease_terms terms = { .veto = find_veto(c),
+				     .deadline = c->deadline,
+				     .on_full = c->inputs->spec->on_full };
+
+	for (uint32_t i = 0; i < c->inputs->nic_count; i++)
+		terms.links[i] = c->inputs->nics[i].link.index;
+	return c->lease_thread ? lease_thread_post(c->lease_thread, &terms, c->recorder, e) : 0;
+}
+
+static void record_lease(struct containment *c)
+{
+	if (!c->lease_thread)
+		return;
+	const struct lease_changes changes = lease_thread_collect(c->lease_thread, &c->lease.lease);
+
+	for (size_t i = 0; i < changes.count; i++)
+		lease_record_add(&c->lease, c->inputs, &changes.items[i]);
+	free(changes.items);
+}
+
+/* The tap is closed before anything is written, since a write may take any time. */
+static void cut_off(struct containment *c, enum containment_state state, const struct err *why)
 {
 	struct err e;
 
-	keep_lease_meanwhile(c);
-	if (flows_revoke(c->enforcer.nft, table_of(c), &c->current.policy, &e) < 0 ||
-	    record_snapshot(c, &e) < 0)
+	worsen(c, state);
+	/* The thread tries again, so the next turn of the loop has a failure that lasts. */
+	if (post_terms(c, &e) < 0)
+		log_error(&e);
+	/* A single failure is common, and means a link that went during the swap. */
+	if (++c->failed_updates == 2)
+		log_line("the guest is cut off until its rules can be updated: %s", why->text);
+}
+
+/* After any change of the rules. A flow that they forbid would go on passing one way. */
+static void revoke_flows(struct containment *c)
+{
+	WITH_PRIORITY(PRIORITY_ORDINARY);
+
+	c->flows_unrevoked = flows_revoke(&c->enforcer, &c->current.policy, &c->revoke_failure) < 0;
+	if (c->flows_unrevoked)
+		cut_off(c, CONTAINMENT_HOST_CHANGED, &c->revoke_failure);
+}
+
+/* The change is made; a failure here leaves it in force, and is only worth a line. */
+static void update_record(struct containment *c)
+{
+	struct err e;
+
+	if (record_snapshot(c, &e) < 0)
 		log_error(&e);
 }
 
 /* From REMOVED to HOST_CHANGED, since that state may have been hidden by the worse one. */
 static int reinstall(struct containment *c, struct err *e)
 {
+	WITH_PRIORITY(PRIORITY_ORDINARY);
 	struct bundle *bundle = c->inputs->bundle;
-	const int64_t last_seen = c->lease.renewed ? c->lease.renewed : bundle->started;
+	/* As of the loop's last turn: the thread also renews a lease in rules that were changed. */
+	const int64_t renewed = c->lease.lease.renewed;
+	const int64_t last_seen = renewed ? renewed : bundle->started;
 
+	/* The new tables must get no lease before they have the guest's addresses again. */
+	lease_thread_forget(c->lease_thread);
 	for (int tries = 1; enforcer_install(&c->enforcer, &c->current.policy, taps_check_absent,
 					     c->inputs, e) < 0;
 	     tries++) {
@@ -280,41 +345,66 @@ static int reinstall(struct containment *c, struct err *e)
 	}
 	c->state = CONTAINMENT_HOST_CHANGED;
 	c->update_at = 0;
-	c->lease.count = 0;
+	record_lease(c);
 	log_line("the rules were changed or flushed by someone else, and are installed again");
 	bundle_event(bundle, "rules_reinstalled", NULL);
 	BUNDLE_GAP(bundle, GAP_RULES_REMOVED, "firewall", last_seen, clock_wall(), 0, UNIT_FRAMES,
 		   true);
 	if (learned_addresses_restore(&c->addresses, e) < 0)
 		return -1;
-	after_swap(c);
+	revoke_flows(c);
+	update_record(c);
 	return 0;
+}
+
+static void change_rules(struct containment *c, bool host_changed)
+{
+	WITH_PRIORITY(PRIORITY_ORDINARY);
+	const struct policy *policy = &c->current.policy;
+	struct err e;
+	const int result = c->state == CONTAINMENT_HOST_CHANGED
+				   ? enforcer_follow_host(&c->enforcer, policy, &e)
+				   : enforcer_swap(&c->enforcer, policy, &e);
+	const int64_t changed_at = clock_wall();
+
+	if (result < 0) {
+		cut_off(c, CONTAINMENT_CUT_OFF, &e);
+	} else {
+		c->state = CONTAINMENT_CURRENT;
+		revoke_flows(c);
+	}
+	if (host_changed)
+		note_host_change(c, changed_at);
+	if (result == 0)
+		update_record(c);
 }
 
 /* From HOST_CHANGED, OUTDATED or CUT_OFF, to CURRENT or CUT_OFF. */
 static void update(struct containment *c)
 {
 	struct err e;
+	const int host_changed = follow_host(c, &e);
 
-	c->update_at = clock_steady() + UPDATE_INTERVAL;
-	const bool host_is_known = follow_host(c, &e) == 0;
-	const bool swaps = c->state >= CONTAINMENT_OUTDATED;
-
-	if (!host_is_known || (swaps && enforcer_swap(&c->enforcer, &c->current.policy, &e) < 0)) {
-		c->state = CONTAINMENT_CUT_OFF;
-		/* A single failure is common, and means a link that went during the swap. */
-		if (++c->failed_updates == 2)
-			log_line("the guest is cut off until its rules can be updated: %s", e.text);
-		return;
+	if (host_changed < 0) {
+		cut_off(c, CONTAINMENT_CUT_OFF, &e);
+	} else if (host_changed || c->state > CONTAINMENT_HOST_CHANGED) {
+		change_rules(c, host_changed);
+	} else {
+		c->state = CONTAINMENT_CURRENT;
+		if (c->flows_unrevoked)
+			revoke_flows(c);
 	}
-	c->state = CONTAINMENT_CURRENT;
-	c->failed_updates = 0;
-	if (swaps)
-		after_swap(c);
+	if (c->state == CONTAINMENT_CURRENT)
+		c->failed_updates = 0;
+	c->update_at = clock_steady() + UPDATE_INTERVAL;
 }
 
 static int repair(struct containment *c, struct err *e)
 {
+	const int64_t looked_at = clock_steady();
+
+	/* The loop handles one event in a turn, and turns can be long. */
+	on_host_event(c);
 	if (follow_links(c)) {
 		worsen(c, CONTAINMENT_OUTDATED);
 		c->update_at = 0;
@@ -323,20 +413,25 @@ static int repair(struct containment *c, struct err *e)
 		return -1;
 	if (c->state != CONTAINMENT_CURRENT && clock_steady() >= c->update_at)
 		update(c);
+	if (c->state == CONTAINMENT_CURRENT)
+		lease_thread_note_host(c->lease_thread, &c->current.host, looked_at);
 	return 0;
 }
 
-static int keep_lease(struct containment *c, bool ending, struct err *e)
+static int keep_lease(struct containment *c, struct err *e)
 {
-	const char *veto = c->state == CONTAINMENT_CUT_OFF ? "rules_outdated" : NULL;
+	const int result = post_terms(c, e);
 
-	return lease_keep(&c->lease, &c->enforcer, c->inputs, ending ? LEASE_VETO_ENDING : veto, e);
+	record_lease(c);
+	return result;
 }
 
-int containment_advance(struct containment *c, bool ending, struct err *e)
+int containment_advance(struct containment *c, bool ending, int64_t deadline, struct err *e)
 {
 	if (c->state < CONTAINMENT_CURRENT)
 		return 0;
+	c->ending = ending;
+	c->deadline = deadline;
 	taps_close_renamed(&c->handles, c->inputs);
 	gateway_process_advance(&c->gateway);
 	if (repair(c, e) < 0 || learned_addresses_advance(&c->addresses, e) < 0)
@@ -350,14 +445,14 @@ int containment_advance(struct containment *c, bool ending, struct err *e)
 	if (!c->enforcer.owned && c->current.policy.egress.count < READING_RULES_MAX &&
 	    clock_steady() - c->record.read_at >= READING_INTERVAL)
 		policy_record_read_counters(&c->record);
-	if (keep_lease(c, ending, e) == 0)
+	if (keep_lease(c, e) == 0)
 		return 0;
 	/* The lease's set can be found missing before the event of its removal is read. */
 	if (e->code == ENOENT)
 		worsen(c, CONTAINMENT_REMOVED);
 	if (e->code != ENOENT || repair(c, e) < 0)
 		return err_wrap(e, "cannot keep the lease");
-	return keep_lease(c, ending, e);
+	return keep_lease(c, e);
 }
 
 int containment_reload(struct containment *c, struct policy_source *source, struct err *e)
@@ -374,7 +469,6 @@ int containment_reload(struct containment *c, struct policy_source *source, stru
 	    gateway_process_check_reload(&c->gateway, &c->current.policy, &next.policy, e) < 0 ||
 	    policy_record_add(&c->record, &next, e) < 0)
 		return -1;
-	keep_lease_meanwhile(c);
 	if (enforcer_swap(&c->enforcer, &next.policy, e) < 0) {
 		policy_record_withdraw(&c->record, e);
 		return err_wrap(e, "the old policy stays in force");
@@ -385,8 +479,18 @@ int containment_reload(struct containment *c, struct policy_source *source, stru
 	c->current = next;
 	next = old;
 	gateway_process_configure(&c->gateway, &c->current);
-	after_swap(c);
+	revoke_flows(c);
+	update_record(c);
 	return 0;
+}
+
+int containment_check_flows(const struct containment *c, struct err *e)
+{
+	if (!c->flows_unrevoked)
+		return 0;
+	*e = c->revoke_failure;
+	return err_wrap(e, "the new policy is in force, but the flows that it forbids could not be "
+			   "revoked, so the guest has no network until they are");
 }
 
 static void read_counts(struct containment *c)
@@ -401,6 +505,7 @@ void containment_describe(struct containment *c)
 	if (c->state >= CONTAINMENT_CURRENT)
 		read_counts(c);
 	if (c->state >= CONTAINMENT_ENDED) {
+		record_lease(c);
 		policy_record_describe(&c->record, &c->current, &c->lease);
 		json_put(json_object_get(c->inputs->bundle->manifest, "policy"), "dropped_by_tc",
 			 json_count(c->limiter_drops.frames));
@@ -412,7 +517,7 @@ void containment_roll(struct containment *c, struct bundle *previous)
 {
 	if (c->state == CONTAINMENT_NONE)
 		return;
-	c->lease.cuts = 0;
+	lease_record_roll(&c->lease);
 	c->limiter_drops.frames = 0;
 	policy_record_roll(&c->record, &c->current);
 	learned_addresses_roll(&c->addresses);
@@ -430,8 +535,13 @@ void containment_end(struct containment *c, bool guest_gone)
 	const struct spec *spec = c->inputs->spec;
 
 	c->state = CONTAINMENT_ENDED;
-	if (keep_lease(c, true, &e) < 0)
+	c->ending = true;
+	if (post_terms(c, &e) < 0)
 		log_error(&e);
+	record_lease(c);
+	lease_thread_stop(&c->lease_thread);
+	/* With the thread gone, the socket that may remove the tables needs no lock. */
+	c->handles.nft = c->enforcer.nft;
 	gateway_process_stop(&c->gateway);
 	read_counts(c);
 	address_record_sweep(c->lock);
@@ -458,6 +568,7 @@ void containment_close(struct containment *c)
 {
 	if (c->state == CONTAINMENT_NONE)
 		return;
+	lease_thread_stop(&c->lease_thread);
 	gateway_process_close(&c->gateway);
 	learned_addresses_free(&c->addresses);
 	enforcer_close(&c->enforcer);

@@ -2,10 +2,11 @@
  * Keeping a guest contained: installing its policy, keeping the rules true, and closing up.
  *
  * Events only make the state worse. On each turn of the loop containment_advance repairs what the
- * state asks for, and then keeps the lease:
+ * state asks for, and then gives the lease's thread its terms:
  *
- *   the host's addresses may have changed  HOST_CHANGED  read them; if they differ, OUTDATED
+ *   the host's addresses may have changed  HOST_CHANGED  read them; replace the host's sets
  *   a tap has come or gone (old kernels)   OUTDATED      swap the rules; then CURRENT
+ *   revoking flows failed                  HOST_CHANGED  give no lease, and try again
  *   reading or swapping failed             CUT_OFF       give no lease, and try both again
  *   someone else changed the rules         REMOVED       install them anew, or fail the run
  */
@@ -14,6 +15,7 @@
 #include "agent/host/rules_record.h"
 #include "agent/supervisor/gateway_process.h"
 #include "agent/supervisor/learned_addresses.h"
+#include "agent/supervisor/lease_thread.h"
 #include "agent/supervisor/limiter_drops.h"
 #include "agent/supervisor/policy_record.h"
 
@@ -33,11 +35,17 @@ struct containment {
 	enum containment_state state;
 	const struct run_lock *lock;
 	struct inputs *inputs;
+	const struct child *recorder;
 	struct loaded_policy current;
 	struct prefixes outside; /* the host's, if the taps are in another namespace */
 	struct enforcer enforcer;
-	struct tap_handles handles; /* borrowed from the two above */
-	struct lease lease;
+	struct tap_handles handles;        /* borrowed from the two above */
+	struct lease_thread *lease_thread; /* while the rules are ours to keep */
+	struct lease_record lease;
+	bool ending;
+	int64_t deadline;     /* steady */
+	bool flows_unrevoked; /* the rules in force may forbid some that the kernel still tracks */
+	struct err revoke_failure;
 	struct gateway_process gateway;
 	struct learned_addresses addresses;
 	struct limiter_drops limiter_drops;
@@ -58,14 +66,18 @@ must_check int containment_load(struct containment *containment, const struct sp
 /* Checks the taps and starts the gateway. For a run that only observes, refuses closed taps. */
 must_check int containment_prepare(struct containment *containment, const struct spool *spool,
 				   const struct run_lock *lock, struct inputs *inputs,
-				   struct err *e);
+				   const struct child *recorder, struct err *e);
 
 /* Once the gateway is not busy: installs the rules, with no lease yet, and reopens closed taps. */
 must_check int containment_install(struct containment *containment, const struct spool *spool,
 				   struct err *e);
 
-/* Call on every turn of the loop. An error means that the guest cannot be contained any more. */
-must_check int containment_advance(struct containment *containment, bool ending, struct err *e);
+/*
+ * Call on every turn of the loop. The guest loses its network with ending, or at the steady
+ * deadline, which may be NEVER. An error means that it cannot be contained any more.
+ */
+must_check int containment_advance(struct containment *containment, bool ending, int64_t deadline,
+				   struct err *e);
 
 /* What no guest needs to wait for: reading the rules back, and sweeping. Call it once armed. */
 void containment_settle(struct containment *containment);
@@ -73,6 +85,9 @@ void containment_settle(struct containment *containment);
 /* Swaps in another policy, which it takes over. On error the old one stays in force. */
 must_check int containment_reload(struct containment *containment, struct policy_source *source,
 				  struct err *e);
+
+/* Fails while the guest is cut off for flows that the policy in force forbids. */
+must_check int containment_check_flows(const struct containment *containment, struct err *e);
 
 /* Brings the open bundle's manifest up to date. */
 void containment_describe(struct containment *containment);

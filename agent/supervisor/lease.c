@@ -1,88 +1,149 @@
 #include "agent/supervisor/lease.h"
 
-#include "core/clock.h"
-#include "core/json.h"
-#include "core/text.h"
+#include <string.h>
+
 #include "firewall/kernel/snapshot.h"
 
 #define LEASE_TIME (LEASE_MAX_MS * MILLISECOND)
 /* Each renewal restarts every other reader of the host's ruleset, so they are kept rare. */
 #define RENEWAL_STEP (750 * MILLISECOND)
-#define SHORTEST_LEASE (100 * MILLISECOND)
+/* More than LEASE_INTERVAL, so that a silent recorder's lease is withdrawn before it lapses. */
+#define SHORTEST_LEASE (200 * MILLISECOND)
+/* The kernel counts from when it takes a renewal, so one that had to wait runs for too long. */
+#define OVERRUN_MAX (100 * MILLISECOND)
+#define WRITER_STALE SECOND
 
-static int64_t last_sign_of_life(const struct shared_counters *shared)
+static uint32_t nics_of(const int *links)
 {
-	return clock_sooner(clock_sooner(shared->drain_heartbeat, shared->writer_heartbeat),
-			    clock_steady());
+	uint32_t nics = 0;
+
+	for (uint32_t i = 0; i < SPEC_NICS_MAX; i++)
+		nics |= (uint32_t)(links[i] != 0) << i;
+	return nics;
 }
 
-static const char *find_refusal(const struct inputs *inputs, int64_t expiry)
+bool lease_is_held(const struct lease *lease)
 {
-	const enum discard refusing = inputs->shared->refusing;
+	return nics_of(lease->links) != 0;
+}
 
-	if (expiry - clock_steady() < SHORTEST_LEASE)
-		return "recorder_silent";
-	if (refusing == DISCARD_NONE || inputs->spec->on_full == ON_FULL_CONTINUE)
-		return NULL;
+/* The recorder can write any number there. */
+static int64_t believed(int64_t heartbeat)
+{
+	return heartbeat < 0 ? 0 : clock_sooner(heartbeat, clock_steady());
+}
+
+static int64_t latest_expiry(const struct shared_counters *shared)
+{
+	return believed(shared->drain_heartbeat) + LEASE_TIME;
+}
+
+/* Against the other heartbeat, and not the clock: a frozen recorder is not the disk's fault. */
+static bool is_disk_stalled(const struct shared_counters *shared)
+{
+	const int64_t drained = believed(shared->drain_heartbeat);
+
+	return shared->ring_full && drained - believed(shared->writer_heartbeat) >= WRITER_STALE;
+}
+
+enum lease_cause lease_refusal(const struct lease_terms *terms,
+			       const struct shared_counters *shared)
+{
+	const enum discard refusing =
+		terms->on_full == ON_FULL_CONTINUE ? DISCARD_NONE : shared->refusing;
+
+	if (clock_steady() >= terms->deadline)
+		return CAUSE_RUN_ENDING;
+	if (terms->veto)
+		return terms->veto;
+	if (latest_expiry(shared) - clock_steady() < SHORTEST_LEASE)
+		return CAUSE_RECORDER_SILENT;
+	if (refusing == DISCARD_CAP)
+		return CAUSE_CAP_REACHED;
 	if (refusing == DISCARD_DISK_SHARE)
-		return "disk_share";
-	return refusing == DISCARD_CAP ? "cap_reached" : "disk";
+		return CAUSE_DISK_SHARE;
+	if (refusing != DISCARD_NONE)
+		return CAUSE_DISK;
+	return is_disk_stalled(shared) ? CAUSE_DISK_STALLED : CAUSE_NONE;
 }
 
-/* A lease about to run out gets whatever is left to give. Otherwise it would lapse and then be
- * granted again, on the last sign of life of a recorder that has stopped. */
+/*
+ * A lease about to run out gets whatever is left to give. Otherwise it would lapse and then be
+ * granted again, on the last sign of life of a recorder that has stopped.
+ */
 static bool is_due(const struct lease *lease, int64_t expiry, int64_t now)
 {
-	return expiry - lease->expires >= RENEWAL_STEP ||
+	return expiry - lease->expires >= RENEWAL_STEP || lease->expires - expiry > OVERRUN_MAX ||
 	       (expiry > lease->expires && lease->expires - now < RENEWAL_STEP);
 }
 
-static void note_change(struct lease *lease, const struct inputs *inputs, const struct lease *next)
+/* Notes a lease that has run out. delay is who is to blame, if there was more to give. */
+static void notice_lapse(struct lease *lease, const struct shared_counters *shared,
+			 enum lease_cause delay, struct lease_changes *changes)
 {
-	json_t *taps = json_build("[]");
+	const int64_t ago = clock_steady() - lease->expires;
 
-	for (uint32_t i = 0; i < inputs->nic_count && next->count; i++) {
-		if (inputs->nics[i].link.index)
-			json_push(taps, json_text(inputs->nics[i].spec.name));
-	}
-	bundle_event(inputs->bundle, next->count ? "lease_granted" : "lease_withdrawn",
-		     json_build("{so ss?}", "interfaces", taps, "reason",
-				next->count ? NULL : next->refusal));
-	lease->cuts +=
-		lease->count && next->refusal && !text_equal(next->refusal, LEASE_VETO_ENDING);
+	if (!lease_is_held(lease) || ago <= 0)
+		return;
+	const bool silent = latest_expiry(shared) - lease->expires < OVERRUN_MAX;
+
+	lease->refusal = silent ? CAUSE_RECORDER_SILENT : delay;
+	memset(lease->links, 0, sizeof(lease->links));
+	APPEND(changes->items, changes->count,
+	       (struct lease_change){ LEASE_LAPSED, lease->refusal, 0, clock_wall() - ago });
 }
 
-int lease_keep(struct lease *lease, const struct enforcer *enforcer, const struct inputs *inputs,
-	       const char *veto, struct err *e)
+static int commit(const struct enforcer *enforcer, const struct lease *next, int64_t duration,
+		  struct err *e)
 {
-	const int64_t now = clock_steady();
-	struct lease next = { .expires = last_sign_of_life(inputs->shared) + LEASE_TIME,
-			      .renewed = clock_wall() };
+	int links[SPEC_NICS_MAX];
+	size_t count = 0;
 
-	if (lease->count && now > lease->expires) {
-		bundle_event(
-			inputs->bundle, "lease_lapsed",
-			json_build("{so}", "at", json_time(next.renewed - (now - lease->expires))));
-		lease->count = 0;
-		lease->cuts++;
+	for (size_t i = 0; i < SPEC_NICS_MAX; i++) {
+		if (next->links[i])
+			links[count++] = next->links[i];
 	}
-	next.refusal = lease->refusal = veto ? veto : find_refusal(inputs, next.expires);
-	for (uint32_t i = 0; i < inputs->nic_count && !next.refusal; i++) {
-		if (inputs->nics[i].link.index)
-			next.links[next.count++] = inputs->nics[i].link.index;
-	}
-	const bool changed =
-		next.count != lease->count ||
-		memcmp(next.links, lease->links, next.count * sizeof(*next.links)) != 0;
+	return enforcer_lease(enforcer, links, count,
+			      count && duration > 0 ? (uint64_t)(duration / MILLISECOND) : 0, e);
+}
 
-	if (!changed && (!next.count || !is_due(lease, next.expires, now)))
+static bool opens_the_same(const struct lease *a, const struct lease *b)
+{
+	return memcmp(a->links, b->links, sizeof(a->links)) == 0;
+}
+
+int lease_keep(struct lease *lease, const struct enforcer *enforcer,
+	       const struct lease_terms *terms, const struct shared_counters *shared,
+	       struct lease_changes *changes, struct err *e)
+{
+	notice_lapse(lease, shared, CAUSE_SUPERVISOR_STALLED, changes);
+	struct lease next = { .refusal = lease_refusal(terms, shared) };
+	const int64_t expiry = latest_expiry(shared);
+	const int64_t asked = clock_steady();
+	const int64_t slept = asked - lease->kept_at;
+
+	lease->kept_at = asked;
+	if (!next.refusal)
+		memcpy(next.links, terms->links, sizeof(next.links));
+	if (opens_the_same(lease, &next) &&
+	    (!lease_is_held(lease) || !is_due(lease, expiry, asked))) {
+		lease->refusal = next.refusal;
 		return 0;
-	if (enforcer_lease(enforcer, next.links, next.count,
-			   next.count ? (uint64_t)((next.expires - now) / MILLISECOND) : 0, e) < 0)
+	}
+	if (commit(enforcer, &next, expiry - asked, e) < 0)
 		return -1;
-	if (changed)
-		note_change(lease, inputs, &next);
-	next.cuts = lease->cuts;
+	next.kept_at = clock_steady();
+	next.renewed = clock_wall();
+	const int64_t waited = next.kept_at - asked;
+
+	next.expires = expiry + waited;
+	notice_lapse(lease, shared, waited > slept ? CAUSE_NFTABLES_BUSY : CAUSE_SUPERVISOR_STALLED,
+		     changes);
+	if (!opens_the_same(lease, &next))
+		APPEND(changes->items, changes->count,
+		       (struct lease_change){ lease_is_held(&next) ? LEASE_GRANTED
+								   : LEASE_WITHDRAWN,
+					      next.refusal, nics_of(next.links), next.renewed });
 	*lease = next;
 	return 0;
 }

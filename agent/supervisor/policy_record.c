@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "agent/supervisor/priority.h"
 #include "core/clock.h"
 #include "core/json.h"
 #include "core/log.h"
@@ -143,16 +144,17 @@ static void list_unchecked(const struct policy_record *r, bool ipv6, struct name
 
 void policy_record_read_counters(struct policy_record *r)
 {
+	WITH_PRIORITY(PRIORITY_ORDINARY);
 	struct err e;
 
 	r->read_at = clock_steady();
-	if (counters_read(&r->enforcer->counters, r->enforcer->nft, r->enforcer->guest.table.text,
-			  &e) < 0)
+	if (counters_read(&r->enforcer->counters, r->enforcer->reader,
+			  r->enforcer->guest.table.text, &e) < 0)
 		log_error(&e);
 }
 
 void policy_record_describe(const struct policy_record *r, const struct loaded_policy *loaded,
-			    const struct lease *lease)
+			    const struct lease_record *lease)
 {
 	const json_t *latest = json_array_get(r->history, json_array_size(r->history) - 1);
 	scoped_names struct names unchecked = { 0 };
@@ -165,9 +167,8 @@ void policy_record_describe(const struct policy_record *r, const struct loaded_p
 		r->enforcer->guest.table.text, "flush_proof", r->enforcer->owned, "hooks_by_name",
 		r->enforcer->guest.hooks_by_name, "unchecked", json_names(&unchecked));
 
-	json_merge(policy, json_build("{sb ss? so sO}", "network_open", lease->count > 0,
-				      "closed_because", lease->refusal, "network_cuts",
-				      json_count(lease->cuts), "history", r->history));
+	lease_record_describe(lease, policy);
+	json_put(policy, "history", json_incref(r->history));
 	json_merge(policy, json_build("{sO*}", "warnings", json_object_get(latest, "warnings")));
 	counters_describe(&r->enforcer->counters, policy);
 	json_merge(r->inputs->bundle->manifest,

@@ -1,7 +1,7 @@
 /* What a bundle says of containment: the policies, their rules as text, and the counters. */
 #pragma once
 
-#include "agent/supervisor/lease.h"
+#include "agent/supervisor/lease_record.h"
 
 struct policy_record {
 	const struct inputs *inputs;
@@ -27,7 +27,7 @@ void policy_record_read_counters(struct policy_record *record);
 
 /* Brings the open bundle's manifest up to date. */
 void policy_record_describe(const struct policy_record *record, const struct loaded_policy *loaded,
-			    const struct lease *lease);
+			    const struct lease_record *lease);
 
 /* Logs what a manifest, or a run's status, warns of in the policy in force. */
 void policy_record_log_warnings(const json_t *manifest);

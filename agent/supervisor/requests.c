@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "agent/host/saved_spec.h"
+#include "agent/supervisor/priority.h"
 #include "agent/supervisor/run.h"
 #include "core/clock.h"
 #include "core/config/ini.h"
@@ -40,6 +41,8 @@ static const char *state_of(const struct run *run)
 
 static int status(struct run *run, struct control_request *request, struct err *e)
 {
+	WITH_PRIORITY(PRIORITY_ORDINARY);
+
 	inputs_poll(&run->inputs, false);
 	run_describe(run);
 	scoped_json json_t *all = mem_must(json_copy(run->bundle.manifest));
@@ -137,6 +140,7 @@ static int label(struct run *run, struct control_request *request, struct err *e
 
 static int attach(struct run *run, struct control_request *request, struct err *e)
 {
+	WITH_PRIORITY(PRIORITY_ORDINARY);
 	size_t len;
 	scoped_free char *data = io_slurp(request->fd, BUNDLE_ATTACHMENT_MAX, &len);
 
@@ -152,6 +156,7 @@ static int attach(struct run *run, struct control_request *request, struct err *
 /* The descriptor holds a line of JSON with the resolved names, and then the policy's bytes. */
 static int swap_policy(struct run *run, struct control_request *request, struct err *e)
 {
+	WITH_PRIORITY(PRIORITY_ORDINARY);
 	size_t len;
 	scoped_free char *data = io_slurp(request->fd, 4 * INI_FILE_MAX, &len);
 	const char *text = data ? strchr(data, '\n') : NULL;
@@ -184,7 +189,7 @@ static int reload(struct run *run, struct control_request *request, struct err *
 	if (!request->resumed && swap_policy(run, request, e) < 0)
 		return -1;
 	request->answer_later = gateway_process_is_busy(&run->containment.gateway);
-	return 0;
+	return request->answer_later ? 0 : containment_check_flows(&run->containment, e);
 }
 
 static struct serial_port *requested_port(struct run *run, const struct control_request *request,

@@ -2,6 +2,7 @@
 
 #include "agent/host/facts.h"
 #include "agent/host/on_sealed.h"
+#include "agent/supervisor/priority.h"
 #include "core/clock.h"
 #include "core/json.h"
 #include "core/log.h"
@@ -65,6 +66,8 @@ static bool seal_previous_if_free(struct run *run)
 {
 	if (!run->previous.path || run->containment.gateway.previous)
 		return false;
+	WITH_PRIORITY(PRIORITY_ORDINARY);
+
 	seal_previous(run, &run->previous);
 	bundle_close(&run->previous);
 	return true;
@@ -73,6 +76,7 @@ static bool seal_previous_if_free(struct run *run)
 /* The next bundle exists before the old one is sealed, so a kill in between still shows. */
 static void roll(struct run *run)
 {
+	WITH_PRIORITY(PRIORITY_ORDINARY);
 	struct bundle next = { 0 };
 	struct err e;
 

@@ -1,6 +1,7 @@
 #include "agent/supervisor/run.h"
 
 #include "agent/host/facts.h"
+#include "agent/supervisor/priority.h"
 #include "core/clock.h"
 #include "core/json.h"
 
@@ -34,6 +35,8 @@ void run_end(struct run *run, enum end_reason reason)
 
 void run_describe(struct run *run)
 {
+	WITH_PRIORITY(PRIORITY_ORDINARY);
+
 	inputs_describe(&run->inputs);
 	containment_describe(&run->containment);
 	definition_watch_describe(&run->definition);
@@ -44,6 +47,8 @@ void run_describe(struct run *run)
 
 int run_save(struct run *run, struct err *e)
 {
+	WITH_PRIORITY(PRIORITY_ORDINARY);
+
 	run_describe(run);
 	run->checkpoint_at = clock_steady();
 	return bundle_checkpoint(&run->bundle, e);

@@ -1,9 +1,7 @@
 #include "agent/supervisor/supervisor.h"
 
 #include <errno.h>
-#include <sched.h>
 #include <signal.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
@@ -16,6 +14,7 @@
 #include "agent/supervisor/backup_start.h"
 #include "agent/supervisor/capture_mode.h"
 #include "agent/supervisor/client.h"
+#include "agent/supervisor/priority.h"
 #include "agent/supervisor/recover.h"
 #include "agent/supervisor/requests.h"
 #include "agent/supervisor/rollover.h"
@@ -136,7 +135,8 @@ static int start_recording(struct run *run, struct err *e)
 	inputs_init(&run->inputs, run->spec, &run->bundle, recording->shared, &run->loop);
 	if (recording_start(recording, &run->inputs, e) < 0 ||
 	    capture_mode_open(&run->inputs, run->spool, e) < 0 ||
-	    containment_prepare(&run->containment, run->spool, &run->lock, &run->inputs, e) < 0)
+	    containment_prepare(&run->containment, run->spool, &run->lock, &run->inputs,
+				&recording->recorder, e) < 0)
 		return -1;
 	await_gateway(run);
 	/* The gateway's log needs its room before the rules send it anything. */
@@ -161,18 +161,22 @@ static int start_recording(struct run *run, struct err *e)
 	return recording->state == RECORDING_LIVE ? 0 : -1;
 }
 
-/*
- * The time from a tap's creation to the bind is a race with the guest, which an ordinary process
- * loses on a busy host. The supervisor sleeps nearly always, and children do not inherit this.
- */
-static void raise_priority(void)
+/* The steady time at which the run's timeout ends it, or NEVER. */
+static int64_t deadline_of(const struct run *run)
 {
-	const struct sched_param lowest = { .sched_priority = 1 };
-	const struct sched_param none = { 0 };
+	const struct spec *spec = run->spec;
 
-	if (sched_setscheduler(0, SCHED_FIFO | SCHED_RESET_ON_FORK, &lowest) < 0 &&
-	    sched_setscheduler(0, SCHED_OTHER | SCHED_RESET_ON_FORK, &none) == 0)
-		setpriority(PRIO_PROCESS, 0, -20);
+	if (!spec->timeout || spec->guest.paused_for_backup)
+		return NEVER;
+	return clock_after(run->timeout_from, spec->timeout);
+}
+
+/* The deadline goes with the first lease, since the loop may be stuck from then on. */
+static int open_network(struct run *run, struct err *e)
+{
+	run->armed_at = run->bundle_since = run->checkpoint_at = clock_steady();
+	run->timeout_from = run->spec->saved_as ? run->spec->saved_at : run->armed_at;
+	return containment_advance(&run->containment, false, deadline_of(run), e);
 }
 
 /* Whoever waits in "stop" hears last, when the name is free for the next run. */
@@ -207,7 +211,7 @@ struct run *supervisor_arm(const struct spool *spool, struct spec *spec, char *c
 	    take_name(run, e) < 0 || catch_signals(run, e) < 0 || open_bundle(run, e) < 0 ||
 	    start_recording(run, e) < 0 ||
 	    control_open(&run->control, &run->lock, &run->loop, requests_handle, run, e) < 0 ||
-	    containment_advance(&run->containment, false, e) < 0) {
+	    open_network(run, e) < 0) {
 		containment_end(&run->containment, false);
 		bundle_discard(&run->bundle);
 		release_run(run, NULL, e);
@@ -218,11 +222,9 @@ struct run *supervisor_arm(const struct spool *spool, struct spec *spec, char *c
 			      spec->policy ? &run->containment.handles : NULL);
 	if (!spec->guest.paused_for_backup)
 		spool_note_start(spool, spec->name, true);
-	raise_priority();
-	run->armed_at = run->bundle_since = run->checkpoint_at = clock_steady();
-	run->timeout_from = spec->saved_as ? spec->saved_at : run->armed_at;
+	priority_set(PRIORITY_TAPS);
 	run->tick_at = run->armed_at + RECORDING_TICK;
-	run->clock_offset = clock_wall() - run->armed_at;
+	run->clock_offset = clock_wall() - clock_steady();
 	bundle_event(&run->bundle, "armed", NULL);
 	return run;
 }
@@ -274,8 +276,7 @@ static enum end_reason reason_to_end(const struct run *run, int64_t *next)
 	const bool guarded = guest_is_guarded(&spec->guest);
 	const bool arrived = inputs_arrived(&run->inputs);
 
-	if (spec->timeout && !spec->guest.paused_for_backup &&
-	    is_time(run->timeout_from, spec->timeout, next))
+	if (is_time(deadline_of(run), 0, next))
 		return END_DEADLINE;
 	if (!(arrived ? is_time(inputs_gone_since(&run->inputs), spec->grace, next)
 		      : is_time(run->armed_at, spec->wait, next)))
@@ -291,7 +292,7 @@ static void keep_contained(struct run *run)
 {
 	struct err e;
 
-	if (containment_advance(&run->containment, run->end, &e) == 0)
+	if (containment_advance(&run->containment, run->end, deadline_of(run), &e) == 0)
 		return;
 	log_error(&e);
 	containment_end(&run->containment, false);
@@ -388,6 +389,7 @@ int supervisor_run(struct run *run, struct outcome *outcome, struct err *e)
 	start_command(run);
 	while (run->recording.state < RECORDING_FINISHED)
 		loop_step(&run->loop, advance(run));
+	priority_set(PRIORITY_ORDINARY);
 	if (run->recording.state == RECORDING_BROKEN)
 		give_up(run);
 	/* A console's end may have been noted just before the last file was closed. */

@@ -68,7 +68,7 @@ int address_set_read(const struct enforcer *enforcer, size_t nic, struct address
 	const struct place place = place_of(enforcer, &name);
 
 	set->count = 0;
-	if (nft_dump(enforcer->nft, NFT_MSG_GETSETELEM, &place, on_elements, set) < 0)
+	if (nft_dump(enforcer->reader, NFT_MSG_GETSETELEM, &place, on_elements, set) < 0)
 		return err_set(e, errno, "cannot read the address that DHCP gave the guest");
 	SORT(set->entries, set->count, oldest_first);
 	return 0;
@@ -91,7 +91,7 @@ int address_set_add(const struct enforcer *enforcer, size_t nic, const struct ip
 
 	plan_adding(&batch, enforcer, learning_addresses_name(nic), address->bytes, ip_size(IP_V4));
 	plan_adding(&batch, enforcer, learning_done_name(nic), mac->bytes, sizeof(mac->bytes));
-	if (batch_commit(&batch, enforcer->nft, e) < 0)
+	if (enforcer_commit(enforcer, &batch, e) < 0)
 		return err_wrap(e, "cannot give the guest its address %s", ip_format(address).text);
 	return 0;
 }
@@ -108,7 +108,7 @@ int address_set_remove(const struct enforcer *enforcer, size_t nic,
 		elements[i] = element_of(unwanted->entries[i].address.bytes, ip_size(IP_V4));
 	encode_elements(&batch, NFT_MSG_DELSETELEM, &place, elements, unwanted->count,
 			ip_size(IP_V4), 0);
-	if (batch_commit(&batch, enforcer->nft, e) < 0)
+	if (enforcer_commit(enforcer, &batch, e) < 0)
 		return err_wrap(e, "cannot withdraw the guest's former address");
 	return 0;
 }

@@ -27,7 +27,7 @@ void encode_elements(struct batch *batch, uint16_t type, const struct place *set
 		     uint64_t timeout);
 
 /*
- * type is an NFT_MSG_DEL constant. With no name, DELRULE empties the table's chains; DELSETELEM
- * empties the named set. DELOBJ is for the quota.
+ * type is an NFT_MSG_DEL constant. DELRULE empties the named chain, or with no name all the
+ * table's; DELSETELEM empties the named set. DELOBJ is for the quota.
  */
 void encode_delete(struct batch *batch, uint16_t type, const struct place *place);

@@ -1,17 +1,33 @@
-/* One run's tables in the kernel, from their installation on. */
+/*
+ * One run's tables in the kernel, from their installation on.
+ *
+ * Only the socket that owns the tables may change them, and the lease is renewed by a thread of its
+ * own. So commits take turns on that socket, and all reading goes through a second one. That thread
+ * may call enforcer_lease; every other function is for the main thread.
+ */
 #pragma once
 
+#include <pthread.h>
+
 #include "firewall/compile/compile.h"
+#include "firewall/kernel/batch.h"
 #include "firewall/kernel/counters.h"
 
 struct enforcer {
-	int nft; /* owns the tables, where the kernel has owners */
+	int nft;                      /* owns the tables, where the kernel has owners */
+	pthread_mutex_t *commit_lock; /* of nft */
+	int reader;                   /* for dumps, and for tables that have no owner */
 	struct guest guest;
 	bool owned; /* no other process can change or flush them while we live */
 	bool installed;
 	struct counters counters;
 	struct names fixed_sets; /* that the rules in force look at */
-	json_t *snapshot;        /* of what was installed */
+	/* The host's sets: those in force, and those that the last change left to packets in
+	 * flight. */
+	struct names host_sets[FAMILIES];
+	struct names former_host_sets[FAMILIES];
+	json_t *snapshot;    /* of what was installed */
+	bool sets_on_record; /* every set that the snapshot names is still as it says */
 };
 
 /* The caller then fills in the guest's table and NICs. */
@@ -32,6 +48,16 @@ must_check int enforcer_install(struct enforcer *enforcer, const struct policy *
 
 /* Changes the rules at one stroke, or not at all. Flows, counters and the lease carry over. */
 must_check int enforcer_swap(struct enforcer *enforcer, const struct policy *policy, struct err *e);
+
+/*
+ * The same for the policy in force after builtin_follow_host: replaces only the host's sets and the
+ * chains of lookups. After an error it takes a swap to catch up.
+ */
+must_check int enforcer_follow_host(struct enforcer *enforcer, const struct policy *policy,
+				    struct err *e);
+
+/* batch_commit, for changes to the run's tables. */
+must_check int enforcer_commit(const struct enforcer *enforcer, struct batch *batch, struct err *e);
 
 /* Reads back what is installed, as the snapshot to compare with. */
 must_check int enforcer_take_snapshot(struct enforcer *enforcer, struct err *e);

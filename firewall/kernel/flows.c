@@ -57,35 +57,39 @@ static void on_elements(const struct nlmsghdr *message, void *context)
 	}
 }
 
-static int revoke_in_set(int nft, const char *table, struct revocation sweep, struct err *e)
+static int revoke_in_set(const struct enforcer *enforcer, struct revocation sweep, struct err *e)
 {
 	const struct symbol set = flows_set(sweep.inbound, sweep.protocol, sweep.family);
-	const struct place place = { FAMILY_NETDEV, table, set.text };
-	int result = -1;
+	const struct place place = { FAMILY_NETDEV, enforcer->guest.table.text, set.text };
+	bool clean = false;
 
-	/* A flow that expires between the dump and the batch fails the batch. */
-	for (int tries = 0; tries < REVOKE_TRIES && result < 0; tries++) {
+	/*
+	 * A flow that expires between the dump and the batch fails the batch, and one that expires
+	 * during the dump can hide another. So it takes a dump that finds nothing.
+	 */
+	for (int tries = 0; tries < REVOKE_TRIES && !clean; tries++) {
 		scoped_batch struct batch batch = { 0 };
 
 		sweep.count = 0;
-		result = nft_dump(nft, NFT_MSG_GETSETELEM, &place, on_elements, &sweep) < 0
-				 ? err_set(e, errno, "cannot read the guest's flows")
-				 : 0;
+		if (nft_dump(enforcer->reader, NFT_MSG_GETSETELEM, &place, on_elements, &sweep) < 0)
+			continue;
+		clean = sweep.count == 0;
 		encode_elements(&batch, NFT_MSG_DELSETELEM, &place, sweep.to_delete, sweep.count,
 				sweep.key_size, 0);
-		result = result < 0 ? -1 : batch_commit(&batch, nft, e);
+		if (!clean && enforcer_commit(enforcer, &batch, e) < 0 && e->code != ENOENT)
+			break;
 	}
 	free(sweep.to_delete);
-	if (result == 0)
+	if (clean)
 		return 0;
 	/* Better to forget every flow than to keep a forbidden one. */
 	scoped_batch struct batch flush = { 0 };
 
 	encode_delete(&flush, NFT_MSG_DELSETELEM, &place);
-	return batch_commit(&flush, nft, e);
+	return enforcer_commit(enforcer, &flush, e);
 }
 
-int flows_revoke(int nft, const char *table, const struct policy *policy, struct err *e)
+int flows_revoke(const struct enforcer *enforcer, const struct policy *policy, struct err *e)
 {
 	static const enum protocol protocols[] = { PROTOCOL_TCP, PROTOCOL_UDP, PROTOCOL_OTHER };
 
@@ -94,7 +98,7 @@ int flows_revoke(int nft, const char *table, const struct policy *policy, struct
 		     family++) {
 			const struct revocation set = { policy, i % 2, protocols[i / 2], family };
 
-			if (revoke_in_set(nft, table, set, e) < 0)
+			if (revoke_in_set(enforcer, set, e) < 0)
 				return -1;
 		}
 	}

@@ -1,7 +1,8 @@
 /* The flows that the kernel tracks for a guest. */
 #pragma once
 
-#include "firewall/policy/policy.h"
+#include "firewall/kernel/enforcer.h"
 
 /* Forgets the flows that the policy would not let open, so that their answers stop too. */
-must_check int flows_revoke(int nft, const char *table, const struct policy *policy, struct err *e);
+must_check int flows_revoke(const struct enforcer *enforcer, const struct policy *policy,
+			    struct err *e);

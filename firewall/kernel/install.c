@@ -194,8 +194,26 @@ static void plan_clearing(struct batch *batch, const struct table *table,
 		encode_delete(batch, NFT_MSG_DELOBJ, &place);
 }
 
+static int read_quotas(int nft, json_t *names, const void *place)
+{
+	return nft_dump_quotas(
+		nft, place, on_listed,
+		&(struct listing){ .name_attribute = NFTA_OBJ_NAME, .names = names });
+}
+
+static json_t *list_objects(int nft, const struct place *place, json_t *counters, struct err *e)
+{
+	if (!counters || place->family != FAMILY_NETDEV)
+		return list(nft, NFT_MSG_GETOBJ, NFTA_OBJ_NAME, place, e);
+	json_t *objects = nft_read_settled(nft, read_quotas, place, e);
+
+	if (objects)
+		json_merge(objects, json_incref(counters));
+	return objects;
+}
+
 int install_plan_swap(struct batch *batch, int nft, const struct ruleset *ruleset,
-		      const struct names *outgoing, struct err *e)
+		      const struct names *outgoing, json_t *counters, struct err *e)
 {
 	for (size_t i = 0; i < ruleset->count; i++) {
 		const struct table *table = &ruleset->tables[i];
@@ -204,8 +222,7 @@ int install_plan_swap(struct batch *batch, int nft, const struct ruleset *rulese
 			list(nft, NFT_MSG_GETCHAIN, NFTA_CHAIN_NAME, &place, e);
 		scoped_json json_t *sets =
 			chains ? list(nft, NFT_MSG_GETSET, NFTA_SET_NAME, &place, e) : NULL;
-		scoped_json json_t *objects =
-			sets ? list(nft, NFT_MSG_GETOBJ, NFTA_OBJ_NAME, &place, e) : NULL;
+		scoped_json json_t *objects = sets ? list_objects(nft, &place, counters, e) : NULL;
 		const struct present present = { chains, sets, objects };
 
 		if (!objects)
@@ -214,4 +231,24 @@ int install_plan_swap(struct batch *batch, int nft, const struct ruleset *rulese
 		plan_contents(batch, table, &present);
 	}
 	return 0;
+}
+
+void install_plan_host(struct batch *batch, const struct ruleset *ruleset)
+{
+	for (const struct table *t = ruleset->tables; t < ruleset->tables + ruleset->count; t++) {
+		struct place place = { t->family, t->name.text, NULL };
+		const json_t *unused;
+
+		json_object_foreach(t->counters, place.name, unused)
+			encode_counter(batch, &place);
+		for (size_t i = 0; i < t->set_count; i++) {
+			if (classify_is_host_set(t->sets[i]->name.text))
+				encode_set(batch, t, t->sets[i]);
+		}
+		for (size_t i = 0; i < t->chain_count; i++) {
+			place.name = t->chains[i]->name.text;
+			encode_delete(batch, NFT_MSG_DELRULE, &place);
+			encode_rules(batch, t, t->chains[i]);
+		}
+	}
 }

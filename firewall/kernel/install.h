@@ -24,7 +24,11 @@ void install_plan_probe(struct batch *batch, const struct ruleset *ruleset);
 /*
  * Adds the change from what is installed to ruleset. Flows, counters and the lease stay, and so do
  * the sets named in outgoing: a packet that is halfway through the old rules would find a deleted
- * map empty, and could slip past a denial.
+ * map empty, and could slip past a denial. counters has the names of those that the netdev table
+ * holds, or is NULL if the kernel must be asked.
  */
 must_check int install_plan_swap(struct batch *batch, int nft, const struct ruleset *ruleset,
-				 const struct names *outgoing, struct err *e);
+				 const struct names *outgoing, json_t *counters, struct err *e);
+
+/* Adds the change to what compile_host gave. The host's former sets stay, for the same reason. */
+void install_plan_host(struct batch *batch, const struct ruleset *ruleset);

@@ -14,6 +14,7 @@
 struct snapshot_reader {
 	json_t *parts;
 	struct place place;
+	json_t *earlier; /* see snapshot_update; or NULL */
 	struct names fixed_sets;
 	uint64_t sum; /* over a set's elements, which come in no order */
 };
@@ -79,10 +80,23 @@ static void on_rule(const struct nlmsghdr *message, void *context)
 	FOLD("chain", NFTA_RULE_CHAIN, NFTA_RULE_EXPRESSIONS);
 }
 
+/* Returns whether the earlier snapshot has that set. */
+static bool carry_over(const struct snapshot_reader *r, const char *name)
+{
+	scoped_free char *part = part_name(r, "set", name);
+	json_t *hash = json_object_get(r->earlier, part);
+
+	if (hash)
+		json_put(r->parts, part, json_incref(hash));
+	return hash != NULL;
+}
+
 static void on_set(const struct nlmsghdr *message, void *context)
 {
 	struct snapshot_reader *r = context;
 
+	if (carry_over(r, netlink_text(nft_attribute(message, NFTA_SET_NAME))))
+		return;
 	FOLD("set", NFTA_SET_NAME, NFTA_SET_FLAGS, NFTA_SET_KEY_LEN);
 	if (!(netlink_number(nft_attribute(message, NFTA_SET_FLAGS)) & NFT_SET_EVAL))
 		names_add(&r->fixed_sets, netlink_text(nft_attribute(message, NFTA_SET_NAME)));
@@ -123,8 +137,7 @@ static int read_family(int nft, struct snapshot_reader *r)
 	} dumps[] = { { NFT_MSG_GETTABLE, on_table },
 		      { NFT_MSG_GETCHAIN, on_chain },
 		      { NFT_MSG_GETRULE, on_rule },
-		      { NFT_MSG_GETSET, on_set },
-		      { NFT_MSG_GETOBJ, on_object } };
+		      { NFT_MSG_GETSET, on_set } };
 	const size_t before = json_object_size(r->parts);
 	int result = 0;
 
@@ -132,6 +145,8 @@ static int read_family(int nft, struct snapshot_reader *r)
 	     i < ARRAY_LEN(dumps) && result >= 0 && (i == 0 || json_object_size(r->parts) > before);
 	     i++)
 		result |= nft_dump(nft, dumps[i].type, &r->place, dumps[i].visit, r);
+	if (result >= 0 && json_object_size(r->parts) > before)
+		result |= nft_dump_quotas(nft, &r->place, on_object, r);
 	for (size_t i = 0; i < r->fixed_sets.count && result >= 0; i++) {
 		r->place.name = r->fixed_sets.items[i];
 		r->sum = 0;
@@ -142,29 +157,41 @@ static int read_family(int nft, struct snapshot_reader *r)
 	return result;
 }
 
-static int read_families(int nft, json_t *parts, const char *table, bool verbatim)
+struct wanted {
+	const char *table;
+	json_t *earlier;
+};
+
+static int read_families(int nft, json_t *parts, const struct wanted *wanted, bool verbatim)
 {
 	int result = 0;
 
 	for (enum table_family family = 0; family < FAMILIES && result >= 0; family++)
 		result |= read_family(
-			nft, &(struct snapshot_reader){ parts, { family, table, NULL, verbatim } });
+			nft, &(struct snapshot_reader){ parts,
+							{ family, wanted->table, NULL, verbatim },
+							wanted->earlier });
 	return result;
 }
 
 /* A run or a closed tap may be from before an upgrade, and have tables under the bare name. */
-static int read_parts(int nft, json_t *parts, const void *table)
+static int read_parts(int nft, json_t *parts, const void *wanted)
 {
-	const int result = read_families(nft, parts, table, false);
+	const int result = read_families(nft, parts, wanted, false);
 
 	if (result < 0 || json_object_size(parts))
 		return result;
-	return result | read_families(nft, parts, table, true);
+	return result | read_families(nft, parts, wanted, true);
 }
 
 json_t *snapshot_take(int nft, const char *table, struct err *e)
 {
-	return nft_read_settled(nft, read_parts, table, e);
+	return snapshot_update(nft, table, NULL, e);
+}
+
+json_t *snapshot_update(int nft, const char *table, json_t *earlier, struct err *e)
+{
+	return nft_read_settled(nft, read_parts, &(struct wanted){ table, earlier }, e);
 }
 
 void snapshot_compare(json_t *expected, json_t *found, struct names *differences)

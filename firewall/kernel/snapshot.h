@@ -14,5 +14,11 @@
  */
 json_t *snapshot_take(int nft, const char *table, struct err *e);
 
+/*
+ * The same, where no set has changed under its name since the snapshot earlier. Those are
+ * not read again, so the time does not grow with the policy.
+ */
+json_t *snapshot_update(int nft, const char *table, json_t *earlier, struct err *e);
+
 /* Adds a line for each part that is missing, changed or added. */
 void snapshot_compare(json_t *expected, json_t *found, struct names *differences);

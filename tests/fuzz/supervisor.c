@@ -106,12 +106,13 @@ static void close_run(struct fuzzed_run *run)
 /* A recorder that has shown no sign of life gets no lease. */
 static void check_lease(const struct fuzzed_run *run)
 {
-	const int64_t oldest =
-		clock_sooner(run->shared.drain_heartbeat, run->shared.writer_heartbeat);
-	const bool silent = oldest < clock_steady() - LEASE_MAX_MS * MILLISECOND;
+	const bool silent =
+		run->shared.drain_heartbeat < clock_steady() - LEASE_MAX_MS * MILLISECOND;
+	const struct lease_terms terms = { .deadline = NEVER };
+	struct lease_changes changes = { 0 };
 	struct lease lease = { 0 };
 
-	must(lease_keep(&lease, NULL, &run->inputs, NULL, ERR_IGNORED) == 0);
+	must(lease_keep(&lease, NULL, &terms, &run->shared, &changes, ERR_IGNORED) == 0);
 	must(lease.refusal || !silent);
 }
 
