@@ -58,8 +58,9 @@ def test_the_lease_does_not_flicker(tw, wire, contain):
     assert sum(policy["network_cuts"] for policy in policies) == 0
 
 
-@pytest.mark.parametrize("role", ["recorder", "supervisor"])
-def test_a_frozen_process_closes_the_tap(tw, wire, contain, role):
+@pytest.mark.parametrize("role, cause", [("recorder", "recorder_silent"),
+                                         ("supervisor", "supervisor_stalled")])
+def test_a_frozen_process_closes_the_tap(tw, wire, contain, role, cause):
     contain(POLICY)
     assert wire.passes(ALLOWED)
     with getattr(tw, role)().frozen():
@@ -69,6 +70,8 @@ def test_a_frozen_process_closes_the_tap(tw, wire, contain, role):
     bundle = tw.stop()
     assert bundle.manifest["policy"]["network_cuts"] == 1
     assert len(bundle.events("lease_granted")) == 2
+    assert bundle.manifest["policy"]["cut_causes"] == {cause: 1}
+    assert (bundle.events("lease_lapsed") + bundle.events("lease_withdrawn"))[0]["reason"] == cause
 
 
 @pytest.mark.once
@@ -140,20 +143,33 @@ def test_a_full_disk_cuts_even_a_quiet_guest_until_there_is_room(tw, wire, small
     wait_until(lambda: wire.passes(ALLOWED))
 
 
-def test_a_stalled_disk_closes_the_tap(tw, wire, contain, folder, cleanup):
-    sh("mkfs.ext4", "-q", folder / "disk", "32M")
+def test_a_stalled_disk_closes_the_tap_only_once_the_ring_is_full(tw, wire, contain, folder,
+                                                                  cleanup):
+    def flood_is_cut():
+        for _ in range(2000):
+            wire.tap.write(bulk)
+        return not wire.passes(ALLOWED)
+
+    bulk = ip(FORGE, udp(9, payload=bytes(1400)))
+    sh("mkfs.ext4", "-q", folder / "disk", "256M")
     tw.state.mkdir()
     sh("mount", "-o", "loop", folder / "disk", tw.state)
     cleanup.callback(sh, "umount", "--lazy", tw.state)
     contain(POLICY)
     sh("fsfreeze", "--freeze", tw.state)
     try:
-        assert wire.passes(ALLOWED)
-        wait_until(lambda: not wire.passes(ALLOWED))
+        # This has the main loop wait for the disk too.
+        labelling = tw.spawn("label", "vm", "disk=slow")
+        for _ in range(10 * (PROMISED + 1)):
+            assert wire.passes(ALLOWED)
+            time.sleep(0.1)
+        assert labelling.poll() is None
+        wait_until(flood_is_cut)
     finally:
         sh("fsfreeze", "--unfreeze", tw.state)
     wait_until(lambda: wire.passes(ALLOWED))
-    tw.stop()
+    tw("stop", "vm", status=None)
+    assert set(tw.bundles()[0].manifest["policy"]["cut_causes"]) == {"disk_stalled"}
 
 
 def test_a_tap_that_outlives_its_run_stays_closed_until_it_is_given_back(tw, wire, contain):

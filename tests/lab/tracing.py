@@ -1,11 +1,14 @@
-"""Holds or kills a child as it starts, which no polling could do in time."""
+"""Holds or kills a child as it starts, which no polling could do in time, or holds one thread."""
 import contextlib
 import ctypes
 import os
+import pathlib
 import signal
+import time
 
-CONTINUE, DETACH, GET_EVENT_MESSAGE, SEIZE = 7, 17, 0x4201, 0x4206
-EVENT_FORK, EVENT_EXEC = 1, 4
+CONTINUE, DETACH, GET_EVENT_MESSAGE, SEIZE, INTERRUPT = 7, 17, 0x4201, 0x4206, 0x4207
+EVENT_FORK, EVENT_EXEC, EVENT_STOP = 1, 4, 128
+EPOLL_WAIT = {"x86_64": "232", "aarch64": "22"}
 ANY_TASK = 0x40000000
 LIBC = ctypes.CDLL(None, use_errno=True)
 
@@ -55,3 +58,21 @@ def kill_at_next_fork(parent):
         os.kill(pid, signal.SIGKILL)
         while os.WIFSTOPPED(os.waitpid(pid, ANY_TASK)[1]):
             pass
+
+
+@contextlib.contextmanager
+def main_loop_held(process):
+    """Stops the main thread alone, between two turns of its loop, where it holds no lock."""
+    ptrace(SEIZE, process.pid)
+    try:
+        while True:
+            ptrace(INTERRUPT, process.pid)
+            run_until(process.pid, EVENT_STOP)
+            call = pathlib.Path(f"/proc/{process.pid}/syscall").read_text().split()[0]
+            if call == EPOLL_WAIT[os.uname().machine]:
+                break
+            ptrace(CONTINUE, process.pid)
+            time.sleep(0.01)
+        yield
+    finally:
+        ptrace(DETACH, process.pid)

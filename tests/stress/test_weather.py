@@ -4,6 +4,7 @@ import os
 import pathlib
 import shutil
 import socket
+import time
 
 import pytest
 
@@ -62,10 +63,7 @@ def test_a_flood_of_packets_and_console_into_a_small_disk(tw, wire, small_disk, 
 
 
 def test_a_disk_that_stalls(tw, wire, contain, folder, cleanup):
-    def stopped():
-        with guest.lock:
-            return guest.sent - guest.passed[-1] > 400
-
+    """The ring has room for all that comes meanwhile, so the guest must lose nothing."""
     sh("mkfs.ext4", "-q", folder / "disk", "512M")
     tw.state.mkdir()
     sh("mount", "-o", "loop", folder / "disk", tw.state)
@@ -77,11 +75,14 @@ def test_a_disk_that_stalls(tw, wire, contain, folder, cleanup):
             flows(guest)
             sh("fsfreeze", "--freeze", tw.state)
             try:
-                wait_until(stopped, "the network to close")
+                end = time.monotonic() + load.size(4, 18)
+                while time.monotonic() < end:
+                    flows(guest)
             finally:
                 sh("fsfreeze", "--unfreeze", tw.state)
         flows(guest)
-    assert tw.stop().manifest["policy"]["network_cuts"] >= stalls
+    assert tw.stop().manifest["policy"]["network_cuts"] == 0
+    assert guest.passed == list(range(0, guest.sent, 2))
     assert len(accounts(tw, guest)) == guest.sent
 
 

@@ -158,6 +158,16 @@ def test_an_address_that_the_host_gains_is_denied(tw, lab):
     tw.stop()
 
 
+def test_a_gateway_that_starts_again_knows_the_address_that_the_host_gained(tw, lab):
+    guest = lab.start()
+    network.ip(f"address add {WEB} dev lo")
+    wait_until(lambda: tw.bundles()[0].events("host_prefixes_changed"))
+    lab.gateway().kill()
+    wait_until(lambda: tw.bundles()[0].events("gateway_restarted"))
+    assert "denied_address" in guest.fetch("http://read.example/")
+    tw.stop("gaps")
+
+
 def test_each_bundle_has_its_own_log(tw, lab):
     guest = lab.start(policy(), "--rollover", "1s")
     asked = []

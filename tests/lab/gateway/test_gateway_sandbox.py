@@ -3,6 +3,7 @@ import errno
 import fcntl
 import os
 import signal
+import re
 import socket
 import subprocess
 
@@ -128,6 +129,22 @@ def test_the_kernel_holds_the_gateway_to_the_policys_denials(tw, lab, cleanup):
         assert not reaches(gateway, OTHER_WEB, 443, 0.2) and not sends(gateway, RESOLVER, 53)
     tw.stop()
     assert "gateway" not in sh("nft", "list", "ruleset")
+
+
+def test_the_kernel_keeps_the_gateway_from_an_address_that_the_host_gains(tw, lab, cleanup):
+    def sets():
+        return set(re.findall(r"set gateway_to4_\S+", sh("nft", "list", "ruleset")))
+
+    cleanup.enter_context(socket.create_server(("0.0.0.0", 80)))
+    lab.start()
+    before = sets()
+    sh("ip", "address", "add", WEB, "dev", "lo")
+    wait_until(lambda: tw.bundles()[0].events("host_prefixes_changed"))
+    with subvert(lab.gateway()) as gateway:
+        assert not reaches(gateway, WEB, 80, 0.2) and reaches(gateway, OTHER_WEB, 443)
+    assert sets() > before and all("_host" in name for name in sets() - before)
+    tw("firewall", "verify", "vm")
+    sh("nft", "-c", "-f", "-", input=sh("nft", "list", "ruleset"))
 
 
 def test_a_gateway_that_outlives_its_supervisor_is_still_held(tw, lab):
