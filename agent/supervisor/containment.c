@@ -357,20 +357,33 @@ static int reinstall(struct containment *c, struct err *e)
 	return 0;
 }
 
+/*
+ * A swap overflows the watch with its own events. Comparing with the snapshot that follows would
+ * show nothing but a link that went meanwhile, and take that for someone else's change.
+ */
+static void skip_own_events(struct containment *c)
+{
+	if (!c->enforcer.owned &&
+	    enforcer_read_watch(&c->enforcer, c->rule_events) == RULES_CHANGED)
+		worsen(c, CONTAINMENT_REMOVED);
+}
+
 static void change_rules(struct containment *c, bool host_changed)
 {
 	WITH_PRIORITY(PRIORITY_ORDINARY);
 	const struct policy *policy = &c->current.policy;
 	struct err e;
-	const int result = c->state == CONTAINMENT_HOST_CHANGED
-				   ? enforcer_follow_host(&c->enforcer, policy, &e)
-				   : enforcer_swap(&c->enforcer, policy, &e);
+	const bool swaps = c->state > CONTAINMENT_HOST_CHANGED;
+	const int result = swaps ? enforcer_swap(&c->enforcer, policy, &e)
+				 : enforcer_follow_host(&c->enforcer, policy, &e);
 	const int64_t changed_at = clock_wall();
 
 	if (result < 0) {
 		cut_off(c, CONTAINMENT_CUT_OFF, &e);
 	} else {
 		c->state = CONTAINMENT_CURRENT;
+		if (swaps)
+			skip_own_events(c);
 		revoke_flows(c);
 	}
 	if (host_changed)
@@ -379,7 +392,7 @@ static void change_rules(struct containment *c, bool host_changed)
 		update_record(c);
 }
 
-/* From HOST_CHANGED, OUTDATED or CUT_OFF, to CURRENT or CUT_OFF. */
+/* From HOST_CHANGED, OUTDATED or CUT_OFF, to CURRENT if all goes well. */
 static void update(struct containment *c)
 {
 	struct err e;
@@ -413,6 +426,8 @@ static int repair(struct containment *c, struct err *e)
 		return -1;
 	if (c->state != CONTAINMENT_CURRENT && clock_steady() >= c->update_at)
 		update(c);
+	if (c->state == CONTAINMENT_REMOVED && reinstall(c, e) < 0)
+		return -1;
 	if (c->state == CONTAINMENT_CURRENT)
 		lease_thread_note_host(c->lease_thread, &c->current.host, looked_at);
 	return 0;
