@@ -4,7 +4,6 @@
  *   hold    a batch waits, as it does behind another process's; the file "held" says that one has
  *   refuse  a batch that starts by deleting a guest's flows fails
  */
-#define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/netfilter/nf_tables.h>

@@ -46,7 +46,7 @@ def fault(tw, folder):
         finally:
             (folder / name).unlink()
 
-    sh("cc", "-shared", "-fPIC", "-o", folder / "faults.so",
+    sh("cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", folder / "faults.so",
        pathlib.Path(__file__).with_name("nft_faults.c"))
     tw.env.update(LD_PRELOAD=str(folder / "faults.so"), NFT_FAULTS=str(folder))
     return during
@@ -124,7 +124,7 @@ def test_a_lapse_names_a_recorder_that_was_silent_first(tw, wire, contain):
     supervisor = contain(POLICY)
     with tw.recorder().frozen():
         # Until the lease is within a step of its end, and has had all that is left to give.
-        time.sleep(2.25)
+        time.sleep(2.15)
         with supervisor.frozen():
             wait_until(lambda: not wire.passes(ALLOWED))
             time.sleep(0.1)
