@@ -170,13 +170,11 @@ def test_each_bundle_counts_its_own_cuts(tw, wire, contain):
 @pytest.mark.once
 def test_only_waiting_for_a_tap_has_real_time_priority(tw, wire, contain, fault, folder):
     def is_real_time():
-        return os.sched_getscheduler(supervisor.pid) & ~os.SCHED_RESET_ON_FORK == os.SCHED_FIFO
+        """Or what stands in for it, on a host that allows none."""
+        return (os.sched_getscheduler(supervisor.pid) & ~os.SCHED_RESET_ON_FORK == os.SCHED_FIFO
+                or os.getpriority(os.PRIO_PROCESS, supervisor.pid) == -20)
 
     supervisor = contain(POLICY)
-    try:
-        sh("chrt", "--fifo", "1", "true")
-    except AssertionError:
-        pytest.skip("this host allows no real-time scheduling")
     wait_until(is_real_time)
     with fault("hold"):
         reload = tw.spawn("reload", "vm")
