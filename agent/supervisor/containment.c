@@ -264,8 +264,10 @@ static enum lease_cause find_veto(const struct containment *c)
 {
 	if (c->ending)
 		return CAUSE_RUN_ENDING;
-	return c->state == CONTAINMENT_CUT_OFF || c->flows_unrevoked ? CAUSE_RULES_OUTDATED
-								     : CAUSE_NONE;
+	if (c->state == CONTAINMENT_CUT_OFF || c->flows_unrevoked)
+		return CAUSE_RULES_OUTDATED;
+	/* The tap is closed as it is. This has both directions closed, and the cut on record. */
+	return inputs_lack_program(c->inputs) ? CAUSE_PROGRAM_DETACHED : CAUSE_NONE;
 }
 
 static int post_terms(const struct containment *c, struct err *e)

@@ -41,5 +41,10 @@ void lease_record_describe(const struct lease_record *record, json_t *policy)
 
 void lease_record_roll(struct lease_record *record)
 {
+	const enum lease_cause cause = record->lease.refusal;
+
 	memset(record->cuts, 0, sizeof(record->cuts));
+	/* The caps start again. */
+	if (cause != CAUSE_NONE && cause != CAUSE_CAP_REACHED && cause != CAUSE_RUN_ENDING)
+		record->cuts[cause]++;
 }

@@ -16,5 +16,5 @@ void lease_record_add(struct lease_record *record, const struct inputs *inputs,
 /* Puts network_open, closed_because, network_cuts and cut_causes into a manifest's policy. */
 void lease_record_describe(const struct lease_record *record, json_t *policy);
 
-/* Starts the counts of the next bundle. */
+/* Starts the counts of the next bundle. A cut that goes on is one of its cuts too. */
 void lease_record_roll(struct lease_record *record);

@@ -169,8 +169,9 @@ def set_changed_and_lifted_during_the_run(tw, wire):
         with supervisor.frozen():
             as_proxmox_does(rate)
             passes(), passes(False)
-        wait_until(lambda: passes(False) and passes())
+        wait_until(passes)
         wait_until(lambda: tw.status()["policy"]["network_open"])
+        assert passes(False)
         assert all([passes() for _ in range(60)]) == (rate is None)
     assert not counters(tw)["disagreements"]
     bundle = tw.bundles()[-1]

@@ -40,7 +40,7 @@ def test_a_tap_is_closed_from_its_birth_until_the_ring_is_on_it(tw, make_tap, co
         assert not wire.passes(DENIED)
     assert tw.denials()["no_lease"] >= 2
     wire.tap.close()
-    tw.stop("gaps")
+    assert tw.stop().nic["frames_held"]["from_guest"] >= 2
     assert tables() == [] and not list((tw.state / "run").iterdir())
 
 
@@ -93,7 +93,7 @@ def test_a_killed_recorder_closes_the_tap_until_the_next_one_runs(tw, wire, cont
     tw.recorder().kill()
     wait_until(lambda: len(tw.bundles()[0].events("lease_granted")) == 2)
     assert wire.passes(ALLOWED)
-    assert tw.stop("gaps").events("lease_withdrawn")[0]["reason"] == "recorder_silent"
+    assert tw.stop().events("lease_withdrawn")[0]["reason"] == "recorder_silent"
 
 
 @pytest.mark.parametrize("rescuer", ["cleanup", "start"])
@@ -118,9 +118,11 @@ def test_cleanup_leaves_nothing_of_a_dead_run_whose_guest_is_gone(tw, wire, cont
     assert tables() == [] and not list((tw.state / "run").iterdir())
 
 
-@pytest.mark.parametrize("on_full", ["cut", "continue"])
-def test_at_a_cap(tw, wire, contain, on_full):
-    contain(POLICY, "--max-packets", "10KiB", *["--on-full", on_full] * (on_full != "cut"))
+@pytest.mark.parametrize("on_full, capture", [("cut", "passive"), ("continue", "passive"),
+                                              ("continue", "inline")])
+def test_at_a_cap(tw, wire, contain, on_full, capture):
+    contain(POLICY, "--max-packets", "10KiB", "--capture", capture,
+            *["--on-full", on_full] * (on_full != "cut"))
     assert all(wire.passes(ip(WEB, udp(9, payload=bytes(1000)))) for _ in range(20))
     wait_until(lambda: tw.status()["gaps"])
     if on_full == "cut":

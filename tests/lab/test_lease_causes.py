@@ -64,14 +64,15 @@ def test_a_stuck_loop_delays_neither_a_renewal_nor_the_cut_for_a_dead_recorder(t
         time.sleep(0.1)
         released = time.time()
     wait_until(lambda: wire.passes(ALLOWED))
-    bundle = tw.stop("gaps")
+    bundle = tw.stop()
     cut = bundle.events("lease_withdrawn")[0]
     assert cuts(bundle) == {"recorder_silent": 1} and cut["reason"] == "recorder_silent"
     assert killed < when(cut) < min(killed + 1.5, released) and when(cut, "time") > released
 
 
 def test_a_stuck_loop_does_not_delay_the_cut_at_a_cap(tw, wire, contain):
-    with main_loop_held(contain(POLICY, "--max-packets", "10KiB")):
+    """Passively, since in line the cap would stop the frames even without a cut."""
+    with main_loop_held(contain(POLICY, "--max-packets", "10KiB", "--capture", "passive")):
         wait_until(lambda: not wire.passes(ip(WEB, udp(9, payload=bytes(1000)))))
     assert cuts(tw.stop("gaps")) == {"cap_reached": 1}
 
@@ -163,7 +164,7 @@ def test_each_bundle_counts_its_own_cuts(tw, wire, contain):
     contain(POLICY, "--rollover", "1s")
     tw.recorder().kill()
     wait_until(lambda: any(bundle.events("recorder_died") for bundle in tw.bundles()[:-2]))
-    tw("stop", "vm", status=3)
+    tw.stop()
     assert [cuts(bundle) for bundle in tw.bundles() if cuts(bundle)] == [{"recorder_silent": 1}]
 
 

@@ -34,8 +34,10 @@ def truthful(tw, bundle):
     assert kept == sorted(set(kept))
     assert len(kept) == sum(nic["frames_from_guest"] for nic in manifest["interfaces"])
     holes = kept[-1] - kept[0] + 1 - len(kept) if kept else 0
-    assert holes <= sum(nic["frames_lost"] for nic in manifest["interfaces"]), manifest["gaps"]
-    assert manifest["gaps"] or not holes
+    held = sum(nic["frames_held"]["from_guest"] for nic in manifest["interfaces"])
+    lost = sum(nic["frames_lost"] for nic in manifest["interfaces"])
+    assert holes <= held + lost, manifest["gaps"]
+    assert manifest["gaps"] or holes <= held
     assert (manifest["end_reason"] == "interrupted") == ("interrupted" in bundle.causes())
     return kept
 

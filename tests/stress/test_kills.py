@@ -27,6 +27,7 @@ class Ordeal:
         self.torn = collections.Counter()
         self.sealed = {}
         self.mark = 0
+        self.both_killed = False
 
     def strike(self, phase, child, begun=None):
         """The span shrinks after a miss and grows after a hit, to cover the work on any machine.
@@ -46,9 +47,8 @@ class Ordeal:
         self.spans[aimed][phase] *= 1.15 if hit else 0.6
         return hit
 
-    def record(self, while_arming=contextlib.nullcontext()):
-        with while_arming:
-            run = self.tw.record(nic=NIC)
+    def record(self):
+        run = self.tw.record(nic=NIC)
         mark = self.guest.mark()
         wait_until(lambda: self.guest.mark() > mark + 10, "the network to open")
         return run
@@ -64,6 +64,7 @@ class Ordeal:
         run = self.record()
         supervisor, recorder = self.tw.supervisor(), self.tw.recorder()
         victims = self.chance.choice([[supervisor], [recorder], [recorder, supervisor]])
+        self.both_killed = len(victims) == 2
         time.sleep(self.chance.uniform(0, 0.6))
         with supervisor.frozen():
             for victim in victims:
@@ -75,8 +76,7 @@ class Ordeal:
         return True
 
     def ending_run(self):
-        """It must be complete, so no frame may straddle the bind: see `unseen` in the manual."""
-        run = self.record(while_arming=self.guest.lock)
+        run = self.record()
         run.terminate()
         return run
 
@@ -130,7 +130,8 @@ class Ordeal:
                 admitted |= bool(bundle.manifest["gaps"])
                 self.sealed[bundle.id] = bundle.contents()
             assert bundle.contents() == self.sealed[bundle.id]
-        assert admitted or not unrecorded
+        assert (admitted and self.both_killed) or not unrecorded
+        self.both_killed = False
 
 
 def test_kills_leave_truthful_bundles_and_open_nothing(tw, wire, folder, build, cleanup, chance):

@@ -11,6 +11,7 @@ import pytest
 import faults
 import load
 import network
+import recorded
 import stores
 from battery import POLICY
 from network import sh, wait_until
@@ -25,12 +26,13 @@ def flows(guest):
 
 
 def accounts(tw, guest):
-    """Every frame is kept or counted as lost. Returns the numbers of those kept."""
+    """Every frame is kept, or was held and reached nobody. Returns the numbers of those kept."""
     bundles = tw.bundles()
     kept = [number for bundle in bundles for number in load.truthful(tw, bundle)]
-    lost = sum(bundle.nic["frames_lost"] for bundle in bundles)
-    print(f"{guest.sent} frames sent, {len(kept)} kept, {lost} counted as lost")
-    assert kept == sorted(set(kept)) and len(kept) + lost == guest.sent
+    held = recorded.held(bundles)
+    print(f"{guest.sent} frames sent, {len(kept)} kept, {held} held")
+    assert kept == sorted(set(kept)) and len(kept) + held == guest.sent
+    assert set(guest.passed) <= set(kept)
     return kept
 
 
@@ -53,8 +55,7 @@ def test_a_flood_of_packets_and_console_into_a_small_disk(tw, wire, small_disk, 
     # The floor binds the guest's bytes; the host's own events and journal may still grow.
     assert shutil.disk_usage(small_disk).free >= floor - 65536
     bundle = tw.stop("gaps")
-    unrecorded = set(guest.passed) - set(accounts(tw, guest))
-    print(f"{len(unrecorded)} of those lost reached the network")
+    accounts(tw, guest)
     assert bundle.manifest["policy"]["network_cuts"] == 1
     [serial] = bundle.manifest["serial"]
     assert serial["bytes"] == len(bundle.serial())
