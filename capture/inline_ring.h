@@ -30,7 +30,6 @@ enum direction {
 struct inline_settings {
 	uint32_t snaplen;
 	uint32_t filter_len;        /* 0 to keep every frame */
-	uint32_t wake_shift;        /* the recorder is woken for every 2^wake_shift bytes */
 	uint32_t recorded_priority; /* is given to a recorded frame from the guest */
 	int32_t hold_verdict;       /* for a frame from the guest that cannot be recorded */
 };
@@ -50,8 +49,9 @@ struct inline_state {
 	 * then reads admitted_bytes knows of every frame that can still pass.
 	 */
 	_Alignas(INLINE_CACHE_LINE) uint64_t limit; /* of admitted_bytes */
-	uint32_t closed; /* for good: nothing more passes or is counted */
-	uint32_t link;   /* the tap's index, or 0 */
+	uint32_t closed;     /* for good: nothing more passes or is counted */
+	uint32_t wake_shift; /* the recorder is woken for every 2^wake_shift bytes */
+	uint32_t link;       /* the tap's index, or 0 */
 };
 
 struct inline_record {

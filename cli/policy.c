@@ -187,8 +187,9 @@ const struct verb verb_reload = {
 	.operands = "NAME",
 	.summary = "Apply a live run's changed policy",
 	.details = "The rules change at one stroke, or on any error not at all. Connections that\n"
-		   "the new policy allows go on. The bundle keeps both policies, each with its\n"
-		   "time.",
+		   "the new policy allows go on. If the others cannot be revoked, it fails with\n"
+		   "the new policy in force, and the guest has no network until they are. The\n"
+		   "bundle keeps both policies, each with its time.",
 	.flags = FLAGS({ "policy", "FILE", "use this file from now on" }, { FLAG_DRY_RUN }),
 	.operand_count = { 1, 1 },
 	.lenient = true,

@@ -8,14 +8,11 @@
 
 #include "core/embed.h"
 
-/* Often enough that the recorder finds the frames in the processor's cache. */
-#define WAKE_SHIFT 17
-
 EMBED(record_object, RECORD_OBJECT);
 
 static int configure(struct inline_program *p, const struct program_request *request)
 {
-	const struct inline_settings settings = { request->snaplen, request->filter_len, WAKE_SHIFT,
+	const struct inline_settings settings = { request->snaplen, request->filter_len,
 						  request->recorded_priority,
 						  request->hold_verdict };
 	struct bpf_map *constants = bpf_object__find_map_by_name(p->object, ".rodata");

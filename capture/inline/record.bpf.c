@@ -83,7 +83,7 @@ static __always_inline bool record_frame(struct __sk_buff *skb, struct inline_st
 	/* A first look, so that a flood of refused frames does not keep the count unsteady. */
 	if (is_within_limit(s, s->admitted_bytes + bytes)) {
 		const uint64_t before = __sync_fetch_and_add(&s->admitted_bytes, bytes);
-		const bool wake = (before ^ (before + bytes)) >> settings.wake_shift;
+		const bool wake = (before ^ (before + bytes)) >> s->wake_shift % 64;
 
 		if (is_within_limit(s, before + bytes) &&
 		    copy_frame(skb, direction, clipped(skb->len),

@@ -190,6 +190,11 @@ void inline_reader_close_ring(const struct inline_reader *reader)
 	__atomic_store_n(&reader->state->closed, true, __ATOMIC_SEQ_CST);
 }
 
+void inline_reader_wake_after(const struct inline_reader *reader, uint64_t bytes)
+{
+	reader->state->wake_shift = (uint32_t)__builtin_ctzll(bytes);
+}
+
 uint32_t inline_reader_refused(const struct inline_reader *reader, bool forget)
 {
 	uint32_t *refused = &reader->state->refused_bytes;

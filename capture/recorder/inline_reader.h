@@ -39,5 +39,8 @@ uint64_t inline_reader_pending(const struct inline_reader *reader);
 void inline_reader_limit(const struct inline_reader *reader, uint64_t limit);
 void inline_reader_close_ring(const struct inline_reader *reader);
 
+/* Has the program wake the recorder after about so many bytes, a power of two. */
+void inline_reader_wake_after(const struct inline_reader *reader, uint64_t bytes);
+
 /* The size of the last frame that found no room, or 0. With forget, it is not told again. */
 uint32_t inline_reader_refused(const struct inline_reader *reader, bool forget);

@@ -241,6 +241,10 @@ void inline_writer_set_limits(struct writer *w)
 		const uint64_t limit = smaller(ring->released.bytes + w->spares[i].covers,
 					       inline_reader_admitted(ring) + room);
 
+		/* Waking costs as much as a thousand small frames do, but must come in time. */
+		inline_reader_wake_after(
+			ring, smaller(CHUNK_SIZE,
+				      (w->spares[i].covers ? w->spares[i].covers : SPARE_MIN) / 8));
 		if (discards)
 			inline_reader_refused(ring, true);
 		inline_reader_limit(ring, discards ? UINT64_MAX : limit);

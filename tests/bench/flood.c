@@ -1,14 +1,12 @@
 /*
- * flood TAP-FD FRAME-SIZE COUNT BURST < FRAMES: writes the frames into a tap, round and round, as
- * fast as it can, with a rest after every BURST of them. It prints the nanoseconds that each took,
- * by the clock and of the processor. The kernel filters and copies a frame inside the write.
+ * flood TAP-FD FRAME-SIZE COUNT < FRAMES: writes the frames into a tap, round and round, as fast as
+ * it can. It prints the nanoseconds that each took, by the clock and of the processor. The kernel
+ * filters and copies a frame inside the write.
  */
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
-
-#define REST_MICROSECONDS 150000
 
 static double now(clockid_t clock)
 {
@@ -22,22 +20,19 @@ int main(int argc, char **argv)
 {
 	static char frames[16 << 20];
 
-	if (argc != 5)
+	if (argc != 4)
 		return 2;
 	const int tap = (int)strtol(argv[1], NULL, 10);
 	const size_t size = strtoul(argv[2], NULL, 10);
 	const size_t count = strtoul(argv[3], NULL, 10);
-	const size_t burst = strtoul(argv[4], NULL, 10);
 	const size_t kinds = size ? fread(frames, size, sizeof(frames) / size, stdin) : 0;
 
-	if (!kinds || !count || !burst)
+	if (!kinds || !count)
 		return 2;
 	const double start = now(CLOCK_MONOTONIC);
 	const double used = now(CLOCK_PROCESS_CPUTIME_ID);
 
 	for (size_t i = 0; i < count; i++) {
-		if (i && i % burst == 0)
-			usleep(REST_MICROSECONDS);
 		if (write(tap, frames + i % kinds * size, size) < 0) {
 			perror("flood");
 			return 1;

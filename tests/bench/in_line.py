@@ -2,6 +2,7 @@
 import collections
 import contextlib
 import os
+import re
 import shutil
 import statistics
 import time
@@ -14,20 +15,44 @@ from capture import DRAIN_SECONDS, download, start_ours, start_peer, stop_ours, 
 from measure import flood, show, timed
 from network import sh
 
-ROUNDS = 5
+ROUNDS = 3
 # Well within every ring, so that each contender keeps, and pays for, every frame.
-BURST_BYTES = 24 << 20
+BURST = 10000
 
 
 @contextlib.contextmanager
-def rules_alone(tw):
+def rules_alone(tw, tap):
     """The run's rules, loaded by nft, with a lease that does not end."""
     text = tw("firewall", "render", "--policy", tw.folder / "policy", "--interface",
-              battery.NIC).stdout
-    sh("nft", "-f", "-", input=text.replace("set lease {", 'set lease {\nelements = { "tap0" }'))
+              battery.NIC.replace("tap0", tap)).stdout
+    text = re.sub(r"table netdev \S+", f"table netdev {tap}", text)
+    sh("nft", "-f", "-", input=text.replace("set lease {", f'set lease {{\nelements = {{ {tap} }}'))
     yield
-    assert "packets 0 " in sh("nft", "list", "counters").split("drop_no_lease")[1].split("}")[0]
-    sh("nft", "flush", "ruleset")
+    assert "packets 0 " in sh("nft", "list", "counter", "netdev", tap, "drop_no_lease")
+    sh("nft", "delete", "table", "netdev", tap)
+
+
+def cost_once(tw, frames, count):
+    """Three taps get short bursts in turn, since the differences are less than the machine drifts.
+
+    Returns nanoseconds for a frame: the sender's on each tap, and then the two recorders'.
+    """
+    with contextlib.ExitStack() as cleanup:
+        taps = [cleanup.enter_context(contextlib.closing(network.Tap(name)))
+                for name in ("bare", "ours", "tap0")]
+        cleanup.enter_context(rules_alone(tw, "bare"))
+        cleanup.enter_context(rules_alone(tw, "tap0"))
+        os.sync()
+        peer = start_peer(tw, "tcpdump")
+        run = start_ours(tw, "--policy", tw.folder / "policy", "--capture", "inline",
+                         nic=battery.NIC.replace("tap0", "ours"))
+        time.sleep(DRAIN_SECONDS)
+        bursts = [[flood(tw, tap, frames, BURST).cpu for tap in taps] for _ in range(count // BURST)]
+        time.sleep(DRAIN_SECONDS)
+        ours, theirs = stop_ours(tw, run, count), stop_peer(tw, peer, with_glue=True)
+    tw("cleanup")
+    assert ours.kept == theirs.kept == count
+    return *map(statistics.mean, zip(*bursts)), ours.cpu * 1e9 / count, theirs.glue * 1e9 / count
 
 
 def frame_cost(tw):
@@ -36,37 +61,12 @@ def frame_cost(tw):
         fill = os.urandom if size > 64 else bytes
         frames = [packets.ip(battery.WEB, packets.udp(9, payload=i.to_bytes(4, "big")
                                                       + fill(size - 46))) for i in range(8000)]
-        rounds = collections.defaultdict(list)
-
-        def send(tap):
-            os.sync()
-            time.sleep(DRAIN_SECONDS)
-            cpu = flood(tw, tap, frames, count, BURST_BYTES // (size + 96)).cpu
-            time.sleep(DRAIN_SECONDS)
-            return cpu
-
-        for _ in range(ROUNDS):
-            with contextlib.closing(network.Tap()) as tap:
-                with rules_alone(tw):
-                    bare = send(tap)
-                    peer = start_peer(tw, "tcpdump")
-                    beside_peer = send(tap)
-                    theirs = stop_peer(tw, peer, with_glue=True)
-                run = start_ours(tw, "--policy", tw.folder / "policy", "--capture", "inline",
-                                 nic=battery.NIC)
-                recorded = send(tap)
-                ours = stop_ours(tw, run, count)
-            tw("cleanup")
-            assert ours.kept == theirs.kept == count
-            for name, value in (("bare", bare), ("recorded", recorded), ("peer", beside_peer),
-                                ("ours", ours.cpu * 1e9 / count),
-                                ("glue", theirs.glue * 1e9 / count)):
-                rounds[name].append(value)
-        bare, recorded, peer, ours, glue = map(statistics.median, rounds.values())
+        rounds = [cost_once(tw, frames, count) for _ in range(ROUNDS)]
+        bare, recorded, peer, ours, glue = map(statistics.mean, zip(*rounds))
+        tools = "tcpdump + zstd -1 + openssl"
         show(f"{size} B, CPU for a frame, with what it adds to the sender's", "ns", target,
-             {"tapwitness": ours + recorded - bare, "tcpdump + zstd -1 + openssl": glue + peer - bare})
-        show(f"{size} B, the same without the sender", "ns", None,
-             {"tapwitness": ours, "tcpdump + zstd -1 + openssl": glue})
+             {"tapwitness": ours + recorded - bare, tools: glue + peer - bare})
+        show(f"{size} B, the same without the sender", "ns", None, {"tapwitness": ours, tools: glue})
         show(f"{size} B, the sender's CPU", "ns", 1.1 if size == 64 else None,
              {"in line": recorded, "the rules alone": bare, "with tcpdump": peer})
 

@@ -30,8 +30,8 @@ def show(title, unit, target, samples, at_least=False):
     print(f"{title}: {figures}; ratio {ratio:.2f}{verdict}", flush=True)
 
 
-def flood(tw, tap, frames, count, burst=None):
-    argv = [tw.program.parent / "bench/flood", tap.fd, len(frames[0]), count, burst or count]
+def flood(tw, tap, frames, count):
+    argv = [tw.program.parent / "bench/flood", tap.fd, len(frames[0]), count]
     return PerFrame(*map(float, subprocess.check_output(
         map(str, argv), input=b"".join(frames), pass_fds=[tap.fd]).split()))
 
