@@ -1,6 +1,9 @@
 #include "capture/host/early_bind.h"
 
 #include <net/if.h>
+#include <net/if_arp.h>
+#include <netlink/attr.h>
+#include <netlink/msg.h>
 #include <poll.h>
 #include <pthread.h>
 #include <sched.h>
@@ -10,11 +13,12 @@
 #include "core/mem.h"
 #include "core/text.h"
 
+#define EVENT_MAX 8192
 #define STACK_SIZE ((size_t)256 * 1024)
 
 struct early_thread {
 	pthread_t id;
-	struct links links;
+	int socket;
 	int stop;
 	struct nic *nics; /* of which it uses only what never changes, and bound_while_down */
 	uint32_t awaited; /* a bit for each */
@@ -30,34 +34,61 @@ static bool is_down(int socket, const char *name)
 }
 
 /* Other kinds of link need a role or a filter of their own, and are left to the loop. */
-static void on_link(void *context, const struct link *link, bool removed)
+static bool is_port(struct nlmsghdr *message)
 {
-	const struct early_thread *thread = context;
+	const struct ifinfomsg *link = nlmsg_data(message);
+	const struct nlattr *info = nlmsg_find_attr(message, sizeof(*link), IFLA_LINKINFO);
+	const struct nlattr *kind =
+		info ? nla_find(nla_data(info), nla_len(info), IFLA_INFO_KIND) : NULL;
 
-	if (removed || !link->ethernet ||
-	    (!text_equal(link->kind, "tun") && !text_equal(link->kind, "veth")))
-		return;
-	for (uint32_t i = 0; i < SPEC_NICS_MAX; i++) {
+	return link->ifi_type == ARPHRD_ETHER && kind &&
+	       (nla_strcmp(kind, "tun") == 0 || nla_strcmp(kind, "veth") == 0);
+}
+
+static void on_link(const struct early_thread *thread, struct nlmsghdr *message)
+{
+	const struct ifinfomsg *link = nlmsg_data(message);
+	const struct nlattr *name = nlmsg_find_attr(message, sizeof(*link), IFLA_IFNAME);
+
+	for (uint32_t i = 0; i < SPEC_NICS_MAX && name; i++) {
 		if (!(thread->awaited >> i & 1))
 			continue;
 		struct nic *nic = &thread->nics[i];
 
-		if (text_equal(link->name, nic->spec.name) &&
-		    ring_bind_if_free(nic->ring, link->index) && is_down(nic->ring, link->name))
-			nic->bound_while_down = link->index;
+		if (nla_strcmp(name, nic->spec.name) == 0 &&
+		    nic_bind_prepared(nic, link->ifi_index) && is_down(nic->ring, nic->spec.name))
+			nic->bound_while_down = link->ifi_index;
 	}
 }
 
+/*
+ * It must never sleep between the event and the bind, so it stays clear of malloc and of libnl's
+ * link objects, which take locks. An event that is lost or cut short is the loop's to handle.
+ */
 static void *listen_for_links(void *context)
 {
-	struct early_thread *thread = context;
-	struct pollfd events[] = { { thread->stop, POLLIN }, { links_fd(&thread->links), POLLIN } };
+	const struct early_thread *thread = context;
+	struct pollfd events[] = { { thread->stop, POLLIN }, { thread->socket, POLLIN } };
+	_Alignas(struct nlmsghdr) char buffer[EVENT_MAX] = { 0 };
+	struct nlmsghdr *message = (void *)buffer;
 
-	/* Events that were lost are the loop's to notice. */
-	while (poll(events, ARRAY_LEN(events), -1) > 0 && !events[0].revents &&
-	       links_read(&thread->links))
-		continue;
+	while (poll(events, ARRAY_LEN(events), -1) > 0 && !events[0].revents) {
+		const ssize_t len = recv(thread->socket, buffer, sizeof(buffer), MSG_DONTWAIT);
+
+		if (len > 0 && nlmsg_ok(message, (int)len) && message->nlmsg_type == RTM_NEWLINK &&
+		    nlmsg_valid_hdr(message, sizeof(struct ifinfomsg)) && is_port(message))
+			on_link(thread, message);
+	}
 	return NULL;
+}
+
+static bool open_socket(struct early_thread *thread)
+{
+	const struct sockaddr_nl address = { .nl_family = AF_NETLINK, .nl_groups = RTMGRP_LINK };
+
+	thread->socket = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
+	return thread->socket >= 0 &&
+	       bind(thread->socket, (const struct sockaddr *)&address, sizeof(address)) == 0;
 }
 
 static bool start_thread(struct early_thread *thread, size_t processor)
@@ -70,8 +101,7 @@ static bool start_thread(struct early_thread *thread, size_t processor)
 	if (pthread_attr_init(&attributes) != 0)
 		return false;
 	const bool started =
-		links_open(&thread->links, on_link, thread, ERR_IGNORED) == 0 &&
-		pthread_attr_setstacksize(&attributes, STACK_SIZE) == 0 &&
+		open_socket(thread) && pthread_attr_setstacksize(&attributes, STACK_SIZE) == 0 &&
 		pthread_attr_setaffinity_np(&attributes, sizeof(only), &only) == 0 &&
 		pthread_attr_setinheritsched(&attributes, PTHREAD_EXPLICIT_SCHED) == 0 &&
 		pthread_attr_setschedpolicy(&attributes, SCHED_FIFO) == 0 &&
@@ -80,53 +110,53 @@ static bool start_thread(struct early_thread *thread, size_t processor)
 
 	pthread_attr_destroy(&attributes);
 	if (!started)
-		links_close(&thread->links);
+		io_close(&thread->socket);
 	return started;
 }
 
-static void start(struct early_bind *bind, struct nic *nics, uint32_t awaited)
+static void start(struct early_bind *early, struct nic *nics, uint32_t awaited)
 {
 	cpu_set_t allowed;
 
-	bind->threads = mem_zeroed(EARLY_BIND_THREADS_MAX, sizeof(*bind->threads));
-	bind->awaited = awaited;
-	bind->stop = eventfd(0, EFD_CLOEXEC);
-	if (bind->stop < 0 || sched_getaffinity(0, sizeof(allowed), &allowed) < 0)
+	early->threads = mem_zeroed(EARLY_BIND_THREADS_MAX, sizeof(*early->threads));
+	early->awaited = awaited;
+	early->stop = eventfd(0, EFD_CLOEXEC);
+	if (early->stop < 0 || sched_getaffinity(0, sizeof(allowed), &allowed) < 0)
 		return;
-	for (size_t cpu = 0; cpu < CPU_SETSIZE && bind->count < EARLY_BIND_THREADS_MAX; cpu++) {
-		struct early_thread *thread = &bind->threads[bind->count];
+	for (size_t cpu = 0; cpu < CPU_SETSIZE && early->count < EARLY_BIND_THREADS_MAX; cpu++) {
+		struct early_thread *thread = &early->threads[early->count];
 
 		if (!CPU_ISSET(cpu, &allowed))
 			continue;
-		*thread = (struct early_thread){ .stop = bind->stop,
+		*thread = (struct early_thread){ .stop = early->stop,
 						 .nics = nics,
 						 .awaited = awaited };
 		if (!start_thread(thread, cpu))
 			return;
-		bind->count++;
+		early->count++;
 	}
 }
 
-void early_bind_stop(struct early_bind *bind)
+void early_bind_stop(struct early_bind *early)
 {
 	cpu_set_t allowed;
 
-	if (!bind->threads)
+	if (!early->threads)
 		return;
-	eventfd_write(bind->stop, 1);
+	eventfd_write(early->stop, 1);
 	const bool known = sched_getaffinity(0, sizeof(allowed), &allowed) == 0;
 
-	for (struct early_thread *t = bind->threads; t < bind->threads + bind->count; t++) {
+	for (struct early_thread *t = early->threads; t < early->threads + early->count; t++) {
 		/* Its own processor may be kept busy by a guest that also has real-time priority.
 		 */
 		if (known)
 			pthread_setaffinity_np(t->id, sizeof(allowed), &allowed);
 		pthread_join(t->id, NULL);
-		links_close(&t->links);
+		io_close(&t->socket);
 	}
-	io_close(&bind->stop);
-	free(bind->threads);
-	*bind = (struct early_bind){ 0 };
+	io_close(&early->stop);
+	free(early->threads);
+	*early = (struct early_bind){ 0 };
 }
 
 /* The next link of a borrowed name may be anybody's. */
@@ -136,20 +166,21 @@ static bool awaits_link(const struct nic *nic)
 	       !guest_borrows_name(&nic->run->guest, nic->spec.name);
 }
 
-void early_bind_update(struct early_bind *bind, struct nic *nics, uint32_t count)
+void early_bind_update(struct early_bind *early, struct nic *nics, uint32_t count)
 {
 	uint32_t awaited = 0;
 
 	for (uint32_t i = 0; i < count; i++)
 		awaited |= (uint32_t)awaits_link(&nics[i]) << i;
-	if (awaited == bind->awaited)
+	if (awaited == early->awaited)
 		return;
-	early_bind_stop(bind);
+	early_bind_stop(early);
 	for (uint32_t i = 0; i < count; i++) {
-		if (awaited >> i & 1 &&
-		    ring_prepare(nics[i].ring, &nics[i].port_filter, ERR_IGNORED) < 0)
-			return;
+		if (!(awaited >> i & 1))
+			continue;
+		nics[i].prepared =
+			ring_prepare(nics[i].ring, &nics[i].port_filter, ERR_IGNORED) == 0;
 	}
 	if (awaited)
-		start(bind, nics, awaited);
+		start(early, nics, awaited);
 }

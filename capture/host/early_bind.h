@@ -21,7 +21,7 @@ struct early_bind {
 };
 
 /* Runs while some passive NIC awaits its link. Without real-time priority it does nothing. */
-void early_bind_update(struct early_bind *bind, struct nic *nics, uint32_t count);
+void early_bind_update(struct early_bind *early, struct nic *nics, uint32_t count);
 
 /* Call before a NIC is closed. */
-void early_bind_stop(struct early_bind *bind);
+void early_bind_stop(struct early_bind *early);

@@ -8,6 +8,8 @@
 #include "core/log.h"
 #include "core/text.h"
 
+#define BIND_SPIN_MAX (2 * MILLISECOND)
+
 int nic_open(struct nic *nic, const struct nic_spec *spec, const struct spec *run,
 	     const struct links *links, struct nic_counters *shared, struct bundle *bundle,
 	     struct err *e)
@@ -185,10 +187,27 @@ static void begin_accounting(struct nic *nic, const struct link *link, bool adop
 	}
 }
 
+/* To sleep on the socket's lock would give the processor back to the link's creator. */
+bool nic_bind_prepared(struct nic *nic, int link)
+{
+	const int64_t deadline = clock_steady() + BIND_SPIN_MAX;
+
+	while (atomic_exchange(&nic->binding, true) && clock_steady() < deadline)
+		continue;
+	const bool bound = ring_bind_if_free(nic->ring, link);
+
+	nic->binding = false;
+	return bound;
+}
+
 static int bind_ring(struct nic *nic, const struct link *link, bool adopted, struct err *e)
 {
 	const bool shared = nic->role == LINK_ROLE_SHARED;
 
+	/* Attaching a filter locks the socket for long, and would keep the early threads out. */
+	if (nic->prepared && nic->role == LINK_ROLE_PORT)
+		nic_bind_prepared(nic, link->index);
+	nic->prepared = false;
 	if (!nic_is_inline(nic))
 		return ring_bind(nic->ring, link->index,
 				 shared ? &nic->shared_filter : &nic->port_filter, shared, e);

@@ -31,6 +31,8 @@ struct nic {
 
 	struct link link; /* index 0 while there is none */
 	enum link_role role;
+	bool prepared; /* for early_bind.h: the ring has a port's filter, and awaits its link */
+	_Atomic bool binding;
 	_Atomic int bound_while_down; /* the last link that early_bind.h was in time for */
 	int refused_index;            /* of a link that has the name but cannot be recorded */
 	struct link renamed; /* the last one to be renamed away, for whoever must deal with it */
@@ -69,6 +71,9 @@ static inline bool nic_is_inline(const struct nic *nic)
 {
 	return nic->in_line.run != NULL;
 }
+
+/* For any thread: binds a prepared ring, unless it is bound. Returns whether this call did. */
+bool nic_bind_prepared(struct nic *nic, int link);
 
 /* Lets no further frame into the ring, and takes no new link. */
 void nic_retire(struct nic *nic);
