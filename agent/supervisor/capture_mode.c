@@ -2,6 +2,7 @@
 
 #include "agent/host/rules_record.h"
 #include "core/clock.h"
+#include "core/mem.h"
 #include "core/text.h"
 #include "core/units.h"
 #include "firewall/compile/compile.h"
@@ -52,12 +53,50 @@ static int clear_taps(const struct inputs *inputs, const struct spool *spool, st
 	return 0;
 }
 
-static int open_run(struct inline_run *run, struct err *e)
-{
-	scoped_fd int nft = nft_open(e);
+struct load_job {
+	struct program_request request;
+	struct inline_program program;
+};
 
-	run->recorded_priority = RECORDED_PRIORITY;
-	if (nft < 0 || forward_check(nft, e) < 0)
+/* A failure shows when the NIC tries for itself. */
+static void load_program(void *data)
+{
+	struct load_job *job = data;
+
+	if (inline_program_load(&job->program, &job->request, ERR_IGNORED) < 0)
+		inline_program_close(&job->program);
+}
+
+static void free_load_job(void *data)
+{
+	inline_program_close(&((struct load_job *)data)->program);
+	free(data);
+}
+
+void capture_mode_begin(struct capture_setup *setup, const struct spec *spec)
+{
+	/* A filter is compiled only later. */
+	if (!capture_mode_wants_inline(spec) || spec->filter)
+		return;
+	struct load_job *job = mem_zeroed(1, sizeof(*job));
+
+	job->request = nic_inline_request(spec, &(struct filter){ 0 }, RECORDED_PRIORITY);
+	background_start(&setup->loader, load_program, job);
+}
+
+void capture_mode_close(struct capture_setup *setup)
+{
+	background_close(&setup->loader, free_load_job);
+	if (setup->has_nft)
+		io_close(&setup->nft);
+}
+
+static int open_run(struct capture_setup *setup, struct inline_run *run, struct err *e)
+{
+	*run = (struct inline_run){ .recorded_priority = RECORDED_PRIORITY };
+	setup->has_nft = true;
+	setup->nft = nft_open(e);
+	if (setup->nft < 0 || forward_check(setup->nft, e) < 0)
 		return -1;
 	return egress_link_open(&run->egress, e);
 }
@@ -76,21 +115,31 @@ static int try_program(struct inline_run *run, int link, struct err *e)
 
 int capture_mode_try(struct err *e)
 {
-	struct inline_run run = { 0 };
-	const int result = open_run(&run, e) < 0 ? -1 : try_program(&run, LOOPBACK_INDEX, e);
+	struct capture_setup setup = { 0 };
+	struct inline_run run;
+	const int result =
+		open_run(&setup, &run, e) < 0 ? -1 : try_program(&run, LOOPBACK_INDEX, e);
 
 	egress_link_close(&run.egress);
+	capture_mode_close(&setup);
 	return result;
 }
 
-static int open_in_line(struct inputs *inputs, struct err *e)
+static int open_in_line(struct capture_setup *setup, struct inputs *inputs, struct err *e)
 {
-	if (open_run(&inputs->in_line, e) < 0)
-		return -1;
+	struct inline_run *run = &inputs->in_line;
+	int result = open_run(setup, run, e);
+	scoped_free struct load_job *job = background_take(&setup->loader, NEVER);
+
+	if (job)
+		run->first = job->program;
 	/* A NIC that is plugged in later has to do as the run does. */
-	if (!inputs->spec->nic_count && try_program(&inputs->in_line, 0, e) < 0)
-		return -1;
-	return inputs_open_nics(inputs, e);
+	if (result == 0 && !inputs->spec->nic_count)
+		result = try_program(run, 0, e);
+	if (result == 0)
+		result = inputs_open_nics(inputs, e);
+	inline_program_close(&run->first);
+	return result;
 }
 
 static int open_passively(struct inputs *inputs, const char *reason, struct err *e)
@@ -103,7 +152,8 @@ static int open_passively(struct inputs *inputs, const char *reason, struct err 
 	return inputs_open_nics(inputs, e);
 }
 
-static int open_nics(struct inputs *inputs, const struct spool *spool, struct err *e)
+static int open_nics(struct capture_setup *setup, struct inputs *inputs, const struct spool *spool,
+		     struct err *e)
 {
 	const struct spec *spec = inputs->spec;
 
@@ -112,7 +162,7 @@ static int open_nics(struct inputs *inputs, const struct spool *spool, struct er
 	if (!capture_mode_wants_inline(spec))
 		return open_passively(inputs, capture_mode_reason(spec), e);
 	TEXT_PUT(inputs->capture_reason, "%s", capture_mode_reason(spec));
-	if (open_in_line(inputs, e) == 0)
+	if (open_in_line(setup, inputs, e) == 0)
 		return 0;
 	if (e->status == STATUS_USAGE)
 		return -1;
@@ -121,10 +171,11 @@ static int open_nics(struct inputs *inputs, const struct spool *spool, struct er
 	return open_passively(inputs, e->text, e);
 }
 
-int capture_mode_open(struct inputs *inputs, const struct spool *spool, struct err *e)
+int capture_mode_open(struct capture_setup *setup, struct inputs *inputs, const struct spool *spool,
+		      struct err *e)
 {
 	if (capture_mode_check(inputs->spec, e) < 0 || inputs_listen(inputs, e) < 0 ||
-	    open_nics(inputs, spool, e) < 0)
+	    open_nics(setup, inputs, spool, e) < 0)
 		return -1;
 	return inputs_open_ports(inputs, e);
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "agent/host/command.h"
+#include "agent/supervisor/capture_mode.h"
 #include "agent/supervisor/containment.h"
 #include "agent/supervisor/control.h"
 #include "agent/supervisor/definition_watch.h"
@@ -39,6 +40,7 @@ struct run {
 	struct bundle bundle;   /* the open one; a rollover replaces it in place */
 	struct bundle previous; /* until the gateway lets go of it, and it is sealed */
 	bool previous_failed;
+	struct capture_setup capture;
 	struct inputs inputs;
 	struct recording recording;
 	struct containment containment;

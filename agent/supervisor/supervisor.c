@@ -12,7 +12,6 @@
 #include "agent/host/on_sealed.h"
 #include "agent/host/saved_spec.h"
 #include "agent/supervisor/backup_start.h"
-#include "agent/supervisor/capture_mode.h"
 #include "agent/supervisor/client.h"
 #include "agent/supervisor/priority.h"
 #include "agent/supervisor/recover.h"
@@ -106,6 +105,7 @@ static int take_name(struct run *run, struct err *e)
 
 static int open_bundle(struct run *run, struct err *e)
 {
+	capture_mode_begin(&run->capture, run->spec);
 	run->key = key_load_host(run->spool, e);
 	if (!run->key || disk_share_open(&run->disk, run->spool, run->spec, e) < 0 ||
 	    facts_create_bundle(&run->bundle, run->spool, run->spec, run->lock.dir,
@@ -134,7 +134,7 @@ static int start_recording(struct run *run, struct err *e)
 		return -1;
 	inputs_init(&run->inputs, run->spec, &run->bundle, recording->shared, &run->loop);
 	if (recording_start(recording, &run->inputs, e) < 0 ||
-	    capture_mode_open(&run->inputs, run->spool, e) < 0 ||
+	    capture_mode_open(&run->capture, &run->inputs, run->spool, e) < 0 ||
 	    containment_prepare(&run->containment, run->spool, &run->lock, &run->inputs,
 				&recording->recorder, e) < 0)
 		return -1;
@@ -188,6 +188,7 @@ static void release_run(struct run *run, const json_t *reply, const struct err *
 	containment_close(&run->containment);
 	recording_close(&run->recording);
 	inputs_close(&run->inputs);
+	capture_mode_close(&run->capture);
 	bundle_close(&run->bundle);
 	run_lock_release(&run->lock);
 	control_finish(&run->control, reply, failure);

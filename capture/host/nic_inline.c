@@ -7,20 +7,28 @@
 /* A hypervisor deletes the ingress qdisc and then adds its own, which fails if ours is back. */
 #define QDISC_DELAY (2 * SECOND)
 
-int nic_inline_open(struct nic_inline *nic, struct inline_run *run, uint32_t number,
-		    const struct spec *spec, const struct filter *filter, struct err *e)
+struct program_request nic_inline_request(const struct spec *spec, const struct filter *filter,
+					  uint32_t recorded_priority)
 {
-	const struct program_request request = {
+	return (struct program_request){
 		.ring_size = spec->ring_size,
 		.snaplen = spec->snaplen ? (uint32_t)spec->snaplen : PCAPNG_FRAME_MAX,
 		.filter = filter->code,
 		.filter_len = spec->filter ? filter->len : 0,
-		.recorded_priority = run->recorded_priority,
+		.recorded_priority = recorded_priority,
 		.hold_verdict = tap_hook_hold_verdict(),
 	};
+}
 
-	*nic = (struct nic_inline){ run, number };
-	if (inline_program_load(&nic->program, &request, e) < 0)
+int nic_inline_open(struct nic_inline *nic, struct inline_run *run, uint32_t number,
+		    const struct spec *spec, const struct filter *filter, struct err *e)
+{
+	const struct program_request request =
+		nic_inline_request(spec, filter, run->recorded_priority);
+
+	*nic = (struct nic_inline){ run, number, run->first };
+	run->first = (struct inline_program){ 0 };
+	if (!nic->program.object && inline_program_load(&nic->program, &request, e) < 0)
 		return -1;
 	return egress_link_attach(&run->egress, &nic->program, number, e);
 }

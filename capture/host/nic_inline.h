@@ -8,8 +8,9 @@
 
 /* What all the NICs of a run have in common. */
 struct inline_run {
-	struct egress_link egress;  /* closed unless the run records in line */
-	uint32_t recorded_priority; /* that the rules ask of a frame from the guest */
+	struct egress_link egress;   /* closed unless the run records in line */
+	uint32_t recorded_priority;  /* that the rules ask of a frame from the guest */
+	struct inline_program first; /* may be loaded ahead, for the first NIC to take over */
 };
 
 /* A zeroed struct is that of a NIC that is recorded passively. */
@@ -22,7 +23,11 @@ struct nic_inline {
 	int64_t detached_since; /* steady; 0 unless the NIC has a link that lacks the program */
 };
 
-/* filter is used only if the spec has one. Close it either way. */
+/* filter is used only if the spec has one. */
+struct program_request nic_inline_request(const struct spec *spec, const struct filter *filter,
+					  uint32_t recorded_priority);
+
+/* Close it either way. */
 must_check int nic_inline_open(struct nic_inline *nic, struct inline_run *run, uint32_t number,
 			       const struct spec *spec, const struct filter *filter, struct err *e);
 void nic_inline_close(struct nic_inline *nic);

@@ -18,10 +18,10 @@ static int configure(struct inline_program *p, const struct program_request *req
 	struct bpf_map *constants = bpf_object__find_map_by_name(p->object, ".rodata");
 	struct bpf_map *ring = bpf_object__find_map_by_name(p->object, "ring");
 
-	p->ring_size = UINT64_C(1) << (63 - __builtin_clzll(request->ring_size));
 	if (!constants || !ring ||
 	    bpf_map__set_initial_value(constants, &settings, sizeof(settings)) < 0)
 		return -1;
+	p->ring_size = UINT64_C(1) << (63 - __builtin_clzll(request->ring_size));
 	return bpf_map__set_max_entries(ring, (uint32_t)p->ring_size);
 }
 
@@ -40,17 +40,21 @@ int inline_program_load(struct inline_program *p, const struct program_request *
 			struct err *e)
 {
 	LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = "tapwitness");
+	const char *name = request->filter_len ? "tapwitness_filter" : "tapwitness";
 	struct bpf_prog_info info = { 0 };
 
 	/* It would print to the caller's terminal, also where recording goes on passively. */
 	libbpf_set_print(NULL);
 	*p = (struct inline_program){ bpf_object__open_mem(record_object, EMBED_SIZE(record_object),
 							   &options) };
-	if (!p->object || configure(p, request) < 0)
+	struct bpf_program *code =
+		p->object ? bpf_object__find_program_by_name(p->object, name) : NULL;
+
+	if (!code || bpf_program__set_autoload(code, true) < 0 || configure(p, request) < 0)
 		return err_set(e, errno, "libbpf cannot read the recording program");
 	if (bpf_object__load(p->object) < 0)
 		return err_set(e, errno, "the kernel refuses the recording program or its ring");
-	p->fd = bpf_program__fd(bpf_object__next_program(p->object, NULL));
+	p->fd = bpf_program__fd(code);
 	p->ring_fd = bpf_object__find_map_fd_by_name(p->object, "ring");
 	p->state_fd = bpf_object__find_map_fd_by_name(p->object, "state");
 	void *state =

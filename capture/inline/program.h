@@ -28,7 +28,7 @@ struct inline_program {
 	struct inline_state *state; /* it admits nothing until it has a limit */
 };
 
-/* Close it either way. */
+/* Takes tens of milliseconds, and may run in any thread. Close it either way. */
 must_check int inline_program_load(struct inline_program *program,
 				   const struct program_request *request, struct err *e);
 

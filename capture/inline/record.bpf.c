@@ -104,11 +104,11 @@ static __always_inline void count(uint64_t counts[DIRECTIONS], enum direction di
 }
 
 static __always_inline bool may_pass(struct __sk_buff *skb, struct inline_state *s,
-				     enum direction direction)
+				     enum direction direction, bool filters)
 {
 	if (s->closed)
 		return false;
-	if (settings.filter_len && !filter_matches(skb, direction, settings.filter_len)) {
+	if (filters && !filter_matches(skb, direction, settings.filter_len)) {
 		count(s->filtered, direction);
 		return true;
 	}
@@ -120,10 +120,7 @@ static __always_inline bool may_pass(struct __sk_buff *skb, struct inline_state 
 	return false;
 }
 
-int tapwitness(struct __sk_buff *skb);
-
-SEC("tc")
-int tapwitness(struct __sk_buff *skb)
+static __always_inline int handle_frame(struct __sk_buff *skb, bool filters)
 {
 	const uint32_t only = 0;
 	struct inline_state *s = bpf_map_lookup_elem(&state, &only);
@@ -134,7 +131,7 @@ int tapwitness(struct __sk_buff *skb)
 	/* The egress link has the programs of all the run's NICs, one after the other. */
 	if (!s || (direction == TO_GUEST && (!tap || tap != s->link)))
 		return TC_ACT_UNSPEC;
-	if (!may_pass(skb, s, direction))
+	if (!may_pass(skb, s, direction, filters))
 		return direction == FROM_GUEST ? settings.hold_verdict : TC_ACT_SHOT;
 	if (direction == TO_GUEST) {
 		if (skb->gso_size)
@@ -144,4 +141,20 @@ int tapwitness(struct __sk_buff *skb)
 	skb->priority = settings.recorded_priority;
 	/* On to the hypervisor's rate limiter, if there is one. */
 	return TC_ACT_UNSPEC;
+}
+
+/* Only one of the two is loaded. The verifier takes long over the filter, even if it is unused. */
+int tapwitness(struct __sk_buff *skb);
+int tapwitness_filter(struct __sk_buff *skb);
+
+SEC("?tc")
+int tapwitness(struct __sk_buff *skb)
+{
+	return handle_frame(skb, false);
+}
+
+SEC("?tc")
+int tapwitness_filter(struct __sk_buff *skb)
+{
+	return handle_frame(skb, true);
 }
