@@ -117,6 +117,7 @@ struct shared_counters {
 	_Atomic int64_t writer_heartbeat;
 	/* The writer is so far behind that some ring has little or no room left. */
 	_Atomic bool ring_full;
+	_Atomic bool writer_asks; /* it waits for the supervisor, and not for the disk */
 	/* Why evidence is being thrown away right now. */
 	_Atomic enum discard refusing;
 };

@@ -39,7 +39,7 @@ static int64_t latest_expiry(const struct shared_counters *shared)
 }
 
 /* Against the other heartbeat, and not the clock: a frozen recorder is not the disk's fault. */
-static bool is_disk_stalled(const struct shared_counters *shared)
+static bool is_writer_stalled(const struct shared_counters *shared)
 {
 	const int64_t drained = believed(shared->drain_heartbeat);
 
@@ -64,7 +64,9 @@ enum lease_cause lease_refusal(const struct lease_terms *terms,
 		return CAUSE_DISK_SHARE;
 	if (refusing != DISCARD_NONE)
 		return CAUSE_DISK;
-	return is_disk_stalled(shared) ? CAUSE_DISK_STALLED : CAUSE_NONE;
+	if (!is_writer_stalled(shared))
+		return CAUSE_NONE;
+	return shared->writer_asks ? CAUSE_SUPERVISOR_STALLED : CAUSE_DISK_STALLED;
 }
 
 /*

@@ -8,9 +8,8 @@ enum lease_cause {
 	CAUSE_DISK_SHARE,
 	CAUSE_CAP_REACHED,
 	CAUSE_DISK_STALLED,
-	/* Only of a lease that ran out. */
 	CAUSE_SUPERVISOR_STALLED,
-	CAUSE_NFTABLES_BUSY,
+	CAUSE_NFTABLES_BUSY, /* only of a lease that ran out */
 	/* The main loop's vetoes. */
 	CAUSE_RULES_OUTDATED,
 	CAUSE_PROGRAM_DETACHED,

@@ -80,8 +80,14 @@ static enum progress write_next(struct writer *w, uint32_t index)
 	inline_reader_release(ring, done);
 	if (done < chunk.len)
 		return PROGRESS_STUCK;
-	/* Without a supervisor there would be no other file, so then it stays open to the end. */
-	if (is_writing_spare(w, index) && !more && !writer_is_orphaned(w))
+	/*
+	 * Closing the spare gives up its space, so it waits for all that was let in before it was
+	 * begun. Without a supervisor there would be no other file, so then it stays open to the
+	 * end.
+	 */
+	const bool drained = w->shared->limits.discards ? !more : !inline_reader_pending(ring);
+
+	if (is_writing_spare(w, index) && drained && !writer_is_orphaned(w))
 		writer_close_segment(w, index);
 	return more && chunk.len ? PROGRESS_MORE : PROGRESS_EMPTY;
 }
@@ -127,20 +133,31 @@ void inline_writer_flush(struct writer *w)
 	}
 }
 
-static bool open_spare(struct writer *w, uint32_t index)
+void inline_writer_open_spare(struct writer *w, uint32_t index)
 {
 	struct spare *spare = &w->spares[index];
 
-	if (spare->is_open)
-		return true;
-	if (is_writing_spare(w, index) || clock_steady() < w->retry_at)
-		return false;
+	if (!w->rings[index].state)
+		return;
 	const int fd = writer_ask_for_file(w, FILE_SPARE, index);
 
-	if (fd < 0)
+	if (fd < 0) {
 		writer_note_failure(w);
-	*spare = (struct spare){ fd >= 0, fd };
-	return spare->is_open;
+		return;
+	}
+	const off_t left_by_earlier = lseek(fd, 0, SEEK_END);
+
+	*spare = (struct spare){ true, fd };
+	for (uint64_t size = SPARE_MIN; file_size_for(size) <= left_by_earlier; size *= 2)
+		spare->covers = size;
+}
+
+static bool has_spare(struct writer *w, uint32_t index)
+{
+	if (!w->spares[index].is_open && !is_writing_spare(w, index) &&
+	    clock_steady() >= w->retry_at)
+		inline_writer_open_spare(w, index);
+	return w->spares[index].is_open;
 }
 
 /* A power of two, so that it seldom changes. The spares' own space counts as room. */
@@ -154,7 +171,8 @@ static uint64_t size_wanted(const struct writer *w, const struct disk_room *room
 		free += w->spares[i].covers;
 	const uint64_t part =
 		writer_left_of(free, limits->disk.min_free) / SPARE_PART / w->nic_count;
-	const uint64_t most = smaller(smaller(part, room->in_share / 2), limits->ring_size);
+	const uint64_t most =
+		smaller(smaller(part, room->in_share / 2 / w->nic_count), limits->ring_size);
 
 	while (2 * size <= most && size < writer_cap_of(w, limits->max_packets))
 		size *= 2;
@@ -169,6 +187,12 @@ static void grow_spare(struct writer *w, struct spare *spare, uint64_t size)
 			spare->covers = size;
 			return;
 		}
+		const int cause = errno;
+
+		/* A call that fails keeps what it got, which may be all that was free. */
+		if (ftruncate(spare->fd, spare->covers ? file_size_for(spare->covers) : 0) < 0)
+			break;
+		errno = cause;
 	}
 	if (!spare->covers)
 		writer_note_failure(w);
@@ -226,7 +250,7 @@ void inline_writer_set_limits(struct writer *w)
 	if (!w->nic_count || !w->rings[0].state)
 		return;
 	for (uint32_t i = 0; i < w->nic_count; i++) {
-		if (!open_spare(w, i))
+		if (!has_spare(w, i))
 			continue;
 		fd = w->spares[i].fd;
 		const struct disk_room room = writer_disk_room(w, fd);

@@ -10,6 +10,10 @@
 
 #include "capture/recorder/writer_io.h"
 
+/* For a new NIC, and before its segment: an earlier recorder's spare may be all the room there is.
+ */
+void inline_writer_open_spare(struct writer *writer, uint32_t index);
+
 /* Writes a chunk of each ring. Returns whether there is more to write at once. */
 bool inline_writer_turn(struct writer *writer);
 

@@ -175,7 +175,10 @@ static int64_t drain(struct recorder *r)
 
 	for (uint32_t i = 0; i < r->nic_count; i++) {
 		if (is_inline(r, i)) {
-			full |= inline_reader_refused(&r->writer.rings[i], false) != 0;
+			/* The ring holds frames back by itself, so a busy supervisor is no cause
+			 * for a cut. */
+			full |= inline_reader_refused(&r->writer.rings[i], false) &&
+				!r->shared->writer_asks;
 			continue;
 		}
 		const enum ring_state state = ring_reader_drain(&r->rings[i], &r->queue);

@@ -177,6 +177,7 @@ static bool run_command(struct writer *w, const struct chunk *chunk)
 	switch (chunk->command) {
 	case COMMAND_ADD_NIC:
 		w->nic_count = chunk->index + 1;
+		inline_writer_open_spare(w, chunk->index);
 		writer_open_segment(w, chunk->index);
 		break;
 	case COMMAND_ADD_PORT:

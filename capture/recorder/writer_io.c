@@ -24,9 +24,12 @@ int writer_ask(const struct writer *w, const struct recorder_message *message, i
 {
 	int32_t error;
 
+	w->shared->writer_asks = true;
 	if (!writer_tell(w, message) ||
 	    message_receive(w->channel, &error, sizeof(error), fd) != sizeof(error))
 		error = EPIPE;
+	w->shared->writer_heartbeat = clock_steady();
+	w->shared->writer_asks = false;
 	errno = error;
 	return error ? -1 : 0;
 }

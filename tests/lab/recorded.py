@@ -55,6 +55,31 @@ def detach(supervisor):
         sh("tc", "qdisc", "del", "dev", "tap0", "ingress")
 
 
+@contextlib.contextmanager
+def kept_full(disk):
+    """Something else fills the disk, and goes on taking whatever space comes free."""
+    full, done = threading.Event(), threading.Event()
+
+    def fill():
+        with open(disk / "filler", "wb", buffering=0) as file:
+            while not done.is_set():
+                try:
+                    file.write(bytes(1 << 20))
+                except OSError:
+                    full.set()
+                    done.wait(0.002)
+
+    thread = threading.Thread(target=fill)
+    thread.start()
+    try:
+        assert full.wait(90)
+        yield
+    finally:
+        done.set()
+        thread.join()
+        (disk / "filler").unlink()
+
+
 class Sender(threading.Thread):
     """Writes one way as fast as it can, and after each frame reads what has come out."""
 
@@ -89,6 +114,7 @@ class Trial:
         self.tw, self.wire, self.chance = tw, wire, chance
         self.senders = [Sender(wire, way, chance.random()) for way in (True, False)]
         self.killed = False
+        self.after_stop = contextlib.ExitStack()
 
     def flows(self):
         for sender in self.senders:
@@ -139,17 +165,13 @@ class Trial:
         self.stops()
 
     def full_disk(self):
-        filler = self.tw.state / "filler"
-        with open(filler, "wb", buffering=0) as file:
-            def fill():
-                with contextlib.suppress(OSError):
-                    while file.write(bytes(1 << 20)):
-                        pass
-                return self.senders[0].sent - self.senders[0].passed[-1] > 200
-            wait_until(fill, "the tap to close", 90)
+        with kept_full(self.tw.state):
             self.stops()
-        filler.unlink()
         self.flows()
+
+    def full_disk_to_the_end(self):
+        self.after_stop.enter_context(kept_full(self.tw.state))
+        self.stops()
 
     def detached_program(self):
         with self.supervisor.frozen():
@@ -195,7 +217,8 @@ class Trial:
             for sender in self.senders:
                 sender.done.set()
                 sender.join()
-        self.tw("stop", "vm", status=None)
+            with self.after_stop:
+                self.tw("stop", "vm", status=None)
         self.bundles = self.tw.bundles()[earlier:]
         self.kept = [numbers(self.bundles, way) for way in (True, False)]
         return [(way, number) for way, sender, kept in zip(("from", "to"), self.senders, self.kept)
@@ -219,7 +242,7 @@ class Trial:
 
 
 FAULTS = ["flood", "frozen_recorder", "killed_recorder", "frozen_supervisor", "killed_supervisor",
-          "cap", "full_disk", "detached_program", "removed_egress_link"]
+          "cap", "full_disk", "full_disk_to_the_end", "detached_program", "removed_egress_link"]
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """Recording in line: a frame passes only once it is in the ring, and the ring is always written."""
 import json
 import os
+import socket
 import struct
 import time
 
@@ -13,6 +14,7 @@ from battery import FORGE, NIC, POLICY, WEB
 from network import IFF_VNET_HDR, OTHER_MAC, sh, wait_until
 from packets import ip, tcp, udp
 from recorded import allowed, held, numbers
+from tracing import main_loop_held
 
 NO_BPF = ["setpriv", "--bounding-set", "-bpf,-sys_admin"]
 
@@ -124,6 +126,55 @@ def stuck_between_segments(tw, wire, recorder):
     [segment] = tw.bundles()[0].segments()
     wait_until(lambda: segment.stat().st_size > 50000)
     return passed
+
+
+def test_what_passes_while_the_disk_fills_is_written_too(tw, wire, small_disk, contain, cleanup):
+    supervisor = contain(POLICY, "--segment-size", "64KiB")
+    recorder = tw.recorder()
+    with supervisor.frozen():
+        passed = stuck_between_segments(tw, wire, recorder) + send(wire, 30, first=200)
+        cleanup.enter_context(recorded.kept_full(small_disk))
+    wait_until(lambda: len(tw.bundles()[0].segments()) == 2)
+    assert numbers([tw.stop()]) == passed == list(range(230))
+
+
+def test_the_next_recorder_finds_the_spare_on_a_full_disk(tw, wire, small_disk, contain, cleanup):
+    contain(POLICY)
+    recorder = tw.recorder()
+    with recorder.frozen():
+        passed = send(wire, 100)
+        cleanup.enter_context(recorded.kept_full(small_disk))
+        recorder.kill()
+    wait_until(lambda: tw.status()["recorder_restarts"])
+    assert numbers([tw.stop()]) == passed == list(range(100))
+
+
+def test_the_spares_of_several_nics_leave_room_in_the_share(tw, wire, contain, make_tap):
+    others = [word for n in (1, 2) for word in ("--interface", make_tap(f"tap{n}").name)]
+    contain(POLICY, *others, "--max-disk", "40MiB")
+    assert len(send(wire, 500)) == 500
+
+
+@pytest.mark.once
+def test_a_busy_supervisor_is_no_cause_for_a_cut_even_if_the_ring_fills(tw, wire, contain):
+    with main_loop_held(contain(POLICY, "--segment-size", "64KiB", "--ring-size", "1MiB")):
+        passed = send(wire, 1500)
+        time.sleep(2)  # Nothing may happen, so there is no event to wait for.
+    bundle = tw.stop()
+    assert numbers([bundle]) == passed and held([bundle]) == 1500 - len(passed) > 0
+    assert bundle.manifest["policy"]["cut_causes"] == {}
+
+
+def test_a_container_cannot_tag_its_own_frames_as_recorded(tw, internet, contain):
+    guest = internet.guest()
+    supervisor = contain(POLICY)
+    guest.boot()
+    with supervisor.frozen():
+        recorded.detach(supervisor)
+        with guest.namespace.entered(), network.packet_socket("eth0") as inside:
+            inside.setsockopt(socket.SOL_SOCKET, socket.SO_PRIORITY, 0x74770001)
+            inside.send(allowed(0))
+    assert tw.stop().manifest["policy"]["dropped"]["unrecorded"] == 1
 
 
 @pytest.mark.parametrize("on_full", ["cut", "continue"])

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.once
 
 @pytest.mark.parametrize("fault", recorded.FAULTS)
 def test_recorded_or_not_forwarded(tw, wire, chance, fault):
-    with recorded.disk_of(tw, "1g" if fault != "full_disk" else "128m"):
+    with recorded.disk_of(tw, "128m" if "full_disk" in fault else "1g"):
         recorded.prove_all(tw, wire, chance, [fault] * load.size(1, 12))
 
 
