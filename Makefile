@@ -155,11 +155,12 @@ test-platforms:
 
 # `make test` has the same scenarios, short and without growth.py. STRESS_SEED varies them.
 stress:
-	@scripts/install-deps build test stress
+	@scripts/install-deps build guest test stress
+	@tests/lab/guest/build $(BUILD)/guest
 	@scripts/install-stores $(BUILD)/stores
 	@$(MAKE) --no-print-directory -j$(JOBS) all
 	@STRESS=full TAPWITNESS_BUILD=$(abspath $(BUILD)) $(PYTHON) -B -m pytest -n 0 -s -vv \
-		tests/stress/test_*.py tests/stress/growth.py $(TESTS)
+		tests/stress/test_*.py tests/stress/growth.py tests/guests/test_recorded_on_kernel.py $(TESTS)
 
 $(BUILD)/bench/%: $(BUILD)/tests/bench/%.o
 	@mkdir -p $(@D)

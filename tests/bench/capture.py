@@ -182,7 +182,8 @@ def idle(tw):
     def memory(process):
         maps = re.findall(r"(?ms)^[0-9a-f]+-[0-9a-f]+ ([^\n]*).*?^Pss: +(\d+)",
                           pathlib.Path(f"/proc/{process.pid}/smaps").read_text())
-        return sum(int(size) for name, size in maps if not re.search("socket:|bpf-map", name)) / 1024
+        return sum(int(size) for name, size in maps
+                   if not re.search("socket:|bpf-map", name)) / 1024
 
     with contextlib.closing(network.Tap()):
         ours = [tw.start("--policy", tw.folder / "policy", nic=battery.NIC), tw.recorder()]

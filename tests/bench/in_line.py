@@ -47,7 +47,8 @@ def cost_once(tw, frames, count):
         run = start_ours(tw, "--policy", tw.folder / "policy", "--capture", "inline",
                          nic=battery.NIC.replace("tap0", "ours"))
         time.sleep(DRAIN_SECONDS)
-        bursts = [[flood(tw, tap, frames, BURST).cpu for tap in taps] for _ in range(count // BURST)]
+        bursts = [[flood(tw, tap, frames, BURST).cpu for tap in taps]
+                  for _ in range(count // BURST)]
         time.sleep(DRAIN_SECONDS)
         ours, theirs = stop_ours(tw, run, count), stop_peer(tw, peer, with_glue=True)
     tw("cleanup")
@@ -66,7 +67,8 @@ def frame_cost(tw):
         tools = "tcpdump + zstd -1 + openssl"
         show(f"{size} B, CPU for a frame, with what it adds to the sender's", "ns", target,
              {"tapwitness": ours + recorded - bare, tools: glue + peer - bare})
-        show(f"{size} B, the same without the sender", "ns", None, {"tapwitness": ours, tools: glue})
+        show(f"{size} B, the same without the sender", "ns", None,
+             {"tapwitness": ours, tools: glue})
         show(f"{size} B, the sender's CPU", "ns", 1.1 if size == 64 else None,
              {"in line": recorded, "the rules alone": bare, "with tcpdump": peer})
 

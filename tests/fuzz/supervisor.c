@@ -60,6 +60,8 @@ static struct fuzzed_run *open_run(void)
 	     bundle_create(&run->bundle, &run->spool, "vm", run->run_dir, facts, NULL, &e) == 0);
 	inputs_init(&run->inputs, &run->spec, &run->bundle, &run->shared, NULL);
 	*nic = (struct nic){ .spec.name = "tap0",
+			     .run = &run->spec,
+			     .retired = true,
 			     .shared = &run->shared.nics[0],
 			     .ever_up = true,
 			     .facts = json_build("{}"),

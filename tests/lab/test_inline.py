@@ -77,7 +77,7 @@ def test_doctor_says_how_each_guest_would_be_recorded(tw, folder):
         return {f["guest"]: f["level"] for f in findings if f["check"] == "capture"}
 
     assert levels() == {None: "ok", "a": "ok", "b": "note", "c": "problem", "d": "ok"}
-    without_tun = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none /dev/net && exec "$@"', ""]
+    without_tun = ["unshare", "-m", "sh", "-c", 'mount -t tmpfs none /dev/net && exec "$@"', ""]
     assert levels(*without_tun) == {None: "note", "a": "note", "b": "note", "c": "problem",
                                     "d": "problem"}
 
@@ -239,7 +239,8 @@ def test_the_hosts_own_chains_see_frames_as_they_did(tw, wire, contain):
 def test_each_nic_gets_its_own_frames(tw, wire, contain, make_tap):
     second = make_tap("tap1")
     contain(POLICY, "--interface", f"tap1,mac={OTHER_MAC}")
-    frames = [allowed(0, from_guest=False), network.mac_bytes(OTHER_MAC) + allowed(1, b"", False)[6:]]
+    frames = [allowed(0, from_guest=False),
+              network.mac_bytes(OTHER_MAC) + allowed(1, b"", False)[6:]]
     network.transmit("tap0", frames[:1])
     network.transmit("tap1", frames[1:])
     assert [wire.tap.received(), second.received()] == [frames[:1], frames[1:]]
@@ -249,7 +250,8 @@ def test_each_nic_gets_its_own_frames(tw, wire, contain, make_tap):
 def test_frames_of_every_size_and_their_tags_are_whole(tw, make_tap, contain):
     tap = make_tap(flags=IFF_VNET_HDR)
     contain(POLICY)
-    frames = [network.frame(size, size, noise=True) for size in [*range(18, 200), *range(200, 65000, 997)]]
+    frames = [network.frame(size, size, noise=True)
+              for size in [*range(18, 200), *range(200, 65000, 997)]]
     frames += [network.frame(1, tags=bytes.fromhex(tags))
                for tags in ("8100a005", "81000000", "88a8006481000007")]
     before = time.time()

@@ -364,7 +364,7 @@ def test_the_recorder_is_confined(tw, tap):
     tw.start()
     recorder = tw.recorder()
     tasks = list(pathlib.Path(f"/proc/{recorder.pid}/task").iterdir())
-    assert len(tasks) == 2
+    assert len(tasks) == 3
     for task in tasks:
         status = dict(line.split(":\t") for line in (task / "status").read_text().splitlines())
         assert "0" not in status["Uid"].split() + status["Gid"].split()

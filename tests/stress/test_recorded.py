@@ -9,7 +9,6 @@ import load
 import network
 import recorded
 from battery import FORGE, NIC, POLICY
-from guest_kernel import steps
 
 pytestmark = pytest.mark.once
 
@@ -22,14 +21,6 @@ def test_recorded_or_not_forwarded(tw, wire, chance, fault):
 
 def test_recorded_passively_the_same_trial_finds_frames_missing(tw, wire, chance):
     assert recorded.Trial(tw, wire, chance).strike("frozen_recorder", "--capture", "passive")
-
-
-def test_recorded_or_not_forwarded_on_debians_kernel(build, kernel, folder):
-    rounds = load.size(1, 4)
-    console = kernel.run(build, folder, "recorded", str(load.SEED), str(rounds),
-                         programs=["tc", "zstd", "bpftool"], timeout=400 * rounds)
-    print(console)
-    assert steps(console) == recorded.FAULTS * rounds, console
 
 
 def test_recorded_hosts_cannot_be_hidden_behind_a_flood(tw, internet, contain, cleanup):
