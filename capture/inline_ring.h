@@ -24,7 +24,6 @@ enum direction {
 #define VLAN_TAG_SIZE 4
 
 #define INLINE_FILTER_MAX 4096
-#define INLINE_CACHE_LINE 128
 
 /* Fixed when the program is loaded. */
 struct inline_settings {
@@ -48,7 +47,7 @@ struct inline_state {
 	 * The program adds to admitted_bytes before it reads the next two. So whoever sets one and
 	 * then reads admitted_bytes knows of every frame that can still pass.
 	 */
-	_Alignas(INLINE_CACHE_LINE) uint64_t limit; /* of admitted_bytes */
+	uint64_t limit;      /* of admitted_bytes */
 	uint32_t closed;     /* for good: nothing more passes or is counted */
 	uint32_t wake_shift; /* the recorder is woken for every 2^wake_shift bytes */
 	uint32_t link;       /* the tap's index, or 0 */

@@ -216,12 +216,12 @@ static void fit_spare(struct writer *w, uint32_t index, uint64_t size)
 }
 
 /* How many more bytes each ring may take, for the caps' and the disk's sake. */
-static uint64_t room_for_each(struct writer *w, int fd)
+static uint64_t room_for_each(struct writer *w, int fd, uint32_t nics)
 {
 	struct disk_room disk = writer_disk_room(w, fd);
 	uint64_t pending = 0;
 
-	for (uint32_t i = 0; i < w->nic_count; i++) {
+	for (uint32_t i = 0; i < nics; i++) {
 		pending += inline_reader_pending(&w->rings[i]);
 		/* The guest's use is counted without its spares, but must leave them their place.
 		 */
@@ -230,26 +230,26 @@ static uint64_t room_for_each(struct writer *w, int fd)
 	}
 	const uint64_t in_cap = writer_left_of(writer_cap_of(w, w->shared->limits.max_packets),
 					       w->shared->packet_bytes + pending) /
-				w->nic_count;
+				nics;
 
 	/* Once capped, smaller frames are refused too: the evidence ends at one clear point. */
-	for (uint32_t i = 0; i < w->nic_count; i++)
+	for (uint32_t i = 0; i < nics; i++)
 		w->packets_capped |= inline_reader_refused(&w->rings[i], true) > in_cap;
 	/* Going on takes more room than not stopping, so that the network does not flicker. */
-	w->out_of_room =
-		!writer_has_room(w, fd, (w->out_of_room ? 3 : 2) * SPARE_MIN * w->nic_count);
+	w->out_of_room = !writer_has_room(w, fd, (w->out_of_room ? 3 : 2) * SPARE_MIN * nics);
 	if (w->packets_capped || w->out_of_room)
 		return 0;
-	return smaller(in_cap, writer_left_of(disk_room_left(&disk), pending) / w->nic_count);
+	return smaller(in_cap, writer_left_of(disk_room_left(&disk), pending) / nics);
 }
 
 void inline_writer_set_limits(struct writer *w)
 {
+	const uint32_t nics = w->nic_count;
 	int fd = -1;
 
-	if (!w->nic_count || !w->rings[0].state)
+	if (!nics || !w->rings[0].state)
 		return;
-	for (uint32_t i = 0; i < w->nic_count; i++) {
+	for (uint32_t i = 0; i < nics; i++) {
 		if (!has_spare(w, i))
 			continue;
 		fd = w->spares[i].fd;
@@ -258,9 +258,9 @@ void inline_writer_set_limits(struct writer *w)
 		fit_spare(w, i, size_wanted(w, &room));
 	}
 	const bool discards = w->shared->limits.discards;
-	const uint64_t room = discards || fd < 0 ? 0 : room_for_each(w, fd);
+	const uint64_t room = discards || fd < 0 ? 0 : room_for_each(w, fd, nics);
 
-	for (uint32_t i = 0; i < w->nic_count; i++) {
+	for (uint32_t i = 0; i < nics; i++) {
 		const struct inline_reader *ring = &w->rings[i];
 		const uint64_t limit = smaller(ring->released.bytes + w->spares[i].covers,
 					       inline_reader_admitted(ring) + room);

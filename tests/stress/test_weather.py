@@ -65,15 +65,16 @@ def test_a_flood_of_packets_and_console_into_a_small_disk(tw, wire, small_disk, 
 
 def test_a_disk_that_stalls(tw, wire, contain, folder, cleanup):
     """The ring has room for all that comes meanwhile, so the guest must lose nothing."""
-    sh("mkfs.ext4", "-q", folder / "disk", "512M")
+    sh("mkfs.ext4", "-q", folder / "disk", "2G")
     tw.state.mkdir()
     sh("mount", "-o", "loop", folder / "disk", tw.state)
     cleanup.callback(sh, "umount", "--lazy", tw.state)
-    contain(POLICY, "--segment-size", "256KiB")
+    contain(POLICY, "--segment-size", "256KiB", "--ring-size", "64MiB")
     stalls = load.size(1, 10)
     with load.Guest(wire, padding=1000) as guest:
         for _ in range(stalls):
             flows(guest)
+            tw.wait_for_frames(guest.sent)
             sh("fsfreeze", "--freeze", tw.state)
             try:
                 end = time.monotonic() + load.size(4, 18)
