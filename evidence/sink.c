@@ -10,6 +10,8 @@
 
 /* Writeback is started this often, so that the final sync has little left to do. */
 #define WRITEBACK_STEP (4 * MIB)
+/* What lies further back leaves the page cache, so that a flood uses the same memory again. */
+#define CACHED_MAX (8 * MIB)
 #define READ_BACK_STEP ((size_t)256 * 1024)
 
 int sink_open(struct sink *sink, int fd)
@@ -67,6 +69,9 @@ int sink_append(struct sink *sink, const void *data, size_t len)
 		/* Only a hint; errors surface in the sync. */
 		sync_file_range(sink->fd, (off_t)sink->started, 0, SYNC_FILE_RANGE_WRITE);
 		sink->started = sink->size;
+		if (sink->size > CACHED_MAX)
+			posix_fadvise(sink->fd, 0, (off_t)(sink->size - CACHED_MAX),
+				      POSIX_FADV_DONTNEED);
 	}
 	return 0;
 }

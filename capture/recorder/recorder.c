@@ -250,7 +250,8 @@ static const int calls[] = {
 	SCMP_SYS(lseek),       SCMP_SYS(ftruncate), SCMP_SYS(fdatasync),
 	SCMP_SYS(fstatfs),     SCMP_SYS(sendmsg),   SCMP_SYS(sync_file_range),
 	SCMP_SYS(recvmsg),     SCMP_SYS(epoll_ctl), SCMP_SYS(epoll_wait),
-	SCMP_SYS(epoll_pwait), SCMP_SYS(fallocate), CONFINE_END,
+	SCMP_SYS(epoll_pwait), SCMP_SYS(fallocate), SCMP_SYS(fadvise64),
+	CONFINE_END,
 };
 
 const struct confined_program recorder_program = { RECORDER_VERB, "tapwitness-rec",

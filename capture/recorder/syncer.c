@@ -1,9 +1,12 @@
 #include "capture/recorder/syncer.h"
 
 #include <errno.h>
+#include <sys/resource.h>
 
 #include "core/clock.h"
 #include "core/process/message.h"
+
+#define NICENESS 10
 
 static bool closes(const struct sync_job *job)
 {
@@ -38,7 +41,12 @@ static void *run(void *syncer)
 {
 	struct syncer *s = syncer;
 
+	/* A hash that was put off can wait for the guests and the writer. It is no harm if refused.
+	 */
+	setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + NICENESS);
 	pthread_mutex_lock(&s->lock);
+	s->started = true;
+	pthread_cond_broadcast(&s->changed);
 	for (;;) {
 		while (!s->count)
 			pthread_cond_wait(&s->changed, &s->lock);
@@ -63,7 +71,14 @@ int syncer_start(struct syncer *s, int channel, struct err *e)
 			      .channel = channel };
 	const int cause = pthread_create(&thread, NULL, run, s);
 
-	return cause ? err_set(e, cause, "cannot start the thread that syncs") : 0;
+	if (cause)
+		return err_set(e, cause, "cannot start the thread that syncs");
+	/* The seccomp filter, which comes next, would not let it set its priority. */
+	pthread_mutex_lock(&s->lock);
+	while (!s->started)
+		pthread_cond_wait(&s->changed, &s->lock);
+	pthread_mutex_unlock(&s->lock);
+	return 0;
 }
 
 static void add_job(struct syncer *s, const struct sync_job *job)

@@ -24,6 +24,7 @@ struct syncer {
 	size_t first;
 	size_t count;
 	size_t segments; /* among them */
+	bool started;
 	int channel;
 	_Atomic int error; /* of the last sync that failed, until the writer takes it */
 };
