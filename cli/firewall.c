@@ -217,6 +217,8 @@ static int remove_locked(const struct call *call, const char *name, bool dry_run
 	if (tap_handles_open(&handles, e) < 0 ||
 	    links_list(&handles.links, collect_closed, &closed, e) < 0)
 		return -1;
+	if (!dry_run && rules_record_clear_programs(&call->spool, name, &handles.links, e) < 0)
+		return -1;
 	scoped_json json_t *parts = snapshot_take(handles.nft, table.text, e);
 
 	if (!parts || (!dry_run && closed_tap_remove_tables(&handles, table.text, e) < 0))

@@ -153,6 +153,18 @@ int closed_tap_close_all(const struct tap_handles *handles, const char *guest,
 	return 0;
 }
 
+int closed_tap_clear_programs(const struct links *links, const struct names *taps, struct err *e)
+{
+	for (size_t i = 0; i < taps->count; i++) {
+		struct link link;
+		const int found = links_query(links, 0, taps->items[i], &link, e);
+
+		if (found < 0 || (found && tap_hook_clear(link.index, e) < 0))
+			return -1;
+	}
+	return 0;
+}
+
 int closed_tap_remove_tables(const struct tap_handles *handles, const char *table, struct err *e)
 {
 	scoped_batch struct batch batch = { 0 };

@@ -41,6 +41,10 @@ must_check int closed_tap_check(const struct tap_handles *handles, const struct 
 must_check int closed_tap_close_all(const struct tap_handles *handles, const char *guest,
 				    const struct names *taps, struct names *closed, struct err *e);
 
+/* Removes what a killed run has left on those of the taps that exist; see tap_hook_clear. */
+must_check int closed_tap_clear_programs(const struct links *links, const struct names *taps,
+					 struct err *e);
+
 /* Puts a closed link back as it was. Any other link is left alone. */
 must_check int closed_tap_lift(const struct tap_handles *handles, const struct link *link,
 			       struct err *e);

@@ -244,3 +244,14 @@ int rules_record_release_taps(const struct spool *spool, const struct spec *spec
 	}
 	return 0;
 }
+
+int rules_record_clear_programs(const struct spool *spool, const char *name,
+				const struct links *links, struct err *e)
+{
+	scoped_json json_t *record = rules_record_read(spool, name);
+	scoped_names struct names taps = { 0 };
+
+	if (record && rules_record_is_here(record))
+		list_taps(record, NULL, &taps);
+	return closed_tap_clear_programs(links, &taps, e);
+}

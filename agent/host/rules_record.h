@@ -42,3 +42,7 @@ bool rules_record_is_here(const json_t *record);
 must_check int rules_record_retire(const struct spool *spool, const char *name,
 				   const struct run_lock *lock, const struct spec *successor,
 				   bool gone, struct err *e);
+
+/* Takes a dead run's recording program off its taps, where the kernel has left it there. */
+must_check int rules_record_clear_programs(const struct spool *spool, const char *name,
+					   const struct links *links, struct err *e);

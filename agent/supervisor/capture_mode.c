@@ -43,14 +43,7 @@ static int clear_taps(const struct inputs *inputs, const struct spool *spool, st
 		names_add(&taps, spec->nics[i].name);
 	if (rules_record_check_free(spool, spec->name, &taps, e) < 0)
 		return -1;
-	for (size_t i = 0; i < taps.count; i++) {
-		struct link link;
-		const int found = links_query(&inputs->links, 0, taps.items[i], &link, e);
-
-		if (found < 0 || (found && tap_hook_clear(link.index, e) < 0))
-			return -1;
-	}
-	return 0;
+	return closed_tap_clear_programs(&inputs->links, &taps, e);
 }
 
 struct load_job {
