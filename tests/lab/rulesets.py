@@ -17,6 +17,13 @@ def copies():
     return [name for name in kernel_names() if name.startswith("tapwitness_") and " " not in name]
 
 
+def is_leased():
+    """Asks the kernel: a frame that does not pass may only have found the ring full."""
+    items = json.loads(sh("nft", "-j", "list", "sets", "netdev"))["nftables"]
+    [lease] = [item["set"] for item in items if item.get("set", {}).get("name") == "lease"]
+    return bool(lease.get("elem"))
+
+
 def change(verb, kind, **members):
     """One command of libnftables-json(5) on our netdev table."""
     [table] = {name for name in kernel_names() if " " in name}

@@ -150,7 +150,7 @@ def test_a_stalled_disk_closes_the_tap_only_once_the_ring_is_full(tw, wire, cont
     def flood_is_cut():
         for _ in range(2000):
             wire.tap.write(bulk)
-        return not wire.passes(ALLOWED)
+        return not rulesets.is_leased()
 
     bulk = ip(FORGE, udp(9, payload=bytes(1400)))
     sh("mkfs.ext4", "-q", folder / "disk", "256M")
@@ -165,13 +165,15 @@ def test_a_stalled_disk_closes_the_tap_only_once_the_ring_is_full(tw, wire, cont
         for _ in range(10 * (PROMISED + 1)):
             assert wire.passes(ALLOWED)
             time.sleep(0.1)
-        assert labelling.poll() is None
+        assert labelling.poll() is None and rulesets.is_leased()
         wait_until(flood_is_cut)
+        assert not wire.passes(ALLOWED)
     finally:
         sh("fsfreeze", "--unfreeze", tw.state)
     wait_until(lambda: wire.passes(ALLOWED))
-    tw("stop", "vm", status=None)
-    assert set(tw.bundles()[0].manifest["policy"]["cut_causes"]) == {"disk_stalled"}
+    bundle = tw.stop()
+    assert set(bundle.manifest["policy"]["cut_causes"]) == {"disk_stalled"}
+    assert bundle.nic["frames_held"]["from_guest"] > 0
 
 
 def test_a_tap_that_outlives_its_run_stays_closed_until_it_is_given_back(tw, wire, contain):
