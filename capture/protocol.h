@@ -101,6 +101,11 @@ struct limits {
 	char filter[SPEC_FILTER_MAX];
 };
 
+static inline uint32_t snaplen_of(const struct spec *spec)
+{
+	return spec->snaplen ? (uint32_t)spec->snaplen : PCAPNG_FRAME_MAX;
+}
+
 struct shared_counters {
 	struct limits limits;
 	struct nic_counters nics[SPEC_NICS_MAX];

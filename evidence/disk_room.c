@@ -4,14 +4,10 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include "core/amount.h"
 #include "core/mem.h"
 #include "core/text.h"
 #include "evidence/layout.h"
-
-static uint64_t left_of(uint64_t limit, uint64_t used)
-{
-	return used < limit ? limit - used : 0;
-}
 
 static uint64_t sum_of(uint64_t a, uint64_t b)
 {
@@ -23,7 +19,7 @@ static uint64_t share_of(uint64_t max_disk, struct disk_use use, uint64_t above_
 	const uint64_t within_reach = sum_of(use.used, above_floor);
 	const uint64_t half = (use.pool > within_reach ? use.pool : within_reach) / 2;
 	const uint64_t leaving_some = within_reach / 5 * 4;
-	const uint64_t share = half < leaving_some ? half : leaving_some;
+	const uint64_t share = amount_min(half, leaving_some);
 
 	if (max_disk != MAX_DISK_AUTO)
 		return max_disk;
@@ -37,10 +33,10 @@ struct disk_room disk_room_at(int fd, const struct disk_limits *limits, struct d
 
 	if (fstatfs(fd, &disk) == 0 && disk.f_blocks) {
 		room.free = disk.f_bavail * (uint64_t)disk.f_frsize;
-		room.above_floor = left_of(room.free, limits->min_free);
+		room.above_floor = amount_minus(room.free, limits->min_free);
 	}
 	room.share = share_of(limits->max_disk, use, room.above_floor);
-	room.in_share = left_of(room.share, use.used);
+	room.in_share = amount_minus(room.share, use.used);
 	return room;
 }
 

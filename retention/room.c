@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/statvfs.h>
 
+#include "core/amount.h"
 #include "core/mem.h"
 #include "core/text.h"
 #include "evidence/disk_room.h"
@@ -10,16 +11,6 @@
 #define FILES_WANTED_MAX 1000
 /* The fewest that a bundle has, with its folders and its receipt. */
 #define FILES_OF_A_BUNDLE 6
-
-static uint64_t smaller(uint64_t a, uint64_t b)
-{
-	return a < b ? a : b;
-}
-
-static uint64_t excess(uint64_t amount, uint64_t limit)
-{
-	return amount > limit ? amount - limit : 0;
-}
 
 static int open_evidence(const struct spool *spool, struct statvfs *disk)
 {
@@ -46,9 +37,9 @@ static struct disk_limits limits_of(const struct config *config, const char *gue
 
 static void want_above(struct room *room, uint64_t floor, const struct statvfs *disk)
 {
-	const uint64_t margin = smaller(disk->f_blocks * disk->f_frsize / 20, GIB);
-	const uint64_t wanted = excess(smaller(floor, UINT64_MAX - margin) + margin,
-				       disk->f_bavail * disk->f_frsize);
+	const uint64_t margin = amount_min(disk->f_blocks * disk->f_frsize / 20, GIB);
+	const uint64_t wanted = amount_minus(amount_min(floor, UINT64_MAX - margin) + margin,
+					     disk->f_bavail * disk->f_frsize);
 
 	if (wanted > room->bytes_wanted)
 		room->bytes_wanted = wanted;
@@ -74,13 +65,14 @@ void room_measure(struct room *room, const struct spool *spool, const struct con
 
 		total += used[i] = disk_usage_of(folder);
 	}
-	room->files_wanted = excess(smaller(disk.f_files / 10, FILES_WANTED_MAX), disk.f_favail);
+	room->files_wanted =
+		amount_minus(amount_min(disk.f_files / 10, FILES_WANTED_MAX), disk.f_favail);
 	want_above(room, limits_of(config, "", &disk).min_free, &disk);
 	for (size_t i = 0; i < guests.count; i++) {
 		const struct disk_limits limits = limits_of(config, guests.items[i], &disk);
 		const struct disk_use use = { used[i], disk_pool_at(evidence, &limits, total) };
 		const uint64_t share = disk_room_at(evidence, &limits, use).share;
-		const uint64_t wanted = excess(used[i], share - share / 10);
+		const uint64_t wanted = amount_minus(used[i], share - share / 10);
 
 		want_above(room, limits.min_free, &disk);
 		if (wanted)
@@ -111,8 +103,8 @@ void room_note_removal(struct room *room, const struct item *item, uint64_t byte
 
 	if (item->area != AREA_EVIDENCE)
 		return;
-	room->bytes_wanted = excess(room->bytes_wanted, bytes);
-	room->files_wanted = excess(room->files_wanted, FILES_OF_A_BUNDLE);
+	room->bytes_wanted = amount_minus(room->bytes_wanted, bytes);
+	room->files_wanted = amount_minus(room->files_wanted, FILES_OF_A_BUNDLE);
 	if (of_guest && *of_guest > bytes)
 		*of_guest -= bytes;
 	else if (of_guest)
@@ -130,6 +122,6 @@ bool room_is_gone(const struct spool *spool, const struct config *config)
 	scoped_fd int evidence = open_evidence(spool, &disk);
 
 	return spool_is_full(spool) ||
-	       (evidence >= 0 && excess(disk.f_bavail * disk.f_frsize, DISK_ROOM_MIN) <
+	       (evidence >= 0 && amount_minus(disk.f_bavail * disk.f_frsize, DISK_ROOM_MIN) <
 					 limits_of(config, "", &disk).min_free);
 }

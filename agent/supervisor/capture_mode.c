@@ -2,6 +2,7 @@
 
 #include "agent/host/rules_record.h"
 #include "core/clock.h"
+#include "core/linux.h"
 #include "core/mem.h"
 #include "core/text.h"
 #include "core/units.h"
@@ -9,8 +10,6 @@
 #include "firewall/kernel/batch.h"
 #include "firewall/kernel/forward_check.h"
 #include "firewall/kernel/snapshot.h"
-
-#define LOOPBACK_INDEX 1
 
 bool capture_mode_wants_inline(const struct spec *spec)
 {

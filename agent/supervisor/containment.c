@@ -173,6 +173,7 @@ int containment_prepare(struct containment *c, const struct spool *spool,
 	c->addresses = (struct learned_addresses){ inputs, &c->enforcer, &c->gateway, lock };
 	c->inspected_at = clock_steady();
 	taps_list(inputs, &taps);
+	/* Again, since another run may have taken a tap while the rings were made. */
 	if (rules_record_check_free(spool, inputs->spec->name, &taps, e) < 0 ||
 	    taps_check_programs(inputs, e) < 0 || enforcer_open(&c->enforcer, e) < 0)
 		return -1;

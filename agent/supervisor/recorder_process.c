@@ -6,7 +6,6 @@
 #include <sys/socket.h>
 
 #include "capture/host/nic_accounting.h"
-#include "capture/pcapng.h"
 #include "core/clock.h"
 #include "core/json.h"
 #include "core/log.h"
@@ -29,7 +28,7 @@ int recording_open(struct recording *r, const struct spec *spec, const struct di
 		return err_set(e, errno, "cannot share memory with the recorder");
 	}
 	r->shared->limits = (struct limits){
-		.snaplen = spec->snaplen ? (uint32_t)spec->snaplen : PCAPNG_FRAME_MAX,
+		.snaplen = snaplen_of(spec),
 		.ring_size = spec->ring_size,
 		.segment_size = spec->segment_size,
 		.segment_time = spec->segment_time,

@@ -9,6 +9,7 @@
 #include "agent/host/rules_record.h"
 #include "agent/host/saved_spec.h"
 #include "capture/host/segments.h"
+#include "core/amount.h"
 #include "core/clock.h"
 #include "core/json.h"
 #include "core/log.h"
@@ -103,7 +104,7 @@ static uint64_t recount_interface(const struct bundle *bundle, json_t *entry)
 
 	segments_count(bundle, json_get_text(entry, "series"), frames);
 	const uint64_t found = frames[FROM_GUEST] + frames[TO_GUEST];
-	const uint64_t lost = journalled > found ? journalled - found : 0;
+	const uint64_t lost = amount_minus(journalled, found);
 
 	json_put(entry, "frames_from_guest", json_count(frames[FROM_GUEST]));
 	json_put(entry, "frames_to_guest", json_count(frames[TO_GUEST]));

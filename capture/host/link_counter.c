@@ -1,9 +1,6 @@
 #include "capture/host/link_counter.h"
 
-static uint64_t excess(uint64_t a, uint64_t b)
-{
-	return a > b ? a - b : 0;
-}
+#include "core/amount.h"
 
 void link_counter_begin(struct link_counter *counter, uint64_t first, bool usable)
 {
@@ -14,7 +11,7 @@ void link_counter_begin(struct link_counter *counter, uint64_t first, bool usabl
 
 void link_counter_bound(struct link_counter *counter, uint64_t value, bool adopted)
 {
-	const uint64_t between = excess(value, counter->value);
+	const uint64_t between = amount_minus(value, counter->value);
 
 	if (adopted) {
 		counter->most += between;
@@ -32,7 +29,7 @@ void link_counter_missed(struct link_counter *counter)
 
 void link_counter_read(struct link_counter *counter, uint64_t value)
 {
-	const uint64_t crossed = excess(value, counter->value);
+	const uint64_t crossed = amount_minus(value, counter->value);
 
 	counter->value += crossed;
 	counter->most += crossed;
@@ -51,18 +48,19 @@ void link_counter_mark(struct link_counter *counter)
 
 struct shortfall link_counter_settle(struct link_counter *counter, uint64_t written, uint64_t lost)
 {
-	const uint64_t known = excess(written + lost + counter->reported, counter->surplus);
-	const uint64_t certain = excess(counter->marked, known);
-	const uint64_t by_counters = counter->unbounded ? UINT64_MAX : excess(counter->most, known);
+	const uint64_t known = amount_minus(written + lost + counter->reported, counter->surplus);
+	const uint64_t certain = amount_minus(counter->marked, known);
+	const uint64_t by_counters =
+		counter->unbounded ? UINT64_MAX : amount_minus(counter->most, known);
 	const uint64_t by_timing = counter->unsure ? UINT64_MAX : counter->early;
-	const uint64_t possible = by_counters < by_timing ? by_counters : by_timing;
+	const uint64_t possible = amount_min(by_counters, by_timing);
 	struct shortfall shortfall = { .count = certain, .estimate = possible > certain };
 
 	if (shortfall.estimate && possible != UINT64_MAX)
 		shortfall.count = possible;
 	counter->reported += shortfall.count;
 	/* The other direction's losses must not cover for this one's in a later bundle. */
-	counter->surplus += excess(known, counter->most);
+	counter->surplus += amount_minus(known, counter->most);
 	counter->unbounded |= lost > 0;
 	counter->early = 0;
 	counter->unsure = false;

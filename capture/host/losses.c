@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "core/amount.h"
 #include "core/clock.h"
 #include "core/mem.h"
 
@@ -60,7 +61,7 @@ void losses_poll(struct losses *losses, const _Atomic uint64_t discarded[DISCARD
 void losses_crash(struct losses *losses, uint64_t taken, uint64_t written, bool estimate)
 {
 	const uint64_t known = written + losses->in_recorder;
-	const uint64_t lost = taken > known ? taken - known : 0;
+	const uint64_t lost = amount_minus(taken, known);
 
 	BUNDLE_GAP(losses->bundle, GAP_RECORDER_CRASH, losses->source, losses->polled - SECOND,
 		   clock_wall(), lost, losses->unit, estimate);

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 
-#include "capture/pcapng.h"
 #include "core/clock.h"
 #include "core/json.h"
 #include "core/log.h"
@@ -14,7 +13,7 @@ int nic_open(struct nic *nic, const struct nic_spec *spec, const struct spec *ru
 	     const struct links *links, struct nic_counters *shared, struct bundle *bundle,
 	     struct err *e)
 {
-	const uint32_t snaplen = run->snaplen ? (uint32_t)run->snaplen : PCAPNG_FRAME_MAX;
+	const uint32_t snaplen = snaplen_of(run);
 
 	*nic = (struct nic){ .spec = *spec,
 			     .run = run,

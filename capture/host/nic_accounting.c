@@ -1,9 +1,11 @@
 #include "capture/host/nic_accounting.h"
 
 #include "capture/host/segments.h"
+#include "core/amount.h"
 #include "core/clock.h"
 #include "core/json.h"
 #include "core/log.h"
+#include "evidence/capture_facts.h"
 
 static uint64_t all_written(const struct nic *nic)
 {
@@ -37,8 +39,7 @@ void nic_poll(struct nic *nic)
 	}
 	losses_add(&nic->losses, GAP_RING_OVERFLOW, nic->ring_counts.dropped - dropped, false);
 	nic->shared->ring_drops = nic->ring_counts.dropped;
-	losses_add(&nic->losses, GAP_TRUNCATED,
-		   truncated > nic->truncated ? truncated - nic->truncated : 0, false);
+	losses_add(&nic->losses, GAP_TRUNCATED, amount_minus(truncated, nic->truncated), false);
 	nic->truncated = truncated;
 	losses_poll(&nic->losses, nic->shared->discarded);
 }
@@ -46,12 +47,10 @@ void nic_poll(struct nic *nic)
 void nic_count_segment(struct nic *nic, const struct file_summary *segment)
 {
 	for (size_t d = 0; d < DIRECTIONS; d++) {
-		const uint64_t open = nic->shared->in_open_segment[d];
-
 		nic->written[d] += segment->frames[d];
 		/* Salvage can find frames that the recorder had no time to count. */
 		nic->shared->in_open_segment[d] -=
-			segment->frames[d] < open ? segment->frames[d] : open;
+			amount_min(segment->frames[d], nic->shared->in_open_segment[d]);
 	}
 }
 
@@ -86,8 +85,7 @@ void nic_mark(struct nic *nic)
 static void settle_ring(struct nic *nic)
 {
 	const uint64_t known = all_written(nic) + nic->losses.in_recorder;
-	const uint64_t left =
-		nic->ring_counts.delivered > known ? nic->ring_counts.delivered - known : 0;
+	const uint64_t left = amount_minus(nic->ring_counts.delivered, known);
 
 	losses_add(&nic->losses, GAP_NOT_DRAINED, left, false);
 	nic->losses.in_recorder += left;
@@ -119,7 +117,7 @@ static void settle_link_in_line(struct nic *nic)
 	for (enum direction d = 0; d < DIRECTIONS; d++) {
 		const uint64_t known = nic_inline_count(&nic->in_line, d).seen + nic->missed[d];
 		const uint64_t crossed = nic->link_counters_read[d].marked;
-		const uint64_t missing = crossed > known ? crossed - known : 0;
+		const uint64_t missing = amount_minus(crossed, known);
 
 		nic->missed[d] += missing;
 		if (d == TO_GUEST)
@@ -173,6 +171,8 @@ const char *nic_basis_name(bool ring_only)
 json_t *nic_describe(const struct nic *nic)
 {
 	const struct nic_totals totals = totals_of(nic);
+	const struct frames_held held = { totals.held[FROM_GUEST] - nic->before.held[FROM_GUEST],
+					  totals.held[TO_GUEST] - nic->before.held[TO_GUEST] };
 	json_t *ips = json_build("[]");
 
 	for (size_t i = 0; i < nic->spec.ips.count; i++)
@@ -191,11 +191,7 @@ json_t *nic_describe(const struct nic *nic)
 	json_put(entry, "frames_to_guest",
 		 json_count(totals.written[TO_GUEST] - nic->before.written[TO_GUEST]));
 	json_put(entry, "frames_lost", json_count(totals.lost - nic->before.lost));
-	json_put(entry, "frames_held",
-		 json_build("{so so}", "from_guest",
-			    json_count(totals.held[FROM_GUEST] - nic->before.held[FROM_GUEST]),
-			    "to_guest",
-			    json_count(totals.held[TO_GUEST] - nic->before.held[TO_GUEST])));
+	json_put(entry, "frames_held", frames_held_json(held));
 	json_put(entry, "frames_foreign_mac", json_count(totals.foreign - nic->before.foreign));
 	return entry;
 }

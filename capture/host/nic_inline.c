@@ -1,5 +1,6 @@
 #include "capture/host/nic_inline.h"
 
+#include "capture/protocol.h"
 #include "core/clock.h"
 
 /* Long enough for whoever detached it to finish, and for the cut to be noted. */
@@ -12,7 +13,7 @@ struct program_request nic_inline_request(const struct spec *spec, const struct 
 {
 	return (struct program_request){
 		.ring_size = spec->ring_size,
-		.snaplen = spec->snaplen ? (uint32_t)spec->snaplen : PCAPNG_FRAME_MAX,
+		.snaplen = snaplen_of(spec),
 		.filter = filter->code,
 		.filter_len = spec->filter ? filter->len : 0,
 		.recorded_priority = recorded_priority,

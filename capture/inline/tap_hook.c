@@ -6,13 +6,11 @@
 
 #include "capture/inline/tc.h"
 #include "core/io.h"
+#include "core/linux.h"
 #include "core/log.h"
 #include "core/mem.h"
 
-/* Newer than Debian 12's headers. */
-#define ATTACH_TCX_INGRESS ((enum bpf_attach_type)46)
 #define TCX_PROGRAMS_MAX 64
-#define LOOPBACK_INDEX 1
 
 static struct tc_place place_on(int link)
 {

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "capture/pcapng.h"
+#include "core/amount.h"
 #include "core/clock.h"
 #include "core/io.h"
 
@@ -13,11 +14,6 @@
 #define SPARE_PART 16
 /* The program finishes a record within microseconds, unless the host's processor is taken away. */
 #define UNFINISHED_RECORD_TIME (2 * SECOND)
-
-static uint64_t smaller(uint64_t a, uint64_t b)
-{
-	return a < b ? a : b;
-}
 
 /* With room for the header, the statistics, and zstd's framing of what does not shrink. */
 static off_t file_size_for(uint64_t covered)
@@ -110,7 +106,7 @@ static void flush_ring(struct writer *w, uint32_t index)
 	int64_t deadline = NEVER;
 
 	/* The count goes down again for a frame that the program turns away after all. */
-	while (ring->released.bytes < smaller(admitted, inline_reader_admitted(ring))) {
+	while (ring->released.bytes < amount_min(admitted, inline_reader_admitted(ring))) {
 		const uint64_t before = ring->released.bytes;
 
 		if (write_next(w, index) == PROGRESS_STUCK || clock_steady() > deadline)
@@ -164,15 +160,14 @@ static bool has_spare(struct writer *w, uint32_t index)
 static uint64_t size_wanted(const struct writer *w, const struct disk_room *room)
 {
 	const struct limits *limits = &w->shared->limits;
-	uint64_t free = smaller(room->free, UINT64_MAX / 2);
+	uint64_t free = amount_min(room->free, UINT64_MAX / 2);
 	uint64_t size = SPARE_MIN;
 
 	for (uint32_t i = 0; i < w->nic_count; i++)
 		free += w->spares[i].covers;
-	const uint64_t part =
-		writer_left_of(free, limits->disk.min_free) / SPARE_PART / w->nic_count;
+	const uint64_t part = amount_minus(free, limits->disk.min_free) / SPARE_PART / w->nic_count;
 	const uint64_t most =
-		smaller(smaller(part, room->in_share / 2 / w->nic_count), limits->ring_size);
+		amount_min(amount_min(part, room->in_share / 2 / w->nic_count), limits->ring_size);
 
 	while (2 * size <= most && size < writer_cap_of(w, limits->max_packets))
 		size *= 2;
@@ -210,7 +205,8 @@ static void fit_spare(struct writer *w, uint32_t index, uint64_t size)
 	if (size >= spare->covers)
 		return;
 	if (!w->shared->limits.discards)
-		inline_reader_limit(ring, smaller(ring->state->limit, ring->released.bytes + size));
+		inline_reader_limit(ring,
+				    amount_min(ring->state->limit, ring->released.bytes + size));
 	if (inline_reader_pending(ring) <= size && ftruncate(spare->fd, file_size_for(size)) == 0)
 		spare->covers = size;
 }
@@ -226,10 +222,10 @@ static uint64_t room_for_each(struct writer *w, int fd, uint32_t nics)
 		/* The guest's use is counted without its spares, but must leave them their place.
 		 */
 		disk.in_share =
-			writer_left_of(disk.in_share, (uint64_t)file_size_for(w->spares[i].covers));
+			amount_minus(disk.in_share, (uint64_t)file_size_for(w->spares[i].covers));
 	}
-	const uint64_t in_cap = writer_left_of(writer_cap_of(w, w->shared->limits.max_packets),
-					       w->shared->packet_bytes + pending) /
+	const uint64_t in_cap = amount_minus(writer_cap_of(w, w->shared->limits.max_packets),
+					     w->shared->packet_bytes + pending) /
 				nics;
 
 	/* Once capped, smaller frames are refused too: the evidence ends at one clear point. */
@@ -239,7 +235,7 @@ static uint64_t room_for_each(struct writer *w, int fd, uint32_t nics)
 	w->out_of_room = !writer_has_room(w, fd, (w->out_of_room ? 3 : 2) * SPARE_MIN * nics);
 	if (w->packets_capped || w->out_of_room)
 		return 0;
-	return smaller(in_cap, writer_left_of(disk_room_left(&disk), pending) / nics);
+	return amount_min(in_cap, amount_minus(disk_room_left(&disk), pending) / nics);
 }
 
 void inline_writer_set_limits(struct writer *w)
@@ -262,13 +258,14 @@ void inline_writer_set_limits(struct writer *w)
 
 	for (uint32_t i = 0; i < nics; i++) {
 		const struct inline_reader *ring = &w->rings[i];
-		const uint64_t limit = smaller(ring->released.bytes + w->spares[i].covers,
-					       inline_reader_admitted(ring) + room);
+		const uint64_t limit = amount_min(ring->released.bytes + w->spares[i].covers,
+						  inline_reader_admitted(ring) + room);
 
 		/* Waking costs as much as a thousand small frames do, but must come in time. */
 		inline_reader_wake_after(
-			ring, smaller(CHUNK_SIZE,
-				      (w->spares[i].covers ? w->spares[i].covers : SPARE_MIN) / 8));
+			ring,
+			amount_min(CHUNK_SIZE,
+				   (w->spares[i].covers ? w->spares[i].covers : SPARE_MIN) / 8));
 		if (discards)
 			inline_reader_refused(ring, true);
 		inline_reader_limit(ring, discards ? UINT64_MAX : limit);

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "capture/recorder/inline_writer.h"
+#include "core/amount.h"
 #include "core/clock.h"
 
 #define HEARTBEAT_INTERVAL (250 * MILLISECOND)
@@ -70,8 +71,8 @@ static void write_serial(struct writer *w, struct chunk *chunk)
 	const uint64_t bytes = serial_chunk_bytes(chunk);
 	/* A guest that drips single bytes makes the timing file the larger one. */
 	const uint64_t room =
-		log->timing.size >= cap ? 0 : writer_left_of(cap, w->shared->serial_bytes);
-	const uint64_t allowed = bytes < room ? bytes : room;
+		log->timing.size >= cap ? 0 : amount_minus(cap, w->shared->serial_bytes);
+	const uint64_t allowed = amount_min(bytes, room);
 	uint64_t written = 0;
 
 	if (allowed && open_serial(w, chunk->index) && writer_has_room(w, log->log.fd, allowed))

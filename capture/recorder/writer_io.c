@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include "capture/pcapng.h"
+#include "core/amount.h"
 #include "core/clock.h"
 #include "core/process/message.h"
 
@@ -154,7 +155,7 @@ static size_t next_part(struct writer *w, uint32_t index, const uint8_t *data, s
 
 	if (!writer_open_segment(w, index))
 		return 0;
-	const uint64_t room = writer_left_of(segment_size, segment->plain_bytes);
+	const uint64_t room = amount_minus(segment_size, segment->plain_bytes);
 	const bool is_last = len > room && (segment->sink.allocated || writer_is_orphaned(w));
 	size_t part = blocks_within(data, len, is_last ? len : room, frames);
 
@@ -218,8 +219,8 @@ size_t writer_write_or_discard(struct writer *w, const struct chunk *chunk)
 	/* Once capped, smaller frames are refused too: the evidence ends at one clear point. */
 	const uint64_t room =
 		w->packets_capped ? 0
-				  : writer_left_of(writer_cap_of(w, w->shared->limits.max_packets),
-						   w->shared->packet_bytes);
+				  : amount_minus(writer_cap_of(w, w->shared->limits.max_packets),
+						 w->shared->packet_bytes);
 	uint64_t frames[DIRECTIONS];
 	const size_t allowed = chunk->len <= room
 				       ? chunk->len

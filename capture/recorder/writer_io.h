@@ -80,8 +80,3 @@ size_t writer_write_or_discard(struct writer *writer, const struct chunk *chunk)
 
 /* Writes from an offset on, whatever the caps and the floor say. Returns how far it came. */
 size_t writer_write_admitted(struct writer *writer, const struct chunk *chunk, size_t from);
-
-static inline uint64_t writer_left_of(uint64_t limit, uint64_t used)
-{
-	return used < limit ? limit - used : 0;
-}

@@ -8,12 +8,11 @@
 #include <linux/rtnetlink.h>
 
 #include "core/io.h"
+#include "core/linux.h"
 #include "core/mem.h"
 #include "core/text.h"
 #include "firewall/netlink.h"
 
-/* Newer than Debian 12's headers. */
-#define ATTACH_TCX_INGRESS ((enum bpf_attach_type)46)
 /* Gone from Debian 13's. */
 #define RSVP_ACTIONS 6
 #define TCINDEX_ACTIONS 7
