@@ -2,6 +2,7 @@
 import contextlib
 import json
 import pathlib
+import re
 
 import pytest
 
@@ -20,6 +21,9 @@ DOMAIN = f"""<domain type='qemu'><name>NAME</name><memory unit='MiB'>64</memory>
       <model type='virtio'/></interface>
     <serial type='pty'><log file='/var/log/libvirt/qemu/NAME.console'/></serial>
   </devices></domain>"""
+LIMIT = """<target dev='limited0'/>
+  <bandwidth><inbound average='100'/><outbound average='100'/></bandwidth></interface>"""
+ARRIVED = "/sys/class/net/br0/statistics/rx_packets"
 
 
 class Hypervisor(machine.Machine):
@@ -57,7 +61,9 @@ def booted(plain_build, tmp_path_factory):
                  "rm -r /usr/local/lib/systemd; mv /usr/local/sbin/tapwitness /root\n"
                  "ip link add br0 up type bridge")
         host.put("/etc/tapwitness/tapwitness.conf",
-                 "[record]\nring_size = 1MiB\nmin_free = 16MiB\n[guest sandbox]\n")
+                 "[record]\nring_size = 1MiB\nmin_free = 16MiB\n[guest sandbox]\n"
+                 "[guest limited]\npolicy = limited.policy\n")
+        host.put("/etc/tapwitness/limited.policy", "[egress]\ndhcp = 192.0.2.1\n")
         for name in ("sandbox", "bystander"):
             host.put(f"/root/{name}.xml", DOMAIN.replace("NAME", name))
             host.run(f"virsh define /root/{name}.xml")
@@ -98,10 +104,37 @@ def test_the_installed_hook_records_a_guest_and_harms_none(host):
     assert host.run("virsh domstate bystander").strip() == "running"
     host.run("virsh destroy sandbox; tapwitness verify sandbox")
     manifest = json.loads(host.run("cat /var/lib/tapwitness/evidence/sandbox/*/manifest.json"))
-    assert manifest["completeness"] == "complete", manifest
+    assert (manifest["completeness"], manifest["capture"]) == ("complete", "inline"), manifest
     assert "SeaBIOS" in host.run("cat /var/lib/tapwitness/evidence/sandbox/*/serial/0.log")
     assert manifest["interfaces"][0]["frames_from_guest"] > 0, manifest
     assert "tapwitness" not in host.run("dmesg | grep DENIED | grep -v hooks/ || true")
+
+
+def test_libvirts_rate_limit_is_set_changed_and_lifted_beside_the_program(host):
+    """On this kernel each change takes the program off the tap, and fails if it is back early."""
+    def limits_once_frames_pass():
+        host.run(f"""until tc filter show dev limited0 ingress | grep -q tapwitness &&
+                tapwitness status limited --json | grep -q '"network_open": *true'
+            do sleep 0.5; done
+            before=$(cat {ARRIVED}); virsh reset limited
+            until [ $(cat {ARRIVED}) -gt $before ]; do sleep 0.5; done""")
+        return re.findall(r"police .* rate (\S+)", host.run("tc filter show dev limited0 ingress"))
+
+    host.put("/root/limited.xml", DOMAIN.replace("NAME", "limited").replace("</interface>", LIMIT))
+    host.run("tapwitness hook install libvirt; systemctl restart libvirtd\n"
+             "virsh create /root/limited.xml")
+    first = int(host.run(f"cat {ARRIVED}"))
+    assert limits_once_frames_pass() == ["800Kbit"]
+    host.run("virsh domiftune limited limited0 --inbound 200 --outbound 200")
+    assert limits_once_frames_pass() == ["1600Kbit"]
+    host.run("virsh domiftune limited limited0 --inbound 0 --outbound 0")
+    assert limits_once_frames_pass() == []
+    host.run("virsh destroy limited; tapwitness verify limited")
+    manifest = json.loads(host.run("cat /var/lib/tapwitness/evidence/limited/*/manifest.json"))
+    assert (manifest["completeness"], manifest["capture"]) == ("complete", "inline"), manifest
+    arrived = int(host.run(f"cat {ARRIVED}")) - first
+    assert manifest["interfaces"][0]["frames_from_guest"] >= arrived > 0
+    assert set(manifest["policy"]["cut_causes"]) <= {"program_detached"}
 
 
 def test_a_program_in_usr_local_is_refused_until_it_is_allowed(host):
