@@ -29,6 +29,7 @@ def assert_clean(run):
 def test_an_idle_boot_is_clean(recorded, mode):
     run = recorded(mode).runs["idle"]
     assert f" {at.GUEST}/24" in run.output and b"Linux version" in run.bundle.serial()
+    assert run.bundle.manifest["capture"] == "inline"
     assert_clean(run)
     run.report("--fail-on", "blocked,findings,gaps")
 

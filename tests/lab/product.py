@@ -85,7 +85,12 @@ class Bundle:
     def causes(self):
         return {gap["cause"] for gap in self.manifest["gaps"]}
 
-    def check(self, completeness="complete"):
+    def fell_back(self):
+        """A contained run that records passively unasked would pass most tests all the same."""
+        return self.manifest.get("capture") == "passive" and self.manifest[
+            "capture_reason"] not in ("capture = passive", "the run has no policy")
+
+    def check(self, completeness="complete", falls_back=False):
         """The seal holds by stock tools, covers every file, and says what is expected."""
         sh("sha256sum", "--check", "--strict", "SHA256SUMS", cwd=self.path)
         sh("openssl", "pkeyutl", "-verify", "-pubin", "-inkey", self.key, "-rawin",
@@ -97,6 +102,7 @@ class Bundle:
             sh("zstd", "--test", *self.segments())
         assert self.manifest["completeness"] == completeness, self.manifest["gaps"]
         assert bool(self.manifest["gaps"]) or completeness != "gaps"
+        assert self.fell_back() == falls_back, self.manifest["capture_reason"]
         return self
 
 
@@ -198,16 +204,16 @@ class Tapwitness:
         assert any("is armed" in line for line in lines)
         return child
 
-    def finish(self, child, completeness="complete"):
+    def finish(self, child, completeness="complete", **expected):
         out, errors = child.communicate(timeout=120)
         assert out.count("\n") == 1, out + errors
-        bundle = self.bundle(out).check(completeness)
+        bundle = self.bundle(out).check(completeness, **expected)
         assert child.returncode == {"complete": 0, "gaps": 3, "failed": 1}[completeness], errors
         return bundle
 
-    def stop(self, completeness="complete", name="vm"):
+    def stop(self, completeness="complete", name="vm", **expected):
         child = self.spawn("stop", name, stderr=subprocess.PIPE, text=True)
-        return self.finish(child, completeness)
+        return self.finish(child, completeness, **expected)
 
     def wait_for_link(self, state="up", name="vm", nic=0):
         wait_until(lambda: self.status(name)["interfaces"][nic]["state"] == state, state)

@@ -46,7 +46,7 @@ def test_the_mode_and_its_reason_are_told(tw, wire, folder, setting, prefix, mod
     assert links() == before + ["tapwitness0"] * (mode == "inline")
     assert send(wire, 1) == send(wire, 1, False) == [0] and not wire.passes(ip(FORGE, tcp(22)))
     status = tw("status").stdout
-    bundle = tw.stop()
+    bundle = tw.stop(falls_back=prefix == NO_BPF)
     assert bundle.manifest["capture"] == mode and why in bundle.manifest["capture_reason"]
     assert why in status and why in " ".join(tw("report", "vm").stdout.split())
     assert (bundle.nic["frames_from_guest"], bundle.nic["frames_to_guest"]) == (2, 1)

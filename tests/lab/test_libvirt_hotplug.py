@@ -4,7 +4,10 @@ import subprocess
 import pytest
 
 import network
+from battery import POLICY
 from network import GUEST_MAC, OTHER_MAC, sh, wait_until
+from packets import GUEST
+from recorded import allowed, numbers
 from test_libvirt import PING, domain, libvirt  # noqa: F401
 
 THIRD_MAC = "52:54:00:00:00:77"
@@ -71,6 +74,7 @@ def test_a_nic_on_a_network_is_contained_and_recorded(tw, running):
     nics = bundle.manifest["interfaces"]
     assert [(nic["mac"], nic["ips"]) for nic in nics] == [
         (GUEST_MAC, ["198.51.100.2"]), *[(OTHER_MAC, ["198.51.100.9"])] * 2]
+    assert bundle.manifest["capture"] == "inline"
     for nic in nics[1:]:
         assert bundle.fields("ip.dst", series=nic["series"], where="icmp.type == 8") == [
             ["198.51.100.1"], ["198.51.100.3"]]
@@ -136,9 +140,9 @@ class StandIn:
         assert result.stdout == ""
         return result.stderr
 
-    def start(self, section):
+    def start(self, section, mac=GUEST_MAC):
         self.tw.config.write_text(f"[record]\nring_size = 4MiB\n[guest vm]\n{section}\n")
-        xml = domain("vm", f"<interface type='bridge'><mac address='{GUEST_MAC}'/>"
+        xml = domain("vm", f"<interface type='bridge'><mac address='{mac}'/>"
                            "<target dev='tap0'/></interface>")
         self.hook("libvirt", "vm", "start", xml=xml)
         (self.run / "libvirt/qemu/vm.pid").write_text(str(self.pid))
@@ -168,6 +172,22 @@ def test_the_network_hook_refuses_only_what_could_not_be_contained(tw, stand_in,
     stand_in.announce(owner="other")
     stand_in.hook("libvirt-network", "lab", "port-created", xml="nonsense")
     stand_in.hook("libvirt-network", "lab", "started", xml="")
+
+
+def test_a_hot_plugged_nic_passes_only_what_is_in_its_ring(tw, stand_in, wire, make_tap, folder):
+    (folder / "policy").write_text(POLICY)
+    stand_in.start(f"policy = policy\ninterface = any,mac={GUEST_MAC},ip={GUEST}", OTHER_MAC)
+    stand_in.announce(GUEST_MAC)
+    plugged = make_tap("vnet9")
+    network.ip(f"link set vnet9 address fe{GUEST_MAC[2:]}", "link set tap0 nomaster")
+    wire.plug(plugged)
+    wait_until(lambda: wire.passes(allowed(0)))
+    with tw.recorder().frozen():
+        passed = [number for number in range(1, 4000) if wire.passes(allowed(number, bytes(1400)))]
+    bundle = tw.stop()
+    assert 0 < len(passed) < 3999 and set(passed) <= set(numbers([bundle]))
+    assert [nic["frames_held"]["from_guest"] > 0 for nic in bundle.manifest["interfaces"]] == [
+        False, True]
 
 
 def test_frames_that_beat_the_closing_are_a_gap(tw, stand_in, tap, make_tap):

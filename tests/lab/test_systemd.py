@@ -27,7 +27,8 @@ echo $$ > "$1/cgroup.procs"
 exec unshare -m -C -p -f --mount-proc --kill-child sh -c '
     mount -t cgroup2 none /sys/fs/cgroup; mount -t tmpfs tmpfs /run
     SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1 exec systemd-nspawn -q -D / --volatile=yes -M tapwitness \
-        --register=no --keep-unit --link-journal=no --console=pipe --capability=CAP_NET_ADMIN \
+        --register=no --keep-unit --link-journal=no --console=pipe \
+        --capability=CAP_NET_ADMIN,CAP_BPF,CAP_PERFMON --system-call-filter=bpf \
         --bind-ro="$1/units:/etc/systemd/system" --bind-ro="$1/root/usr/local:/usr/local" \
         --bind-ro="$2:/lab" --bind="$1/out:/out" \
         -b systemd.unit=test.service systemd.mask=systemd-firstboot.service' - "$2" "$3"

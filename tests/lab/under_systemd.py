@@ -62,6 +62,7 @@ def main():
     first = status()
     unit = unit_of(first["pid"])
     assert unit.startswith("tapwitness-830-")
+    assert first["capture"] == "inline", first["capture_reason"]
     assert {"pve-guests.service", "pve-ha-lrm.service"} <= set(show(unit, "Before").split())
     assert Process(first["recorder_pid"]).status()["Gid"].split()[0] == sh("id", "-g",
                                                                            "tapwitness").strip()
