@@ -19,7 +19,7 @@ class Host:
     def __init__(self, tw, cleanup):
         self.tw, self.folder, self.policy = tw, tw.folder, tw.folder / "policy"
         self.log = cleanup.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
-        (self.folder / "dev").mkdir()
+        (self.folder / "dev/net").mkdir(parents=True)
         (self.folder / "dev/null").touch()
         self.log.bind(str(self.folder / "dev/log"))
         self.log.settimeout(30)
@@ -28,7 +28,7 @@ class Host:
         (self.folder / "hosts").write_text("".join(f"{a} forge.example\n" for a in addresses))
         self.policy.write_text("\n".join(["[egress]", *lines, ""]))
         mounts = ('mount --bind "$0/hosts" /etc/hosts && mount --bind /dev/null "$0/dev/null" && '
-                  'mount --rbind "$0/dev" /dev && exec "$@"')
+                  'mount --bind /dev/net "$0/dev/net" && mount --rbind "$0/dev" /dev && exec "$@"')
         return self.tw(*args, prefix=["unshare", "-m", "sh", "-c", mounts, self.folder], **options)
 
     def check(self, addresses, *lines, status=0):
