@@ -3,6 +3,7 @@ import contextlib
 import json
 import os
 import pathlib
+import re
 import select
 import signal
 import struct
@@ -13,6 +14,8 @@ from network import GUEST_MAC, sh, wait_until
 
 NIC = f"tap0,mac={GUEST_MAC}"
 PACKET_BLOCK, FLAGS_OPTION, INBOUND = 6, 2, 1
+# All that the sanitizer writes of a process that a test kills while it is being checked for leaks.
+KILLED_IN_LEAK_CHECK = re.compile(r"(==\d+==(Unable to get registers from thread \d+\.\n)?)*")
 
 
 class Bundle:
@@ -240,4 +243,5 @@ class Tapwitness:
             process.kill()
             os.close(process.fd)
         reports = [path.read_text() for path in self.folder.glob("sanitizer.*")]
-        assert not reports, reports[0]
+        findings = [text for text in reports if not KILLED_IN_LEAK_CHECK.fullmatch(text)]
+        assert not findings, findings[0]
