@@ -141,8 +141,8 @@ guest-test-programs:
 	@tests/guests/image/build $(BUILD)/debian
 	@tests/guests/image/build $(BUILD)/hypervisor hypervisor
 
-# A stock Debian guest and Chromium, under each shipped policy. GUEST_RESULTS names a folder that
-# keeps each run's bundle, report and screenshot.
+# The slow tests: a stock Debian guest and Chromium under each shipped policy, Debian's kernel, and
+# the package. GUEST_RESULTS names a folder that keeps each run's bundle, report and screenshot.
 test-guests: guest-test-programs
 	@TAPWITNESS_BUILD=$(abspath $(BUILD)) $(PYTHON) -B -m pytest -n $(JOBS) --maxprocesses 4 \
 		--dist loadgroup tests/guests $(TESTS)

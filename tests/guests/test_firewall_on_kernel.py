@@ -1,4 +1,4 @@
-"""The firewall beside the host's other tools, on the kernel under test."""
+"""The firewall, alone and beside the host's other tools, on the kernel under test."""
 import pathlib
 import tempfile
 
@@ -15,6 +15,15 @@ def play(build, kernel, scenario, **needs):
     with tempfile.TemporaryDirectory(prefix="tapwitness-") as folder:
         console = kernel.run(build, pathlib.Path(folder), scenario.__name__, **needs)
     assert steps(console) == [step.__name__ for step in scenario.STEPS], console
+
+
+def test_containment_on_debians_kernel(build, kernel):
+    with tempfile.TemporaryDirectory(prefix="tapwitness-") as folder:
+        console = kernel.run(build, pathlib.Path(folder), "old_kernel",
+                             programs=[kernel.image / "ovs-dpctl"], modules=["openvswitch"])
+    assert steps(console) == [
+        "fallback", "held closed before its chains", "battery", "flush", "lease", "dhcp", "routed",
+        "proxmox", "open vswitch"], console
 
 
 def test_a_saved_ruleset_loads_as_far_as_the_kernel_allows(build, kernel):

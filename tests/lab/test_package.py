@@ -1,73 +1,11 @@
-"""What `make install` and `make deb` deliver. Nothing is installed on the machine itself."""
-import contextlib
+"""What `make install` delivers. Nothing is installed on the machine itself."""
 import os
-import pathlib
 import re
-import shutil
-import subprocess
 
 import pytest
 
-import product
-import qemu
 from network import sh
-
-TRIGGERS = {"tapwitness-cleanup.timer", "tapwitness-upload.timer", "tapwitness-upload.path"}
-
-# Arguments: an empty folder, a folder to share, and one to hide. Lasts until stdin closes.
-OVERLAY = """
-set -e
-mount -t tmpfs overlay "$1"
-cd "$1"
-mkdir upper work root
-mount -t overlay -o "lowerdir=/,upperdir=$1/upper,workdir=$1/work" overlay root
-mount -t proc proc root/proc
-mount -t sysfs -o ro sysfs root/sys
-mount -t tmpfs run root/run
-mount --rbind /dev root/dev
-mkdir -p "root$2" "root$3"
-mount -t tmpfs hidden "root$3"
-mount --bind "$2" "root$2"
-exec chroot root sh -c 'echo ready; exec cat'
-"""
-
-
-class Machine:
-    """A throwaway copy of this machine's files, with no checkout and no way to its systemd."""
-
-    def __init__(self, layers, shared, hidden):
-        self.holder = subprocess.Popen(
-            ["unshare", "--mount", "--propagation", "private", "sh", "-c", OVERLAY, "sh",
-             layers, shared, hidden], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        assert self.holder.stdout.readline() == b"ready\n"
-        self.root = pathlib.Path(f"/proc/{self.holder.pid}/root")
-        self.enter = ["nsenter", "--target", str(self.holder.pid), "--mount", "--root", "--wd"]
-
-    def __call__(self, *argv):
-        return sh(*self.enter, *argv)
-
-    def close(self):
-        self.holder.communicate(timeout=30)
-
-
-class Packaged(product.Tapwitness):
-    """The installed program, with its default configuration and state folder."""
-
-    def __init__(self, machine, folder):
-        super().__init__(machine.root / "usr/sbin", folder)
-        self.machine = machine
-        self.state = machine.root / "var/lib/tapwitness"
-        del self.env["TAPWITNESS_CONFIG"]
-
-    def argv(self, *args):
-        return [*self.machine.enter, "/usr/sbin/tapwitness", *map(str, args)]
-
-    def bundle(self, path):
-        return super().bundle(f"{self.machine.root}{path}")
-
-
-def files_in(folder):
-    return {str(path.relative_to(folder)): path for path in folder.rglob("*") if path.is_file()}
+from packaged import TRIGGERS, files_in
 
 
 @pytest.fixture
@@ -79,66 +17,6 @@ def prefix(build, checkout, folder):
     assert not path.exists()
     path.symlink_to(f"{folder}/stage{path}")
     return path
-
-
-def build_package(checkout, folder):
-    clone = folder / "source/clone"
-    sh("git", "clone", "--quiet", checkout.as_uri(), clone)
-    made = subprocess.run(["make", "deb"], cwd=clone, capture_output=True, text=True, timeout=600,
-                          env={"PATH": os.environ["PATH"]})
-    assert made.returncode == 0, made.stdout + made.stderr
-    assert list(clone.parent.iterdir()) == [clone]
-    assert sh("git", "status", "--porcelain", "--ignored", cwd=clone) == "!! build/\n"
-    [package] = clone.glob("build/*.deb")
-    package = shutil.copy(package, folder)
-    shutil.rmtree(clone)
-    return package
-
-
-def test_a_package_from_a_clone_records_a_guest_and_leaves_the_evidence(
-        checkout, guest_image, folder, cleanup):
-    package = build_package(checkout, folder)
-    sh("lintian", "--fail-on", "error", package)
-    sh("dpkg-deb", "--control", package, folder / "control")
-    scripts = [folder / "control" / name for name in ("postinst", "prerm", "postrm")]
-    sh("shellcheck", "--severity=warning", *scripts)
-    text = "".join(script.read_text() for script in scripts)
-    assert set(re.findall(r"tapwitness-[\w*.-]+", text)) == TRIGGERS
-
-    for name in ("vmlinuz", "initrd"):
-        shutil.copy(guest_image / name, folder)
-    argv = qemu.command(folder, folder, "ping -c 1 -W 10 198.51.100.1")
-    (folder / "layers").mkdir()
-    machine = cleanup.enter_context(
-        contextlib.closing(Machine(folder / "layers", folder, checkout)))
-    tw = cleanup.enter_context(contextlib.closing(Packaged(machine, folder)))
-    machine("rm", "-rf", "/etc/tapwitness", "/var/lib/tapwitness")
-    machine("dpkg", "--install", package)
-    assert tw("--version").stdout.split()[1] == sh("dpkg-deb", "-f", package, "Version").strip()
-    assert machine("stat", "-c", "%a %U", "/var/lib/tapwitness") == "755 root\n"
-    assert machine("ls", "-A", "/etc/tapwitness") == ""
-    assert "/etc/libvirt" not in machine("dpkg", "--listfiles", "tapwitness") + text
-    assert machine("systemctl", "--root=/", "is-enabled", *TRIGGERS).split() == ["enabled"] * 3
-
-    supervisor = tw.start("--serial", folder / "serial")
-    group = machine("id", "-g", "tapwitness").strip()
-    assert tw.recorder().status()["Gid"].split() == [group] * 4
-    assert "0" not in tw.recorder().status()["Uid"].split()
-    machine("dpkg", "--install", package)  # runs the scripts of an upgrade
-    assert not supervisor.ended()
-    machine(*argv)
-    bundle = tw.stop()
-    assert b"1 packets received" in bundle.serial() and bundle.nic["frames_from_guest"]
-    tw("verify", "vm", "--require-complete")
-
-    (machine.root / "etc/tapwitness/tapwitness.conf").write_text("[record]\n")
-    kept = {name: path.read_bytes() for name, path in files_in(tw.state).items()}
-    assert "keys/host.key" in kept
-    for action in ("--remove", "--purge"):
-        machine("dpkg", action, "tapwitness")
-        assert not tw.program.exists()
-        assert {name: path.read_bytes() for name, path in files_in(tw.state).items()} == kept
-    assert machine("ls", "/etc/tapwitness") == "tapwitness.conf\n"
 
 
 @pytest.mark.once

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from network import sh
-from test_package import TRIGGERS, Machine, Packaged, files_in
+from packaged import TRIGGERS, Machine, Packaged, files_in
 
 
 def without_compiling(build):
