@@ -160,7 +160,7 @@ enum file_kind {
 	FILE_SERIAL_LOG,
 	FILE_SERIAL_TIMING,
 	FILE_EARLIER, /* a NIC's answers from before a rollover */
-	FILE_SPARE,   /* see recorder/inline_writer.h; once closed, it is the NIC's next segment */
+	FILE_SPARE,   /* see recorder/inline_limits.h; once closed, it is the NIC's next segment */
 };
 
 /* Recorder to supervisor. */

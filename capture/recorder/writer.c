@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "capture/recorder/inline_limits.h"
 #include "capture/recorder/inline_writer.h"
 #include "core/amount.h"
 #include "core/clock.h"
@@ -133,7 +134,7 @@ static void write_earlier_answers(struct writer *w, uint32_t index)
 
 static void publish_room(struct writer *w)
 {
-	inline_writer_set_limits(w);
+	inline_limits_set(w);
 	w->shared->refusing = w->packets_capped || w->serial_capped ? DISCARD_CAP : w->trouble;
 }
 
@@ -178,7 +179,7 @@ static bool run_command(struct writer *w, const struct chunk *chunk)
 	switch (chunk->command) {
 	case COMMAND_ADD_NIC:
 		w->nic_count = chunk->index + 1;
-		inline_writer_open_spare(w, chunk->index);
+		inline_limits_open_spare(w, chunk->index);
 		writer_open_segment(w, chunk->index);
 		break;
 	case COMMAND_ADD_PORT:

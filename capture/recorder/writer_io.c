@@ -88,6 +88,11 @@ bool writer_has_room(struct writer *w, int fd, uint64_t len)
 	return w->trouble == DISCARD_NONE;
 }
 
+bool writer_fills_spare(const struct writer *w, uint32_t index)
+{
+	return sink_is_open(&w->segments[index].sink) && w->segments[index].sink.allocated;
+}
+
 static void hand_over_segment(struct writer *w, uint32_t index)
 {
 	struct sink *sink = &w->segments[index].sink;

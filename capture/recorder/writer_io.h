@@ -8,7 +8,7 @@
 #include "capture/recorder/serial_log.h"
 #include "capture/recorder/syncer.h"
 
-/* See inline_writer.h. */
+/* See inline_limits.h. */
 struct spare {
 	bool is_open;
 	int fd;
@@ -64,8 +64,10 @@ bool writer_has_room(struct writer *writer, int fd, uint64_t len);
 /* A rollover by size comes before a cap, but all that is on its way still goes to this bundle. */
 uint64_t writer_cap_of(const struct writer *writer, uint64_t cap);
 
-/* Returns whether it is open now. Both do nothing if they need not. Closing waits for the syncer.
- */
+/* Whether the NIC's open segment is its spare file. */
+bool writer_fills_spare(const struct writer *writer, uint32_t index);
+
+/* Returns whether it is open now. Both do nothing if they need not. Closing awaits the syncer. */
 bool writer_open_segment(struct writer *writer, uint32_t index);
 void writer_close_segment(struct writer *writer, uint32_t index);
 

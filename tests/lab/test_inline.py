@@ -14,9 +14,11 @@ from battery import FORGE, NIC, POLICY, WEB
 from network import IFF_VNET_HDR, OTHER_MAC, sh, wait_until
 from packets import ip, tcp, udp
 from recorded import allowed, held, numbers
-from tracing import main_loop_held
+from tracing import main_loop_held, stepped_by_fstatfs
 
 NO_BPF = ["setpriv", "--bounding-set", "-bpf,-sys_admin"]
+# What one frame of send() takes in a segment.
+BLOCK = 44 + 14 + 20 + 8 + 1008 + 2
 
 
 def send(wire, count, from_guest=True, size=1000, first=0):
@@ -103,10 +105,39 @@ def test_the_cap_is_met_exactly_and_nothing_passes_it(tw, wire, contain):
     passed = send(wire, 210)
     wait_until(lambda: tw.status()["policy"]["closed_because"] == "cap_reached")
     bundle = tw.stop()
-    block = 44 + 14 + 20 + 8 + 1008 + 2
-    assert passed == numbers([bundle]) == list(range(100 * 1024 // block))
+    assert passed == numbers([bundle]) == list(range(100 * 1024 // BLOCK))
     assert held([bundle]) == 210 - len(passed)
     assert bundle.manifest["policy"]["cut_causes"] == {"cap_reached": 1}
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("nics", [1, 2])
+@pytest.mark.parametrize("steps", range(2, 12, 2))
+def test_a_burst_while_the_room_is_worked_out_does_not_move_the_cap(tw, wire, contain, make_tap,
+                                                                    nics, steps):
+    """Whichever look at the disk it comes in. The second NIC keeps taking all that it may."""
+    def burst(taps, count=100):
+        for tap in taps:
+            for _ in range(count):
+                tap.write(allowed(0, bytes(1000)))
+
+    def is_capped():
+        burst([wire.tap, *others], 5)
+        return tw.status()["policy"]["closed_because"] == "cap_reached"
+
+    others = [make_tap("tap1")] * (nics - 1)
+    contain(POLICY, "--max-packets", "100KiB", *["--interface", "tap1"] * (nics - 1))
+    with stepped_by_fstatfs(tw.recorder()) as step:
+        burst(others)
+        for _ in range(steps):
+            step()
+        burst([wire.tap], 60)
+        for _ in range(12):
+            step()
+            burst(others)
+        burst([wire.tap])
+    wait_until(is_capped)
+    assert 100 * 1024 - nics * BLOCK < len(numbers([tw.stop()])) * BLOCK <= 100 * 1024
 
 
 def test_the_ring_is_written_to_a_disk_that_has_filled_since(tw, wire, small_disk, contain):

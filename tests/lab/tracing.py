@@ -7,8 +7,10 @@ import signal
 import time
 
 CONTINUE, DETACH, GET_EVENT_MESSAGE, SEIZE, INTERRUPT = 7, 17, 0x4201, 0x4206, 0x4207
+NEXT_CALL, MARK_CALLS = 24, 1
 EVENT_FORK, EVENT_EXEC, EVENT_STOP = 1, 4, 128
 EPOLL_WAIT = {"x86_64": "232", "aarch64": "22"}
+FSTATFS = {"x86_64": "138", "aarch64": "44"}
 ANY_TASK = 0x40000000
 LIBC = ctypes.CDLL(None, use_errno=True)
 
@@ -76,3 +78,24 @@ def main_loop_held(process):
         yield
     finally:
         ptrace(DETACH, process.pid)
+
+
+@contextlib.contextmanager
+def stepped_by_fstatfs(process):
+    """Holds the newest thread. Yields a function that runs it into its next fstatfs, or out."""
+    def step():
+        while True:
+            ptrace(NEXT_CALL, thread)
+            assert os.WIFSTOPPED(os.waitpid(thread, ANY_TASK)[1])
+            call = pathlib.Path(f"/proc/{thread}/syscall").read_text().split()[0]
+            if call == FSTATFS[os.uname().machine]:
+                return
+
+    thread = int(os.listdir(f"/proc/{process.pid}/task")[-1])
+    ptrace(SEIZE, thread, MARK_CALLS)
+    try:
+        ptrace(INTERRUPT, thread)
+        run_until(thread, EVENT_STOP)
+        yield step
+    finally:
+        ptrace(DETACH, thread)
