@@ -46,17 +46,17 @@ static bool has_spare(struct writer *w, uint32_t index)
 }
 
 /* A power of two, so that it seldom changes. The spares' own space counts as room. */
-static uint64_t size_wanted(const struct writer *w, const struct disk_room *room)
+static uint64_t size_wanted(const struct writer *w, const struct disk_room *room, uint32_t nics)
 {
 	const struct limits *limits = &w->shared->limits;
 	uint64_t free = amount_min(room->free, UINT64_MAX / 2);
 	uint64_t size = SPARE_MIN;
 
-	for (uint32_t i = 0; i < w->nic_count; i++)
+	for (uint32_t i = 0; i < nics; i++)
 		free += w->spares[i].covers;
-	const uint64_t part = amount_minus(free, limits->disk.min_free) / SPARE_PART / w->nic_count;
+	const uint64_t part = amount_minus(free, limits->disk.min_free) / SPARE_PART / nics;
 	const uint64_t most =
-		amount_min(amount_min(part, room->in_share / 2 / w->nic_count), limits->ring_size);
+		amount_min(amount_min(part, room->in_share / 2 / nics), limits->ring_size);
 
 	while (2 * size <= most && size < writer_cap_of(w, limits->max_packets))
 		size *= 2;
@@ -185,7 +185,7 @@ void inline_limits_set(struct writer *w)
 			fd = w->spares[i].fd;
 			const struct disk_room room = writer_disk_room(w, fd);
 
-			fit_spare(w, i, size_wanted(w, &room));
+			fit_spare(w, i, size_wanted(w, &room, nics));
 		}
 		set_wake_size(w, i);
 	}
