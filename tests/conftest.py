@@ -1,6 +1,9 @@
 """Runs every test against the plain and the sanitized build, and prints the closing line."""
+import contextlib
 import os
 import pathlib
+import shutil
+import tempfile
 
 import pytest
 
@@ -43,6 +46,21 @@ def kernel():
 @pytest.fixture
 def checkout():
     return ROOT
+
+
+@pytest.fixture
+def cleanup():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def folder(cleanup):
+    """Short enough for socket paths, and open to other users so that modes decide."""
+    path = pathlib.Path(tempfile.mkdtemp(prefix="tapwitness-"))
+    path.chmod(0o755)
+    cleanup.callback(shutil.rmtree, path)
+    return path
 
 
 @pytest.hookimpl(hookwrapper=True)

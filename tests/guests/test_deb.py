@@ -1,11 +1,9 @@
 """What `make deb` delivers. Nothing is installed on the machine itself."""
 import contextlib
 import os
-import pathlib
 import re
 import shutil
 import subprocess
-import tempfile
 
 import pytest
 
@@ -15,19 +13,10 @@ from network import sh
 from packaged import TRIGGERS, Machine, Packaged, files_in
 
 
-@pytest.fixture
-def cleanup():
-    """In a network namespace with no uplink."""
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(stack.enter_context(contextlib.closing(network.Namespace())).entered())
-        yield stack
-
-
-@pytest.fixture
-def folder(cleanup):
-    path = pathlib.Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="tapwitness-")))
-    path.chmod(0o755)
-    return path
+@pytest.fixture(autouse=True)
+def host(cleanup):
+    """A network namespace with no uplink."""
+    cleanup.enter_context(cleanup.enter_context(contextlib.closing(network.Namespace())).entered())
 
 
 def build_package(checkout, folder):

@@ -1,7 +1,4 @@
 """The firewall, alone and beside the host's other tools, on the kernel under test."""
-import pathlib
-import tempfile
-
 import pytest
 
 import rate_limiter
@@ -11,26 +8,24 @@ from guest_kernel import steps
 pytestmark = pytest.mark.once
 
 
-def play(build, kernel, scenario, **needs):
-    with tempfile.TemporaryDirectory(prefix="tapwitness-") as folder:
-        console = kernel.run(build, pathlib.Path(folder), scenario.__name__, **needs)
+def play(build, kernel, folder, scenario, **needs):
+    console = kernel.run(build, folder, scenario.__name__, **needs)
     assert steps(console) == [step.__name__ for step in scenario.STEPS], console
 
 
-def test_containment_on_debians_kernel(build, kernel):
-    with tempfile.TemporaryDirectory(prefix="tapwitness-") as folder:
-        console = kernel.run(build, pathlib.Path(folder), "old_kernel",
-                             programs=[kernel.image / "ovs-dpctl"], modules=["openvswitch"])
+def test_containment_on_debians_kernel(build, kernel, folder):
+    console = kernel.run(build, folder, "old_kernel", programs=[kernel.image / "ovs-dpctl"],
+                         modules=["openvswitch"])
     assert steps(console) == [
         "fallback", "held closed before its chains", "battery", "flush", "lease", "dhcp", "routed",
         "proxmox", "open vswitch"], console
 
 
-def test_a_saved_ruleset_loads_as_far_as_the_kernel_allows(build, kernel):
-    play(build, kernel, saved_ruleset, modules=["veth"], timeout=900)
+def test_a_saved_ruleset_loads_as_far_as_the_kernel_allows(build, kernel, folder):
+    play(build, kernel, folder, saved_ruleset, modules=["veth"], timeout=900)
 
 
-def test_a_rate_limiter_on_the_tap(build, kernel):
-    play(build, kernel, rate_limiter, programs=["tc", "openssl", "zstd"],
+def test_a_rate_limiter_on_the_tap(build, kernel, folder):
+    play(build, kernel, folder, rate_limiter, programs=["tc", "openssl", "zstd"],
          modules=["sch_ingress", "act_police", "act_mirred", "cls_basic", "cls_u32", "cls_fw",
                   "cls_flower", "sch_htb", "cls_matchall"])

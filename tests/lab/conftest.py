@@ -1,10 +1,7 @@
 """Every lab test runs in a network namespace of its own."""
 import contextlib
 import os
-import pathlib
-import shutil
 import subprocess
-import tempfile
 
 import pytest
 
@@ -22,12 +19,6 @@ def root():
 
 
 @pytest.fixture
-def cleanup():
-    with contextlib.ExitStack() as stack:
-        yield stack
-
-
-@pytest.fixture
 def namespace(cleanup):
     """Makes further hosts."""
     return lambda: cleanup.enter_context(contextlib.closing(network.Namespace()))
@@ -36,15 +27,6 @@ def namespace(cleanup):
 @pytest.fixture(autouse=True)
 def host(namespace, cleanup):
     return cleanup.enter_context(namespace().entered())
-
-
-@pytest.fixture
-def folder(cleanup):
-    """Short enough for socket paths, and open to other users so that modes decide."""
-    path = pathlib.Path(tempfile.mkdtemp(prefix="tapwitness-"))
-    path.chmod(0o755)
-    cleanup.callback(shutil.rmtree, path)
-    return path
 
 
 @pytest.fixture

@@ -20,6 +20,11 @@ def ptrace(request, pid, data=0):
         raise OSError(ctypes.get_errno(), f"ptrace request {request}")
 
 
+def is_in_call(thread, numbers):
+    call = pathlib.Path(f"/proc/{thread}/syscall").read_text().split()[0]
+    return call == numbers[os.uname().machine]
+
+
 def run_until(pid, wanted):
     while True:
         status = os.waitpid(pid, ANY_TASK)[1]
@@ -70,8 +75,7 @@ def main_loop_held(process):
         while True:
             ptrace(INTERRUPT, process.pid)
             run_until(process.pid, EVENT_STOP)
-            call = pathlib.Path(f"/proc/{process.pid}/syscall").read_text().split()[0]
-            if call == EPOLL_WAIT[os.uname().machine]:
+            if is_in_call(process.pid, EPOLL_WAIT):
                 break
             ptrace(CONTINUE, process.pid)
             time.sleep(0.01)
@@ -87,8 +91,7 @@ def stepped_by_fstatfs(process):
         while True:
             ptrace(NEXT_CALL, thread)
             assert os.WIFSTOPPED(os.waitpid(thread, ANY_TASK)[1])
-            call = pathlib.Path(f"/proc/{thread}/syscall").read_text().split()[0]
-            if call == FSTATFS[os.uname().machine]:
+            if is_in_call(thread, FSTATFS):
                 return
 
     thread = int(os.listdir(f"/proc/{process.pid}/task")[-1])

@@ -4,8 +4,8 @@ import random
 import pytest
 
 import load
-from lab.conftest import (cleanup, contain, folder, host, internet, make_tap,  # noqa: F401
-                          namespace, root, small_disk, tap, tw, wire)
+from lab.conftest import (contain, host, internet, make_tap, namespace,  # noqa: F401
+                          root, small_disk, tap, tw, wire)
 
 
 @pytest.fixture
