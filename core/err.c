@@ -34,6 +34,16 @@ int err_wrap(struct err *e, const char *fmt, ...)
 	return -1;
 }
 
+int err_append(struct err *e, const char *fmt, ...)
+{
+	const size_t len = strlen(e->text);
+	char more[sizeof(e->text)];
+
+	FORMAT_INTO(more, fmt);
+	strncat(e->text, more, sizeof(e->text) - len - 1);
+	return -1;
+}
+
 int err_locate(struct err *e, const char *file, unsigned int line)
 {
 	err_wrap(e, "%s:%u", file, line);

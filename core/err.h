@@ -48,6 +48,9 @@ int err_as(struct err *e, enum status status, const char *fmt, ...) printf_like(
 /* Puts "CONTEXT: " before the text of an error that is already set. Returns -1. */
 int err_wrap(struct err *e, const char *fmt, ...) printf_like(2, 3);
 
+/* Adds to the text of an error that is already set. Returns -1. */
+int err_append(struct err *e, const char *fmt, ...) printf_like(2, 3);
+
 /* Turns an error that is already set into a configuration error at file:line. Returns -1. */
 int err_locate(struct err *e, const char *file, unsigned int line);
 

@@ -5,9 +5,12 @@
 #include <fcntl.h>
 #include <iconv.h>
 
+#include "core/buffer.h"
 #include "core/io.h"
 #include "core/mem.h"
 #include "core/text.h"
+
+#define OTHERS_TEXT_MAX 250 /* so that the error is not cut */
 
 struct reader {
 	char section[INI_LINE_MAX + 1];
@@ -175,16 +178,29 @@ int ini_visit(const char *file, const char *data, size_t len, ini_visitor *visit
 struct list_reader {
 	ini_list_visitor *visit;
 	void *context;
+	struct err first;
+	unsigned int first_line; /* 0 while no entry is bad */
+	struct buffer others;
+	size_t unnamed;
 };
 
+/* It goes on past a bad entry, so that a list is not mended one error at a time. */
 static int read_entries(void *context, char *line, unsigned int number, struct err *e)
 {
-	const struct list_reader *r = context;
+	struct list_reader *r = context;
 
-	(void)number;
 	for (char *entry; (entry = strsep(&line, " \t,"));) {
-		if (*entry && r->visit(r->context, unquote(entry), e) < 0)
-			return -1;
+		if (!*entry || r->visit(r->context, entry = unquote(entry), e) == 0)
+			continue;
+		if (!r->first_line) {
+			r->first = *e;
+			r->first_line = number;
+		} else if (r->others.len < OTHERS_TEXT_MAX) {
+			buffer_format(&r->others, "%sline %u, '%.40s'", r->others.len ? "; " : "",
+				      number, entry);
+		} else {
+			r->unnamed++;
+		}
 	}
 	return 0;
 }
@@ -192,7 +208,18 @@ static int read_entries(void *context, char *line, unsigned int number, struct e
 int ini_visit_list(const char *file, const char *data, size_t len, ini_list_visitor *visit,
 		   void *context, struct err *e)
 {
-	return each_line(file, data, len, read_entries, &(struct list_reader){ visit, context }, e);
+	struct list_reader r = { visit, context };
+	const int result = each_line(file, data, len, read_entries, &r, e);
+	scoped_buffer struct buffer others = r.others;
+
+	if (!r.first_line)
+		return result;
+	*e = r.first;
+	if (others.len)
+		err_append(e, "; also refused: %s", others.data);
+	if (r.unnamed)
+		err_append(e, "; and %zu more", r.unnamed);
+	return err_locate(e, file, r.first_line);
 }
 
 int ini_read_list(const char *path, ini_list_visitor *visit, void *context, struct err *e)

@@ -30,7 +30,10 @@ char *ini_read(const char *path, size_t *len, struct err *e);
 must_check int ini_visit(const char *file, const char *data, size_t len, ini_visitor *visit,
 			 void *context, struct err *e);
 
-/* A plain list in the same dialect: entries between blanks, commas or lines, and no sections. */
+/*
+ * A plain list in the same dialect: entries between blanks, commas or lines, and no sections. Every
+ * entry is visited, and the error is that of the first bad one, with the lines of the others.
+ */
 typedef int ini_list_visitor(void *context, const char *entry, struct err *e);
 must_check int ini_read_list(const char *path, ini_list_visitor *visit, void *context,
 			     struct err *e);
