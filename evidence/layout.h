@@ -10,6 +10,10 @@
 #define BUNDLE_MANIFEST "manifest.json"
 #define BUNDLE_EVENTS "events.jsonl"
 #define BUNDLE_GATEWAY_LOG "gateway.jsonl"
+#define BUNDLE_TLS_KEYS "tls.keys"
+/* What a guest sent to the simulation; see sent_files.h. */
+#define BUNDLE_SENT_FOLDER "sent"
+#define BUNDLE_SENT_QUEUE "sent.queue"
 #define BUNDLE_SUMS "SHA256SUMS"
 #define BUNDLE_SIGNATURE "SHA256SUMS.sig"
 #define BUNDLE_SEGMENT_SUFFIX ".pcapng.zst"
