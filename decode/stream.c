@@ -4,6 +4,9 @@
 
 #include "decode/dns.h"
 
+/* After the type, the length and the version. */
+#define HELLO_RANDOM_AT 6
+
 static void reset(struct stream *s, enum stream_mode mode)
 {
 	http_reader_finish(&s->request, s->observer);
@@ -47,8 +50,14 @@ static void read_tls(struct stream *s, struct cursor *bytes)
 
 	if (state == HELLO_MORE)
 		return;
-	if (state == HELLO_WHOLE)
+	if (state == HELLO_WHOLE) {
+		struct cursor hello = cursor_of(s->hello.handshake.data, s->hello.handshake.len);
+
+		cursor_take(&hello, HELLO_RANDOM_AT);
+		cursor_copy(&hello, s->random, sizeof(s->random));
+		s->hello_end = s->start + s->shift + (uint32_t)(s->reassembly.next - bytes->left);
 		hello_report(&s->hello.handshake, false, s->observer);
+	}
 	s->observer->decode_errors[DECODE_ERROR_LIMIT] += state == HELLO_TOO_LONG;
 	reset(s, state == HELLO_WHOLE ? STREAM_DONE : STREAM_UNKNOWN);
 	bytes->left = 0;

@@ -4,6 +4,7 @@
 #include "decode/http.h"
 #include "decode/reassembly.h"
 #include "decode/tls.h"
+#include "decode/tls_keys.h"
 
 enum stream_mode {
 	STREAM_UNKNOWN, /* any segment may start a request or hello, as after SOCKS or STARTTLS */
@@ -25,6 +26,9 @@ struct stream {
 	struct hello_reader hello;
 	struct buffer message;
 	const struct observer *observer;
+	/* With STREAM_DONE: the hello's random, and the sequence number that follows the hello. */
+	uint8_t random[TLS_RANDOM_SIZE];
+	uint32_t hello_end;
 };
 
 /* missing counts the bytes after these that were not captured. */
