@@ -12,7 +12,7 @@ FOLDERS := agent capture core decode evidence firewall gateway report retention 
 MODULES := $(filter-out selfcheck/guest,$(shell find $(FOLDERS) -type d | sort))
 # Loaded when they are needed, so only their headers count here.
 LOADED_LIBRARIES := libcurl
-LIBRARIES := libnl-route-3.0 libpcap libmnl libnftnl libzstd libcrypto jansson libseccomp libcap-ng expat \
+LIBRARIES := libnl-route-3.0 libpcap libmnl libnftnl libzstd libssl libcrypto jansson libseccomp libcap-ng expat \
 	libxxhash zlib libcares libbpf
 # llhttp where it exists. HTTP_LIBRARY=http_parser, with a fresh BUILD, takes the other all the same.
 HTTP_LIBRARY := $(shell $(PKG_CONFIG) --atleast-version=9 libllhttp 2>/dev/null && echo llhttp || echo http_parser)

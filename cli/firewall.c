@@ -46,14 +46,17 @@ static int render(struct call *call, struct err *e)
 	if ((!spec.nic_count && spec_set(&spec, spec_find("interface"), "tap0", NULL, e) < 0) ||
 	    spec_finish(&spec, e) < 0 || policy_load_file(&policy, &source, spec.policy, e) < 0)
 		return -1;
-	if (policy.mode == MODE_CONTROLLED) {
-		/* Stand-ins for a run's own: a user that no helper gets, and any three ports. */
+	if (policy_has_gateway(&policy)) {
+		/* Stand-ins for a run's own: a user that no helper gets, and any ports. */
 		guest.gateway = (struct gateway_identity){ HELPER_USER_FIRST + HELPER_USERS,
-							   policy.gateway,
-							   { 1, 2, 3 } };
-		if (upstream_find(&policy.gateway_settings.upstreams, &guest.gateway, e) < 0)
-			return -1;
+							   policy.gateway };
+		for (enum gateway_socket i = 0; i < GATEWAY_SOCKETS; i++)
+			guest.gateway.ports[i] =
+				gateway_needs_socket(&policy, i) ? (uint16_t)(i + 1) : 0;
 	}
+	if (policy.mode == MODE_CONTROLLED &&
+	    upstream_find(&policy.gateway_settings.upstreams, &guest.gateway, e) < 0)
+		return -1;
 	/* Not the run's own name, or nft could not check the text while that run is live. */
 	TEXT_PUT(guest.table.text, "tapwitness_rendered_%s", spec.name);
 	for (; guest.nic_count < spec.nic_count; guest.nic_count++)

@@ -1,7 +1,8 @@
-/* policy check, policy explain and reload. */
+/* policy check and reload. */
 #include <stdio.h>
 
 #include "agent/supervisor/client.h"
+#include "agent/supervisor/gateway_check.h"
 #include "cli/cli.h"
 #include "core/json.h"
 #include "core/text.h"
@@ -39,6 +40,7 @@ static int check(struct call *call, struct err *e)
 
 	/* Compiling finds a policy that is too large. */
 	if (policy_load_file(&policy, &source, path, e) < 0 ||
+	    gateway_check_files(&policy, e) < 0 ||
 	    compile_guest(&ruleset, &policy, &(struct guest){ .hooks_by_name = true }, e) < 0)
 		return -1;
 	scoped_json json_t *result = json_build(
@@ -59,57 +61,6 @@ static int check(struct call *call, struct err *e)
 	if (expected_count(&policy.expected))
 		printf(", expected: %zu", expected_count(&policy.expected));
 	printf("\n");
-	return STATUS_OK;
-}
-
-static void print_decision(const struct call *call, const char *path,
-			   const struct decision *decision)
-{
-	const struct rule *rule = decision->rule;
-	const char *word = decision->allow ? "allow" : "deny";
-
-	if (cli_flag(call, "json")) {
-		scoped_json json_t *out = json_build(
-			"{ss ss so sb ss?}", "decision", word, "rule", decision->reason, "line",
-			rule && rule->line ? json_count(rule->line) : json_null(), "builtin",
-			rule && !rule->line, "label", rule ? rule->label : NULL);
-		scoped_free char *line = json_line(out);
-
-		printf("%s", line);
-		return;
-	}
-	printf("%s  ", word);
-	if (rule && rule->line) {
-		cli_print_field(path, 0);
-		printf(":%u: ", rule->line);
-	}
-	printf("%s%s%s%s\n", rule && !rule->line ? "built-in: " : "", decision->reason,
-	       rule && rule->label ? " label=" : "", rule && rule->label ? rule->label : "");
-}
-
-static int explain(struct call *call, struct err *e)
-{
-	const size_t count = call->operand_count / 2;
-	scoped_free struct target *targets = mem_zeroed(count, sizeof(*targets));
-	scoped_policy_source struct policy_source source = { 0 };
-	scoped_policy struct policy policy = { 0 };
-
-	if (call->operand_count % 2 == 0)
-		return err_usage(e, "'%s' has no address after it",
-				 call->operands[call->operand_count - 1]);
-	for (size_t i = 0; i < count; i++) {
-		if (target_parse(call->operands[2 * i + 1], call->operands[2 * i + 2], &targets[i],
-				 e) < 0)
-			return -1;
-	}
-	if (policy_load_file(&policy, &source, call->operands[0], e) < 0)
-		return -1;
-	for (size_t i = 0; i < count; i++) {
-		const struct decision decision =
-			policy_decide(&policy, &targets[i], cli_flag(call, "inbound"));
-
-		print_decision(call, call->operands[0], &decision);
-	}
 	return STATUS_OK;
 }
 
@@ -144,7 +95,8 @@ static int reload(struct call *call, struct err *e)
 	if (policy_load_file(&policy, &source, path, e) < 0)
 		return -1;
 	/* The supervisor checks this too, but not for a dry run, nor if it is an older version. */
-	if (named_rules_check_reload(&policy, path, json_object_get(latest, "resolved"), e) < 0)
+	if (named_rules_check_reload(&policy, path, json_object_get(latest, "resolved"), e) < 0 ||
+	    gateway_check_files(&policy, e) < 0)
 		return -1;
 	scoped_json json_t *warnings = advice_on(&policy);
 
@@ -166,20 +118,6 @@ const struct verb verb_policy_check = {
 	.operand_count = { 1, 1 },
 	.lenient = true,
 	.run = check,
-};
-
-const struct verb verb_policy_explain = {
-	.name = "policy explain",
-	.operands = "FILE PROTO ADDRESS[:PORT]...",
-	.summary = "Say what a policy does with a packet, and by which rule",
-	.details = "Prints one line for each packet, starting with allow or deny, and exits 0\n"
-		   "for both. PROTO is tcp, udp, icmp or a number. This host's addresses count.\n"
-		   "Nothing is sent.",
-	.flags = FLAGS({ "inbound", NULL, "ADDRESS is a peer, and PORT the guest's" },
-		       { FLAG_JSON }),
-	.operand_count = { 3, SIZE_MAX },
-	.lenient = true,
-	.run = explain,
 };
 
 const struct verb verb_reload = {

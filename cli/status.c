@@ -41,6 +41,17 @@ static int look_at(const struct spool *spool, const char *name, json_t *runs, st
 	return STATUS_LATER;
 }
 
+static void print_cap(const char *name, const json_t *cap)
+{
+	const int64_t period = (int64_t)json_get_count(cap, "period_seconds") * SECOND;
+
+	printf("  %-15s %s of %s used%s%s%s\n", name,
+	       units_format_size(json_get_count(cap, "used")).text,
+	       units_format_size(json_get_count(cap, "limit")).text, period ? " in " : "",
+	       period ? units_format_duration(period).text : "",
+	       json_get_flag(cap, "spent") ? "; spent, so the gateway refuses more" : "");
+}
+
 /* Only what has counted something, since a policy may have thousands of rules. */
 static void print_policy(const json_t *policy)
 {
@@ -51,6 +62,8 @@ static void print_policy(const json_t *policy)
 	       json_get_text(policy, "closed_because"));
 	if (causes)
 		printf("  network cuts    %s\n", causes);
+	json_each_member(json_object_get(policy, "caps"), name, cap)
+		print_cap(name, cap);
 	json_each_item(json_object_get(policy, "unchecked"), i, item)
 		printf("  note            %s\n", json_string_value(item));
 	json_each_item(json_object_get(policy, "rules"), i, item) {

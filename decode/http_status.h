@@ -7,6 +7,7 @@ enum http_status {
 	HTTP_STATUS_NO_CONTENT = 204,
 	HTTP_STATUS_PARTIAL_CONTENT = 206,
 	HTTP_STATUS_NOT_MODIFIED = 304,
+	HTTP_STATUS_BAD_REQUEST = 400,
 	HTTP_STATUS_FORBIDDEN = 403,
 	HTTP_STATUS_REQUEST_TIMEOUT = 408,
 	HTTP_STATUS_BAD_GATEWAY = 502,
@@ -17,6 +18,12 @@ enum http_status {
 static inline const char *http_status_str(enum http_status status)
 {
 	switch (status) {
+	case HTTP_STATUS_OK:
+		return "OK";
+	case HTTP_STATUS_NO_CONTENT:
+		return "No Content";
+	case HTTP_STATUS_BAD_REQUEST:
+		return "Bad Request";
 	case HTTP_STATUS_FORBIDDEN:
 		return "Forbidden";
 	case HTTP_STATUS_REQUEST_TIMEOUT:

@@ -9,11 +9,15 @@
 #include "core/mem.h"
 #include "core/process/child.h"
 #include "core/process/message.h"
+#include "gateway/dhcp/dhcp_server.h"
 #include "gateway/dns/dns_server.h"
 #include "gateway/dns/upstream.h"
 #include "gateway/gateway_config.h"
 #include "gateway/proxy/proxy.h"
 #include "gateway/shared/arrivals.h"
+#include "gateway/simulate/simulation.h"
+#include "gateway/tls/issuer.h"
+#include "gateway/tls/trust.h"
 
 #define TICK (250 * MILLISECOND)
 
@@ -31,19 +35,52 @@ static struct gateway gateway;
 
 static int take_config(struct gateway_state *state, int fd, struct err *e)
 {
+	const struct gateway_settings *settings = &state->policy.gateway_settings;
+
 	policy_free(&state->policy);
-	prefixes_free(&state->guests);
-	if (gateway_config_read(fd, &state->policy, &state->guests, e) < 0)
+	gateway_config_free(&state->config);
+	if (gateway_config_read(fd, &state->policy, &state->config, e) < 0)
 		return -1;
-	state->log.cap = state->policy.gateway_settings.log_cap;
-	return 0;
+	state->log.cap = settings->log_cap;
+	state->budget.connections = settings->connections;
+	tls_trust_set_private(state->trust, state->config.upstream_ca);
+	tls_issuer_close(state->issuer);
+	state->issuer = NULL;
+	if (!state->config.issuer)
+		return 0;
+	state->issuer = tls_issuer_open(state->config.issuer, &state->log, e);
+	return state->issuer ? 0 : -1;
 }
 
-static int take_change(struct gateway_state *state, char command, int fd, struct err *e)
+/* It may take over *fd. */
+static int obey(struct gateway *g, char command, int *fd, struct err *e)
 {
-	if (command == GATEWAY_NEW_HOST)
-		return gateway_config_read_host(fd, &state->policy, e);
-	return take_config(state, fd, e);
+	struct gateway_state *state = &g->state;
+
+	switch (command) {
+	case GATEWAY_PING:
+		return 0;
+	case GATEWAY_NEW_LOG:
+		access_log_switch(&state->log, io_take(fd));
+		return 0;
+	case GATEWAY_NEW_KEYS:
+		io_close(&state->log.keys);
+		state->log.keys = io_take(fd);
+		return 0;
+	case GATEWAY_NEW_SENT:
+		if (state->simulation)
+			simulation_switch_queue(state->simulation, io_take(fd));
+		return 0;
+	case GATEWAY_NEW_HOST:
+		if (gateway_config_read_host(*fd, &state->policy, e) < 0)
+			return -1;
+		break;
+	default:
+		if (take_config(state, *fd, e) < 0)
+			return -1;
+	}
+	proxy_review(g->proxy);
+	return 0;
 }
 
 static int tell(char message, struct err *e)
@@ -59,45 +96,74 @@ static void on_command(void *context)
 	scoped_fd int fd = -1;
 	char command;
 
-	if (message_receive(CHILD_CHANNEL, &command, 1, &fd) != 1) {
+	if (message_receive(CHILD_CHANNEL, &command, 1, &fd) != 1)
 		g->ended = true;
-	} else if (command == GATEWAY_NEW_LOG) {
-		access_log_switch(&g->state.log, io_take(&fd));
-		g->failed = tell(GATEWAY_NEW_LOG, &g->failure) < 0;
-	} else if (take_change(&g->state, command, fd, &g->failure) < 0) {
-		g->failed = true;
-	} else {
-		proxy_review(g->proxy);
-		g->failed = tell(command, &g->failure) < 0;
+	else
+		g->failed =
+			obey(g, command, &fd, &g->failure) < 0 || tell(command, &g->failure) < 0;
+}
+
+static int given(unsigned int number)
+{
+	return CHILD_FIRST_FD + (int)number;
+}
+
+static int open_usage(struct gateway_state *state, struct err *e)
+{
+	state->usage = mmap(NULL, sizeof(*state->usage), PROT_READ | PROT_WRITE, MAP_SHARED,
+			    given(GATEWAY_FD_USAGE), 0);
+	if (state->usage == MAP_FAILED)
+		return err_set(e, errno, "cannot map the usage");
+	state->names.value_size = sizeof(struct known_name);
+	for (uint32_t i = 0; i < state->usage->names; i++) {
+		struct known_name *known =
+			map_add_text(&state->names, state->usage->admitted[i], NULL);
+
+		known->number = i;
 	}
+	return 0;
+}
+
+static int open_servers(struct gateway *g, struct err *e)
+{
+	struct gateway_state *state = &g->state;
+	const struct policy *policy = &state->policy;
+
+	state->log.simulated = policy->mode == MODE_SIMULATED;
+	if (state->log.simulated &&
+	    !(state->simulation = simulation_open(state, given(GATEWAY_FD_FILES),
+						  given(GATEWAY_FD_SENT), given(SOCKET_NTP), e)))
+		return -1;
+	if (policy_leases(policy) && dhcp_server_open(state, given(SOCKET_DHCP), e) < 0)
+		return -1;
+	state->upstream = upstream_open(&state->loop, &policy->gateway_settings.upstreams, e);
+	if (state->upstream)
+		g->dns = dns_server_open(state, given(SOCKET_DNS_UDP), given(SOCKET_DNS_TCP), e);
+	if (g->dns)
+		g->proxy = proxy_open(state, given(SOCKET_PROXY),
+				      policy_is_transparent(policy) ? given(SOCKET_CAUGHT) : -1, e);
+	return g->proxy ? 0 : -1;
 }
 
 static int prepare(struct err *e)
 {
 	struct gateway *g = &gateway;
 	struct gateway_state *state = &g->state;
-	scoped_fd int config = CHILD_FIRST_FD + GATEWAY_FD_CONFIG;
+	scoped_fd int config = given(GATEWAY_FD_CONFIG);
 
-	state->usage = mmap(NULL, sizeof(*state->usage), PROT_READ | PROT_WRITE, MAP_SHARED,
-			    CHILD_FIRST_FD + GATEWAY_FD_USAGE, 0);
-	if (state->usage == MAP_FAILED)
-		return err_set(e, errno, "cannot map the usage");
-	state->names.value_size = sizeof(struct known_name);
-	for (size_t i = 0; i < state->usage->names; i++)
-		map_add_text(&state->names, state->usage->admitted[i], NULL);
-	state->log = (struct access_log){ .fd = -1, .usage = state->usage };
-	access_log_switch(&state->log, CHILD_FIRST_FD + GATEWAY_FD_LOG);
+	/* OpenSSL writes to its sockets without MSG_NOSIGNAL. */
+	if (signal(SIGPIPE, SIG_IGN) == SIG_ERR)
+		return err_set(e, errno, "cannot ignore SIGPIPE");
+	if (open_usage(state, e) < 0)
+		return -1;
+	state->log = (struct access_log){ -1, given(GATEWAY_FD_KEYS), .usage = state->usage };
+	access_log_switch(&state->log, given(GATEWAY_FD_LOG));
+	state->trust = tls_trust_open();
 	g->channel_watch = (struct watch){ on_command, g };
 	if (take_config(state, config, e) < 0 || loop_open(&state->loop, e) < 0 ||
 	    loop_add(&state->loop, CHILD_CHANNEL, &g->channel_watch, e) < 0)
 		return -1;
-	state->upstream = upstream_open(&state->loop, &state->policy.gateway_settings.upstreams, e);
-	if (state->upstream)
-		g->dns = dns_server_open(state, CHILD_FIRST_FD + SOCKET_DNS_UDP,
-					 CHILD_FIRST_FD + SOCKET_DNS_TCP, e);
-	if (g->dns)
-		g->proxy = proxy_open(state, CHILD_FIRST_FD + SOCKET_PROXY, e);
-	return g->proxy ? 0 : -1;
+	return open_servers(g, e);
 }
 
 /* Returns whether there is more to look after. */
@@ -135,11 +201,11 @@ static int serve(struct err *e)
 
 /* Not fcntl(), which could take O_APPEND off the log or have signals sent. */
 static const int calls[] = {
-	SCMP_SYS(read),      SCMP_SYS(writev),     SCMP_SYS(sendto),      SCMP_SYS(recvfrom),
-	SCMP_SYS(sendmsg),   SCMP_SYS(recvmsg),    SCMP_SYS(accept4),     SCMP_SYS(connect),
-	SCMP_SYS(shutdown),  SCMP_SYS(setsockopt), SCMP_SYS(getsockname), SCMP_SYS(getrandom),
-	SCMP_SYS(epoll_ctl), SCMP_SYS(epoll_wait), SCMP_SYS(epoll_pwait), CONFINE_INTERNET_SOCKETS,
-	CONFINE_END,
+	SCMP_SYS(read),      SCMP_SYS(writev),     SCMP_SYS(sendto),         SCMP_SYS(recvfrom),
+	SCMP_SYS(sendmsg),   SCMP_SYS(recvmsg),    SCMP_SYS(accept4),        SCMP_SYS(connect),
+	SCMP_SYS(shutdown),  SCMP_SYS(setsockopt), SCMP_SYS(getsockname),    SCMP_SYS(getrandom),
+	SCMP_SYS(epoll_ctl), SCMP_SYS(epoll_wait), SCMP_SYS(epoll_pwait),    SCMP_SYS(getsockopt),
+	SCMP_SYS(getpid),    SCMP_SYS(sysinfo),    CONFINE_INTERNET_SOCKETS, CONFINE_END,
 };
 
 const struct confined_program gateway_program = { GATEWAY_VERB,
@@ -148,4 +214,5 @@ const struct confined_program gateway_program = { GATEWAY_VERB,
 						  prepare,
 						  calls,
 						  serve,
-						  .pinned_fd = CHILD_FIRST_FD + GATEWAY_FD_LOCK };
+						  .first_pinned = CHILD_FIRST_FD + GATEWAY_FD_LOCK,
+						  .pinned_count = GATEWAY_FDS - GATEWAY_FD_LOCK };

@@ -1,5 +1,5 @@
-/* The gateway process: one for each run in controlled mode. shared/protocol.h has what it is given.
- */
+/* The gateway process: one for each controlled or simulated run. shared/protocol.h has what it is
+ * given. */
 #pragma once
 
 #include "core/process/confine.h"

@@ -6,6 +6,7 @@
 #include "core/buffer.h"
 #include "core/json.h"
 #include "core/mem.h"
+#include "core/text.h"
 #include "core/units.h"
 #include "firewall/policy/builtin.h"
 
@@ -22,13 +23,58 @@ static json_t *resolvers_to_json(const struct gateway_identity *identity)
 	return json_names(&resolvers);
 }
 
+static json_t *leases_to_json(const struct gateway_config *config)
+{
+	json_t *list = json_build("[]");
+
+	for (const struct gateway_lease *l = config->leases;
+	     l < config->leases + config->lease_count; l++)
+		json_push(list,
+			  json_build("{ss* ss si}", "mac",
+				     l->has_mac ? mac_format(&l->mac, ':').text : NULL, "address",
+				     ip_format(&l->address).text, "subnet_len", l->subnet_len));
+	return list;
+}
+
+static int leases_from_json(struct gateway_config *config, const json_t *list, struct err *e)
+{
+	for (size_t i = 0; i < json_array_size(list) && i < SPEC_NICS_MAX; i++) {
+		const json_t *item = json_array_get(list, i);
+		struct gateway_lease *l = &config->leases[config->lease_count++];
+
+		l->has_mac = json_object_get(item, "mac");
+		l->subnet_len = (uint8_t)json_get_count(item, "subnet_len");
+		if (ip_parse(json_get_text(item, "address"), &l->address, e) < 0 ||
+		    (l->has_mac && mac_parse(json_get_text(item, "mac"), &l->mac, e) < 0))
+			return -1;
+	}
+	return 0;
+}
+
+static char *copy_member(const json_t *object, const char *key)
+{
+	return json_object_get(object, key) ? text_copy(json_get_text(object, key)) : NULL;
+}
+
+void gateway_config_free(struct gateway_config *config)
+{
+	prefixes_free(&config->guests);
+	free(config->issuer);
+	free(config->upstream_ca);
+	*config = (struct gateway_config){ 0 };
+}
+
 /* A line of JSON, and then the policy's bytes. */
 int gateway_config_write(const struct policy_source *source, const struct prefixes *host,
-			 const struct prefixes *guests, const struct gateway_identity *identity)
+			 const struct gateway_config *config,
+			 const struct gateway_identity *identity)
 {
-	scoped_json json_t *head =
-		json_build("{sO sO so so}", "resolved", source->resolved, "lists", source->lists,
-			   "host", prefixes_to_json(host), "guests", prefixes_to_json(guests));
+	scoped_json json_t *head = json_build(
+		"{sO sO so so}", "resolved", source->resolved, "lists", source->lists, "host",
+		prefixes_to_json(host), "guests", prefixes_to_json(&config->guests));
+
+	json_merge(head, json_build("{so ss* ss*}", "leases", leases_to_json(config), "issuer",
+				    config->issuer, "upstream_ca", config->upstream_ca));
 	json_put(head, "resolvers", resolvers_to_json(identity));
 	scoped_free char *line = json_line(head);
 	scoped_buffer struct buffer all = { 0 };
@@ -38,7 +84,7 @@ int gateway_config_write(const struct policy_source *source, const struct prefix
 	return io_memory_file(all.data, all.len);
 }
 
-int gateway_config_read(int fd, struct policy *policy, struct prefixes *guests, struct err *e)
+int gateway_config_read(int fd, struct policy *policy, struct gateway_config *config, struct err *e)
 {
 	size_t len;
 	scoped_free char *data = io_slurp(fd, GIB, &len);
@@ -59,8 +105,11 @@ int gateway_config_read(int fd, struct policy *policy, struct prefixes *guests, 
 	if (!head)
 		return err_set(e, EBADMSG, "cannot read the gateway's configuration");
 	if (prefixes_from_json(&host, json_object_get(head, "host"), e) < 0 ||
-	    prefixes_from_json(guests, json_object_get(head, "guests"), e) < 0)
+	    prefixes_from_json(&config->guests, json_object_get(head, "guests"), e) < 0 ||
+	    leases_from_json(config, json_object_get(head, "leases"), e) < 0)
 		return -1;
+	config->issuer = copy_member(head, "issuer");
+	config->upstream_ca = copy_member(head, "upstream_ca");
 	if (policy_load(policy, &source, &host, e) < 0)
 		return -1;
 	/* Its rules let it ask just these, whatever resolv.conf says by now. */

@@ -2,14 +2,17 @@
 #pragma once
 
 #include "firewall/compile/compile_gateway.h"
+#include "gateway/shared/protocol.h"
 
-/* guests are the addresses that may use it. Returns the file, or -1 with errno set. */
+/* Returns the file, or -1 with errno set. */
 int gateway_config_write(const struct policy_source *source, const struct prefixes *host,
-			 const struct prefixes *guests, const struct gateway_identity *identity);
+			 const struct gateway_config *config,
+			 const struct gateway_identity *identity);
 
-/* Free policy and guests either way. */
-must_check int gateway_config_read(int fd, struct policy *policy, struct prefixes *guests,
+/* Free policy and config either way. */
+must_check int gateway_config_read(int fd, struct policy *policy, struct gateway_config *config,
 				   struct err *e);
+void gateway_config_free(struct gateway_config *config);
 
 /* The same two for a change of the host's addresses, which leaves the rest of a policy as it is. */
 must_check int gateway_config_write_host(const struct prefixes *host);

@@ -25,6 +25,7 @@ BuildRequires:  pkgconfig(libbpf) >= 1.1
 BuildRequires:  pkgconfig(libcap-ng)
 BuildRequires:  pkgconfig(libcares)
 BuildRequires:  pkgconfig(libcrypto)
+BuildRequires:  pkgconfig(libssl)
 BuildRequires:  pkgconfig(libcurl)
 BuildRequires:  pkgconfig(libllhttp) >= 9
 BuildRequires:  pkgconfig(libmnl)

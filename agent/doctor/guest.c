@@ -7,7 +7,7 @@
 #include "agent/supervisor/capture_mode.h"
 #include "agent/supervisor/client.h"
 #include "agent/supervisor/disk_share.h"
-#include "agent/supervisor/gateway_process.h"
+#include "agent/supervisor/gateway_check.h"
 #include "core/json.h"
 #include "core/text.h"
 #include "firewall/host_prefixes.h"
@@ -140,7 +140,8 @@ void doctor_check_spec(struct doctor *d, const struct spec *spec, const struct g
 		   spec->policy);
 	if (run)
 		check_in_force(d, run, &source);
-	if (policy.mode == MODE_CONTROLLED && gateway_process_check(&policy, spec, &e) < 0)
+	if (policy_has_gateway(&policy) && (gateway_check_files(&policy, &e) < 0 ||
+					    (!spec->netns && gateway_check(&policy, spec, &e) < 0)))
 		doctor_say(d, LEVEL_PROBLEM, "gateway", "until then the guest cannot start", "%s",
 			   e.text);
 	json_each_item(advice, i, warning) {

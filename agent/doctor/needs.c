@@ -55,7 +55,7 @@ static void check_own_resolver(struct examination *x, const struct ip *resolver)
 	}
 	if (!policy->resolvers.count && policy->mode == MODE_ISOLATED)
 		return;
-	if (policy->goes_without[NEED_RESOLVER] && policy->mode != MODE_CONTROLLED)
+	if (policy->goes_without[NEED_RESOLVER] && !policy_has_gateway(policy))
 		return;
 	scoped_free char *text = text_format(
 		"the guest's nameserver is %s, which the policy closes%s", ip_format(resolver).text,
@@ -63,7 +63,7 @@ static void check_own_resolver(struct examination *x, const struct ip *resolver)
 
 	x->settled[NEED_RESOLVER] = true;
 	/* A resolver beside the gateway would let any name carry data out. */
-	if (policy->mode == MODE_CONTROLLED)
+	if (policy_has_gateway(policy))
 		doctor_say(x->doctor, LEVEL_PROBLEM, need_key(NEED_RESOLVER),
 			   "give the guest the gateway's address as its nameserver", "%s", text);
 	else
@@ -77,7 +77,7 @@ static void check_offered_resolver(struct examination *x, const struct lease_off
 	const struct policy *policy = x->policy;
 
 	x->settled[NEED_RESOLVER] = true;
-	if (policy->mode == MODE_CONTROLLED || policy->goes_without[NEED_RESOLVER] ||
+	if (policy_has_gateway(policy) || policy->goes_without[NEED_RESOLVER] ||
 	    !need_applies(policy, NEED_RESOLVER) || answers_dns(policy, &offer->server))
 		return;
 	const bool has_none = need_is_unmet(policy, NEED_RESOLVER);
@@ -128,7 +128,7 @@ static void check_dhcp(struct examination *x, const struct spec *spec,
 	const struct policy *policy = x->policy;
 	const bool asks = claims->asks_for_dhcp || learns_an_address(spec);
 
-	if (!need_applies(policy, NEED_DHCP))
+	if (!need_applies(policy, NEED_DHCP) || policy_leases(policy))
 		return;
 	if (asks || !policy->goes_without[NEED_DHCP]) {
 		for (size_t i = 0; i < claims->offer_count; i++)

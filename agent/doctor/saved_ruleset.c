@@ -98,7 +98,7 @@ static int accept_any(const struct guest *guest, void *context, struct err *e)
 /* A guest can put any protocol there, and nft lists it by whatever name /etc/protocols has. */
 static int add_every_protocol(const struct enforcer *enforcer, struct err *e)
 {
-	const struct symbol set = flows_set(false, PROTOCOL_OTHER, IP_V4);
+	const struct symbol set = flows_set(FLOWS_OUT, PROTOCOL_OTHER, IP_V4);
 	const struct key key = key_of(IP4_TARGET, META_PROTOCOL, FIELD_NONE);
 	struct element flows[UINT8_MAX + 1] = { 0 };
 	scoped_batch struct batch batch = { 0 };

@@ -84,7 +84,7 @@ static struct test_packet test_packet_for(const struct way *way, const struct ta
 /* The run's rules rewrite the gateway's usual ports before any other table sees them. */
 static bool is_rewritten(const struct policy *policy, const struct target *target)
 {
-	return policy->mode == MODE_CONTROLLED && ip_equal(&target->ip, &policy->gateway) &&
+	return policy_has_gateway(policy) && ip_equal(&target->ip, &policy->gateway) &&
 	       (target->port == GATEWAY_DNS_PORT ||
 		(target->port == GATEWAY_PROXY_PORT && target->protocol == PROTOCOL_TCP));
 }
@@ -216,7 +216,7 @@ void doctor_check_tables(struct doctor *d, const struct policy *policy, const st
 		check_pinholes(d, tables, &way);
 	else
 		doctor_say(d, LEVEL_UNKNOWN, "tables", "run this as root", "%s", e.text);
-	if (tables && policy->mode == MODE_CONTROLLED)
+	if (tables && policy_has_gateway(policy))
 		check_gateway(d, tables, &way);
 	if (legacy && strstr(legacy, "filter"))
 		doctor_say(d, LEVEL_NOTE, "tables", "a self-check shows whether the pinholes work",

@@ -5,6 +5,7 @@
 
 #include "agent/host/address_record.h"
 #include "agent/host/guest_liveness.h"
+#include "agent/supervisor/gateway_check.h"
 #include "agent/supervisor/priority.h"
 #include "agent/supervisor/taps.h"
 #include "core/clock.h"
@@ -120,7 +121,7 @@ static int follow_host(struct containment *c, struct err *e)
 	c->current.host = host;
 	host = old;
 	builtin_follow_host(&c->current.policy, &c->current.host);
-	gateway_process_follow_host(&c->gateway, &c->current);
+	gateway_process_follow_host(&c->gateway);
 	return 1;
 }
 
@@ -186,7 +187,7 @@ int containment_prepare(struct containment *c, const struct spool *spool,
 		return -1;
 	if (host_changed)
 		note_host_change(c, clock_wall());
-	if (c->current.policy.mode != MODE_CONTROLLED)
+	if (!policy_has_gateway(&c->current.policy))
 		return 0;
 	return gateway_process_start(&c->gateway, &c->current, inputs, lock, e);
 }
@@ -460,6 +461,8 @@ int containment_advance(struct containment *c, bool ending, int64_t deadline, st
 		if (taps_check_programs(c->inputs, e) < 0)
 			return -1;
 	}
+	if (gateway_check_links(&c->current.policy, c->inputs, e) < 0)
+		return -1;
 	if (!c->enforcer.owned && c->current.policy.egress.count < READING_RULES_MAX &&
 	    clock_steady() - c->record.read_at >= READING_INTERVAL)
 		policy_record_read_counters(&c->record);
@@ -484,7 +487,7 @@ int containment_reload(struct containment *c, struct policy_source *source, stru
 	if (load(c, &next, e) < 0 ||
 	    named_rules_check_reload(&next.policy, next.source.path, c->current.source.resolved,
 				     e) < 0 ||
-	    gateway_process_check_reload(&c->gateway, &c->current.policy, &next.policy, e) < 0 ||
+	    gateway_process_prepare_reload(&c->gateway, &c->current.policy, &next.policy, e) < 0 ||
 	    policy_record_add(&c->record, &next, e) < 0)
 		return -1;
 	if (enforcer_swap(&c->enforcer, &next.policy, e) < 0) {
@@ -496,7 +499,7 @@ int containment_reload(struct containment *c, struct policy_source *source, stru
 
 	c->current = next;
 	next = old;
-	gateway_process_configure(&c->gateway, &c->current);
+	gateway_process_reload(&c->gateway);
 	revoke_flows(c);
 	update_record(c);
 	return 0;
@@ -528,6 +531,8 @@ void containment_describe(struct containment *c)
 		json_put(json_object_get(c->inputs->bundle->manifest, "policy"), "dropped_by_tc",
 			 json_count(c->limiter_drops.frames));
 		learned_addresses_describe(&c->addresses);
+		gateway_process_describe(&c->gateway,
+					 json_object_get(c->inputs->bundle->manifest, "policy"));
 	}
 }
 

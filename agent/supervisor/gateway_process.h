@@ -3,7 +3,8 @@
  * is dead its ports answer nobody and cannot be taken.
  *
  * Nothing here waits. Starting, configuring, rolling and stopping each leave the gateway busy until
- * it has answered or died, and one that does not answer in time is killed.
+ * it has answered or died, and one that does not answer in time is killed. It is also asked every
+ * second whether it is there, which finds one that is frozen.
  */
 #pragma once
 
@@ -30,27 +31,28 @@ struct gateway_process {
 	struct bundle *previous; /* whose log it may still be writing, or NULL */
 	const struct loop *loop;
 	const char *guest_name;
-	struct prefixes guests;
+	const struct loaded_policy *loaded; /* the one in force */
+	bool in_netns;                      /* the taps are; the gateway is not */
+	bool simulates;
+	bool writes_keys; /* it inspects, or has done so and may have such sessions still */
+	struct gateway_config config;
+	struct gateway_config next; /* the certificates for a reload that is under way */
 	struct gateway_identity identity;
 	int fds[GATEWAY_FDS];
-	/* If the host has changed since the configuration was written: what to write it from. */
-	const struct loaded_policy *unwritten;
+	bool config_is_stale; /* the host has changed since it was written */
 	struct gateway_usage *usage;
 	struct child process;
 	unsigned int answers_owed;
-	int64_t restart_at; /* steady */
-	int64_t down_since; /* wall; 0 while it runs */
-	int64_t counted_at; /* wall */
-	uint64_t unlogged;  /* as far as it is among the gaps */
+	int64_t restart_at;  /* steady */
+	int64_t ping_at;     /* steady */
+	int64_t answered_at; /* wall */
+	int64_t renew_at;    /* wall */
+	int64_t down_since;  /* wall; 0 while it runs */
+	int64_t counted_at;  /* wall */
+	uint64_t unlogged;   /* as far as it is among the gaps */
 };
 
-/* Whether a guest has what a policy's gateway needs, on this host. Errors say how to repair it. */
-must_check int gateway_process_check(const struct policy *policy, const struct spec *spec,
-				     struct err *e);
-must_check int gateway_process_check_nic(const struct policy *policy, const struct nic_spec *nic,
-					 struct err *e);
-
-/* Close it either way. */
+/* loaded must stay at its address. Close it either way. */
 must_check int gateway_process_start(struct gateway_process *gateway,
 				     const struct loaded_policy *loaded,
 				     const struct inputs *inputs, const struct run_lock *lock,
@@ -61,20 +63,22 @@ static inline bool gateway_process_is_busy(const struct gateway_process *gateway
 	return gateway->answers_owed > 0;
 }
 
-/* Refuses what cannot change while a run lasts. */
-must_check int gateway_process_check_reload(const struct gateway_process *gateway,
-					    const struct policy *old, const struct policy *new,
-					    struct err *e);
+/* Refuses what cannot change while a run lasts, and does all that could fail. */
+must_check int gateway_process_prepare_reload(struct gateway_process *gateway,
+					      const struct policy *old, const struct policy *new,
+					      struct err *e);
 
-void gateway_process_configure(struct gateway_process *gateway, const struct loaded_policy *loaded);
+/* The policy that was prepared for is now the loaded one. */
+void gateway_process_reload(struct gateway_process *gateway);
 
-/* Only the host's addresses have changed. loaded must stay at its address. */
-void gateway_process_follow_host(struct gateway_process *gateway,
-				 const struct loaded_policy *loaded);
+/* Only the host's addresses have changed. */
+void gateway_process_follow_host(struct gateway_process *gateway);
 
 /* Has it serve a NIC that was hot-plugged. */
-void gateway_process_add_nic(struct gateway_process *gateway, const struct nic_spec *nic,
-			     const struct loaded_policy *loaded);
+void gateway_process_add_nic(struct gateway_process *gateway, const struct nic_spec *nic);
+
+/* Adds the use of its caps to a manifest's policy. */
+void gateway_process_describe(const struct gateway_process *gateway, json_t *policy);
 
 /* Has it serve the address that DHCP gave a NIC, in place of that NIC's last. */
 void gateway_process_serve_learned(struct gateway_process *gateway, size_t nic,

@@ -1,5 +1,6 @@
 #include "agent/supervisor/hotplug.h"
 
+#include "agent/supervisor/gateway_check.h"
 #include <net/if.h>
 #include <sys/ioctl.h>
 
@@ -52,7 +53,7 @@ static int add_nic(struct hotplug *h, const struct nic_spec *spec, struct err *e
 		return err_set(e, 0, "the run is ending");
 	if (inputs_add_nic(h->inputs, spec, e) < 0)
 		return -1;
-	gateway_process_add_nic(&c->gateway, spec, &c->current);
+	gateway_process_add_nic(&c->gateway, spec);
 	bundle_event(h->inputs->bundle, "nic_added", json_build("{ss}", "interface", spec->name));
 	spec_remember_nic(h->spec, spec);
 	return h->spec->saved_as ? saved_spec_write(h->spool, h->spec, e) : 0;
@@ -116,7 +117,7 @@ static int check_nic(const struct hotplug *h, const struct nic_spec *nic, struct
 
 	if (!is_contained(h))
 		return 0;
-	if (policy->mode == MODE_CONTROLLED && gateway_process_check_nic(policy, nic, e) < 0)
+	if (policy_has_gateway(policy) && gateway_check_nic(policy, nic, e) < 0)
 		return -1;
 	return compile_check_nic(policy, nic, e);
 }

@@ -8,6 +8,7 @@
 #include "agent/host/on_sealed.h"
 #include "agent/host/rules_record.h"
 #include "agent/host/saved_spec.h"
+#include "agent/supervisor/gateway_files.h"
 #include "capture/host/segments.h"
 #include "core/amount.h"
 #include "core/clock.h"
@@ -161,6 +162,7 @@ static int recover_bundle(const struct spool *spool, const char *name, const str
 
 	if (repair_files(&bundle, &seal.ended, e) < 0)
 		return -1;
+	gateway_finish_files(&bundle);
 
 	/* Only now that the children which read the guest's bytes have ended. */
 	scoped_key EVP_PKEY *key = key_load_host(spool, e);

@@ -197,8 +197,7 @@ __attribute__((noreturn)) static void become(const struct child_launch *launch, 
 		const int source =
 			i < CHILD_FIRST_FD ? sources[i] : launch->fds[i - CHILD_FIRST_FD];
 
-		sources[i] =
-			fcntl(i < CHILD_FIRST_FD && source < 0 ? null : source, F_DUPFD, total);
+		sources[i] = fcntl(source < 0 ? null : source, F_DUPFD, total);
 	}
 	for (int i = 0; i < total; i++) {
 		if (dup2(sources[i], i) < 0)

@@ -18,7 +18,7 @@
 #define CHILD_CHANNEL 3
 #define CHILD_CHANNELS_MAX 2
 #define CHILD_FIRST_FD (CHILD_CHANNEL + CHILD_CHANNELS_MAX)
-#define CHILD_FDS_MAX 8
+#define CHILD_FDS_MAX 16
 #define CHILD_MESSAGE_MAX ((size_t)64 * 1024)
 
 /* One kind of child, as its parent sees it. */
@@ -62,7 +62,7 @@ struct child_launch {
 	const struct child_kind *kind;
 	void *owner;
 	const char *argument; /* only names it in a process list */
-	const int *fds;
+	const int *fds;       /* for -1 it gets /dev/null */
 	size_t fd_count;
 	int64_t timeout; /* its first deadline, as for child_expect */
 	uid_t user;      /* from helper_user_draw, or 0 to let it draw its own */

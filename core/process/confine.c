@@ -173,24 +173,29 @@ static int load_filter(const int *calls, int closable, struct err *e)
 	return result < 0 ? err_set(e, -result, "cannot load the seccomp filter") : 0;
 }
 
-/* Moves fd to the highest number that the process can have, and returns that. */
-static int pin(int fd, struct err *e)
+/* Moves them to the highest numbers that the process can have, and returns the first of those. */
+static int pin(int first, int count, struct err *e)
 {
 	struct rlimit limit;
 
 	if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
 		return err_set(e, errno, "cannot read the limit on open files");
 	limit.rlim_cur = limit.rlim_max = limit.rlim_max < PINNED_FDS ? limit.rlim_max : PINNED_FDS;
-	const int highest = (int)limit.rlim_max - 1;
+	const int pinned = (int)limit.rlim_max - count;
 
-	if (setrlimit(RLIMIT_NOFILE, &limit) < 0 || dup2(fd, highest) < 0 || close(fd) < 0)
+	if (setrlimit(RLIMIT_NOFILE, &limit) < 0)
 		return err_set(e, errno, "cannot set the limit on open files");
-	return highest;
+	for (int i = 0; i < count; i++) {
+		if (dup2(first + i, pinned + i) < 0 || close(first + i) < 0)
+			return err_set(e, errno, "cannot move a descriptor");
+	}
+	return pinned;
 }
 
 static int run_in_stages(const struct confined_program *program, struct err *e)
 {
-	const int pinned = program->pinned_fd ? pin(program->pinned_fd, e) : 0;
+	const int pinned =
+		program->pinned_count ? pin(program->first_pinned, program->pinned_count, e) : 0;
 
 	if (pinned < 0 || drop_privileges(true, e) < 0)
 		return -1;

@@ -27,8 +27,9 @@ struct confined_program {
 	int (*prepare)(struct err *e); /* may be NULL */
 	const int *calls;              /* SCMP_SYS numbers */
 	int (*run)(struct err *e);
-	/* Unless 0, a descriptor that it can never close, and whose number it does not keep. */
-	int pinned_fd;
+	/* A run of descriptors that it can never close, and whose numbers it does not keep. */
+	int first_pinned;
+	int pinned_count;
 };
 
 __attribute__((noreturn)) void confine_and_run(const struct confined_program *program);

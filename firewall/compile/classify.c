@@ -15,11 +15,18 @@ enum stage {
 	STAGES,
 };
 
+enum outcome {
+	OUTCOME_UNMATCHED,
+	OUTCOME_DENY,
+	OUTCOME_ALLOW,
+	OUTCOMES,
+};
+
 struct tier {
 	struct table *table;
 	const struct classifier *classifier;
 	uint8_t len;
-	struct set *sets[STAGES][2]; /* deny, allow */
+	struct set *sets[STAGES][OUTCOMES];
 };
 
 bool classify_is_host_set(const char *name)
@@ -27,38 +34,47 @@ bool classify_is_host_set(const char *name)
 	return strstr(name, HOST_MARK) != NULL;
 }
 
-static struct symbol set_name(const struct tier *tier, enum stage stage, bool allow)
+static enum outcome outcome_of(const struct classifier *c, const struct rule *rule)
 {
+	if (c->unmatched && rule_is_builtin_denial(rule))
+		return OUTCOME_UNMATCHED;
+	return rule->allow ? OUTCOME_ALLOW : OUTCOME_DENY;
+}
+
+static struct symbol set_name(const struct tier *tier, enum stage stage, enum outcome outcome)
+{
+	static const char *const outcomes[OUTCOMES] = { "builtin", "deny", "allow" };
 	static const char *const names[STAGE_HOST] = { "port",      "ports16",  "ports256",
 						       "ports4096", "protocol", "all" };
 	const struct classifier *c = tier->classifier;
 
 	if (stage == STAGE_HOST)
 		return symbol("%s_%u" HOST_MARK "%u", c->name, tier->len, c->host_revision);
-	return symbol("%s_%u_%s_%s", c->name, tier->len, names[stage], allow ? "allow" : "deny");
+	return symbol("%s_%u_%s_%s", c->name, tier->len, names[stage], outcomes[outcome]);
 }
 
-static struct set *set_for(struct tier *tier, enum stage stage, bool allow)
+static struct set *set_for(struct tier *tier, enum stage stage, enum outcome outcome)
 {
 	const struct classifier *c = tier->classifier;
+	const bool counted = c->counted && outcome != OUTCOME_UNMATCHED;
 
-	if (tier->sets[stage][allow])
-		return tier->sets[stage][allow];
+	if (tier->sets[stage][outcome])
+		return tier->sets[stage][outcome];
 	struct key key = { { operand_prefix(c->address, tier->len) } };
 
 	if (stage < STAGE_ADDRESS)
 		key.parts[1].field = META_PROTOCOL;
 	if (stage < STAGE_PORT_BLOCKS)
 		key.parts[2] = operand_prefix(c->port, 16 - 4 * stage);
-	tier->sets[stage][allow] = table_set(tier->table, set_name(tier, stage, allow),
-					     c->counted ? SET_COUNTERS : SET_FIXED, key);
-	return tier->sets[stage][allow];
+	tier->sets[stage][outcome] = table_set(tier->table, set_name(tier, stage, outcome),
+					       counted ? SET_COUNTERS : SET_FIXED, key);
+	return tier->sets[stage][outcome];
 }
 
 static void add_element(struct tier *tier, enum stage stage, const struct rule *rule,
 			enum protocol protocol, uint32_t port)
 {
-	struct set *set = set_for(tier, stage, rule->allow);
+	struct set *set = set_for(tier, stage, outcome_of(tier->classifier, rule));
 
 	if (tier->classifier->scope == CLASSIFY_HOST && stage != STAGE_HOST)
 		return;
@@ -68,7 +84,7 @@ static void add_element(struct tier *tier, enum stage stage, const struct rule *
 		value_number(TARGET_PORT, port),
 	};
 
-	set_add(set, parts, tier->classifier->counted ? rule->counter : NULL);
+	set_add(set, parts, set->kind == SET_COUNTERS ? rule->counter : NULL);
 }
 
 static void add_port_range(struct tier *tier, const struct rule *rule, enum protocol protocol,
@@ -113,18 +129,25 @@ static void add_group(struct tier *tier, const struct rule_group *group)
 	}
 }
 
+static struct term verdict_for(const struct classifier *c, enum outcome outcome)
+{
+	if (outcome == OUTCOME_UNMATCHED)
+		return go_to(c->unmatched);
+	return outcome == OUTCOME_ALLOW ? c->allowed : DROP;
+}
+
 static void add_lookups(const struct tier *tier, struct chain *chain)
 {
 	for (size_t stage = 0; stage < STAGES; stage++) {
-		for (size_t allow = 2; allow-- > 0;) {
-			const struct set *set = tier->sets[stage][allow];
+		for (size_t outcome = OUTCOMES; outcome-- > 0;) {
+			const struct set *set = tier->sets[stage][outcome];
 
 			if (!set)
 				continue;
 			struct term lookup = in_set(set->key, set);
 
-			lookup.kind = tier->classifier->counted ? TERM_COUNT_BY : TERM_LOOKUP;
-			RULE(chain, lookup, allow ? tier->classifier->allowed : DROP);
+			lookup.kind = set->kind == SET_COUNTERS ? TERM_COUNT_BY : TERM_LOOKUP;
+			RULE(chain, lookup, verdict_for(tier->classifier, (enum outcome)outcome));
 		}
 	}
 }

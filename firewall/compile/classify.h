@@ -30,6 +30,8 @@ struct classifier {
 	bool counted;        /* by each rule's counter */
 	enum classify_scope scope;
 	unsigned int host_revision; /* the policy's; it is part of the names of the host's sets */
+	/* Unless NULL, what a built-in denial covers goes there, and is not counted. */
+	const struct chain *unmatched;
 };
 
 /* Appends the lookups for the indexed rules of one family. A packet that none matches goes on. */

@@ -4,6 +4,7 @@
 
 #include "core/json.h"
 #include "core/text.h"
+#include "firewall/compile/compile_catch.h"
 #include "firewall/compile/compiler.h"
 #include "firewall/compile/learning.h"
 
@@ -40,6 +41,10 @@ static void declare_counters(struct table *table, const struct policy *policy)
 	declare_counter(table, symbol("mode_%s", policy_mode_name(policy->mode)).text, false,
 			policy->mode == MODE_INTERNET,
 			json_build("{ss sn}", "rule", mode, "label"));
+	if (policy_is_transparent(policy))
+		declare_counter(
+			table, CAUGHT_COUNTER, false, true,
+			json_build("{ss sn}", "rule", policy_catch_reason(policy), "label"));
 	declare_rule_counters(table, &policy->inbound, true);
 	for (size_t reason = 0; reason < REASONS; reason++)
 		declare_counter(table, count_reason((enum reason)reason).name.text,
@@ -306,15 +311,6 @@ static void hook_reserved(struct table *table, const struct guest *guest, enum c
 	     REFUSE(from_guest ? NO_LEASE : IN_NO_LEASE));
 }
 
-static struct term has_name(enum field field, const char *name, bool prefix)
-{
-	struct term term = is_value(field, value_bytes(name, strlen(name)));
-
-	if (prefix)
-		term.key.parts[0] = operand_prefix(field, 8 * (unsigned int)strlen(name));
-	return term;
-}
-
 static void compile_guard(struct table *table, const struct guest *guest)
 {
 	struct set *hooked = table_set(table, symbol("hooked"), SET_FIXED,
@@ -370,23 +366,42 @@ static struct table *add_table(struct ruleset *ruleset, enum table_family family
 	return table;
 }
 
+/* A swap cannot add or remove a table, so which there are does not depend on the policy. */
 static void compile_other_families(struct ruleset *ruleset, const struct policy *policy,
 				   const struct guest *guest)
 {
-	if (guest->hooks_by_name && !guest->gateway.user)
+	const struct gateway_identity *gateway = &guest->gateway;
+	const bool marks = gateway->user && catch_is_needed(policy);
+
+	if (!guest->hooks_by_name || gateway->ports[SOCKET_CAUGHT] || gateway->ports[SOCKET_DHCP]) {
+		struct table *bridge = add_table(ruleset, FAMILY_BRIDGE, guest);
+
+		if (!guest->hooks_by_name)
+			compile_guard(bridge, guest);
+		if (marks)
+			compile_catch_bridge(bridge, gateway);
+	}
+	if (guest->hooks_by_name && !gateway->user)
 		return;
-	if (!guest->hooks_by_name)
-		compile_guard(add_table(ruleset, FAMILY_BRIDGE, guest), guest);
 	struct table *inet = add_table(ruleset, FAMILY_INET, guest);
 
 	if (!guest->hooks_by_name)
 		compile_guard(inet, guest);
-	if (guest->gateway.user)
-		compile_gateway(inet, policy, &guest->gateway);
+	if (gateway->user)
+		compile_gateway(inet, policy, gateway);
+	if (marks)
+		compile_catch_inet(inet, policy, gateway);
 }
 
 int compile_check_nic(const struct policy *policy, const struct nic_spec *nic, struct err *e)
 {
+	if (nic->ip_from_dhcp && policy_leases(policy))
+		return err_usage(
+			e,
+			"%s has ip = dhcp, but the gateway is its DHCP server; give it the "
+			"address to lease with ip = ADDRESS, or name another server with "
+			"dhcp = ADDRESS in [egress]",
+			nic->name);
 	if (nic->ip_from_dhcp && !policy->dhcp_servers.count)
 		return err_usage(e,
 				 "%s has ip = dhcp, but the policy names no server to learn the "
@@ -411,8 +426,8 @@ int compile_guest(struct ruleset *ruleset, const struct policy *policy, const st
 	table->quota = policy->upload_quota;
 	table_set(table, symbol(LEASE_SET), SET_LEASE, key_of(META_IIF, FIELD_NONE, FIELD_NONE));
 	declare_counters(table, policy);
-	stacks[policy->gateway.family].gateway_ports =
-		policy->mode == MODE_CONTROLLED ? guest->gateway.ports : NULL;
+	stacks[policy->gateway.family].gateway =
+		policy_has_gateway(policy) ? &guest->gateway : NULL;
 	compile_flows(&stacks[IP_V4]);
 	if (policy->ipv6)
 		compile_flows(&stacks[IP_V6]);

@@ -10,9 +10,13 @@
  *
  * Whoever opens a flow is judged by the policy on every packet, and only the answering side rides
  * on the set. A reload thus stops the opener at once, and kernel/flows.c then stops the answers.
+ *
+ * With a transparent gateway, what neither a pinhole nor the operator's denial decides has a third
+ * set of chains and flows. It passes with a mark, by which compile_catch.c takes it from there.
  */
 #include "firewall/compile/compile_flows.h"
 
+#include "firewall/compile/compile_catch.h"
 #include "firewall/compile/compiler.h"
 
 /* Room for offload frames, which would otherwise never fit under a low rate. */
@@ -34,20 +38,28 @@ struct way {
 	struct chain *pass;
 };
 
-struct symbol flows_set(bool inbound, enum protocol protocol, enum ip_family family)
+static const char *const kind_names[FLOW_KINDS] = { "out", "in", "caught" };
+
+struct symbol flows_set(enum flow_kind kind, enum protocol protocol, enum ip_family family)
 {
-	return symbol("%s_%s%c", inbound ? "in" : "out", protocol_name(protocol),
+	return symbol("%s_%s%c", kind_names[kind], protocol_name(protocol),
 		      family == IP_V4 ? '4' : '6');
 }
 
-static struct symbol allowed_chain(bool inbound, enum ip_family family)
+static struct symbol allowed_chain(enum flow_kind kind, enum ip_family family)
 {
-	return symbol("%s_allowed%c", inbound ? "in" : "out", family == IP_V4 ? '4' : '6');
+	return symbol("%s_allowed%c", kind_names[kind], family == IP_V4 ? '4' : '6');
 }
 
-static struct way way_of(const struct stack *s, bool inbound)
+static bool catches(const struct policy *policy, enum ip_family family)
 {
-	const char *side = inbound ? "in" : "out";
+	return policy_is_transparent(policy) && family == IP_V4;
+}
+
+static struct way way_of(const struct stack *s, enum flow_kind kind)
+{
+	const bool inbound = kind == FLOWS_IN;
+	const char *side = kind_names[kind];
 	const enum field far = inbound ? s->source : s->target;
 	struct way way = {
 		.inbound = inbound,
@@ -57,15 +69,15 @@ static struct way way_of(const struct stack *s, bool inbound)
 		.datagram = key_of(inbound ? s->raw_source : s->raw_target,
 				   s->family == IP_V4 ? IP4_ID : IP6_ID, META_PROTOCOL),
 		.judge = table_chain(s->table, symbol("%s_judge%c", side, s->digit)),
-		.opened = table_chain(s->table, allowed_chain(inbound, s->family)),
+		.opened = table_chain(s->table, allowed_chain(kind, s->family)),
 		.pass = table_chain(s->table, symbol("%s_pass%c", side, s->digit)),
 	};
 
-	way.tcp = table_set(s->table, flows_set(inbound, PROTOCOL_TCP, s->family), SET_TRACKED,
+	way.tcp = table_set(s->table, flows_set(kind, PROTOCOL_TCP, s->family), SET_TRACKED,
 			    way.flow);
-	way.udp = table_set(s->table, flows_set(inbound, PROTOCOL_UDP, s->family), SET_TRACKED,
+	way.udp = table_set(s->table, flows_set(kind, PROTOCOL_UDP, s->family), SET_TRACKED,
 			    way.flow);
-	way.others = table_set(s->table, flows_set(inbound, PROTOCOL_OTHER, s->family), SET_TRACKED,
+	way.others = table_set(s->table, flows_set(kind, PROTOCOL_OTHER, s->family), SET_TRACKED,
 			       way.peer);
 	way.fragments = table_set(s->table, symbol("%s_fragments%c", side, s->digit), SET_TRACKED,
 				  way.datagram);
@@ -154,10 +166,10 @@ static void add_steering(const struct stack *s, struct chain *chain, bool inboun
 	const struct prefix gateway = prefix_single(&s->policy->gateway);
 	const enum field port = inbound ? SOURCE_PORT : TARGET_PORT;
 
-	for (size_t i = 0; i < GATEWAY_SOCKETS && s->gateway_ports; i++) {
+	for (size_t i = 0; i <= SOCKET_PROXY && s->gateway; i++) {
 		const uint8_t protocol = i == SOCKET_DNS_UDP ? IPPROTO_UDP : IPPROTO_TCP;
 		const uint16_t usual = i == SOCKET_PROXY ? GATEWAY_PROXY_PORT : GATEWAY_DNS_PORT;
-		const uint16_t own = s->gateway_ports[i];
+		const uint16_t own = s->gateway->ports[i];
 
 		RULE(chain, is_within(inbound ? s->source : s->target, &gateway),
 		     is(META_PROTOCOL, protocol), is(port, inbound ? own : usual),
@@ -208,12 +220,20 @@ static void refuse_inbound_ports(const struct stack *s, const struct way *out)
 		 &served);
 }
 
+static struct term count_mode(const struct policy *policy)
+{
+	return count_in(symbol("mode_%s", policy_mode_name(policy->mode)).text);
+}
+
 const struct chain *compile_flows_lookups(struct table *table, const struct policy *policy,
 					  enum ip_family family, enum classify_scope scope)
 {
 	const char digit = family == IP_V4 ? '4' : '6';
 	const struct symbol name = symbol("out%c", digit);
-	const struct term allowed = go_to(&(struct chain){ .name = allowed_chain(false, family) });
+	const struct term allowed =
+		go_to(&(struct chain){ .name = allowed_chain(FLOWS_OUT, family) });
+	const struct chain unmatched = { .name = symbol("%s_judge%c", kind_names[FLOWS_CAUGHT],
+							digit) };
 	struct chain *chain = table_chain(table, symbol("out_rules%c", digit));
 
 	classify(table, chain,
@@ -224,11 +244,28 @@ const struct chain *compile_flows_lookups(struct table *table, const struct poli
 				       .allowed = allowed,
 				       .counted = true,
 				       .scope = scope,
-				       .host_revision = policy->host_revision },
+				       .host_revision = policy->host_revision,
+				       .unmatched = catches(policy, family) ? &unmatched : NULL },
 		 &policy->egress);
-	RULE(chain, count_in(symbol("mode_%s", policy_mode_name(policy->mode)).text),
-	     policy->mode == MODE_INTERNET ? allowed : DROP);
+	if (catches(policy, family))
+		RULE(chain, go_to(&unmatched));
+	else
+		RULE(chain, count_mode(policy), policy->mode == MODE_INTERNET ? allowed : DROP);
 	return chain;
+}
+
+/* No later fragment follows a first one that is caught, since it would carry no mark. */
+static void compile_caught(const struct stack *s, const struct way *caught)
+{
+	struct chain *taken = table_chain(s->table, symbol("caught_taken%c", s->digit));
+
+	catch_add_tests(s->policy, caught->judge, taken);
+	RULE(caught->judge, count_mode(s->policy), DROP);
+	RULE(taken, bits(0x2000, is(IP4_FRAGMENT, 0x2000)), REFUSE(FRAGMENT));
+	RULE(taken, count_in(CAUGHT_COUNTER), go_to(caught->opened));
+	add_tracking(s, caught);
+	add_limits(s, caught->pass);
+	RULE(caught->pass, catch_mark(s->gateway), ACCEPT);
 }
 
 static void compile_outbound(struct stack *s, const struct way *out, const struct way *in,
@@ -271,6 +308,12 @@ static void compile_inbound(struct stack *s, const struct way *in, const struct 
 
 	add_steering(s, in->judge, true);
 	add_answers(s, in, out);
+	if (catches(s->policy, s->family)) {
+		const struct way caught = way_of(s, FLOWS_CAUGHT);
+
+		compile_caught(s, &caught);
+		add_answers(s, in, &caught);
+	}
 	add_icmp_errors(s, in, contacted);
 	classify(s->table, in->judge,
 		 &(struct classifier){ name.text, s->family, s->source, TARGET_PORT,
@@ -295,8 +338,8 @@ static void compile_inbound(struct stack *s, const struct way *in, const struct 
 
 void compile_flows(struct stack *s)
 {
-	const struct way out = way_of(s, false);
-	const struct way in = way_of(s, true);
+	const struct way out = way_of(s, FLOWS_OUT);
+	const struct way in = way_of(s, FLOWS_IN);
 	const struct key address = key_of(s->raw_target, FIELD_NONE, FIELD_NONE);
 	const struct set *contacted =
 		table_set(s->table, symbol("contacted%c", s->digit), SET_TRACKED, address);

@@ -8,6 +8,7 @@
 
 /* Longer than any question waits for its answer. */
 #define FOR_A_QUESTION 120
+#define DHCP_CLIENT_PORT 68
 
 static enum field source_of(enum ip_family family)
 {
@@ -33,19 +34,37 @@ static void allow_answers(struct table *table, struct chain *sent, const struct 
 	struct chain *input = table_chain(table, symbol("gateway_input"));
 
 	input->hook = HOOK_INPUT;
-	RULE(input, is_address(target, &g->listen), IS_UDP,
-	     is(TARGET_PORT, g->ports[SOCKET_DNS_UDP]), remember(asker, askers, FOR_A_QUESTION));
-	RULE(sent, is_address(source, &g->listen), IS_UDP,
-	     is(SOURCE_PORT, g->ports[SOCKET_DNS_UDP]), field_in(target, askers), ACCEPT);
-	for (size_t socket = SOCKET_DNS_TCP; socket <= SOCKET_PROXY; socket++)
-		RULE(sent, is_address(source, &g->listen), IS_TCP,
-		     is(SOURCE_PORT, g->ports[socket]), unless(OPENING), ACCEPT);
+	for (enum gateway_socket socket = 0; socket < GATEWAY_SOCKETS; socket++) {
+		const uint16_t port = g->ports[socket];
+
+		if (!port)
+			continue;
+		if (socket == SOCKET_DHCP) {
+			/* No router passes a broadcast on. */
+			RULE(sent, is(IP4_TARGET, UINT32_MAX), IS_UDP, is(SOURCE_PORT, port),
+			     is(TARGET_PORT, DHCP_CLIENT_PORT), ACCEPT);
+			/* A guest that renews its lease may ask by broadcast, and is answered
+			 * directly. */
+			RULE(input, unless(is(source, 0)), IS_UDP, is(TARGET_PORT, port),
+			     is(META_PRIORITY, g->user), remember(asker, askers, FOR_A_QUESTION));
+			RULE(sent, IS_UDP, is(SOURCE_PORT, port), field_in(target, askers), ACCEPT);
+		} else if (gateway_socket_is_stream(socket)) {
+			RULE(sent, is_address(source, &g->listen), IS_TCP, is(SOURCE_PORT, port),
+			     unless(OPENING), ACCEPT);
+		} else {
+			RULE(input, is_address(target, &g->listen), IS_UDP, is(TARGET_PORT, port),
+			     remember(asker, askers, FOR_A_QUESTION));
+			RULE(sent, is_address(source, &g->listen), IS_UDP, is(SOURCE_PORT, port),
+			     field_in(target, askers), ACCEPT);
+		}
+	}
 }
 
 const struct chain *compile_gateway_lookups(struct table *table, const struct policy *policy,
 					    enum ip_family family, enum classify_scope scope)
 {
-	if (policy->mode != MODE_CONTROLLED || (family == IP_V6 && !policy->ipv6))
+	if (policy->mode != MODE_CONTROLLED || policy->gateway_settings.parent.port ||
+	    (family == IP_V6 && !policy->ipv6))
 		return NULL;
 	const struct symbol name = symbol("gateway_to%c", family == IP_V4 ? '4' : '6');
 	struct chain *judge = table_chain(table, name);
@@ -73,6 +92,12 @@ static void allow_requests(struct table *table, struct chain *sent, const struct
 
 	for (size_t i = 0; judge && i < settings->port_count; i++)
 		RULE(sent, IS_TCP, is(TARGET_PORT, settings->ports[i]), go_to(judge));
+	for (size_t i = 0; judge && i < settings->listed_port_count; i++)
+		RULE(sent, IS_TCP, is(TARGET_PORT, settings->listed_ports[i]), go_to(judge));
+	if (policy->mode == MODE_CONTROLLED && settings->parent.port &&
+	    settings->parent.address.family == family)
+		RULE(sent, is_address(target_of(family), &settings->parent.address), IS_TCP,
+		     is(TARGET_PORT, settings->parent.port), ACCEPT);
 }
 
 static void compile_family(struct table *table, struct chain *sent, const struct policy *policy,
@@ -85,7 +110,8 @@ static void compile_family(struct table *table, struct chain *sent, const struct
 		RULE(sent, unless(is(IP6_NEXT, IPPROTO_TCP)), unless(is(IP6_NEXT, IPPROTO_UDP)),
 		     DROP);
 	/* So that a server hears of a connection that a reload has cut. */
-	RULE(sent, IS_TCP, bits(TCP_RST, is(TCP_FLAGS, TCP_RST)), ACCEPT);
+	if (g->resolver_count)
+		RULE(sent, IS_TCP, bits(TCP_RST, is(TCP_FLAGS, TCP_RST)), ACCEPT);
 	if (g->listen.family == family)
 		allow_answers(table, sent, g);
 	for (size_t i = 0; i < g->resolver_count && policy->mode == MODE_CONTROLLED; i++) {
@@ -95,6 +121,15 @@ static void compile_family(struct table *table, struct chain *sent, const struct
 	}
 	allow_requests(table, sent, policy, family);
 	RULE(sent, DROP);
+}
+
+bool gateway_needs_socket(const struct policy *policy, enum gateway_socket socket)
+{
+	if (socket == SOCKET_CAUGHT)
+		return policy_is_transparent(policy);
+	if (socket == SOCKET_DHCP)
+		return policy_leases(policy);
+	return socket != SOCKET_NTP || policy->mode == MODE_SIMULATED;
 }
 
 void compile_gateway(struct table *table, const struct policy *policy,

@@ -2,9 +2,10 @@
  * The rules that hold a gateway to its policy, should a guest take it over. They know its sockets
  * by its user, and let it do just what an honest one does:
  *
- *   answer whoever has asked it, from its own three ports
+ *   answer whoever has asked it, from its own ports
  *   ask its upstream resolvers
- *   open TCP connections to the policy's ports, at addresses that the policy does not deny
+ *   open TCP connections to the policy's ports, at addresses that the policy does not deny,
+ *   or with parent_proxy only to that
  *
  * They know nothing of names, so the lists and the caps still rest on the gateway.
  */
@@ -26,10 +27,17 @@ struct resolver_address {
 struct gateway_identity {
 	uid_t user; /* 0 if there is no gateway */
 	struct ip listen;
-	uint16_t ports[GATEWAY_SOCKETS]; /* where it really listens */
+	uint16_t ports[GATEWAY_SOCKETS]; /* where it really listens; 0 for one that it lacks */
 	struct resolver_address resolvers[GATEWAY_RESOLVERS_MAX];
-	size_t resolver_count;
+	size_t resolver_count; /* 0 in a simulation */
 };
+
+bool gateway_needs_socket(const struct policy *policy, enum gateway_socket socket);
+
+static inline bool gateway_socket_is_stream(enum gateway_socket socket)
+{
+	return socket == SOCKET_DNS_TCP || socket == SOCKET_PROXY || socket == SOCKET_CAUGHT;
+}
 
 /* Adds its chains to an inet table. */
 void compile_gateway(struct table *table, const struct policy *policy,

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "firewall/compile/classify.h"
+#include "firewall/compile/compile_catch.h"
 #include "firewall/compile/compiler.h"
 #include "firewall/compile/learning.h"
 
@@ -170,6 +171,17 @@ void compile_arp(const struct stack *s, const struct nic_spec *nic, size_t numbe
 	RULE(to, REFUSE(IN_UNSOLICITED));
 }
 
+/* As with its other ports, the run's own stands in for the usual one beyond the tap. */
+static void steer_dhcp(const struct stack *s, struct chain *request, struct chain *to)
+{
+	const struct prefix gateway = prefix_single(&s->policy->gateway);
+	const uint16_t own = s->gateway->ports[SOCKET_DHCP];
+
+	RULE(request, IS_UDP, set_port(IPPROTO_UDP, TARGET_PORT, own), catch_mark(s->gateway));
+	RULE(to, is_within(IP4_SOURCE, &gateway), IS_UDP, is(SOURCE_PORT, own),
+	     set_port(IPPROTO_UDP, SOURCE_PORT, 67));
+}
+
 void compile_dhcp(const struct stack *s, const struct nic_spec *nic, size_t number,
 		  struct chain *from, struct chain *to)
 {
@@ -197,6 +209,8 @@ void compile_dhcp(const struct stack *s, const struct nic_spec *nic, size_t numb
 			     unless(is_own_address(IP4_SOURCE, own)), REFUSE(FORGED_IP));
 		/* The whole link hears a request, so it must not become a channel. */
 		RULE(request, unless(packet_rate(5, 20)), REFUSE(LINK_TRAFFIC));
+		if (policy_leases(s->policy))
+			steer_dhcp(s, request, to);
 		RULE(request, is(IP4_TARGET, UINT32_MAX), ACCEPT);
 		for (size_t i = 0; i < servers->count; i++) {
 			RULE(request, is_within(IP4_TARGET, &servers->items[i]), ACCEPT);

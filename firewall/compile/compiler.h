@@ -3,8 +3,8 @@
 
 #include <netinet/in.h>
 
+#include "firewall/compile/compile_gateway.h"
 #include "firewall/compile/terms.h"
-#include "firewall/policy/policy.h"
 
 /* Why a frame is dropped before, or without, any rule of the policy. Each has a counter. */
 enum reason {
@@ -75,7 +75,7 @@ enum {
 struct stack {
 	struct table *table;
 	const struct policy *policy;
-	const uint16_t *gateway_ports;
+	const struct gateway_identity *gateway; /* NULL if it has none in this family */
 	enum ip_family family;
 	char digit; /* ends its chains' and sets' names */
 	enum field source, target, raw_source, raw_target;
@@ -91,8 +91,15 @@ struct stack {
 /* Adds a rule that starts with a test for a fragment after the first. */
 void rule_for_later_fragment(const struct stack *stack, struct chain *chain, struct term verdict);
 
-/* The set of flows opened from one side. PROTOCOL_OTHER is for all that have no ports. */
-struct symbol flows_set(bool inbound, enum protocol protocol, enum ip_family family);
+enum flow_kind {
+	FLOWS_OUT,
+	FLOWS_IN,
+	FLOWS_CAUGHT, /* opened by the guest, and answered by the gateway in another's place */
+	FLOW_KINDS,
+};
+
+/* The set of such flows. PROTOCOL_OTHER is for all that have no ports. */
+struct symbol flows_set(enum flow_kind kind, enum protocol protocol, enum ip_family family);
 
 /* Flows, fragments and the policy's rules: fills the stack's chains and sets. */
 void compile_flows(struct stack *stack);

@@ -14,6 +14,7 @@ const struct field_info fields[FIELDS] = {
 	[META_PROTOCOL] = { "meta l4proto", BASE_META, NFT_META_L4PROTO, 1, FORMAT_NUMBER },
 	[META_SOCKET_USER] = { "meta skuid", BASE_META, NFT_META_SKUID, 4, FORMAT_USER },
 	[META_PRIORITY] = { "meta priority", BASE_META, NFT_META_PRIORITY, 4, FORMAT_PRIORITY },
+	[META_MARK] = { "meta mark", BASE_META, NFT_META_MARK, 4, FORMAT_USER },
 
 	[ETHER_TARGET] = { "ether daddr", BASE_LINK, 0, 6, FORMAT_MAC },
 	[ETHER_SOURCE] = { "ether saddr", BASE_LINK, 6, 6, FORMAT_MAC },

@@ -22,7 +22,10 @@ static void put_value(FILE *out, enum field field, const uint8_t *bytes)
 		PUT("%" PRIu32, number);
 	} else if (info->format == FORMAT_PRIORITY) {
 		memcpy(&number, bytes, sizeof(number));
-		PUT("%" PRIx32 ":%" PRIx32, number >> 16, number & UINT16_MAX);
+		if (number)
+			PUT("%" PRIx32 ":%" PRIx32, number >> 16, number & UINT16_MAX);
+		else
+			PUT("none");
 	} else if (info->format == FORMAT_NUMBER) {
 		PUT("%lu", strtoul(hex, NULL, 16));
 	} else if (info->format == FORMAT_HEX || !info->text) {
@@ -134,8 +137,16 @@ static void put_term(FILE *out, const struct term *term)
 		    term->key.parts[0].field == SOURCE_PORT ? "sport" : "dport",
 		    term->low.bytes[0] << 8 | term->low.bytes[1]);
 		break;
-	case TERM_CLEAR_PRIORITY:
-		PUT("meta priority set none");
+	case TERM_SET_META:
+		put_key(out, &term->key);
+		PUT(" set ");
+		put_value(out, term->key.parts[0].field, term->low.bytes);
+		break;
+	case TERM_DNAT:
+		PUT("dnat ip to ");
+		put_value(out, IP4_TARGET, term->low.bytes);
+		if (term->amount)
+			PUT(":%" PRIu64, term->amount);
 		break;
 	case TERM_FORWARD:
 		PUT("fwd to %" PRIu64, term->amount);
@@ -154,20 +165,22 @@ static void put_term(FILE *out, const struct term *term)
 static void put_chain(FILE *out, const struct chain *chain)
 {
 	static const char *const hooks[] = {
-		[HOOK_INGRESS] = "ingress",       [HOOK_EGRESS] = "egress",
-		[HOOK_PREROUTING] = "prerouting", [HOOK_INPUT] = "input",
-		[HOOK_OUTPUT] = "output",         [HOOK_POSTROUTING] = "postrouting"
+		[HOOK_INGRESS] = "ingress",        [HOOK_EGRESS] = "egress",
+		[HOOK_PREROUTING] = "prerouting",  [HOOK_INPUT] = "input",
+		[HOOK_FORWARD] = "forward",        [HOOK_OUTPUT] = "output",
+		[HOOK_POSTROUTING] = "postrouting"
 	};
 
 	PUT("\tchain %s {\n", chain->name.text);
 	if (chain->hook) {
-		PUT("\t\ttype filter hook %s", hooks[chain->hook]);
+		PUT("\t\ttype %s hook %s", chain->translates ? "nat" : "filter",
+		    hooks[chain->hook]);
 		if (chain->devices.count == 1)
 			PUT(" device \"%s\"", chain->devices.items[0]);
 		for (size_t i = 0; chain->devices.count > 1 && i < chain->devices.count; i++)
 			PUT("%s%s%s", i ? ", " : " devices = { ", chain->devices.items[i],
 			    i + 1 == chain->devices.count ? " }" : "");
-		PUT(" priority %d; policy %s;\n", chain->last ? HOOK_PRIORITY_LAST : HOOK_PRIORITY,
+		PUT(" priority %d; policy %s;\n", chain_priority(chain),
 		    chain->drops ? "drop" : "accept");
 	}
 	for (size_t i = 0; i < chain->count; i++) {

@@ -64,8 +64,9 @@ enum term_kind {
 	TERM_JUMP,
 	TERM_GOTO,
 	TERM_SET_PORT, /* key's one part, in a packet of the protocol amount, becomes low */
-	TERM_CLEAR_PRIORITY,
-	TERM_FORWARD, /* the frame leaves by the link whose index is amount */
+	TERM_SET_META, /* key's one part becomes low */
+	TERM_DNAT,     /* to the IPv4 address low, and unless it is 0, the port amount */
+	TERM_FORWARD,  /* the frame leaves by the link whose index is amount */
 };
 
 /* A rule is a row of terms, and stops at the first that fails or that a short frame lacks. */
@@ -91,6 +92,7 @@ enum chain_hook {
 	HOOK_EGRESS,
 	HOOK_PREROUTING,
 	HOOK_INPUT,
+	HOOK_FORWARD,
 	HOOK_OUTPUT,
 	HOOK_POSTROUTING,
 };
@@ -98,16 +100,26 @@ enum chain_hook {
 /* Ahead of what firewalls commonly use, so that no other table can send a frame on first. */
 #define HOOK_PRIORITY (-1000)
 #define HOOK_PRIORITY_LAST INT32_MAX
+/* The first that the kernel takes for such a chain, since connection tracking comes before. */
+#define HOOK_PRIORITY_NAT (-199)
 
 struct chain {
 	struct symbol name;
 	enum chain_hook hook;
 	struct names devices;
-	bool last;  /* of all chains at its hook, and not the first */
-	bool drops; /* what no rule accepts */
+	bool last;       /* of all chains at its hook, and not the first */
+	bool drops;      /* what no rule accepts */
+	bool translates; /* its type is nat */
 	struct table_rule *rules;
 	size_t count;
 };
+
+static inline int32_t chain_priority(const struct chain *chain)
+{
+	if (chain->translates)
+		return HOOK_PRIORITY_NAT;
+	return chain->last ? HOOK_PRIORITY_LAST : HOOK_PRIORITY;
+}
 
 enum set_kind {
 	SET_FIXED,

@@ -1,6 +1,8 @@
 /* The vocabulary that the compiler writes rules in; see enum term_kind. */
 #pragma once
 
+#include <string.h>
+
 #include "firewall/compile/table.h"
 
 static inline struct term is_value(enum field field, struct value value)
@@ -27,6 +29,15 @@ static inline struct term is_within(enum field field, const struct prefix *prefi
 		is_value(field, value_bytes(prefix->base.bytes, sizeof(prefix->base.bytes)));
 
 	term.key.parts[0] = operand_prefix(field, prefix->len);
+	return term;
+}
+
+static inline struct term has_name(enum field field, const char *name, bool prefix)
+{
+	struct term term = is_value(field, value_bytes(name, strlen(name)));
+
+	if (prefix)
+		term.key.parts[0] = operand_prefix(field, 8 * (unsigned int)strlen(name));
 	return term;
 }
 
@@ -108,6 +119,21 @@ static inline struct term forward_to(int link)
 	return (struct term){ .kind = TERM_FORWARD, .amount = (uint64_t)link };
 }
 
-#define CLEAR_PRIORITY ((struct term){ .kind = TERM_CLEAR_PRIORITY })
+static inline struct term set_meta(enum field field, uint32_t number)
+{
+	struct term term = is(field, number);
+
+	term.kind = TERM_SET_META;
+	return term;
+}
+
+static inline struct term dnat_to(const struct ip *address, uint16_t port)
+{
+	return (struct term){ .kind = TERM_DNAT,
+			      .low = value_bytes(address->bytes, sizeof(address->bytes)),
+			      .amount = port };
+}
+
+#define CLEAR_PRIORITY set_meta(META_PRIORITY, 0)
 #define ACCEPT ((struct term){ .kind = TERM_ACCEPT })
 #define DROP ((struct term){ .kind = TERM_DROP })

@@ -7,7 +7,8 @@
 #include "firewall/netlink.h"
 
 /* NFT_TABLE_F_OWNER and NFT_TABLE_F_PERSIST; the second is newer than Debian 12's headers. */
-#define TABLE_OWNED_AND_PERSISTENT (0x2U | 0x4U)
+#define TABLE_OWNED 0x2U
+#define TABLE_OWNED_AND_PERSISTENT (TABLE_OWNED | 0x4U)
 
 struct batch {
 	char *data;

@@ -237,13 +237,29 @@ static void load_constant(struct nftnl_rule *rule, uint32_t reg, const void *byt
 	must(nftnl_expr_set(x, NFTNL_EXPR_IMM_DATA, bytes, len));
 }
 
-static void add_priority_clearing(struct nftnl_rule *rule)
+static void add_meta_change(struct nftnl_rule *rule, const struct term *term)
 {
-	load_constant(rule, NFT_REG32_00, &(uint32_t){ 0 }, REGISTER_SIZE);
+	load_constant(rule, NFT_REG32_00, term->low.bytes, REGISTER_SIZE);
 	struct nftnl_expr *x = add_expression(rule, "meta");
 
-	nftnl_expr_set_u32(x, NFTNL_EXPR_META_KEY, NFT_META_PRIORITY);
+	nftnl_expr_set_u32(x, NFTNL_EXPR_META_KEY, fields[term->key.parts[0].field].offset);
 	nftnl_expr_set_u32(x, NFTNL_EXPR_META_SREG, NFT_REG32_00);
+}
+
+static void add_dnat(struct nftnl_rule *rule, const struct term *term)
+{
+	const uint16_t port = htons((uint16_t)term->amount);
+
+	load_constant(rule, NFT_REG_1, term->low.bytes, fields[IP4_TARGET].len);
+	if (port)
+		load_constant(rule, NFT_REG_2, &port, sizeof(port));
+	struct nftnl_expr *x = add_expression(rule, "nat");
+
+	nftnl_expr_set_u32(x, NFTNL_EXPR_NAT_TYPE, NFT_NAT_DNAT);
+	nftnl_expr_set_u32(x, NFTNL_EXPR_NAT_FAMILY, NFPROTO_IPV4);
+	nftnl_expr_set_u32(x, NFTNL_EXPR_NAT_REG_ADDR_MIN, NFT_REG_1);
+	if (port)
+		nftnl_expr_set_u32(x, NFTNL_EXPR_NAT_REG_PROTO_MIN, NFT_REG_2);
 }
 
 /*
@@ -276,12 +292,14 @@ static void add_port_change(struct nftnl_rule *rule, const struct term *term)
 
 static void add_term(struct nftnl_rule *rule, const struct term *term)
 {
-	if (term->kind != TERM_SET_PORT)
+	if (term->kind != TERM_SET_PORT && term->kind != TERM_SET_META)
 		load_key(rule, term);
 	if (term->kind == TERM_SET_PORT)
 		add_port_change(rule, term);
-	else if (term->kind == TERM_CLEAR_PRIORITY)
-		add_priority_clearing(rule);
+	else if (term->kind == TERM_SET_META)
+		add_meta_change(rule, term);
+	else if (term->kind == TERM_DNAT)
+		add_dnat(rule, term);
 	else if (term->kind == TERM_FORWARD)
 		add_forwarding(rule, (uint32_t)term->amount);
 	else if (term->kind == TERM_MATCH)
@@ -353,9 +371,10 @@ void encode_rules(struct batch *batch, const struct table *table, const struct c
 void encode_chain(struct batch *batch, const struct table *table, const struct chain *source)
 {
 	static const uint32_t hooks[] = {
-		[HOOK_INGRESS] = NF_NETDEV_INGRESS,      [HOOK_EGRESS] = NF_NETDEV_EGRESS,
-		[HOOK_PREROUTING] = NF_INET_PRE_ROUTING, [HOOK_INPUT] = NF_INET_LOCAL_IN,
-		[HOOK_OUTPUT] = NF_INET_LOCAL_OUT,       [HOOK_POSTROUTING] = NF_INET_POST_ROUTING
+		[HOOK_INGRESS] = NF_NETDEV_INGRESS,       [HOOK_EGRESS] = NF_NETDEV_EGRESS,
+		[HOOK_PREROUTING] = NF_INET_PRE_ROUTING,  [HOOK_INPUT] = NF_INET_LOCAL_IN,
+		[HOOK_FORWARD] = NF_INET_FORWARD,         [HOOK_OUTPUT] = NF_INET_LOCAL_OUT,
+		[HOOK_POSTROUTING] = NF_INET_POST_ROUTING
 	};
 	struct nftnl_chain *chain = mem_must(nftnl_chain_alloc());
 
@@ -363,10 +382,10 @@ void encode_chain(struct batch *batch, const struct table *table, const struct c
 				 kernel_table_name(table->name.text).text));
 	must(nftnl_chain_set_str(chain, NFTNL_CHAIN_NAME, source->name.text));
 	if (source->hook) {
-		must(nftnl_chain_set_str(chain, NFTNL_CHAIN_TYPE, "filter"));
+		must(nftnl_chain_set_str(chain, NFTNL_CHAIN_TYPE,
+					 source->translates ? "nat" : "filter"));
 		nftnl_chain_set_u32(chain, NFTNL_CHAIN_HOOKNUM, hooks[source->hook]);
-		nftnl_chain_set_s32(chain, NFTNL_CHAIN_PRIO,
-				    source->last ? HOOK_PRIORITY_LAST : HOOK_PRIORITY);
+		nftnl_chain_set_s32(chain, NFTNL_CHAIN_PRIO, chain_priority(source));
 		nftnl_chain_set_u32(chain, NFTNL_CHAIN_POLICY, source->drops ? NF_DROP : NF_ACCEPT);
 	}
 	scoped_free const char **devices = mem_zeroed(source->devices.count + 1, sizeof(*devices));

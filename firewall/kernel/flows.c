@@ -12,7 +12,7 @@
 
 struct revocation {
 	const struct policy *policy;
-	bool inbound;
+	enum flow_kind kind;
 	enum protocol protocol;
 	enum ip_family family;
 	struct element *to_delete;
@@ -24,7 +24,7 @@ struct revocation {
 static struct target target_of(const struct revocation *sweep, const uint8_t *key)
 {
 	const uint8_t *rest = key + ip_size(sweep->family);
-	const uint8_t *port = rest + (sweep->inbound ? 4 : 0);
+	const uint8_t *port = rest + (sweep->kind == FLOWS_IN ? 4 : 0);
 	struct target target = { sweep->protocol, { .family = sweep->family }, 0 };
 
 	memcpy(target.ip.bytes, key, ip_size(sweep->family));
@@ -50,8 +50,10 @@ static void on_elements(const struct nlmsghdr *message, void *context)
 		sweep->key_size = mnl_attr_get_payload_len(key);
 		memcpy(element.key, mnl_attr_get_payload(key), sweep->key_size);
 		const struct target target = target_of(sweep, element.key);
+		const struct decision now =
+			policy_decide(sweep->policy, &target, sweep->kind == FLOWS_IN);
 
-		if (policy_decide(sweep->policy, &target, sweep->inbound).allow)
+		if (now.allow && now.caught == (sweep->kind == FLOWS_CAUGHT))
 			continue;
 		APPEND(sweep->to_delete, sweep->count, element);
 	}
@@ -59,7 +61,7 @@ static void on_elements(const struct nlmsghdr *message, void *context)
 
 static int revoke_in_set(const struct enforcer *enforcer, struct revocation sweep, struct err *e)
 {
-	const struct symbol set = flows_set(sweep.inbound, sweep.protocol, sweep.family);
+	const struct symbol set = flows_set(sweep.kind, sweep.protocol, sweep.family);
 	const struct place place = { FAMILY_NETDEV, enforcer->guest.table.text, set.text };
 	bool clean = false;
 
@@ -93,11 +95,15 @@ int flows_revoke(const struct enforcer *enforcer, const struct policy *policy, s
 {
 	static const enum protocol protocols[] = { PROTOCOL_TCP, PROTOCOL_UDP, PROTOCOL_OTHER };
 
-	for (size_t i = 0; i < 2 * ARRAY_LEN(protocols); i++) {
+	for (size_t i = 0; i < FLOW_KINDS * ARRAY_LEN(protocols); i++) {
 		for (enum ip_family family = IP_V4; family <= (policy->ipv6 ? IP_V6 : IP_V4);
 		     family++) {
-			const struct revocation set = { policy, i % 2, protocols[i / 2], family };
+			const struct revocation set = { policy, (enum flow_kind)(i % FLOW_KINDS),
+							protocols[i / FLOW_KINDS], family };
 
+			if (set.kind == FLOWS_CAUGHT &&
+			    (family != IP_V4 || !policy_is_transparent(policy)))
+				continue;
 			if (revoke_in_set(enforcer, set, e) < 0)
 				return -1;
 		}

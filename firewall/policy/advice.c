@@ -1,7 +1,9 @@
 #include "firewall/policy/advice.h"
 
 #include "core/json.h"
+#include "core/mem.h"
 #include "core/text.h"
+#include "firewall/policy/gateway_lists.h"
 #include "firewall/policy/list_file.h"
 #include "firewall/policy/named_rules.h"
 #include "firewall/policy/needs.h"
@@ -178,21 +180,75 @@ static void advise_on_rules(const struct policy *policy, bool inbound, json_t *w
 	map_free(&deciding);
 }
 
+static void advise_on_simulation(const struct policy *policy, json_t *warnings)
+{
+	const struct gateway_settings *s = &policy->gateway_settings;
+
+	if (s->names.entries.count || s->permits.count || s->upstreams.count || s->parent.port ||
+	    s->upstream_ca_file)
+		WARN(warnings, s->line,
+		     "mode = simulated answers every name itself, so read, write, permit, "
+		     "upstream, "
+		     "upstream_ca_file and parent_proxy have no effect");
+	if (policy->resolvers.count)
+		WARN(warnings, 0,
+		     "a resolver beside the gateway lets any name carry data out through DNS");
+}
+
+/* A name that an entry covers. */
+static char *name_below(const char *entry)
+{
+	const char *name = entry + strspn(entry, "*.");
+
+	return text_format("%s%s", text_starts(entry, "*.") ? "x." : "", name);
+}
+
+static void advise_on_inspection(const struct gateway_settings *s, json_t *warnings)
+{
+	for (size_t i = 0; i < s->permits.count; i++) {
+		const struct permit *permit = &s->permits.items[i];
+		scoped_free char *name = name_below(permit->name);
+
+		if (domains_match(&s->names, name, NULL) != CLASS_READ)
+			WARN(warnings, permit->line,
+			     "'permit = %s' adds nothing, since %s is not a read name",
+			     permit->text, permit->name);
+		else if (!gateway_inspects(s, name))
+			WARN(warnings, permit->line,
+			     "'permit = %s' holds only for plain HTTP; add %s to inspect",
+			     permit->text, permit->name);
+	}
+	map_each(&s->inspected.entries, const void, entry) {
+		const char *name = map_key(&s->inspected.entries, entry);
+
+		if (domain_is_valid(name) && !s->audit && !domains_match(&s->names, name, NULL))
+			WARN(warnings, 0,
+			     "inspect names %s, which is refused; add it to read or write", name);
+	}
+}
+
 static void advise_on_gateway(const struct policy *policy, json_t *warnings)
 {
 	const struct gateway_settings *s = &policy->gateway_settings;
 
+	if (policy->mode == MODE_SIMULATED) {
+		advise_on_simulation(policy, warnings);
+		return;
+	}
 	if (policy->mode != MODE_CONTROLLED) {
 		if (s->line)
-			WARN(warnings, s->line, "[gateway] has no effect unless mode = controlled");
+			WARN(warnings, s->line,
+			     "[gateway] has no effect unless mode = controlled or simulated");
 		return;
 	}
 	if (!s->names.entries.count && !s->audit)
 		WARN(warnings, 0, "read and write list no name, so the proxy refuses all");
+	if (s->files)
+		WARN(warnings, 0, "files has no effect unless mode = simulated");
 	if (s->bare_line)
 		WARN(warnings, s->bare_line, "in this file, '%s' " LIST_BARE_ADVICE, s->bare_word);
 	map_each(&s->entry_ports, const struct entry_port, given) {
-		if (gateway_settings_has_port(s, given->port))
+		if (gateway_settings_may_dial(s, given->port))
 			continue;
 		WARN(warnings, given->line,
 		     "%s is refused, like any entry whose port the proxy does not use; add %u to "
@@ -200,6 +256,7 @@ static void advise_on_gateway(const struct policy *policy, json_t *warnings)
 		     (const char *)map_key(&s->entry_ports, given), given->port);
 		break;
 	}
+	advise_on_inspection(s, warnings);
 	if (s->audit)
 		WARN(warnings, 0, "audit = on lets the guest reach every public name");
 	if (s->dns == DNS_ALL || policy->resolvers.count)

@@ -117,7 +117,7 @@ void builtin_add(struct policy *policy, const struct prefixes *host)
 		rule->of_host = true;
 	}
 	add_nat64_forms(policy);
-	if (policy->mode == MODE_CONTROLLED) {
+	if (policy_has_gateway(policy)) {
 		add_for(policy, "gateway", true, "any", &gateway, ":53");
 		add_for(policy, "gateway", true, "tcp", &gateway, ":3128");
 	}

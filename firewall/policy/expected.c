@@ -5,6 +5,7 @@
 #include "core/mem.h"
 #include "core/prefix.h"
 #include "core/text.h"
+#include "firewall/policy/gateway_lists.h"
 #include "firewall/policy/gateway_settings.h"
 #include "firewall/policy/list_file.h"
 

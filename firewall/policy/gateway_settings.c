@@ -1,16 +1,19 @@
 #include "firewall/policy/gateway_settings.h"
 
-#include "core/buffer.h"
+#include <strings.h>
+
+#include "core/amount.h"
 #include "core/clock.h"
 #include "core/mem.h"
 #include "core/prefix.h"
 #include "core/text.h"
 #include "core/units.h"
+#include "firewall/policy/gateway_lists.h"
 #include "firewall/policy/list_file.h"
 
 #define UPSTREAMS_MAX 8
-#define PORT_HTTPS 443
-#define PINHOLES_TEXT_MAX 400 /* so that the error is not cut */
+/* Nothing is asked upstream there, so the rate only bounds the log. */
+#define SIMULATED_DNS_RATE 5000
 
 const char *class_name(enum name_class class)
 {
@@ -26,27 +29,13 @@ const char *cap_name(enum cap cap)
 	return names[cap];
 }
 
-/* No top-level domain is a number, and every spelling of an IPv4 address ends in one. */
-bool name_is_address(const char *name)
-{
-	const char *dot = strrchr(name, '.');
-	const char *last = dot ? dot + 1 : name;
-
-	if (strchr(name, ':'))
-		return true;
-	if (text_starts(last, "0x"))
-		return !last[2 + strspn(last + 2, "0123456789abcdef")];
-	return *last && !last[strspn(last, "0123456789")];
-}
-
 void gateway_settings_init(struct gateway_settings *settings)
 {
 	*settings = (struct gateway_settings){ .ports = { 80, 443 },
 					       .port_count = 2,
 					       .entry_ports = { sizeof(struct entry_port) },
 					       .caps = { MIB, CAP_OFF, CAP_OFF },
-					       .dns_rate = 100,
-					       .dns_names = 1000,
+					       .sent_cap = 64 * MIB,
 					       .connections = 256,
 					       .log_cap = 256 * MIB,
 					       .idle_timeout = 2 * MINUTE };
@@ -59,6 +48,51 @@ void gateway_settings_free(struct gateway_settings *settings)
 	map_free(&settings->entry_ports);
 	names_free(&settings->pinholes);
 	names_free(&settings->upstreams);
+	domains_free(&settings->inspected);
+	permits_free(&settings->permits);
+	free(settings->upstream_ca_file);
+	free(settings->files);
+}
+
+static int add_entry_ports(struct gateway_settings *s, struct err *e)
+{
+	map_each(&s->entry_ports, const struct entry_port, given) {
+		if (gateway_settings_may_dial(s, given->port))
+			continue;
+		if (s->listed_port_count == GATEWAY_PORTS_MAX)
+			return err_usage(e,
+					 "the lists name more than %d ports beside those in ports",
+					 GATEWAY_PORTS_MAX);
+		s->listed_ports[s->listed_port_count++] = given->port;
+	}
+	return 0;
+}
+
+int gateway_settings_finish(struct gateway_settings *s, bool simulated, struct err *e)
+{
+	if (!s->dns_rate)
+		s->dns_rate = simulated ? SIMULATED_DNS_RATE : 100;
+	if (!s->dns_names)
+		s->dns_names = simulated ? MADE_UP_ADDRESSES : 1000;
+	if (simulated || (s->parent.port && s->transparent == SWITCH_ON))
+		s->dns_names = amount_min(s->dns_names, MADE_UP_ADDRESSES);
+	s->inspects_all |= simulated;
+	if (!simulated)
+		return s->transparent == SWITCH_ON ? add_entry_ports(s, e) : 0;
+	if (s->transparent == SWITCH_OFF)
+		return err_usage(
+			e, "mode = simulated is always transparent; remove transparent = off");
+	s->transparent = SWITCH_ON;
+	return 0;
+}
+
+bool gateway_settings_may_dial(const struct gateway_settings *settings, uint16_t port)
+{
+	for (size_t i = 0; i < settings->listed_port_count; i++) {
+		if (settings->listed_ports[i] == port)
+			return true;
+	}
+	return gateway_settings_has_port(settings, port);
 }
 
 bool gateway_settings_has_port(const struct gateway_settings *settings, uint16_t port)
@@ -68,125 +102,6 @@ bool gateway_settings_has_port(const struct gateway_settings *settings, uint16_t
 			return true;
 	}
 	return false;
-}
-
-static char *entry_port_key(const char *entry, uint16_t port)
-{
-	return text_format("%s:%u", entry, port);
-}
-
-bool gateway_entry_has_port(const struct gateway_settings *settings, const char *entry,
-			    uint16_t port)
-{
-	if (!map_find_text(&settings->entries_with_ports, entry))
-		return true;
-
-	scoped_free char *key = entry_port_key(entry, port);
-
-	return map_find_text(&settings->entry_ports, key);
-}
-
-/* Call it before the entry is added. Once it is listed without a port, it has them all. */
-static void note_port(struct gateway_settings *s, const char *entry, struct entry_port given)
-{
-	void *limited = map_find_text(&s->entries_with_ports, entry);
-
-	if (!given.port) {
-		if (limited)
-			map_remove(&s->entries_with_ports, limited);
-		return;
-	}
-	if (!map_find_text(&s->names.entries, entry))
-		map_add_text(&s->entries_with_ports, entry, NULL);
-
-	scoped_free char *key = entry_port_key(entry, given.port);
-
-	*(struct entry_port *)map_add_text(&s->entry_ports, key, NULL) = given;
-}
-
-static int add_name(const struct setting_value *v, const char *word, struct err *e)
-{
-	struct gateway_settings *s = v->target;
-	scoped_free char *host = text_copy(word);
-	uint16_t port;
-
-	if (list_entry_cut_port(host, &port, e) < 0)
-		return -1;
-
-	scoped_free char *name = text_lower(text_copy(host));
-
-	if (text_ends(name, "."))
-		name[strlen(name) - 1] = '\0';
-	if (!strchr(name, '/') && name_is_address(name))
-		return err_set(e, 0,
-			       "'%.80s' is no host name; for an address, add a pinhole to [egress]",
-			       word);
-	if (s->names.entries.count >= GATEWAY_NAMES_MAX ||
-	    s->entry_ports.count >= GATEWAY_NAMES_MAX)
-		return err_set(e, 0, "the lists take at most %d names", GATEWAY_NAMES_MAX);
-	note_port(s, name, (struct entry_port){ v->line, port });
-	return domains_add(&s->names, host,
-			   text_starts(v->setting->key, "read") ? CLASS_READ : CLASS_WRITE, e);
-}
-
-static int read_name(const struct setting_value *v, struct err *e)
-{
-	return add_name(v, v->text, e);
-}
-
-/* Returns whether the word is an address or a prefix. */
-static bool note_pinhole(struct gateway_settings *s, const char *word)
-{
-	scoped_free char *host = text_copy(word);
-	struct prefix prefix;
-	uint16_t port;
-
-	if (list_entry_cut_port(host, &port, ERR_IGNORED) < 0 ||
-	    prefix_parse(host, &prefix, ERR_IGNORED) < 0)
-		return false;
-	names_format(&s->pinholes, "'allow = tcp %s:%u'", prefix_format(&prefix).text,
-		     port ? port : PORT_HTTPS);
-	return true;
-}
-
-/* All at once, so that a list from another proxy is not mended one error at a time. */
-static int refuse_addresses(const struct names *pinholes, const char *file, struct err *e)
-{
-	scoped_buffer struct buffer text = { 0 };
-	size_t shown = 0;
-
-	for (; shown < pinholes->count && text.len < PINHOLES_TEXT_MAX; shown++)
-		buffer_format(&text, "%s%s", shown ? ", " : "", pinholes->items[shown]);
-	if (shown < pinholes->count)
-		buffer_format(&text, " and %zu more", pinholes->count - shown);
-	return err_set(
-		e, 0,
-		"%.80s has %zu address%s, and the gateway serves only names; in %s place, add "
-		"to [egress] %s",
-		file, pinholes->count, pinholes->count == 1 ? "" : "es",
-		pinholes->count == 1 ? "its" : "their", text.data);
-}
-
-static int add_listed(const struct setting_value *v, const char *word, struct err *e)
-{
-	struct gateway_settings *s = v->target;
-
-	if (note_pinhole(s, word))
-		return 0;
-	if (!s->bare_line && list_entry_is_bare(word)) {
-		s->bare_line = v->line;
-		TEXT_PUT(s->bare_word, "%s", word);
-	}
-	return add_name(v, word, e);
-}
-
-static int read_list(const struct setting_value *v, struct err *e)
-{
-	const struct gateway_settings *s = v->target;
-
-	if (list_file_read(v, add_listed, e) < 0)
-		return -1;
-	return s->pinholes.count ? refuse_addresses(&s->pinholes, v->text, e) : 0;
 }
 
 static int read_upstream(const struct setting_value *v, struct err *e)
@@ -227,27 +142,96 @@ static int read_port(const struct setting_value *v, struct err *e)
 	return 0;
 }
 
+static int read_switch(const struct setting_value *v, struct err *e)
+{
+	bool on;
+
+	if (units_switch(v->text, &on, e) < 0)
+		return -1;
+	*(enum given_switch *)setting_member(v) = on ? SWITCH_ON : SWITCH_OFF;
+	return 0;
+}
+
+/* "SIZE" or "SIZE/PERIOD". */
+static int read_cap(const struct setting_value *v, struct err *e)
+{
+	struct gateway_settings *s = v->target;
+	int64_t *period = &s->cap_periods[(uint64_t *)setting_member(v) - s->caps];
+	scoped_free char *copy = text_copy(v->text);
+	char *rest = copy;
+	struct setting_value size = *v;
+
+	size.text = text_trim(strsep(&rest, "/"));
+	if (setting_size(&size, e) < 0)
+		return -1;
+	if (rest && (units_duration(text_trim(rest), period, e) < 0 || *period < SECOND))
+		return err_set(e, 0,
+			       "'%.60s' has no period of a second or more; write it like 1MiB/1h",
+			       v->text);
+	return 0;
+}
+
+static int read_permit(const struct setting_value *v, struct err *e)
+{
+	return permits_add(setting_member(v), v->text, v->line, e);
+}
+
+/* "[http://]HOST:PORT[/]", as in http_proxy. */
+static int read_parent(const struct setting_value *v, struct err *e)
+{
+	static const char scheme[] = "http://";
+	struct parent_proxy *parent = setting_member(v);
+	const bool has_scheme = strncasecmp(v->text, scheme, strlen(scheme)) == 0;
+	scoped_free char *host = text_lower(text_copy(v->text + (has_scheme ? strlen(scheme) : 0)));
+
+	if (strchr(host, '@'))
+		return err_set(
+			e, 0,
+			"a password would be copied into every bundle with the policy; have the "
+			"proxy admit this host by its address");
+	if (text_ends(host, "/"))
+		host[strlen(host) - 1] = '\0';
+	if (list_entry_cut_port(host, &parent->port, e) < 0)
+		return -1;
+	parent->line = v->line;
+	if (parent->port && ip_parse(host, &parent->address, ERR_IGNORED) == 0)
+		return 0;
+	if (!parent->port || !domain_is_valid(host))
+		return err_set(e, 0, "'%.80s' is not a proxy; write it like http://192.0.2.8:3128",
+			       v->text);
+	TEXT_PUT(parent->name, "%s", host);
+	return 0;
+}
+
 static const char *const dns_scopes[] = { "listed", "all", NULL };
 
 #define AT(member) offsetof(struct gateway_settings, member)
 
 const struct setting gateway_keys[] = {
 	{ "gateway", "upstream", read_upstream, .flags = SETTING_WORDS },
-	{ "gateway", "read", read_name, .flags = SETTING_WORDS },
-	{ "gateway", "write", read_name, .flags = SETTING_WORDS },
-	{ "gateway", "read_file", read_list, .flags = SETTING_REPEATS },
-	{ "gateway", "write_file", read_list, .flags = SETTING_REPEATS },
+	{ "gateway", "read", gateway_lists_read_name, .flags = SETTING_WORDS },
+	{ "gateway", "write", gateway_lists_read_name, .flags = SETTING_WORDS },
+	{ "gateway", "read_file", gateway_lists_read_file, .flags = SETTING_REPEATS },
+	{ "gateway", "write_file", gateway_lists_read_file, .flags = SETTING_REPEATS },
 	{ "gateway", "ports", read_port, .flags = SETTING_WORDS },
 	{ "gateway", "audit", setting_switch, AT(audit) },
 	{ "gateway", "dns", setting_choice, AT(dns), .choices = dns_scopes },
-	{ "gateway", "upload_cap", setting_size, AT(caps[CAP_UPLOAD]), 1, 0, OFF_IS_UNLIMITED },
-	{ "gateway", "write_cap", setting_size, AT(caps[CAP_WRITE]), 1, 0, OFF_IS_UNLIMITED },
-	{ "gateway", "download_cap", setting_size, AT(caps[CAP_DOWNLOAD]), 1, 0, OFF_IS_UNLIMITED },
+	{ "gateway", "upload_cap", read_cap, AT(caps[CAP_UPLOAD]), 1, 0, OFF_IS_UNLIMITED },
+	{ "gateway", "write_cap", read_cap, AT(caps[CAP_WRITE]), 1, 0, OFF_IS_UNLIMITED },
+	{ "gateway", "download_cap", read_cap, AT(caps[CAP_DOWNLOAD]), 1, 0, OFF_IS_UNLIMITED },
 	{ "gateway", "dns_rate", setting_number, AT(dns_rate), 1, 10000 },
 	{ "gateway", "dns_names", setting_number, AT(dns_names), 1, GATEWAY_DNS_NAMES_MAX },
 	/* Each takes two of the 4,096 descriptors that a process may have anywhere. */
 	{ "gateway", "connections", setting_number, AT(connections), 1, 2000 },
 	{ "gateway", "idle_timeout", setting_duration, AT(idle_timeout), SECOND, DAY },
 	{ "gateway", "log_cap", setting_size, AT(log_cap), 4 * KIB },
+	{ "gateway", "transparent", read_switch, AT(transparent) },
+	{ "gateway", "dhcp", read_switch, AT(dhcp) },
+	{ "gateway", "parent_proxy", read_parent, AT(parent) },
+	{ "gateway", "inspect", gateway_lists_read_inspected, .flags = SETTING_WORDS },
+	{ "gateway", "permit", read_permit, AT(permits), .flags = SETTING_REPEATS },
+	{ "gateway", "upstream_ca_file", setting_path, AT(upstream_ca_file) },
+	{ "gateway", "files", setting_path, AT(files) },
+	{ "gateway", "sent_cap", setting_size, AT(sent_cap), KIB, GIB, OFF_OR_NONE_IS_ZERO },
 	{ 0 },
 };

@@ -1,9 +1,11 @@
 /* A policy's [gateway] section, but for its address. */
 #pragma once
 
+#include "core/address.h"
 #include "core/config/settings.h"
 #include "core/domains.h"
 #include "core/io.h"
+#include "firewall/policy/permit.h"
 
 #define GATEWAY_DNS_PORT 53
 #define GATEWAY_PROXY_PORT 3128
@@ -11,11 +13,16 @@
 #define GATEWAY_NAMES_MAX 500000
 #define GATEWAY_DNS_NAMES_MAX 100000
 #define CAP_OFF UINT64_MAX
+/* How many names can get an address in 198.19.0.0/16, with none that ends in 0 or 255. */
+#define MADE_UP_ADDRESSES (UINT64_C(256) * 254)
 
 enum gateway_socket {
 	SOCKET_DNS_UDP,
 	SOCKET_DNS_TCP,
 	SOCKET_PROXY,
+	SOCKET_CAUGHT, /* for connections that were bound elsewhere */
+	SOCKET_DHCP,
+	SOCKET_NTP,
 	GATEWAY_SOCKETS,
 };
 
@@ -38,6 +45,19 @@ enum dns_scope {
 	DNS_ALL,
 };
 
+enum given_switch {
+	SWITCH_NOT_GIVEN,
+	SWITCH_OFF,
+	SWITCH_ON,
+};
+
+struct parent_proxy {
+	uint16_t port; /* 0 if there is none */
+	struct ip address;
+	char name[DOMAIN_LEN_MAX + 1]; /* that resolved to it, or "" */
+	unsigned int line;
+};
+
 struct entry_port {
 	unsigned int line;
 	uint16_t port;
@@ -56,10 +76,22 @@ struct gateway_settings {
 	struct names upstreams; /* "ADDRESS:PORT", IPv6 in brackets; none for the host's own */
 	uint16_t ports[GATEWAY_PORTS_MAX];
 	size_t port_count;
-	bool own_ports; /* they are not the default ones */
+	bool own_ports;                           /* they are not the default ones */
+	uint16_t listed_ports[GATEWAY_PORTS_MAX]; /* further ones, if it is transparent */
+	size_t listed_port_count;
+	enum given_switch transparent;
+	enum given_switch dhcp;
+	struct parent_proxy parent;
+	struct domains inspected;
+	bool inspects_all;
+	struct permits permits;
+	char *upstream_ca_file; /* these two may be NULL */
+	char *files;
+	uint64_t sent_cap;
 	bool audit;
 	enum dns_scope dns;
 	uint64_t caps[CAPS];
+	int64_t cap_periods[CAPS]; /* 0 for the whole run */
 	uint64_t dns_rate;
 	uint64_t dns_names;
 	uint64_t connections;
@@ -70,11 +102,19 @@ struct gateway_settings {
 void gateway_settings_init(struct gateway_settings *settings);
 void gateway_settings_free(struct gateway_settings *settings);
 
+/* After the last key: fills in what depends on the mode. */
+must_check int gateway_settings_finish(struct gateway_settings *settings, bool simulated,
+				       struct err *e);
+
+static inline bool gateway_inspects_any(const struct gateway_settings *settings)
+{
+	return settings->inspects_all || settings->inspected.entries.count;
+}
+
 bool gateway_settings_has_port(const struct gateway_settings *settings, uint16_t port);
 
-/* Whether an entry, spelled as domains_match gives it, is listed with no port or with this one. */
-bool gateway_entry_has_port(const struct gateway_settings *settings, const char *entry,
-			    uint16_t port);
+/* The same, or it is a port that the lists of a transparent gateway name. */
+bool gateway_settings_may_dial(const struct gateway_settings *settings, uint16_t port);
 
 /* Fills a struct gateway_settings. The context is a struct list_source. */
 extern const struct setting gateway_keys[];
@@ -82,6 +122,3 @@ extern const struct setting gateway_keys[];
 /* "read" or "write", as the keys are spelled; NULL for CLASS_NONE. */
 const char *class_name(enum name_class class);
 const char *cap_name(enum cap cap);
-
-/* Whether a name in lower case is an address to some resolver: 1.2.3.4, 0x7f.1, 2130706433, ::1. */
-bool name_is_address(const char *name);

@@ -8,6 +8,26 @@ static bool is_dhcp_port(const struct target *target)
 	       (target->port == 67 || target->port == 68);
 }
 
+/* compile_catch.c has the same as rules. */
+static bool can_be_caught(const struct policy *policy, const struct target *target)
+{
+	if (!policy_is_transparent(policy) || target->ip.family != IP_V4)
+		return false;
+	/* systemd-resolved asks its router for its name there, and means nothing by it. */
+	if (target->protocol == PROTOCOL_TCP)
+		return target->port != PORT_LLMNR || !ip_equal(&target->ip, &policy->gateway);
+	if (policy->mode != MODE_SIMULATED)
+		return false;
+	if (target->protocol == PROTOCOL_UDP)
+		return target->port == GATEWAY_DNS_PORT || target->port == PORT_NTP;
+	return target->protocol == PROTOCOL_ICMP;
+}
+
+const char *policy_catch_reason(const struct policy *policy)
+{
+	return policy->mode == MODE_SIMULATED ? "answered by the simulation" : "transparent = on";
+}
+
 struct decision policy_decide(const struct policy *policy, const struct target *target,
 			      bool inbound)
 {
@@ -15,6 +35,7 @@ struct decision policy_decide(const struct policy *policy, const struct target *
 		[MODE_ISOLATED] = "mode = isolated",
 		[MODE_CONTROLLED] = "mode = controlled",
 		[MODE_INTERNET] = "mode = internet",
+		[MODE_SIMULATED] = "mode = simulated",
 	};
 
 	if (target->ip.family == IP_V6 && !policy->ipv6)
@@ -29,6 +50,8 @@ struct decision policy_decide(const struct policy *policy, const struct target *
 	const struct rule *rule =
 		rules_decide(inbound ? &policy->inbound : &policy->egress, target);
 
+	if (!inbound && (!rule || rule_is_builtin_denial(rule)) && can_be_caught(policy, target))
+		return (struct decision){ true, NULL, policy_catch_reason(policy), true };
 	if (rule)
 		return (struct decision){ rule->allow, rule, rule->text };
 	if (inbound)
@@ -54,7 +77,7 @@ bool policy_has_pinhole(const struct policy *policy, const struct ip *ip)
 	return has_pinhole(&policy->egress, ip) || has_pinhole(&policy->inbound, ip);
 }
 
-const char *const policy_mode_names[] = { "isolated", "controlled", "internet", NULL };
+const char *const policy_mode_names[] = { "isolated", "controlled", "internet", "simulated", NULL };
 
 const char *policy_mode_name(enum policy_mode mode)
 {

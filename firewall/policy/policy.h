@@ -16,6 +16,7 @@ enum policy_mode {
 	MODE_ISOLATED,
 	MODE_CONTROLLED,
 	MODE_INTERNET,
+	MODE_SIMULATED,
 };
 
 /* What a guest may need before it can use its network; see needs.h. */
@@ -86,15 +87,43 @@ const char *policy_mode_name(enum policy_mode mode);
 /* Keeps a copy of text for as long as the policy lives. */
 const char *policy_keep(struct policy *policy, const char *text);
 
+static inline bool policy_has_gateway(const struct policy *policy)
+{
+	return policy->mode == MODE_CONTROLLED || policy->mode == MODE_SIMULATED;
+}
+
+/* Whether its gateway takes the connections that would otherwise be dropped. */
+static inline bool policy_is_transparent(const struct policy *policy)
+{
+	return policy_has_gateway(policy) && policy->gateway_settings.transparent == SWITCH_ON;
+}
+
+/* Whether its gateway is the guest's DHCP server. */
+static inline bool policy_leases(const struct policy *policy)
+{
+	return policy_has_gateway(policy) && policy->gateway_settings.dhcp == SWITCH_ON;
+}
+
+#define PORT_NTP 123
+#define PORT_LLMNR 5355
+
 struct decision {
 	bool allow;
 	const struct rule *rule; /* NULL if no rule decided */
 	const char *reason;      /* the rule's text, or what decided instead */
+	bool caught;             /* it is allowed, but goes to the gateway and not to its address */
 };
+
+/* Gives the addresses of a host name, as policy_load does for a rule. NULL on error. */
+const json_t *policy_source_resolve(const struct policy_source *source, const char *name,
+				    struct err *e);
 
 /* What happens to the first packet of a flow from the guest, or with inbound, to it. */
 struct decision policy_decide(const struct policy *policy, const struct target *target,
 			      bool inbound);
+
+/* The reason of a decision that is caught. */
+const char *policy_catch_reason(const struct policy *policy);
 
 /* Whether a pinhole, in either direction, names the address or its network. */
 bool policy_has_pinhole(const struct policy *policy, const struct ip *ip);

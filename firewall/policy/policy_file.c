@@ -11,6 +11,7 @@
 #include "core/units.h"
 #include "firewall/host_prefixes.h"
 #include "firewall/policy/builtin.h"
+#include "firewall/policy/gateway_roles.h"
 #include "firewall/policy/list_file.h"
 #include "firewall/policy/needs.h"
 
@@ -22,6 +23,7 @@ struct policy_loader {
 	const char *folder;
 	struct list_source lists;
 	struct map seen;
+	unsigned int gateway_line; /* of the last [gateway] */
 };
 
 static json_t *look_up(const char *name, struct err *e)
@@ -48,19 +50,30 @@ static json_t *look_up(const char *name, struct err *e)
 	return addresses;
 }
 
+const json_t *policy_source_resolve(const struct policy_source *source, const char *name,
+				    struct err *e)
+{
+	json_t *addresses = json_object_get(source->resolved, name);
+
+	if (addresses)
+		return addresses;
+	if (source->replayed) {
+		err_set(e, 0, "the manifest does not say what %s resolved to", name);
+		return NULL;
+	}
+	addresses = look_up(name, e);
+	if (addresses)
+		json_put(source->resolved, name, addresses);
+	return addresses;
+}
+
 static int add_named(const struct policy_source *source, struct rules *rules,
 		     struct rule_text *parsed, struct err *e)
 {
-	json_t *addresses = json_object_get(source->resolved, parsed->host);
+	const json_t *addresses = policy_source_resolve(source, parsed->host, e);
 
-	if (!addresses && source->replayed)
-		return err_set(e, 0, "the manifest does not say what %s resolved to", parsed->host);
-	if (!addresses) {
-		addresses = look_up(parsed->host, e);
-		if (!addresses)
-			return -1;
-		json_put(source->resolved, parsed->host, addresses);
-	}
+	if (!addresses)
+		return -1;
 	json_each_item(addresses, i, address) {
 		if (prefix_parse(json_as_text(address), &parsed->rule.prefix, e) < 0)
 			return -1;
@@ -215,6 +228,8 @@ static int on_entry(void *context, const struct ini_entry *entry, struct err *e)
 		return err_set(e, 0,
 			       "unknown section; a policy has [egress], [inbound], [gateway] and "
 			       "[expected]");
+	if (!entry->key && text_equal(entry->section, "gateway"))
+		l->gateway_line = entry->line;
 	if (!entry->key)
 		return 0;
 	/* The names of list files become keys in JSON. */
@@ -231,12 +246,25 @@ static int on_entry(void *context, const struct ini_entry *entry, struct err *e)
 	return settings_read(&v, e);
 }
 
+static int resolve_parent(struct policy *policy, const struct policy_source *source, struct err *e)
+{
+	struct parent_proxy *parent = &policy->gateway_settings.parent;
+
+	if (!*parent->name || policy->mode != MODE_CONTROLLED)
+		return 0;
+	const json_t *addresses = policy_source_resolve(source, parent->name, e);
+
+	if (!addresses)
+		return -1;
+	return ip_parse(json_as_text(json_array_get(addresses, 0)), &parent->address, e);
+}
+
 int policy_load(struct policy *policy, const struct policy_source *source,
 		const struct prefixes *host, struct err *e)
 {
-	/* A replay reads no list file, and may not ask for the working folder. */
+	/* A replay reads no other file, and may not ask for the working folder. */
 	scoped_free char *path = source->replayed ? NULL : io_absolute(NULL, source->path);
-	scoped_free char *folder = path ? io_parent(path) : NULL;
+	scoped_free char *folder = path ? io_parent(path) : text_copy("/");
 	struct policy_loader loader = { policy, source, folder,
 					list_source_open(source->lists, source->replayed) };
 
@@ -248,6 +276,10 @@ int policy_load(struct policy *policy, const struct policy_source *source,
 	list_source_close(&loader.lists);
 	if (result < 0)
 		return -1;
+	if (gateway_roles_add(policy, e) < 0)
+		return err_locate(e, source->path, loader.gateway_line);
+	if (resolve_parent(policy, source, e) < 0)
+		return err_locate(e, source->path, policy->gateway_settings.parent.line);
 	prefixes_sort(&policy->routers);
 	prefixes_sort(&policy->resolvers);
 	prefixes_sort(&policy->dhcp_servers);

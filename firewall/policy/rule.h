@@ -33,6 +33,11 @@ struct rule {
 	bool of_host;        /* a built-in denial that follows from the host's addresses */
 };
 
+static inline bool rule_is_builtin_denial(const struct rule *rule)
+{
+	return !rule->allow && !rule->line;
+}
+
 struct rules {
 	struct rule *items;
 	size_t count;
@@ -82,6 +87,9 @@ struct rule_text {
 /* "PROTO ADDRESS[/LEN][:PORT[-PORT]] [private] [label=NAME]". Errors have STATUS_USAGE. */
 must_check int rule_parse(const char *text, struct rule_text *parsed, struct err *e);
 
-/* "tcp" and "10.0.0.5:443", "icmp" and "10.0.0.5", or a protocol's number and an address. */
+/*
+ * "tcp" and "10.0.0.5:443", "icmp" and "10.0.0.5", or a protocol's number and an address. A host
+ * name in place of the address goes into name, which is otherwise "".
+ */
 must_check int target_parse(const char *protocol, const char *place, struct target *target,
-			    struct err *e);
+			    char name[HOST_NAME_SIZE], struct err *e);

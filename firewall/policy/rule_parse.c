@@ -157,7 +157,8 @@ int rule_parse(const char *text, struct rule_text *parsed, struct err *e)
 	return 0;
 }
 
-int target_parse(const char *protocol, const char *place, struct target *target, struct err *e)
+int target_parse(const char *protocol, const char *place, struct target *target,
+		 char name[HOST_NAME_SIZE], struct err *e)
 {
 	scoped_free char *copy = text_copy(place);
 	struct rule_text parsed = { 0 };
@@ -176,13 +177,14 @@ int target_parse(const char *protocol, const char *place, struct target *target,
 	target->has_options = numbered && target->ip.family == IP_V6 &&
 			      (number == IPPROTO_HOPOPTS || number == IPPROTO_ROUTING ||
 			       number == IPPROTO_DSTOPTS);
-	if (target->protocol == PROTOCOL_ANY || parsed.place != PLACE_PREFIX ||
-	    rule->prefix.len != prefix_max_len(target->ip.family) ||
+	text_put(name, HOST_NAME_SIZE, "%s", parsed.place == PLACE_NAME ? parsed.host : "");
+	if (target->protocol == PROTOCOL_ANY || parsed.place == PLACE_ANY ||
+	    (!*name && rule->prefix.len != prefix_max_len(target->ip.family)) ||
 	    rule->has_ports != (target->protocol <= PROTOCOL_UDP) ||
 	    rule->first_port != rule->last_port)
 		return err_usage(e,
 				 "'%s %.60s' is not one packet; write it like 'tcp "
-				 "192.0.2.7:443' or 'icmp [2001:db8::7]'",
+				 "192.0.2.7:443', 'tcp example.com:443' or 'icmp [2001:db8::7]'",
 				 protocol, place);
 	return 0;
 }

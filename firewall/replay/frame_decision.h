@@ -19,6 +19,8 @@ struct frame_decision {
 	bool network_cut;          /* the policy allows it, but the network was cut */
 	bool built_in;             /* one of the denials that every policy has */
 	bool probes_other_address; /* as if of its own address, but for another's */
+	bool caught;               /* it went to the gateway, and not to its address */
+	bool simulated;            /* whatever answered it was the simulation */
 };
 
 /* What is known of the flow that a frame belongs to. */

@@ -284,16 +284,30 @@ static const struct entry *allowed_as(struct policy_replay *r, const char *rule)
 	return replay_entry(r, (struct frame_decision){ ACTION_ALLOWED, rule }, NULL);
 }
 
+/* Where packets are caught, the rules count a built-in denial as the mode's. */
+static char *counter_of(const struct policy *policy, struct decision d)
+{
+	if (!d.rule || d.rule->line)
+		return text_copy(d.reason);
+	if (policy_is_transparent(policy) && d.rule->prefix.base.family == IP_V4)
+		return text_format("mode = %s", policy_mode_name(policy->mode));
+	return text_format("built-in %s", d.rule->label);
+}
+
 static const struct entry *entry_of(struct policy_replay *r, struct decision d)
 {
 	const char *label = d.rule ? d.rule->label : NULL;
 	const bool built_in = d.rule && !d.rule->line;
+	/* The only built-in rules that allow are those for the gateway's own ports. */
+	const bool simulated = r->policy.mode == MODE_SIMULATED && (d.caught || built_in);
 
 	if (d.allow)
-		return replay_entry(r, (struct frame_decision){ ACTION_ALLOWED, d.reason, label },
+		return replay_entry(r,
+				    (struct frame_decision){ ACTION_ALLOWED, d.reason, label,
+							     .caught = d.caught,
+							     .simulated = simulated },
 				    NULL);
-	scoped_free char *counter =
-		built_in ? text_format("built-in %s", label) : text_copy(d.reason);
+	scoped_free char *counter = counter_of(&r->policy, d);
 
 	return replay_entry(
 		r, (struct frame_decision){ ACTION_BLOCKED, d.reason, label, .built_in = built_in },
@@ -365,7 +379,8 @@ const struct entry *replay_from_guest(struct policy_replay *r, const struct nic_
 	if (!steady || flow->epoch != r->epoch)
 		flow->decided = by_policy(r, p, flow);
 	flow->epoch = steady ? r->epoch : 0;
-	return flow->decided;
+	return flow->decided->decision.caught && p->is_fragment ? r->refusals[FRAGMENT]
+								: flow->decided;
 }
 
 /* The guest may answer a neighbour that asked for it, and ask for one that called it. */

@@ -1,26 +1,32 @@
 #include "firewall/replay/replay_state.h"
 
+#include "core/buffer.h"
 #include "core/json.h"
 #include "core/mem.h"
-#include "core/text.h"
 
 const struct entry *replay_entry(struct policy_replay *r, struct frame_decision j,
 				 const char *counter)
 {
-	scoped_free char *key = text_format("%d%d%d%s\n%s", j.action, j.forged + 2 * j.network_cut,
-					    j.built_in + 2 * j.probes_other_address,
-					    j.rule ? j.rule : "", j.label ? j.label : "");
-	const size_t split = strcspn(key, "\n");
-	const size_t len = strlen(key);
+	const bool flags[] = { j.forged, j.network_cut, j.built_in, j.probes_other_address,
+			       j.caught, j.simulated };
+	const char *const texts[] = { j.rule, j.label, counter };
+	size_t starts[ARRAY_LEN(texts)];
+	scoped_buffer struct buffer key = { 0 };
 	bool fresh;
 
-	key[split] = '\0';
+	buffer_add(&key, &j.action, sizeof(j.action));
+	buffer_add(&key, flags, sizeof(flags));
+	for (size_t i = 0; i < ARRAY_LEN(texts); i++) {
+		starts[i] = key.len;
+		buffer_text(&key, texts[i] ? texts[i] : "");
+		buffer_add(&key, "", 1);
+	}
 
-	struct entry *entry = map_add(&r->entries, key, len, &fresh);
+	struct entry *entry = map_add(&r->entries, key.data, key.len, &fresh);
 	const char *kept = map_key(&r->entries, entry);
 
-	j.rule = j.rule ? kept + 3 : NULL;
-	j.label = j.label ? kept + split + 1 : NULL;
+	j.rule = j.rule ? kept + starts[0] : NULL;
+	j.label = j.label ? kept + starts[1] : NULL;
 	if (fresh)
 		*entry = (struct entry){ j,
 					 counter ? map_add_text(&r->counts, counter, NULL) : NULL };

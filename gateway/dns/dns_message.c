@@ -11,7 +11,9 @@
 #define FLAG_RECURSION_WANTED 0x0100U
 #define FLAG_RECURSION_THERE 0x0080U
 #define ANSWER_COUNT_AT 6
-#define POINTER_TO_QUESTION 0xc00c
+#define RECORD_SIZE_MAX (NS_MAXCDNAME + NS_RRFIXEDSZ + UINT16_MAX)
+#define NAMES_REMEMBERED 64
+#define MAIL_PREFERENCE 10
 #define NO_NAME (-1)
 
 static const struct record_type {
@@ -75,44 +77,121 @@ struct type_text question_type(const struct question *question)
 	return shown;
 }
 
-static void set16(struct buffer *out, size_t offset, size_t value)
+/* A message that is being written. dn_comp remembers names by their place, so it must not move. */
+struct writer {
+	uint8_t bytes[NS_MAXMSG + RECORD_SIZE_MAX];
+	size_t len;
+	size_t records;
+	uint8_t *names[NAMES_REMEMBERED];
+};
+
+static void add_bytes(struct writer *w, const void *bytes, size_t len)
 {
-	ns_put16((unsigned int)value, (uint8_t *)out->data + offset);
+	memcpy(w->bytes + w->len, bytes, len);
+	w->len += len;
 }
 
-static void add16(struct buffer *out, size_t value)
+static void add16(struct writer *w, size_t value)
 {
-	buffer_add(out, "\0", 2);
-	set16(out, out->len - 2, value);
+	ns_put16((unsigned int)value, w->bytes + w->len);
+	w->len += NS_INT16SZ;
 }
 
-static bool add_name(struct buffer *out, const char *name)
+static bool add_name(struct writer *w, const char *name, bool compressed)
 {
-	uint8_t wire[NS_MAXCDNAME];
-	const int len = dn_comp(name, wire, sizeof(wire), NULL, NULL);
+	const int len = dn_comp(name, w->bytes + w->len, NS_MAXCDNAME, compressed ? w->names : NULL,
+				w->names + NAMES_REMEMBERED - 1);
 
-	if (len > 0)
-		buffer_add(out, wire, (size_t)len);
+	w->len += len > 0 ? (size_t)len : 0;
 	return len > 0;
 }
 
-static void write_head(struct buffer *out, const struct question *q, unsigned int flags)
+/* There is one writer, since a message is finished before the next is begun. */
+static struct writer *write_head(const struct question *q, unsigned int flags)
 {
-	buffer_clear(out);
-	add16(out, q->id);
-	add16(out, FLAG_RESPONSE | FLAG_RECURSION_THERE |
-			   (q->wants_recursion ? FLAG_RECURSION_WANTED : 0) | flags);
-	buffer_add(out, (const uint8_t[8]){ 0, 1 }, 8);
-	if (!add_name(out, q->spelled))
-		buffer_add(out, "", 1);
-	add16(out, q->type);
-	add16(out, q->class);
+	static struct writer writer;
+	struct writer *w = &writer;
+
+	w->len = w->records = 0;
+	w->names[0] = w->bytes;
+	w->names[1] = NULL;
+	add16(w, q->id);
+	add16(w, FLAG_RESPONSE | FLAG_RECURSION_THERE |
+			 (q->wants_recursion ? FLAG_RECURSION_WANTED : 0) | flags);
+	add_bytes(w, (const uint8_t[8]){ 0, 1 }, 8);
+	if (!add_name(w, q->spelled, true))
+		add_bytes(w, "", 1);
+	add16(w, q->type);
+	add16(w, q->class);
+	return w;
+}
+
+static void finish(struct answer *answer, struct writer *w)
+{
+	ns_put16((unsigned int)w->records, w->bytes + ANSWER_COUNT_AT);
+	buffer_clear(&answer->message);
+	buffer_add(&answer->message, w->bytes, w->len);
 }
 
 void answer_start(struct answer *answer, const struct question *question, ns_rcode code)
 {
 	answer_free(answer);
-	write_head(&answer->message, question, code);
+	finish(answer, write_head(question, code));
+}
+
+/* Returns where its data will start, for end_record, or 0. */
+static size_t begin_record(struct writer *w, const char *name, uint16_t type, uint32_t ttl)
+{
+	if (!add_name(w, name, true))
+		return 0;
+	add16(w, type);
+	add16(w, ns_c_in);
+	add16(w, ttl >> 16);
+	add16(w, ttl & UINT16_MAX);
+	add16(w, 0);
+	return w->len;
+}
+
+static void end_record(struct writer *w, size_t start)
+{
+	ns_put16((unsigned int)(w->len - start), w->bytes + start - NS_INT16SZ);
+	w->records++;
+}
+
+void answer_with_addresses(struct answer *answer, const struct question *question,
+			   const struct addresses *addresses)
+{
+	struct writer *w = write_head(question, ns_r_noerror);
+
+	answer_free(answer);
+	for (const struct ip *ip = addresses->items; ip < addresses->items + addresses->count;
+	     ip++) {
+		const size_t start = begin_record(w, question->spelled, ns_t_a, addresses->ttl);
+
+		if (!start)
+			break;
+		add_bytes(w, ip->bytes, ip_size(IP_V4));
+		end_record(w, start);
+		prefixes_add(&answer->addresses, prefix_single(ip));
+	}
+	finish(answer, w);
+}
+
+void answer_with_name(struct answer *answer, const struct question *question, const char *name,
+		      uint32_t ttl)
+{
+	struct writer *w = write_head(question, ns_r_noerror);
+	const size_t start = begin_record(w, question->spelled, question->type, ttl);
+
+	if (question->type == ns_t_mx)
+		add16(w, MAIL_PREFERENCE);
+	if (!start || !add_name(w, name, true) || w->len > NS_PACKETSZ) {
+		answer_start(answer, question, ns_r_noerror);
+		return;
+	}
+	answer_free(answer);
+	end_record(w, start);
+	finish(answer, w);
 }
 
 static bool is_address_record(const ns_rr *record)
@@ -130,39 +209,30 @@ static bool read_address(const ns_rr *record, struct ip *ip)
 	return true;
 }
 
-static bool add_data(struct buffer *out, const ns_msg *reply, const ns_rr *record, int name_at)
+static bool add_data(struct writer *w, const ns_msg *reply, const ns_rr *record, int name_at)
 {
 	char name[NS_MAXDNAME];
 
 	if (name_at == NO_NAME) {
-		buffer_add(out, record->rdata, record->rdlength);
+		add_bytes(w, record->rdata, record->rdlength);
 		return true;
 	}
 	if (record->rdlength <= name_at ||
 	    dn_expand(ns_msg_base(*reply), ns_msg_end(*reply), record->rdata + name_at, name,
 		      sizeof(name)) != record->rdlength - name_at)
 		return false;
-	buffer_add(out, record->rdata, (size_t)name_at);
-	return add_name(out, name);
+	add_bytes(w, record->rdata, (size_t)name_at);
+	/* RFC 2782 forbids it for a service's target. */
+	return add_name(w, name, record->type != ns_t_srv);
 }
 
-static bool add_record(struct buffer *out, const struct question *q, const ns_msg *reply,
-		       const ns_rr *record)
+static bool add_record(struct writer *w, const ns_msg *reply, const ns_rr *record)
 {
-	if (strcasecmp(record->name, q->name) == 0)
-		add16(out, POINTER_TO_QUESTION);
-	else if (!add_name(out, record->name))
-		return false;
-	add16(out, record->type);
-	add16(out, ns_c_in);
-	add16(out, record->ttl >> 16);
-	add16(out, record->ttl & UINT16_MAX);
-	add16(out, 0);
-	const size_t start = out->len;
+	const size_t start = begin_record(w, record->name, record->type, record->ttl);
 
-	if (!add_data(out, reply, record, find_type(record->type)->name_at))
+	if (!start || !add_data(w, reply, record, find_type(record->type)->name_at))
 		return false;
-	set16(out, start - 2, out->len - start);
+	end_record(w, start);
 	return true;
 }
 
@@ -184,27 +254,22 @@ static bool keeps(struct answer *answer, const struct policy *policy, const ns_r
 bool answer_rebuild(struct answer *answer, const struct question *question,
 		    const struct policy *policy, const uint8_t *reply, size_t len, size_t room)
 {
-	struct buffer *out = &answer->message;
-	size_t count = 0;
 	ns_msg handle;
 	ns_rr record;
 
 	if (!open_message(reply, len, &handle))
 		return false;
 	const ns_rcode code = (ns_rcode)ns_msg_getflag(handle, ns_f_rcode);
+	struct writer *w = write_head(question, code);
 
-	answer_start(answer, question, code);
-	for (int i = 0; i < ns_msg_count(handle, ns_s_an) && out->len <= room; i++) {
+	answer_free(answer);
+	for (int i = 0; i < ns_msg_count(handle, ns_s_an) && w->len <= room; i++) {
 		if (ns_parserr(&handle, ns_s_an, i, &record) < 0)
 			return false;
-		if (!keeps(answer, policy, &record))
-			continue;
-		if (!add_record(out, question, &handle, &record))
+		if (keeps(answer, policy, &record) && !add_record(w, &handle, &record))
 			return false;
-		set16(out, ANSWER_COUNT_AT, ++count);
 	}
-	if (out->len > room)
-		write_head(out, question, FLAG_TRUNCATED | code);
+	finish(answer, w->len > room ? write_head(question, FLAG_TRUNCATED | code) : w);
 	return true;
 }
 

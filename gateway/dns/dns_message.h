@@ -39,6 +39,12 @@ struct answer {
 /* An answer with no records. */
 void answer_start(struct answer *answer, const struct question *question, ns_rcode code);
 
+/* The gateway's own answer to a question of type A; and to one of type MX or PTR. */
+void answer_with_addresses(struct answer *answer, const struct question *question,
+			   const struct addresses *addresses);
+void answer_with_name(struct answer *answer, const struct question *question, const char *name,
+		      uint32_t ttl);
+
 /*
  * An answer from the upstream's, without the addresses that the policy denies. If it would be
  * longer than room it has no records and is marked truncated. False if reply is malformed.

@@ -3,9 +3,10 @@
 #include "core/clock.h"
 #include "core/json.h"
 #include "core/mem.h"
-#include "gateway/dns/dns_message.h"
+#include "gateway/dns/own_answers.h"
 #include "gateway/dns/upstream.h"
 #include "gateway/shared/arrivals.h"
+#include "gateway/shared/given_addresses.h"
 #include "gateway/shared/tcp_conn.h"
 
 #define STREAMS_MAX 16
@@ -84,7 +85,8 @@ static void send_answer(const struct query *q, const struct buffer *message)
 static void on_reply(void *context, const uint8_t *reply, size_t len)
 {
 	scoped_free struct query *q = context;
-	const struct gateway_state *state = q->server->state;
+	struct gateway_state *state = q->server->state;
+	const struct known_name *known = map_find_text(&state->names, q->question.name);
 	scoped_answer struct answer answer = { 0 };
 
 	if (!reply || !answer_rebuild(&answer, &q->question, &state->policy, reply, len,
@@ -94,6 +96,8 @@ static void on_reply(void *context, const uint8_t *reply, size_t len)
 	}
 	if (!log_query(q, &answer))
 		answer_start(&answer, &q->question, ns_r_refused);
+	for (size_t i = 0; i < answer.addresses.count && policy_is_transparent(&state->policy); i++)
+		given_add(state, known, &answer.addresses.items[i].base);
 	send_answer(q, &answer.message);
 	if (q->stream) {
 		q->stream->waiting = false;
@@ -101,23 +105,38 @@ static void on_reply(void *context, const uint8_t *reply, size_t len)
 	}
 }
 
-/* Returns the code to answer with, unless q->asked says that the upstream is to be asked. */
-static ns_rcode decide(struct query *q)
+/* Makes the answer, unless q->asked says that the upstream is to be asked. */
+static void decide(struct query *q, struct answer *answer)
 {
 	struct gateway_state *state = q->server->state;
 
 	q->decision = access_check_question(&state->policy, q->question.name);
-	if (!access_passes(&q->decision))
-		return ns_r_refused;
-	/* "No such record" lets a client that asks for HTTPS records go on to A. */
-	if (!question_is_served(&q->question)) {
+	answer_start(answer, &q->question, ns_r_refused);
+	if (!access_passes(&q->decision) || !access_log_has_room(&state->log))
+		return;
+	if (own_answer_exists(&state->policy, &q->question)) {
+		own_answer_make(state, &q->question, &q->decision, answer);
+	} else if (question_is_served(&q->question)) {
+		q->asked = gateway_admit_name(state, q->question.name, &q->decision);
+	} else {
+		/* "No such record" lets a client that asks for HTTPS records go on to A. */
 		access_set(&q->decision, RULED_REFUSED, "dns_type",
 			   "records of this type are not served");
-		return ns_r_noerror;
+		answer_start(answer, &q->question, ns_r_noerror);
 	}
-	q->asked = access_log_has_room(&state->log) &&
-		   gateway_admit_name(state, q->question.name, &q->decision);
-	return ns_r_refused;
+}
+
+/*
+ * With no proxy to do it for them, 250 programs that fetch from one name ask 250 times. What they
+ * repeat carries nothing out, so it does not count against dns_rate.
+ */
+static bool is_repeat(const struct gateway_state *state, const struct question *question)
+{
+	if (state->policy.mode != MODE_CONTROLLED || !policy_is_transparent(&state->policy))
+		return false;
+	if (own_answer_exists(&state->policy, question))
+		return question->type == ns_t_aaaa || map_find_text(&state->names, question->name);
+	return upstream_knows(state->upstream, question->name, question->type);
 }
 
 /* Takes over q. */
@@ -126,19 +145,22 @@ static void serve(struct query *q, const uint8_t *message)
 	struct gateway_state *state = q->server->state;
 	scoped_answer struct answer answer = { 0 };
 	const bool read = q->len <= QUERY_MAX && question_read(message, q->len, &q->question);
-	const bool in_rate = gateway_takes_question(state);
-	const ns_rcode code = read && in_rate ? decide(q) : ns_r_refused;
+	const bool repeats = read && is_repeat(state, &q->question);
+	const bool in_rate = repeats ? gateway_takes_repeat(state) : gateway_takes_question(state);
 
+	if (!read)
+		access_set(&q->decision, RULED_REFUSED, "framing", "that is no DNS question");
+	else if (in_rate)
+		decide(q, &answer);
+	else
+		answer_start(&answer, &q->question, ns_r_refused);
 	if (q->asked) {
 		if (q->stream)
 			q->stream->waiting = true;
-		upstream_ask(state->upstream, q->question.name, q->question.type, on_reply, q);
+		upstream_ask(state->upstream, q->question.name, q->question.type, repeats, on_reply,
+			     q);
 		return;
 	}
-	if (read)
-		answer_start(&answer, &q->question, code);
-	else
-		access_set(&q->decision, RULED_REFUSED, "framing", "that is no DNS question");
 	if (in_rate)
 		log_query(q, &answer);
 	else

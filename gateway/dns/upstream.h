@@ -12,8 +12,14 @@ typedef void upstream_answered(void *context, const uint8_t *reply, size_t len);
 
 /* With no servers it reads the host's resolv.conf. NULL on error. */
 struct upstream *upstream_open(const struct loop *loop, const struct names *servers, struct err *e);
-void upstream_ask(struct upstream *upstream, const char *name, uint16_t type,
+
+/* One that is under way is not asked twice. With may_repeat, an answer of the last second will do.
+ */
+void upstream_ask(struct upstream *upstream, const char *name, uint16_t type, bool may_repeat,
 		  upstream_answered *answered, void *context);
+
+/* Whether asking with may_repeat would send nothing. */
+bool upstream_knows(const struct upstream *upstream, const char *name, uint16_t type);
 
 /* Asks again, or gives up, where that is due. Call it a few times a second. */
 void upstream_tick(struct upstream *upstream);

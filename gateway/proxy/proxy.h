@@ -1,12 +1,13 @@
-/* The guest's HTTP proxy: plain requests and CONNECT, to listed names. */
+/* The guest's HTTP proxy: requests, CONNECT and connections that were caught, to listed names. */
 #pragma once
 
 #include "gateway/shared/gateway_state.h"
 
 struct proxy;
 
-/* The listener stays the caller's. NULL on error. */
-struct proxy *proxy_open(struct gateway_state *state, int listener, struct err *e);
+/* The listeners stay the caller's. The second is -1 unless it is transparent. NULL on error. */
+struct proxy *proxy_open(struct gateway_state *state, int listener, int caught_listener,
+			 struct err *e);
 
 /* Ends the connections whose time is up. Returns whether any is left. */
 bool proxy_tick(struct proxy *proxy);

@@ -1,8 +1,8 @@
 /*
  * The relay moves one client's bytes, a step at a time, by its phase:
  *
- *   HEAD -> RESOLVING -> CONNECTING -> EXCHANGE -> HEAD again, or CLOSING
- *                                   -> HELLO (port 443) -> TUNNEL -> CLOSING
+ *   HEAD -> dial.c's phases -> EXCHANGE -> HEAD again, CLOSING, or for a WebSocket TUNNEL
+ *                           -> HELLO (port 443) -> TUNNEL -> CLOSING
  *
  * A step never waits: it moves what it can, and says whether that was anything. One side is read
  * only when what it last sent has gone on, so a client holds about a chunk each way, and a slow
@@ -10,28 +10,15 @@
  */
 #include "core/text.h"
 #include "gateway/proxy/client.h"
+#include "gateway/proxy/first_bytes.h"
 
-#define CHUNK_SIZE ((size_t)64 * 1024)
-#define HTTP_PORT 80
-#define TLS_PORT 443
 #define TUNNEL_IS_OPEN "HTTP/1.1 200 Connection established\r\n\r\n"
 
 static char chunk[CHUNK_SIZE];
 
-/* What the guest has sent and nobody has taken yet. */
-static struct cursor peek(struct client *c)
-{
-	if (c->unread_at == c->unread.len) {
-		buffer_clear(&c->unread);
-		c->unread_at = 0;
-		buffer_add(&c->unread, chunk, tcp_conn_read(&c->guest, chunk, sizeof(chunk)));
-	}
-	return cursor_of(c->unread.data + c->unread_at, c->unread.len - c->unread_at);
-}
-
 static bool read_request(struct client *c)
 {
-	const struct cursor bytes = peek(c);
+	const struct cursor bytes = client_peek(c);
 
 	c->unread_at +=
 		request_parse(&c->request, (const char *)bytes.at, bytes.left, &c->server.out);
@@ -40,8 +27,7 @@ static bool read_request(struct client *c)
 
 static bool give_up(struct client *c, const char *reason, const char *why)
 {
-	access_set(&c->transaction.decision, RULED_FAILED, reason, "%s", why);
-	transaction_abort(c);
+	TRANSACTION_ABORT(c, RULED_FAILED, reason, "%s", why);
 	return true;
 }
 
@@ -52,28 +38,14 @@ static bool refuse_for_cap(struct client *c, enum cap cap)
 	return true;
 }
 
-static void await_request(struct client *c)
-{
-	transaction_close(c);
-	tcp_conn_set_abrupt(&c->guest, false);
-	request_free(&c->request);
-	request_init(&c->request, c->pinned.port ? &c->pinned : NULL);
-	client_enter(c, PHASE_HEAD);
-}
-
-static bool hang_up(struct client *c)
-{
-	transaction_close(c);
-	tcp_conn_close(&c->server);
-	client_enter(c, PHASE_CLOSING);
-	return true;
-}
-
 static void accept_tunnel(struct client *c)
 {
-	buffer_text(&c->guest.out, TUNNEL_IS_OPEN);
+	/* One that was caught has asked for nothing, and waits for no answer. */
+	if (c->request.method) {
+		buffer_text(&c->guest.out, TUNNEL_IS_OPEN);
+		c->transaction.status = HTTP_STATUS_OK;
+	}
 	c->transaction.answered = true;
-	c->transaction.status = HTTP_STATUS_OK;
 }
 
 /* A tunnel to port 80 would be a way round the rules for plain HTTP, so its requests are judged. */
@@ -81,7 +53,50 @@ static void pin(struct client *c)
 {
 	accept_tunnel(c);
 	c->pinned = c->request.to;
-	await_request(c);
+	client_await_request(c);
+}
+
+static bool is_intercepted(const struct client *c)
+{
+	const struct authority *to = &c->request.to;
+
+	if (!c->request.tunnel || c->guest.tls)
+		return false;
+	return c->state->simulation ||
+	       (to->port != HTTP_PORT &&
+		gateway_inspects(&c->state->policy.gateway_settings, to->name));
+}
+
+/* What comes inside has the lines in the log. */
+static void intercept(struct client *c)
+{
+	accept_tunnel(c);
+	c->transaction.id = 0;
+	c->named = c->request.to;
+	c->must_keep_name = true;
+	tcp_conn_close(&c->server);
+	intercept_begin(c);
+}
+
+/* Frames could carry anything, so a read name gets none. */
+static bool may_upgrade(const struct client *c)
+{
+	return c->request.wants_websocket && !c->request.writes &&
+	       c->transaction.decision.class != CLASS_READ;
+}
+
+static void forward(struct client *c)
+{
+	const struct request *r = &c->request;
+	const struct forwarding how = { c->state->policy.gateway_settings.parent.port && !r->to.tls,
+					c->transaction.decision.normalises, may_upgrade(c) };
+
+	if (!r->tunnel)
+		request_write_head(r, how, &c->server.out);
+	if (tcp_conn_unsent(&c->server) > gateway_left(c->state, transaction_cap(c)))
+		refuse_for_cap(c, transaction_cap(c));
+	else
+		dial_start(c);
 }
 
 static bool step_head(struct client *c)
@@ -94,37 +109,45 @@ static bool step_head(struct client *c)
 	const bool read = !tcp_conn_unsent(&c->guest) && read_request(c);
 
 	if (!r->has_head && !r->fault) {
-		if (!c->guest.ended)
+		if (!c->guest.ended || c->unread_at < c->unread.len)
 			return read;
-		if (!r->begun)
-			return hang_up(c);
+		if (!r->begun) {
+			client_hang_up(c);
+			return true;
+		}
 		c->request.fault = "the request ended early";
 	}
+	if (r->tunnel && c->guest.tls && !r->fault)
+		c->request.fault = "CONNECT takes HOST:PORT, outside any tunnel";
 	transaction_begin(c);
 	if (!access_passes(&c->transaction.decision))
 		transaction_abort(c);
-	else if (tcp_conn_unsent(&c->server) > gateway_left(c->state, transaction_cap(c)))
-		refuse_for_cap(c, transaction_cap(c));
+	else if (is_intercepted(c))
+		intercept(c);
+	else if (c->state->simulation)
+		simulated_begin(c);
 	else
-		dial_start(c);
+		forward(c);
 	return true;
 }
 
 static bool step_dial(struct client *c)
 {
+	const struct request *r = &c->request;
 	const enum phase before = c->phase;
 
 	/* Only reading shows a reset. */
-	peek(c);
+	client_peek(c);
 	if (c->guest.broken || !dial_advance(c))
 		return c->phase != before;
-	if (c->request.tunnel && c->request.to.port == HTTP_PORT) {
+	if (r->tunnel && r->to.port == HTTP_PORT) {
 		pin(c);
-	} else if (c->request.tunnel) {
+	} else if (r->tunnel) {
 		accept_tunnel(c);
-		client_enter(c, c->request.to.port == TLS_PORT ? PHASE_HELLO : PHASE_TUNNEL);
+		client_enter(c, r->method && r->to.port == TLS_PORT ? PHASE_HELLO : PHASE_TUNNEL);
 	} else {
-		response_init(&c->response, text_equal(c->request.method, "HEAD"));
+		response_init(&c->response, text_equal(r->method, "HEAD"));
+		c->response.may_switch = may_upgrade(c);
 		client_enter(c, PHASE_EXCHANGE);
 	}
 	return true;
@@ -145,7 +168,7 @@ static bool send_on(struct client *c)
 	}
 	const size_t sent = tcp_conn_flush(&c->server, left);
 
-	c->state->usage->used[cap] += sent;
+	gateway_spend(c->state, cap, sent);
 	c->transaction.sent += sent;
 	return sent > 0;
 }
@@ -164,7 +187,7 @@ static size_t receive(struct client *c)
 		refuse_for_cap(c, CAP_DOWNLOAD);
 		return 0;
 	}
-	c->state->usage->used[CAP_DOWNLOAD] += len;
+	gateway_spend(c->state, CAP_DOWNLOAD, len);
 	return len;
 }
 
@@ -181,15 +204,21 @@ static bool step_request(struct client *c)
 	const bool read = !r->whole && !tcp_conn_unsent(&c->server) && read_request(c);
 
 	if (r->fault) {
-		access_set(&c->transaction.decision, RULED_REFUSED, "framing", "%s", r->fault);
-		transaction_abort(c);
+		TRANSACTION_ABORT(c, RULED_REFUSED, "framing", "%s", r->fault);
 		return true;
 	}
 	if (r->whole)
-		peek(c);
+		client_peek(c);
 	else if (c->guest.ended)
 		return give_up(c, "guest", "the guest hung up before the end of its request");
 	return send_on(c) || read;
+}
+
+/* TLS that ends unannounced may have been cut. A guest that speaks it too is left to judge that. */
+static bool server_was_cut(struct client *c)
+{
+	c->guest.no_close_notify |= c->server.no_close_notify;
+	return c->server.broken || (c->server.no_close_notify && !c->guest.tls);
 }
 
 static bool step_response(struct client *c)
@@ -199,10 +228,11 @@ static bool step_response(struct client *c)
 
 	if (c->phase != PHASE_EXCHANGE || (!len && !c->server.ended))
 		return c->phase != PHASE_EXCHANGE;
-	const bool reset = !len && c->server.broken;
+	const bool reset = !len && server_was_cut(c);
 	const size_t taken = reset ? 0 : response_read(r, chunk, len);
+	const bool switched = r->whole && response_switches(r);
 
-	pass_to_guest(c, len ? taken : 0);
+	pass_to_guest(c, switched ? len : taken);
 	c->transaction.status = r->status;
 	if (r->malformed || reset) {
 		/* A kept connection may close at any moment; told nothing, a client tries again. */
@@ -212,55 +242,36 @@ static bool step_response(struct client *c)
 	}
 	if (!r->whole)
 		return true;
-	if (!r->keep_alive || !c->request.keep_alive || !c->request.whole ||
-	    tcp_conn_unsent(&c->server) || taken != len)
-		return hang_up(c);
-	await_request(c);
-	return true;
-}
-
-static bool names_the_host(const struct client *c)
-{
-	struct hello hello = { 0 };
-	struct authority claimed = { 0 };
-
-	if (!hello_parse(&c->hello.handshake, false, &hello) || hello.server_names != 1 ||
-	    !hello.server_name.left || hello.server_name.left >= sizeof(claimed.name) ||
-	    memchr(hello.server_name.at, 0, hello.server_name.left))
-		return false;
-	memcpy(claimed.name, hello.server_name.at, hello.server_name.left);
-	name_fold(claimed.name);
-	return text_equal(claimed.name, c->request.to.name);
-}
-
-static bool step_hello(struct client *c)
-{
-	struct cursor bytes = peek(c);
-	const struct cursor before = bytes;
-
-	if (!bytes.left && !c->guest.ended)
-		return false;
-	if (!bytes.left && !tcp_conn_unsent(&c->server))
-		return hang_up(c);
-	const enum hello_state state = hello_read_records(&c->hello, &bytes);
-
-	buffer_add(&c->server.out, before.at, before.left - bytes.left);
-	c->unread_at += before.left - bytes.left;
-	if (state == HELLO_WHOLE && names_the_host(c)) {
+	if (switched)
 		client_enter(c, PHASE_TUNNEL);
-	} else if (state != HELLO_MORE || !before.left || c->server.out.len > 2 * TLS_HELLO_MAX) {
-		access_set(&c->transaction.decision, RULED_REFUSED, "sni",
-			   "a tunnel to port 443 starts with a ClientHello for the name asked for");
-		transaction_abort(c);
-	}
+	else if (!r->keep_alive || !c->request.keep_alive || !c->request.whole ||
+		 tcp_conn_unsent(&c->server) || taken != len)
+		client_hang_up(c);
+	else
+		client_await_request(c);
 	return true;
+}
+
+/* Such a tunnel is for SSH and its like. To wait before the first byte is no way round inspection.
+ */
+static bool evades_inspection(const struct client *c, struct cursor bytes)
+{
+	if (!c->request.tunnel || c->transaction.sent || !bytes.left ||
+	    !gateway_inspects(&c->state->policy.gateway_settings, c->request.to.name))
+		return false;
+	return first_bytes_are(bytes) == SPEECH_HTTP || cursor_peek(bytes, 0, 1) == TLS_HANDSHAKE;
 }
 
 static bool step_tunnel(struct client *c)
 {
 	if (!tcp_conn_unsent(&c->server)) {
-		const struct cursor bytes = peek(c);
+		const struct cursor bytes = client_peek(c);
 
+		if (evades_inspection(c, bytes)) {
+			TRANSACTION_ABORT(c, RULED_REFUSED, "protocol",
+					  "HTTP or TLS to an inspected name must begin at once");
+			return true;
+		}
 		buffer_add(&c->server.out, bytes.at, bytes.left);
 		c->unread_at += bytes.left;
 	}
@@ -272,13 +283,14 @@ static bool step_tunnel(struct client *c)
 	pass_to_guest(c, len);
 	if (c->server.ended && c->server.broken && !c->guest.shut && !c->guest.ended)
 		return give_up(c, "upstream", "the server reset the connection");
-	if (c->guest.ended && !tcp_conn_unsent(&c->server))
+	if (c->guest.ended && c->unread_at == c->unread.len && !tcp_conn_unsent(&c->server))
 		tcp_conn_shut(&c->server);
 	if (c->server.ended && !tcp_conn_unsent(&c->guest))
 		tcp_conn_shut(&c->guest);
-	if (c->server.ended && (c->server.shut || c->server.broken))
-		return hang_up(c);
-	return sent || len;
+	if (!c->server.ended || !(c->server.shut || c->server.broken))
+		return sent || len;
+	client_hang_up(c);
+	return true;
 }
 
 /* Closing with unread bytes would reset the connection, and take the last words with it. */
@@ -286,7 +298,8 @@ static bool step_closing(struct client *c)
 {
 	if (!tcp_conn_unsent(&c->guest) && !c->guest.shut) {
 		tcp_conn_shut(&c->guest);
-		client_enter(c, PHASE_CLOSING);
+		if (c->guest.shut)
+			client_enter(c, PHASE_CLOSING);
 	}
 	const bool read = tcp_conn_read(&c->guest, chunk, sizeof(chunk)) > 0;
 
@@ -295,39 +308,21 @@ static bool step_closing(struct client *c)
 	return read;
 }
 
-static bool step_phase(struct client *c)
+bool relay_step(struct client *c)
 {
 	bool moved;
 
 	switch (c->phase) {
 	case PHASE_HEAD:
 		return step_head(c);
-	case PHASE_RESOLVING:
-	case PHASE_CONNECTING:
-		return step_dial(c);
 	case PHASE_EXCHANGE:
 		moved = step_request(c);
 		return (c->phase == PHASE_EXCHANGE && step_response(c)) || moved;
-	case PHASE_HELLO:
-		return step_hello(c);
 	case PHASE_TUNNEL:
 		return step_tunnel(c);
 	case PHASE_CLOSING:
 		return step_closing(c);
 	default:
-		return false;
+		return step_dial(c);
 	}
-}
-
-bool relay_step(struct client *c)
-{
-	const bool stepped = step_phase(c);
-	const bool flushed = tcp_conn_flush(&c->guest, UINT64_MAX) > 0;
-
-	if (c->guest.broken)
-		c->phase = PHASE_DONE;
-	/* A head or a hello that comes in drips gets no more time for it. */
-	if (flushed || (stepped && (c->phase == PHASE_EXCHANGE || c->phase == PHASE_TUNNEL)))
-		client_enter(c, c->phase);
-	return (stepped || flushed) && c->phase != PHASE_DONE;
 }

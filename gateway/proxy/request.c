@@ -7,9 +7,9 @@
 #include "core/mem.h"
 #include "core/text.h"
 #include "core/units.h"
+#include "core/url_path.h"
 #include "gateway/shared/access.h"
 
-#define HTTP_PORT 80
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_"
 #define IPV6_CHARACTERS "0123456789abcdefABCDEF:."
 
@@ -43,6 +43,16 @@ static bool is_dropped(const char *field)
 	return false;
 }
 
+static void note_field(struct request *r, const char *field, const char *value)
+{
+	r->wants_websocket |=
+		strcasecmp(field, "upgrade") == 0 && strcasecmp(value, "websocket") == 0;
+	r->expects_continue |= strcasecmp(field, "expect") == 0;
+	r->overrides_method |= strcasecmp(field, "x-http-method-override") == 0 ||
+			       strcasecmp(field, "x-http-method") == 0 ||
+			       strcasecmp(field, "x-method-override") == 0;
+}
+
 static const char *on_field(void *context, const char *field, struct cursor bytes)
 {
 	struct request *r = context;
@@ -51,6 +61,7 @@ static const char *on_field(void *context, const char *field, struct cursor byte
 
 	if (strchr(field, ' '))
 		return "a header has characters that it may not have";
+	note_field(r, field, value);
 	if (strcasecmp(field, "host") == 0) {
 		r->hosts++;
 		buffer_text(&r->host, value);
@@ -87,19 +98,31 @@ static bool read_authority(const char *text, struct authority *to)
 	return true;
 }
 
-/* Of "http://HOST[:PORT][/...]". Gives where the path starts, which may be at the end. */
+/* Of "http[s]://HOST[:PORT][/...]". Gives where the path starts, which may be at the end. */
 static bool read_url(const char *url, struct authority *to, const char **rest)
 {
-	static const char scheme[] = "http://";
+	const bool tls = strncasecmp(url, "https://", strlen("https://")) == 0;
 
-	if (strncasecmp(url, scheme, strlen(scheme)) != 0)
+	*to = (struct authority){ .port = tls ? TLS_PORT : HTTP_PORT, .tls = tls };
+	if (!tls && strncasecmp(url, "http://", strlen("http://")) != 0)
 		return false;
 
-	const char *start = url + strlen(scheme);
+	const char *start = strchr(url, '/') + 2;
 	scoped_free char *authority = text_format("%.*s", (int)strcspn(start, "/?#"), start);
 
 	*rest = start + strlen(authority);
 	return read_authority(authority, to);
+}
+
+static bool host_decides(const struct request *r)
+{
+	return r->pinned && !*r->pinned->name;
+}
+
+/* A program with a proxy of its own built in asks it as it would ask ours. */
+static bool is_for_proxy(const struct request *r)
+{
+	return !r->pinned || (host_decides(r) && *r->message.target.data != '/');
 }
 
 static int read_target(struct request *r)
@@ -109,21 +132,47 @@ static int read_target(struct request *r)
 	if (has_control_byte(&r->message.target))
 		return fail(r, "the target has characters that it may not have");
 	if (r->tunnel)
-		return !r->pinned && read_authority(rest, &r->to) && r->to.port
+		return is_for_proxy(r) && read_authority(rest, &r->to) && r->to.port
 			       ? 0
 			       : fail(r, "CONNECT takes HOST:PORT, outside any tunnel");
-	r->to = r->pinned ? *r->pinned : (struct authority){ .port = HTTP_PORT };
-	if (r->pinned ? *rest != '/' : !read_url(rest, &r->to, &rest))
-		return fail(r, r->pinned ? "inside a tunnel the target is a path"
-					 : "a proxy takes http://HOST/PATH, or CONNECT for https");
+	if (is_for_proxy(r)) {
+		if (!read_url(rest, &r->to, &rest))
+			return fail(r,
+				    "a proxy takes http://HOST/PATH, https://HOST/PATH or CONNECT");
+	} else {
+		r->to = *r->pinned;
+		if (*rest != '/')
+			return fail(r, "inside a tunnel the target is a path");
+	}
 	buffer_format(&r->path, "%s%.*s", *rest == '/' ? "" : "/", (int)strcspn(rest, "#"), rest);
 	return 0;
+}
+
+static int check_host(struct request *r)
+{
+	const bool names_it = host_decides(r) && !is_for_proxy(r);
+	struct authority host = r->to;
+
+	if (r->hosts > 1 || (!r->hosts && r->message.minor && !r->tunnel && !names_it))
+		return fail(r, "a request has one Host header");
+	if (!r->hosts)
+		return 0;
+	const bool is_sound = r->host.len && read_authority(r->host.data, &host);
+
+	if (names_it) {
+		TEXT_PUT(r->to.name, "%s", host.name);
+		return is_sound ? 0 : fail(r, "the Host header is no host");
+	}
+	if (is_sound && host.port == r->to.port && text_equal(host.name, r->to.name))
+		return 0;
+	r->fronts = r->pinned && r->pinned->tls;
+	return fail(r, r->fronts ? "the Host header names another host than the SNI"
+				 : "the Host header names another host than the target");
 }
 
 static int check_head(struct request *r)
 {
 	const struct http_message *m = &r->message;
-	struct authority host = r->to;
 
 	if (m->major != 1 || m->minor > 1)
 		return fail(r, "only HTTP/1.0 and HTTP/1.1 are served");
@@ -131,26 +180,37 @@ static int check_head(struct request *r)
 	    (r->chunked && (!m->minor || m->framing.has_length)) ||
 	    (r->tunnel && (r->chunked || r->body_size)))
 		return fail(r, "it is not clear where the body ends");
-	if (r->hosts > 1 || (!r->hosts && m->minor && !r->tunnel))
-		return fail(r, "a request has one Host header");
-	if (r->hosts && (!read_authority(r->host.data, &host) || host.port != r->to.port ||
-			 !text_equal(host.name, r->to.name)))
-		return fail(r, "the Host header names another host than the target");
-	return 0;
+	return check_host(r);
 }
 
-static void write_head(const struct request *r)
+static char *host_header(const struct authority *to)
 {
-	buffer_format(r->out, "%s %s HTTP/1.%u\r\nHost: %s", r->method, r->path.data,
-		      r->message.minor, r->to.name);
-	if (r->to.port != HTTP_PORT)
-		buffer_format(r->out, ":%u", r->to.port);
-	buffer_format(r->out, "\r\n%s", r->headers.len ? r->headers.data : "");
+	if (to->port == (to->tls ? TLS_PORT : HTTP_PORT))
+		return text_copy(to->name);
+	return text_format("%s:%u", to->name, to->port);
+}
+
+void request_write_head(const struct request *r, struct forwarding how, struct buffer *out)
+{
+	scoped_free char *host = host_header(&r->to);
+	scoped_free char *path = how.normalised ? url_path_normalise(r->path.data) : NULL;
+	scoped_buffer struct buffer body = *out;
+
+	*out = (struct buffer){ 0 };
+	buffer_format(out, "%s %s%s%s%s HTTP/1.%u\r\nHost: %s\r\n%s", r->method,
+		      how.to_proxy ? "http://" : "", how.to_proxy ? host : "", path ? path : "",
+		      r->path.data + (path ? strcspn(r->path.data, "?") : 0), r->message.minor,
+		      host, r->headers.len ? r->headers.data : "");
 	if (r->chunked)
-		buffer_text(r->out, "Transfer-Encoding: chunked\r\n");
+		buffer_text(out, "Transfer-Encoding: chunked\r\n");
 	else if (r->message.framing.has_length)
-		buffer_format(r->out, "Content-Length: %" PRIu64 "\r\n", r->body_size);
-	buffer_text(r->out, r->keep_alive ? "\r\n" : "Connection: close\r\n\r\n");
+		buffer_format(out, "Content-Length: %" PRIu64 "\r\n", r->body_size);
+	if (how.websocket)
+		buffer_text(out, "Connection: Upgrade\r\nUpgrade: websocket\r\n");
+	else if (!r->keep_alive)
+		buffer_text(out, "Connection: close\r\n");
+	buffer_text(out, "\r\n");
+	buffer_add(out, body.data, body.len);
 }
 
 static int read_request_line(struct request *r)
@@ -172,19 +232,18 @@ static const char *on_head(void *context)
 		!r->tunnel && (r->chunked || r->body_size ||
 			       (!text_equal(r->method, "GET") && !text_equal(r->method, "HEAD")));
 	r->has_head = true;
-	if (!r->tunnel)
-		write_head(r);
 	return NULL;
 }
 
 static void on_body(void *context, struct cursor bytes)
 {
 	const struct request *r = context;
+	const bool framed = r->chunked && !r->plain_body;
 
-	if (r->chunked)
+	if (framed)
 		buffer_format(r->out, "%zx\r\n", bytes.left);
 	buffer_add(r->out, bytes.at, bytes.left);
-	if (r->chunked)
+	if (framed)
 		buffer_text(r->out, "\r\n");
 }
 
@@ -222,7 +281,7 @@ size_t request_parse(struct request *r, const char *data, size_t len, struct buf
 	r->head_len += len - bytes.left;
 	r->begun = m->begun;
 	r->whole = m->whole;
-	if (r->whole && r->chunked)
+	if (r->whole && r->chunked && !r->plain_body)
 		buffer_text(out, "0\r\n\r\n");
 	if (m->fault)
 		fail(r, m->fault);

@@ -10,9 +10,13 @@
 
 #define REQUEST_HEAD_MAX ((size_t)32 * 1024)
 
+#define HTTP_PORT 80
+#define TLS_PORT 443
+
 struct authority {
 	char name[DOMAIN_LEN_MAX + 3]; /* folded, but not yet known to be a name */
 	uint16_t port;
+	bool tls; /* the gateway itself speaks TLS to it */
 };
 
 struct request {
@@ -24,11 +28,17 @@ struct request {
 	bool tunnel; /* CONNECT */
 	bool writes; /* it is more than a GET or HEAD with no body */
 	bool keep_alive;
+	bool wants_websocket;
+	bool overrides_method;
+	bool expects_continue;
+	bool fronts;        /* its fault is a Host that is not the name of its TLS session */
 	uint64_t body_size; /* if it was announced */
 
 	bool begun;
 	bool whole;
 	const char *fault; /* why it is refused unread, or NULL */
+
+	bool plain_body; /* for the caller to set: out gets the body without its chunks' framing */
 
 	/* The reader's own. */
 	struct http_message message;
@@ -40,12 +50,21 @@ struct request {
 	size_t head_len;
 };
 
-/* Inside a tunnel to port 80, pinned is whom the tunnel is to; otherwise it is NULL. */
+/*
+ * pinned is NULL for a request to a proxy. Otherwise it is whom the connection is to; if its name
+ * is "", the Host header decides that, and a request without one has no name.
+ */
 void request_init(struct request *request, const struct authority *pinned);
 void request_free(struct request *request);
 
-/*
- * Takes bytes up to the end of the request, and returns how many. What the server is to get is
- * added to out, from the moment that has_head is set. A CONNECT adds nothing.
- */
+/* Takes bytes up to the end of the request, and returns how many. The body is added to out. */
 size_t request_parse(struct request *request, const char *data, size_t len, struct buffer *out);
+
+struct forwarding {
+	bool to_proxy;
+	bool normalised; /* the path must have a normal form */
+	bool websocket;
+};
+
+/* Puts the head for the server before what out has of the body. */
+void request_write_head(const struct request *request, struct forwarding how, struct buffer *out);

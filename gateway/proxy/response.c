@@ -10,7 +10,7 @@ static const char *on_head(void *context)
 	struct response *r = context;
 
 	r->status = r->message.status;
-	return r->status == HTTP_STATUS_SWITCHING_PROTOCOLS ? "no upgrade was asked for" : NULL;
+	return response_switches(r) && !r->may_switch ? "no upgrade was asked for" : NULL;
 }
 
 static const struct http_handlers handlers = { .is_response = true,
@@ -37,7 +37,7 @@ size_t response_read(struct response *r, const char *data, size_t len)
 		http_message_close(m);
 	http_message_read(m, &bytes);
 	/* After one below 200, the real one is still to come. */
-	while (m->whole && m->status < HTTP_STATUS_OK) {
+	while (m->whole && m->status < HTTP_STATUS_OK && !response_switches(r)) {
 		http_message_free(m);
 		http_message_init(m, &handlers, r);
 		http_message_read(m, &bytes);

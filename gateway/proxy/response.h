@@ -5,12 +5,18 @@
 
 struct response {
 	struct http_message message;
-	bool bodiless; /* it answers a HEAD */
+	bool bodiless;   /* it answers a HEAD */
+	bool may_switch; /* for the caller to set: an upgrade was asked for */
 	unsigned int status;
 	bool whole;
 	bool keep_alive;
 	bool malformed;
 };
+
+static inline bool response_switches(const struct response *response)
+{
+	return response->status == HTTP_STATUS_SWITCHING_PROTOCOLS;
+}
 
 void response_init(struct response *response, bool bodiless);
 

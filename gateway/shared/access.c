@@ -1,6 +1,8 @@
 #include "gateway/shared/access.h"
 
+#include "core/mem.h"
 #include "core/text.h"
+#include "core/url_path.h"
 
 void access_set(struct access_decision *decision, enum outcome_kind kind, const char *reason,
 		const char *fmt, ...)
@@ -22,7 +24,9 @@ static struct access_decision check_name(const struct policy *policy, const char
 	struct access_decision r = { 0 };
 	const char *entry;
 
-	if (policy->mode != MODE_CONTROLLED)
+	if (policy->mode == MODE_SIMULATED)
+		access_set(&r, RULED_ALLOWED, "simulated", "mode = simulated");
+	else if (policy->mode != MODE_CONTROLLED)
 		access_set(&r, RULED_REFUSED, "mode", "mode = %s", policy_mode_name(policy->mode));
 	else if (name_is_address(name))
 		access_set(&r, RULED_REFUSED, "ip_literal", "only names are served, not addresses");
@@ -47,6 +51,14 @@ struct access_decision access_check_question(const struct policy *policy, const 
 	return r;
 }
 
+bool access_names_port(const struct policy *policy, const char *name, uint16_t port)
+{
+	const char *entry;
+
+	return domains_match(&policy->gateway_settings.names, name, &entry) &&
+	       gateway_entry_names_port(&policy->gateway_settings, entry, port);
+}
+
 struct access_decision access_check_request(const struct policy *policy, const char *name,
 					    uint16_t port, bool writes)
 {
@@ -54,9 +66,12 @@ struct access_decision access_check_request(const struct policy *policy, const c
 	struct access_decision r = check_name(policy, name);
 	const char *entry = NULL;
 
+	if (policy->mode == MODE_SIMULATED)
+		return r;
 	if (r.class)
 		domains_match(&settings->names, name, &entry);
-	if (access_passes(&r) && !gateway_settings_has_port(settings, port))
+	if (access_passes(&r) && !gateway_settings_has_port(settings, port) &&
+	    !(policy_is_transparent(policy) && access_names_port(policy, name, port)))
 		access_set(&r, RULED_REFUSED, "port", "%u is not among the gateway's ports", port);
 	else if (entry && !gateway_entry_has_port(settings, entry, port))
 		access_set(&r, settings->audit ? RULED_AUDITED : RULED_REFUSED, "port",
@@ -64,6 +79,47 @@ struct access_decision access_check_request(const struct policy *policy, const c
 	else if (r.class == CLASS_READ && writes)
 		access_set(&r, settings->audit ? RULED_AUDITED : RULED_REFUSED, "method",
 			   "a read name gets only GET and HEAD, with no body");
+	return r;
+}
+
+static bool offers_push(const char *target)
+{
+	scoped_free char *query = url_path_decode(text_copy(target + strcspn(target, "?")));
+
+	return strstr(query, "service=git-receive-pack");
+}
+
+/* Nothing in the target may make a server take the last segment for anything but the path's end. */
+static bool is_git_fetch(const struct http_ask *ask, const char *path)
+{
+	return text_equal(ask->method, "POST") && text_ends(path, "/git-upload-pack") &&
+	       !strpbrk(ask->target, "?;") && !strstr(path, "%3");
+}
+
+struct access_decision access_check_http(const struct policy *policy, const struct http_ask *ask)
+{
+	const struct gateway_settings *settings = &policy->gateway_settings;
+	struct access_decision r = access_check_request(policy, ask->name, ask->port, false);
+
+	if (r.class != CLASS_READ || !access_passes(&r))
+		return r;
+	const enum outcome_kind refused = settings->audit ? RULED_AUDITED : RULED_REFUSED;
+	const bool inspected = gateway_inspects(settings, ask->name);
+	scoped_free char *path = ask->overrides_method ? NULL : url_path_normalise(ask->target);
+	const struct permit *permit =
+		path ? permits_find(&settings->permits, ask->method, ask->name, path) : NULL;
+
+	if (permit) {
+		r.normalises = true;
+		access_set(&r, r.kind, "permitted", "permit = %s", permit->text);
+	} else if (!inspected) {
+		return access_check_request(policy, ask->name, ask->port, ask->writes);
+	} else if (path && is_git_fetch(ask, path)) {
+		r.normalises = true;
+	} else if (ask->writes || ask->overrides_method || offers_push(ask->target)) {
+		access_set(&r, refused, "method",
+			   "a read name gets only GET, HEAD, a git fetch and what permit adds");
+	}
 	return r;
 }
 
@@ -81,6 +137,10 @@ bool access_reaches(const struct policy *policy, const struct ip *ip)
 {
 	for (size_t i = 0; i < policy->gateway_settings.port_count; i++) {
 		if (!access_check_address(policy, ip, policy->gateway_settings.ports[i]))
+			return true;
+	}
+	for (size_t i = 0; i < policy->gateway_settings.listed_port_count; i++) {
+		if (!access_check_address(policy, ip, policy->gateway_settings.listed_ports[i]))
 			return true;
 	}
 	return false;

@@ -32,6 +32,22 @@ void access_log_refuse(struct access_decision *decision)
 		   "the log is at log_cap or has no room on the disk, and nothing passes unlogged");
 }
 
+static bool append(struct access_log *log, int fd, const char *text)
+{
+	log->broken = io_write(fd, text, strlen(text)) < 0;
+	log->size += strlen(text);
+	log->usage->logged += strlen(text);
+	return !log->broken;
+}
+
+void access_log_key(struct access_log *log, const char *line)
+{
+	scoped_free char *text = text_format("%s\n", line);
+
+	if (log->broken || !append(log, log->keys, text))
+		log->usage->unlogged++;
+}
+
 bool access_log_write(struct access_log *log, const char *event, json_t *details,
 		      const struct access_decision *decision, bool owed)
 {
@@ -43,13 +59,12 @@ bool access_log_write(struct access_log *log, const char *event, json_t *details
 	json_merge(line, json_build("{ss? ss ss so}", "class", class_name(decision->class),
 				    "decision", decisions[decision->kind], "reason",
 				    decision->reason, "rule", json_text(decision->rule)));
+	if (log->simulated)
+		json_put(line, "simulated", json_true());
 	if (owed ? !log->broken : access_log_has_room(log)) {
 		scoped_free char *text = json_line(line);
 
-		log->broken = io_write(log->fd, text, strlen(text)) < 0;
-		log->size += strlen(text);
-		log->usage->logged += strlen(text);
-		if (!log->broken)
+		if (append(log, log->fd, text))
 			return true;
 	}
 	log->usage->unlogged++;

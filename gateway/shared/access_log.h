@@ -13,6 +13,8 @@ enum flood {
 
 struct access_log {
 	int fd;
+	int keys;       /* tls.keys, which counts as a part of it */
+	bool simulated; /* every line says so */
 	uint64_t size;
 	uint64_t cap;
 	bool broken; /* a write failed, and may have left half a line */
@@ -30,6 +32,9 @@ void access_log_switch(struct access_log *log, int fd);
  */
 bool access_log_write(struct access_log *log, const char *event, json_t *details,
 		      const struct access_decision *decision, bool owed);
+
+/* Adds a line of OpenSSL's to tls.keys. If that fails, the log is broken. */
+void access_log_key(struct access_log *log, const char *line);
 bool access_log_has_room(const struct access_log *log);
 
 /* The refusal for something that the log has no room for. */

@@ -21,7 +21,7 @@ static bool is_from_guest(const struct gateway_state *state, const struct arriva
 		if (learned && memcmp(&learned, ip.bytes, sizeof(learned)) == 0)
 			return true;
 	}
-	return prefixes_contain(&state->guests, &ip);
+	return prefixes_contain(&state->config.guests, &ip);
 }
 
 /* Returns whether it is done with: served, or turned away if it may not wait. */

@@ -3,9 +3,13 @@
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
 #include <sys/socket.h>
 
+#include "core/amount.h"
 #include "core/io.h"
+#include "core/mem.h"
 
 static void on_ready(void *context)
 {
@@ -15,19 +19,34 @@ static void on_ready(void *context)
 	conn->owner.ready(conn->owner.context);
 }
 
-bool tcp_conn_open(struct tcp_conn *conn, const struct loop *loop, int fd, struct watch owner)
+static bool take(struct tcp_conn *conn, int fd, struct watch owner)
 {
 	*conn = (struct tcp_conn){
 		.fd = fd, .watch = { on_ready, conn }, .owner = owner, .out = conn->out
 	};
-	return setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)) == 0 &&
-	       loop_add_duplex(loop, fd, &conn->watch);
+	return setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)) == 0;
+}
+
+bool tcp_conn_open(struct tcp_conn *conn, const struct loop *loop, int fd, struct watch owner)
+{
+	return take(conn, fd, owner) && loop_add_duplex(loop, fd, &conn->watch);
+}
+
+bool tcp_conn_adopt(struct tcp_conn *conn, const struct loop *loop, int fd, struct watch owner)
+{
+	const bool taken = take(conn, fd, owner);
+
+	loop_call_again(loop, fd, &conn->watch);
+	conn->may_write = true;
+	return taken;
 }
 
 void tcp_conn_close(struct tcp_conn *conn)
 {
+	SSL_free(conn->tls);
 	io_close(&conn->fd);
 	buffer_free(&conn->out);
+	socket_buffers_release(&conn->buffers);
 	*conn = (struct tcp_conn){ .fd = -1 };
 }
 
@@ -37,14 +56,96 @@ static void note_error(struct tcp_conn *conn)
 	conn->error = errno;
 }
 
+void tcp_conn_start_tls(struct tcp_conn *conn, SSL *tls, struct cursor early)
+{
+	BIO *socket = mem_must(BIO_new_socket(conn->fd, BIO_NOCLOSE));
+	BIO *source = early.left ? mem_must(BIO_new(BIO_s_mem())) : socket;
+
+	if (early.left && BIO_write(source, early.at, (int)early.left) <= 0)
+		mem_must(NULL);
+	SSL_set_bio(tls, source, socket);
+	SSL_set_mode(tls, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
+	SSL_set_read_ahead(tls, 1);
+	conn->tls = tls;
+}
+
+/* Once the early bytes are used up, it reads from the socket. Returns whether that is now. */
+static bool turn_to_socket(const struct tcp_conn *conn)
+{
+	BIO *socket = SSL_get_wbio(conn->tls);
+
+	if (SSL_get_rbio(conn->tls) == socket || BIO_pending(SSL_get_rbio(conn->tls)))
+		return false;
+	BIO_up_ref(socket);
+	SSL_set0_rbio(conn->tls, socket);
+	return true;
+}
+
+static bool must_wait(const struct tcp_conn *conn, int result)
+{
+	const int error = SSL_get_error(conn->tls, result);
+
+	return error == SSL_ERROR_WANT_READ || error == SSL_ERROR_WANT_WRITE;
+}
+
+enum handshake tcp_conn_shake_hands(struct tcp_conn *conn)
+{
+	do {
+		ERR_clear_error();
+		const int result = SSL_do_handshake(conn->tls);
+
+		if (result == 1)
+			return HANDSHAKE_DONE;
+		if (!must_wait(conn, result))
+			return HANDSHAKE_FAILED;
+	} while (turn_to_socket(conn));
+	return HANDSHAKE_WAITS;
+}
+
+static void note_tls_end(struct tcp_conn *conn)
+{
+	const int cause = errno;
+	const int error = SSL_get_error(conn->tls, 0);
+
+	conn->tls_over = true;
+	conn->no_close_notify =
+		ERR_GET_REASON(ERR_peek_error()) == SSL_R_UNEXPECTED_EOF_WHILE_READING;
+	if (error != SSL_ERROR_ZERO_RETURN && !conn->no_close_notify)
+		conn->tls_error = error == SSL_ERROR_SYSCALL && cause ? cause : EPROTO;
+}
+
+/* As recv does, but for as many records as there are. */
+static ssize_t receive_tls(struct tcp_conn *conn, uint8_t *data, size_t size)
+{
+	size_t len = 0;
+
+	ERR_clear_error();
+	while (len < size && conn->may_read && !conn->tls_over) {
+		size_t got = 0;
+
+		if (SSL_read_ex(conn->tls, data + len, size - len, &got))
+			len += got;
+		else if (!must_wait(conn, 0))
+			note_tls_end(conn);
+		else if (!turn_to_socket(conn))
+			conn->may_read = false;
+	}
+	errno = conn->tls_over ? conn->tls_error : EAGAIN;
+	return len || !errno ? (ssize_t)len : -1;
+}
+
 size_t tcp_conn_read(struct tcp_conn *conn, void *data, size_t size)
 {
 	if (!conn->may_read || conn->ended)
 		return 0;
-	const ssize_t len = recv(conn->fd, data, size, 0);
+	const ssize_t len =
+		conn->tls ? receive_tls(conn, data, size) : recv(conn->fd, data, size, 0);
 
-	if (len > 0)
+	if (len > 0) {
+		if (!socket_buffers_note(&conn->buffers, conn->fd, BUFFER_RECEIVE, (size_t)len))
+			note_error(conn);
 		return (size_t)len;
+	}
 	conn->may_read = false;
 	conn->ended = len == 0 || errno != EAGAIN;
 	if (len < 0 && conn->ended)
@@ -52,13 +153,34 @@ size_t tcp_conn_read(struct tcp_conn *conn, void *data, size_t size)
 	return 0;
 }
 
+static ssize_t send_tls(const struct tcp_conn *conn, const char *data, size_t size)
+{
+	size_t len = 0;
+
+	ERR_clear_error();
+	for (size_t written;
+	     len < size && SSL_write_ex(conn->tls, data + len, size - len, &written);)
+		len += written;
+	if (len)
+		return (ssize_t)len;
+	errno = must_wait(conn, 0) ? EAGAIN : EPIPE;
+	return -1;
+}
+
 size_t tcp_conn_flush(struct tcp_conn *conn, uint64_t most)
 {
-	const size_t len = tcp_conn_unsent(conn) < most ? tcp_conn_unsent(conn) : (size_t)most;
+	const size_t len = amount_min(tcp_conn_unsent(conn), most);
 
 	if (!len || !conn->may_write || conn->broken)
 		return 0;
-	const ssize_t sent = send(conn->fd, conn->out.data + conn->sent, len, MSG_NOSIGNAL);
+	/* Before the bytes go in, since the buffer may have grown while it was empty. */
+	if (!socket_buffers_note(&conn->buffers, conn->fd, BUFFER_SEND, len)) {
+		note_error(conn);
+		return 0;
+	}
+	const char *data = conn->out.data + conn->sent;
+	const ssize_t sent =
+		conn->tls ? send_tls(conn, data, len) : send(conn->fd, data, len, MSG_NOSIGNAL);
 
 	if (sent < 0) {
 		conn->may_write = false;
@@ -84,8 +206,21 @@ void tcp_conn_set_abrupt(struct tcp_conn *conn, bool abrupt)
 	conn->abrupt = abrupt;
 }
 
+/* Returns false while the socket has no room for it. */
+static bool send_close_notify(const struct tcp_conn *conn)
+{
+	if (!conn->tls || conn->no_close_notify || !SSL_is_init_finished(conn->tls))
+		return true;
+	ERR_clear_error();
+	const int result = SSL_shutdown(conn->tls);
+
+	return result >= 0 || SSL_get_error(conn->tls, result) != SSL_ERROR_WANT_WRITE;
+}
+
 void tcp_conn_shut(struct tcp_conn *conn)
 {
+	if (!conn->shut && !send_close_notify(conn))
+		return;
 	tcp_conn_set_abrupt(conn, false);
 	if (!conn->shut && shutdown(conn->fd, SHUT_WR) < 0)
 		note_error(conn);

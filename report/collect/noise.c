@@ -12,7 +12,6 @@ enum {
 	LLC_STP = 0x424203,
 
 	FIRST_UNPRIVILEGED = 1024,
-	PORT_LLMNR = 5355,
 };
 
 static const struct {

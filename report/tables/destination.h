@@ -1,11 +1,11 @@
 /* Where frames went, and how many. */
 #pragma once
 
+#include "firewall/policy/policy.h"
 #include "report/tables/gateway_rows.h"
 
 #define PROBE_PAYLOAD_MAX 1024 /* so that no data hides in a scan */
-#define PORT_NTP 123
-#define NTP_SIZE_MAX 68 /* with a key's number and a hash */
+#define NTP_SIZE_MAX 68        /* with a key's number and a hash */
 
 /* Beside IP's protocol numbers. */
 enum {
@@ -48,16 +48,25 @@ static inline bool endpoint_is_gateway(const struct endpoint *p)
 	return p->decision->label && strcmp(p->decision->label, "gateway") == 0;
 }
 
+/* On these ports the gateway calls the name in SNI or Host, whatever the address was. */
+static inline bool endpoint_goes_by_name(const struct endpoint *p)
+{
+	return p->decision->caught && !p->decision->simulated && (p->port == 80 || p->port == 443);
+}
+
 /* A name that the guest cannot have made up: our own proxy goes where it is asked to. Or NULL. */
 static inline const char *endpoint_true_name(const struct endpoint *p)
 {
+	if (p->claimed && endpoint_goes_by_name(p))
+		return p->claimed;
 	return p->proxied && endpoint_is_gateway(p) ? p->claimed : p->resolved;
 }
 
 /* The name to show, or NULL. */
 static inline const char *endpoint_name(const struct endpoint *p)
 {
-	return p->claimed && (p->proxied || !p->resolved) ? p->claimed : p->resolved;
+	return p->claimed && (p->proxied || !p->resolved || endpoint_goes_by_name(p)) ? p->claimed
+										      : p->resolved;
 }
 
 struct destination {
@@ -69,13 +78,16 @@ struct destination {
 	enum excuse excuse;
 	uint32_t opened; /* flows whose start was seen */
 	uint32_t scan;   /* the number of the scan that it is part of, from 1; or 0 */
-	bool has_host;   /* it is counted in a struct host */
+	bool unserved; /* caught on its way to a bare address, and never opened far enough to refuse
+			*/
+	bool has_host; /* it is counted in a struct host */
 };
 
 /* Whether it was stopped, by the rules or by the gateway. */
 static inline bool destination_is_stopped(const struct destination *d)
 {
-	return d->place->decision->action == ACTION_BLOCKED || gateway_row_is_refused(d->gateway);
+	return d->place->decision->action == ACTION_BLOCKED || d->unserved ||
+	       gateway_row_is_refused(d->gateway);
 }
 
 /* Whether the guest sent to a time server's port, and no more than requests for the time hold. */

@@ -51,9 +51,11 @@ static void fuzz_request(struct cursor input)
 		access_check_request(policy(), r.to.name, r.to.port, r.writes);
 
 	must(r.has_head || !out.len);
-	if (r.whole && !r.fault && !r.tunnel && domain_is_valid(r.to.name) &&
-	    out.len < REQUEST_HEAD_MAX)
-		check_rewritten(&r, &out);
+	if (r.whole && !r.fault && !r.tunnel && domain_is_valid(r.to.name)) {
+		request_write_head(&r, (struct forwarding){ .websocket = r.wants_websocket }, &out);
+		if (out.len < REQUEST_HEAD_MAX)
+			check_rewritten(&r, &out);
+	}
 	must(!access_passes(&decision) || (!r.writes && text_ends(r.to.name, "example")));
 	request_free(&r);
 }

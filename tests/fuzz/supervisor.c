@@ -240,8 +240,9 @@ static void fuzz_gateway(struct cursor input)
 	static struct gateway_usage usage;
 	struct fuzzed_run *run = open_run();
 	struct loop loop;
-	struct gateway_process g = { GATEWAY_DOWN, &run->bundle, .loop = &loop, .guest_name = "vm",
-				     .usage = &usage };
+	static const struct loaded_policy loaded;
+	struct gateway_process g = { GATEWAY_DOWN,       &run->bundle,      .loop = &loop,
+				     .guest_name = "vm", .loaded = &loaded, .usage = &usage };
 	scoped_fd int config = fuzz_file(cursor_of("", 0));
 	scoped_fd int log = bundle_open_file(&run->bundle, BUNDLE_GATEWAY_LOG, 0);
 

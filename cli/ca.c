@@ -1,0 +1,26 @@
+#include <stdio.h>
+
+#include "cli/cli.h"
+#include "core/mem.h"
+#include "gateway/tls/host_root.h"
+
+static int print_root(struct call *call, struct err *e)
+{
+	scoped_free char *pem = host_root_certificate(&call->spool, e);
+
+	if (!pem)
+		return -1;
+	printf("%s", pem);
+	return STATUS_OK;
+}
+
+const struct verb verb_ca = {
+	.name = "ca",
+	.operands = "",
+	.summary = "Print the root certificate that an inspected guest must trust",
+	.details = "Prints it in PEM, and makes it on first use, which takes root. Its key stays\n"
+		   "in the state folder. Put the certificate into guests' images and nowhere else.",
+	.operand_count = { 0, 0 },
+	.lenient = true,
+	.run = print_root,
+};

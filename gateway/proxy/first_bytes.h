@@ -1,0 +1,16 @@
+/* What a client speaks, by how it begins. */
+#pragma once
+
+#include "core/cursor.h"
+
+#define TLS_HANDSHAKE 22 /* the first byte of a hello */
+#define FIRST_LINE_MAX ((size_t)8 * 1024)
+
+enum speech {
+	SPEECH_UNKNOWN, /* so far; never from FIRST_LINE_MAX bytes on */
+	SPEECH_TLS,
+	SPEECH_HTTP,
+	SPEECH_OTHER,
+};
+
+enum speech first_bytes_are(struct cursor bytes);
