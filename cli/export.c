@@ -19,14 +19,21 @@ static void say_left_out(const struct names *phrases)
 		log_line("left out: %s", phrases->items[i]);
 }
 
-static int write_pcap(const struct call *call, const char *file, struct err *e)
+static int write_pcap(const struct call *call, enum report_task task, const char *file,
+		      struct err *e)
 {
 	scoped_report_input struct report_input input = { 0 };
 
 	if (text_equal(file, "-") && isatty(STDOUT_FILENO))
 		return err_usage(e, "a capture is not for a terminal; pipe it into 'tcpdump -r -'");
-	if (report_input_open(&input, call, call->operands[0], TASK_PCAP, e) < 0 ||
-	    report_input_write(&input, OUTPUT_PCAP, file, e) < 0)
+	if (report_input_open(&input, call, call->operands[0], task, e) < 0)
+		return -1;
+	if (task == TASK_PCAPNG && !input.inputs[INPUT_RUN].manifest)
+		return err_usage(e, "only a bundle has keys; for a capture file, use --pcap");
+	/* With the keys in it, it holds whatever secrets the guest sent. */
+	if (task == TASK_PCAPNG)
+		umask(umask(0) | S_IRWXO);
+	if (report_input_write(&input, OUTPUT_PCAP, file, e) < 0)
 		return -1;
 	if (input.inputs[INPUT_RUN].absent)
 		log_line("left out: the segments that only the store has; 'tapwitness fetch' gets "
@@ -147,10 +154,15 @@ static int export(struct call *call, struct err *e)
 	scoped_report_input struct report_input input = { 0 };
 	scoped_free char *path = output ? text_copy(output) : NULL;
 
+	if (cli_flag(call, "pcapng") &&
+	    (output || cli_flag(call, "pcap") || cli_flag(call, "files")))
+		return err_usage(e, "--pcapng goes with none of --output, --pcap and --files");
+	if (cli_flag(call, "pcapng"))
+		return write_pcap(call, TASK_PCAPNG, cli_flag(call, "pcapng"), e);
 	if (cli_flag(call, "files"))
 		return write_files(call, cli_flag(call, "files"), e);
 	if (cli_flag(call, "pcap"))
-		return write_pcap(call, cli_flag(call, "pcap"), e);
+		return write_pcap(call, TASK_PCAP, cli_flag(call, "pcap"), e);
 	if (report_input_open(&input, call, call->operands[0], TASK_EXPORT, e) < 0)
 		return -1;
 	if (!input.inputs[INPUT_RUN].manifest)
@@ -185,6 +197,7 @@ const struct verb verb_export = {
 		   "expired like a bundle, and says what was left out. Prints its path.",
 	.flags = FLAGS({ "output", "DIR", "write it into this new folder instead" },
 		       { "pcap", "FILE", "write only the pcap, of any size; - is standard output" },
+		       { "pcapng", "FILE", "the same with the TLS keys, for Wireshark to decrypt" },
 		       { "files", "DIR", "write only the HTTP bodies, named by their SHA-256" },
 		       { FLAG_BASELINE }, { FLAG_IGNORE }, { FLAG_MAX_UNPACKED }, { FLAG_KEY },
 		       { FLAG_JSON }),

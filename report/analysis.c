@@ -10,6 +10,7 @@
 #include "report/collect/own_probes.h"
 #include "report/explain/explain.h"
 #include "report/findings/detect.h"
+#include "report/read/key_log.h"
 #include "report/read/merge.h"
 #include "report/render/render.h"
 #include "report/summary/class_filter.h"
@@ -56,7 +57,12 @@ static int collect(struct analysis_state *s, const struct analysis *a, enum inpu
 	const struct input_reader *input = &a->readers[role];
 	struct http_bodies bodies = role == INPUT_RUN ? a->bodies : (struct http_bodies){ 0 };
 	const struct traffic_source source = { input, s->replay, &a->options.guest, &bodies };
+	const int keys_left_out = key_log_read(input, &s->tables.keys, e);
 
+	if (keys_left_out < 0)
+		return -1;
+	s->tables.totals.cuts[CUT_DECRYPTION] += (uint64_t)keys_left_out;
+	s->tables.hides_secrets = a->options.task == TASK_EXPORT;
 	own_probes_load(&s->tables.probes, a->probes[role]);
 	if (input->manifest &&
 	    input_each_line(input, BUNDLE_EVENTS, on_host_event, &s->tables, NULL, e) < 0)
@@ -135,6 +141,8 @@ static void list_left_out(const struct report *r, struct names *lines)
 		if (text_starts(r->input->files.items[i], "attachments/"))
 			names_add(lines, r->input->files.items[i]);
 	}
+	if (r->tables->keys.by_random.count)
+		names_add(lines, "the TLS keys, and the queries of the URLs inside TLS");
 }
 
 static int write_export(const struct analysis *a, struct report *r, struct names *left_out,
@@ -166,7 +174,8 @@ static void list_unread(const struct report *r, struct names *phrases)
 		const char *what = json_get_text(cut, "what");
 
 		if (text_equal(what, "flows") || text_equal(what, "reassembly") ||
-		    text_equal(what, "file") || text_equal(what, "segments"))
+		    text_equal(what, "decryption") || text_equal(what, "file") ||
+		    text_equal(what, "segments"))
 			names_add(phrases, json_get_text(cut, "text"));
 	}
 }
@@ -213,6 +222,8 @@ int analysis_run(const struct analysis *a, struct report_result *result, struct 
 
 	if (a->options.task == TASK_PCAP)
 		return merge_write(run, a->outputs[OUTPUT_PCAP], &result->left_out, e);
+	if (a->options.task == TASK_PCAPNG)
+		return merge_write_with_keys(run, a->outputs[OUTPUT_PCAP], &result->left_out, e);
 	if (learn(a, &known, e) < 0 || analyse(&state, a, INPUT_RUN, &known, e) < 0)
 		return -1;
 	return render(a, &state, result, e);

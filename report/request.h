@@ -39,6 +39,7 @@ enum report_task {
 	TASK_POLICY,
 	TASK_EXPORT,
 	TASK_PCAP,
+	TASK_PCAPNG,
 	TASK_FILES,
 	TASK_CONFIRM, /* a self-check; see selfcheck/confirm.h */
 };

@@ -4,6 +4,9 @@
 
 #include "core/mem.h"
 #include "core/text.h"
+#include "core/url_path.h"
+
+#define HTTP_PATH 2
 
 struct exchange {
 	struct exchange *next;
@@ -13,6 +16,11 @@ struct exchange {
 	size_t size;
 	char copies[];
 };
+
+static bool hides_secrets(const struct exchanges *all)
+{
+	return all->decrypted && all->tables->hides_secrets;
+}
 
 static enum request_method method_of(const struct exchange *x)
 {
@@ -52,15 +60,22 @@ void exchanges_ask(struct exchanges *all, const struct http_request *request,
 	struct exchange *x = mem_zeroed(1, size);
 	char *copy = x->copies;
 
-	x->sighting =
-		(struct sighting){ OBSERVATION_HTTP, x->texts,
-				   destination,      *mark,
-				   all->guest_port,  .order = tables_next_order(all->tables) };
+	x->sighting = (struct sighting){ OBSERVATION_HTTP,
+					 x->texts,
+					 destination,
+					 *mark,
+					 all->guest_port,
+					 .order = tables_next_order(all->tables),
+					 .decrypted = all->decrypted };
 	x->has_referer = request->has_referer;
 	x->size = size;
 	for (size_t i = 0; i < OBSERVATION_TEXTS; i++) {
 		x->texts[i] = copy;
-		copy = stpcpy(copy, request->texts[i]) + 1;
+		const char *end = stpcpy(copy, request->texts[i]);
+
+		if (i == HTTP_PATH && hides_secrets(all))
+			url_cut_secrets(copy);
+		copy += end - copy + 1;
 	}
 	if (all->oldest)
 		all->newest->next = x;
@@ -97,6 +112,8 @@ static void on_answered(void *context, const struct http_response *response)
 
 	if (taken.body.content == CONTENT_OPAQUE && is_part_of_a_page(all->oldest, taken.type.text))
 		taken.body.content = CONTENT_KNOWN;
+	if (hides_secrets(all))
+		url_cut_secrets(taken.location.text);
 	settle_oldest(all, &taken);
 }
 

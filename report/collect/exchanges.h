@@ -7,10 +7,11 @@
 /* Past this many, the oldest is listed with no response. */
 #define EXCHANGES_MAX 1000
 
-/* Zero it, and set the first two. */
+/* Zero it, and set the first three. */
 struct exchanges {
 	struct tables *tables;
 	int32_t guest_port;
+	bool decrypted;
 	struct exchange *oldest;
 	struct exchange *newest;
 	size_t count;

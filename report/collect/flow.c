@@ -116,7 +116,7 @@ static bool starts_anew(const struct flow *flow, const struct packet *p, enum si
 	const struct decoding *d = &flow->decoding;
 
 	/* Whatever came before, a connection that the guest opens is its own. */
-	if (side == SIDE_GUEST && flow->judged.inbound)
+	if (d->decrypted || (side == SIDE_GUEST && flow->judged.inbound))
 		return true;
 	return d->has_start[side] ? d->start[side] != p->sequence + 1 : d->done[side];
 }

@@ -6,15 +6,16 @@
 #include "decode/dns.h"
 #include "decode/quic.h"
 #include "decode/stream.h"
+#include "decode/tls_session.h"
 #include "report/collect/exchanges.h"
 
 #define PORT_DNS 53
 
-/* What a decoder and a responder start with: their place in the queue for eviction. */
+/* What each of the three below starts with: their place in the queue for eviction. */
 struct holder {
 	TAILQ_ENTRY(holder) link;
 	struct decoding *owner;
-	enum side side; /* SIDE_UNKNOWN for a responder */
+	enum side side; /* SIDE_UNKNOWN unless it is a decoder */
 	size_t charged;
 };
 
@@ -28,6 +29,13 @@ struct responder {
 	struct holder holder;
 	struct exchanges exchanges;
 	struct response_reader reader;
+};
+
+struct decrypter {
+	struct holder holder;
+	struct decoders *all;
+	struct tls_session session;
+	uint32_t plain[2]; /* how many bytes have come out, by side */
 };
 
 struct listener {
@@ -71,7 +79,8 @@ static struct responder *responder_for(struct decoders *all, struct decoding *d)
 {
 	if (!d->responder) {
 		d->responder = add_holder(all, d, SIDE_UNKNOWN, sizeof(*d->responder));
-		d->responder->exchanges = (struct exchanges){ all->tables, d->credit.guest_port };
+		d->responder->exchanges =
+			(struct exchanges){ all->tables, d->credit.guest_port, d->decrypted };
 	}
 	return d->responder;
 }
@@ -152,8 +161,27 @@ static void close_decoder(struct decoders *all, struct decoding *d, enum side si
 	remove_holder(all, &x->holder);
 }
 
+static void note_unreadable(struct decoders *all, struct decoding *d)
+{
+	all->tables->totals.cuts[CUT_DECRYPTION] += !d->unreadable;
+	d->unreadable = true;
+}
+
+static void close_decrypter(struct decoders *all, struct decoding *d)
+{
+	struct decrypter *x = d->decrypter;
+
+	if (x->session.lost || tls_session_has_hole(&x->session))
+		note_unreadable(all, d);
+	tls_session_free(&x->session);
+	d->decrypter = NULL;
+	remove_holder(all, &x->holder);
+}
+
 void decoding_finish(struct decoders *all, struct decoding *d, bool early)
 {
+	if (d->decrypter)
+		close_decrypter(all, d);
 	for (enum side side = SIDE_GUEST; side <= SIDE_NETWORK; side++) {
 		if (d->decoders[side])
 			close_decoder(all, d, side, early);
@@ -168,7 +196,9 @@ static void evict(struct decoders *all)
 		const struct holder *oldest = TAILQ_FIRST(&all->holders);
 
 		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it does not follow TAILQ_REMOVE */
-		if (oldest->side == SIDE_UNKNOWN)
+		if ((const void *)oldest == oldest->owner->decrypter)
+			close_decrypter(all, oldest->owner);
+		else if (oldest->side == SIDE_UNKNOWN)
 			close_responder(all, oldest->owner, true);
 		else
 			close_decoder(all, oldest->owner, oldest->side, true);
@@ -210,6 +240,29 @@ static void decode_response(struct decoders *all, struct decoding *d, const stru
 		close_responder(all, d, false);
 }
 
+static tls_plain_sink on_plain;
+
+/* The flow starts afresh, with the bytes inside the session. */
+static void start_decrypting(struct decoders *all, struct decoding *d, const struct stream *hello,
+			     const struct tls_secrets *secrets, uint32_t acknowledged)
+{
+	struct decrypter *x = d->decrypter = add_holder(all, d, SIDE_UNKNOWN, sizeof(*x));
+
+	x->all = all;
+	x->session = (struct tls_session){ *secrets, .sink = on_plain, .context = x };
+	memcpy(x->session.client_random, hello->random, sizeof(hello->random));
+	x->session.from[TLS_CLIENT].start = hello->hello_end;
+	x->session.from[TLS_SERVER].start = acknowledged;
+	close_decoder(all, d, SIDE_GUEST, false);
+	if (d->responder)
+		close_responder(all, d, false);
+	d->decrypted = true;
+	d->connected |= d->credit.claimed != NULL;
+	d->speaks_http = d->has_start[SIDE_NETWORK] = false;
+	d->done[SIDE_GUEST] = d->done[SIDE_NETWORK] = false;
+	d->banner = 0;
+}
+
 static void decode_stream(struct decoders *all, struct decoding *d, const struct packet *p,
 			  enum side side, uint32_t sequence)
 {
@@ -224,6 +277,12 @@ static void decode_stream(struct decoders *all, struct decoding *d, const struct
 	d->done[side] = x->stream.mode == STREAM_DONE;
 	if (!d->done[side]) {
 		charge_decoder(all, x);
+		return;
+	}
+	const struct tls_secrets *secrets = tls_keys_find(&all->tables->keys, x->stream.random);
+
+	if (secrets && side == SIDE_GUEST && !d->decrypted) {
+		start_decrypting(all, d, &x->stream, secrets, p->acknowledged);
 		return;
 	}
 	close_decoder(all, d, side, false);
@@ -251,6 +310,35 @@ static void decode_tcp(struct decoders *all, struct decoding *d, const struct pa
 		decode_stream(all, d, p, side, p->sequence + syn);
 }
 
+static void on_plain(void *context, enum tls_sender sender, struct cursor plain)
+{
+	struct decrypter *x = context;
+	const enum side side = sender == TLS_CLIENT ? SIDE_GUEST : SIDE_NETWORK;
+	const struct packet inner = { .sequence = x->plain[side], .payload = plain };
+
+	x->plain[side] += (uint32_t)plain.left;
+	decode_tcp(x->all, x->holder.owner, &inner, side);
+}
+
+static void decrypt_tcp(struct decoders *all, struct decoding *d, const struct packet *p,
+			enum side side)
+{
+	struct decrypter *x = d->decrypter;
+
+	if (!x) {
+		if (p->payload.left && !d->closed)
+			note_unreadable(all, d);
+		return;
+	}
+	tls_session_add(&x->session, side == SIDE_GUEST ? TLS_CLIENT : TLS_SERVER, p->sequence,
+			p->payload);
+	x->session.lost |= p->missing > 0;
+	d->closed |= side == SIDE_NETWORK && p->tcp_flags & TCP_FLAG_FIN;
+	charge(all, &x->holder, sizeof(*x) + tls_session_held(&x->session));
+	if (x->session.lost)
+		close_decrypter(all, d);
+}
+
 static bool is_dns_port(int32_t port)
 {
 	return port == PORT_DNS || port == 5353 || port == 5355;
@@ -261,7 +349,11 @@ void decoding_add(struct decoders *all, struct decoding *d, const struct packet 
 	struct listener listener;
 
 	if (packet_is_tcp(p)) {
-		decode_tcp(all, d, p, side);
+		if (!d->decrypted)
+			decode_tcp(all, d, p, side);
+		/* Also the segment that ended the hello, since more may follow in it. */
+		if (d->decrypted)
+			decrypt_tcp(all, d, p, side);
 	} else if (packet_is_udp(p) && side == SIDE_GUEST && quic_is_initial(p->payload) &&
 		   (!is_dns_port(p->to_port) || p->payload.left >= 1200)) {
 		struct decoder *x = decoder_for(all, d, side);

@@ -13,14 +13,17 @@ struct decoding {
 	uint16_t peer_port;
 	bool guessed; /* which side is the guest */
 	bool speaks_http;
-	bool connected; /* through a proxy, so that no later name says where it goes */
-	bool closed;    /* by the network */
+	bool connected;  /* through a proxy, so that no later name says where it goes */
+	bool closed;     /* by the network */
+	bool decrypted;  /* what follows is about the bytes inside TLS */
+	bool unreadable; /* and it has been counted that some of those are not known */
 	bool has_start[2];
 	bool done[2];
 	uint32_t start[2];
 	uint32_t banner; /* bytes from the network before any HTTP, as with SOCKS */
 	struct decoder *decoders[2];
 	struct responder *responder;
+	struct decrypter *decrypter;
 	struct credit credit;
 	struct mark last; /* for the caller to set */
 };

@@ -7,6 +7,7 @@
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
+#include "core/url_path.h"
 #include "evidence/input_lines.h"
 #include "evidence/layout.h"
 #include "report/collect/gateway_row.h"
@@ -60,6 +61,7 @@ static void read_texts(struct record *r, const json_t *line, const char *kind)
 		[GATEWAY_ROW_TYPE] = "type",         [GATEWAY_ROW_CLASS] = "class",
 		[GATEWAY_ROW_DECISION] = "decision", [GATEWAY_ROW_REASON] = "reason",
 		[GATEWAY_ROW_ADDRESS] = "address",   [GATEWAY_ROW_RULE] = "rule",
+		[GATEWAY_ROW_SENT] = "sha256",
 	};
 	char *name = r->texts[GATEWAY_ROW_NAME];
 
@@ -67,6 +69,9 @@ static void read_texts(struct record *r, const json_t *line, const char *kind)
 		copy_text(r->texts[i], keys[i] ? json_get_text(line, keys[i]) : "");
 	copy_text(r->texts[GATEWAY_ROW_KIND], kind);
 	copy_text(r->path, json_get_text(line, "path"));
+	if (json_object_get(line, "bound"))
+		TEXT_PUT(r->texts[GATEWAY_ROW_BOUND], "%s:%" PRIu64, json_get_text(line, "bound"),
+			 json_get_count(line, "bound_port"));
 	if (text_equal(kind, "dns")) {
 		copy_addresses(r->texts[GATEWAY_ROW_ADDRESS], json_object_get(line, "addresses"));
 		copy_addresses(r->texts[GATEWAY_ROW_REMOVED], json_object_get(line, "removed"));
@@ -105,31 +110,42 @@ static bool is_sound(const json_t *line)
 }
 
 /* A name with no class that was tried at all got past the lists. */
-static bool was_audited(const struct record *r)
+static bool was_audited(const struct record *r, const json_t *line)
 {
 	return text_equal(r->texts[GATEWAY_ROW_DECISION], "audited") ||
 	       (text_equal(r->texts[GATEWAY_ROW_DECISION], "failed") &&
-		*r->texts[GATEWAY_ROW_NAME] && !*r->texts[GATEWAY_ROW_CLASS]);
+		!json_get_flag(line, "simulated") && *r->texts[GATEWAY_ROW_NAME] &&
+		!*r->texts[GATEWAY_ROW_CLASS]);
+}
+
+static const char *kind_of(const json_t *line)
+{
+	const char *event = json_get_text(line, "event");
+
+	if (text_equal(event, "unlogged") || text_equal(event, "dns"))
+		return event;
+	if (*json_get_text(line, "kind"))
+		return json_get_text(line, "kind");
+	/* Earlier versions logged no kind. */
+	return text_equal(json_get_text(line, "method"), "CONNECT") ? "tunnel" : "http";
 }
 
 static void read_record(struct record *r, const json_t *line)
 {
 	const char *event = json_get_text(line, "event");
 	const bool unlogged = text_equal(event, "unlogged");
-	const bool tunnel = text_equal(json_get_text(line, "method"), "CONNECT");
 	const int64_t time = json_get_time(line, "time", 0);
 	const uint64_t port = json_get_count(line, "port");
 
-	read_texts(r, line,
-		   unlogged || text_equal(event, "dns") ? event
-		   : tunnel                             ? "tunnel"
-							: "http");
+	read_texts(r, line, kind_of(line));
 	r->status = json_get_count(line, "status");
 	r->entry = (struct gateway_row){
 		.seen = { { time }, time, unlogged ? json_get_count(line, "count") : 1 },
 		.port = port && port <= UINT16_MAX ? (int32_t)port : -1,
 		.unclosed = text_equal(event, "open"),
-		.audited = was_audited(r),
+		.audited = was_audited(r, line),
+		.inspected = json_get_flag(line, "inspected"),
+		.simulated = json_get_flag(line, "simulated"),
 		.bytes = { [SIDE_GUEST] = json_get_count(line, "bytes_from_guest"),
 			   [SIDE_NETWORK] = json_get_count(line, "bytes_to_guest") },
 	};
@@ -186,11 +202,16 @@ static void on_line(void *context, json_t *line)
 	/* The question or request that it was for has its own line, or else the bundle a gap. */
 	if (text_equal(json_get_text(line, "event"), "lookup"))
 		return;
+	/* The frames show a lease. */
+	if (text_equal(json_get_text(line, "event"), "dhcp"))
+		return;
 	if (!is_sound(line)) {
 		reading->tables->totals.cuts[CUT_GATEWAY_LINES]++;
 		return;
 	}
 	read_record(&record, line);
+	if (reading->tables->hides_secrets && record.entry.inspected)
+		url_cut_secrets(record.path);
 	if (record.entry.unclosed) {
 		hold_open(reading, id, &record);
 		return;

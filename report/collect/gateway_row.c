@@ -34,7 +34,7 @@ static struct gateway_row *row_for(struct tables *tables, const struct gateway_r
 
 	for (size_t i = 0; i < GATEWAY_ROW_RULE; i++)
 		buffer_add(&key, one->texts[i], strlen(one->texts[i]) + 1);
-	buffer_format(&key, "%d %d %d", one->port, one->unclosed, one->excuse);
+	buffer_format(&key, "%d %d %d %d", one->port, one->unclosed, one->excuse, one->inspected);
 
 	struct gateway_row *row = map_add(map, key.data, key.len, &fresh);
 
@@ -48,7 +48,9 @@ static struct gateway_row *row_for(struct tables *tables, const struct gateway_r
 				     { map_key(map, row), [GATEWAY_ROW_RULE] = rule ? rule : "" },
 				     one->port,
 				     one->unclosed,
-				     .excuse = one->excuse };
+				     .excuse = one->excuse,
+				     .inspected = one->inspected,
+				     .simulated = one->simulated };
 	for (size_t i = 1; i < GATEWAY_ROW_RULE; i++)
 		row->texts[i] = row->texts[i - 1] + strlen(row->texts[i - 1]) + 1;
 	return row;

@@ -45,7 +45,7 @@ bool link_has_router(const struct link_facts *link, const struct policy *policy,
 		     const struct ip *ip)
 {
 	return prefixes_contain(&policy->routers, ip) || prefixes_contain(&link->routers, ip) ||
-	       (policy->mode == MODE_CONTROLLED && ip_equal(&policy->gateway, ip));
+	       (policy_has_gateway(policy) && ip_equal(&policy->gateway, ip));
 }
 
 /* 169.254.0.0/16 is left out: clouds route some of it. */

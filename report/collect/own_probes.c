@@ -85,7 +85,9 @@ bool own_probes_match(struct probe_facts *facts, const struct captured *frame,
 		return false;
 	if (decision->action != ACTION_BLOCKED) {
 		const bool for_gateway =
-			s->target && text_equal(decision->label ? decision->label : "", "gateway");
+			s->target &&
+			(decision->caught ||
+			 text_equal(decision->label ? decision->label : "", "gateway"));
 
 		s->passed += frame->length;
 		/* A probe that should have been blocked has found a leak, and that must show. */

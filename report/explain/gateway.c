@@ -1,7 +1,11 @@
 /* To the rules, all that is sent to the gateway is allowed. Its log says what became of it. */
 #include "core/mem.h"
 #include "core/text.h"
+#include "decode/http_status.h"
+#include "report/collect/gateway_row.h"
 #include "report/explain/explain.h"
+
+#define TRUSTED "trusted"
 
 /* detail is a type, a method, the ":PORT" of a tunnel, or "" for any. The caller frees it. */
 static char *key_of(bool dns, const char *name, const char *detail)
@@ -50,12 +54,37 @@ static const char *detail_of(const struct observation *o)
 	return port ? port : o->texts[1];
 }
 
+/* The caller frees it. */
+static char *refusal_detail(const char *method)
+{
+	return text_format("refused %s", method);
+}
+
+/* One that was caught is also found by where it was bound, with its name or with none. */
+static void index_bound(struct map *index, struct gateway_row *row)
+{
+	struct gateway_row **any = map_add_text(index, row->texts[GATEWAY_ROW_BOUND], NULL);
+
+	if (!*any || how_far_it_got(row) > how_far_it_got(*any))
+		*any = row;
+	index_row(index, row, row->texts[GATEWAY_ROW_BOUND]);
+}
+
 static void index_each_way(struct map *index, struct gateway_row *row)
 {
 	if (gateway_row_is(row, GATEWAY_ROW_KIND, "dns")) {
 		index_row(index, row, row->texts[GATEWAY_ROW_TYPE]);
 		return;
 	}
+	if (*row->texts[GATEWAY_ROW_BOUND])
+		index_bound(index, row);
+	if (gateway_row_is_refused(row)) {
+		scoped_free char *refusal = refusal_detail(row->texts[GATEWAY_ROW_METHOD]);
+
+		index_row(index, row, refusal);
+	}
+	if (row->inspected && gateway_row_is(row, GATEWAY_ROW_KIND, "http"))
+		index_row(index, row, TRUSTED);
 	if (gateway_row_is(row, GATEWAY_ROW_KIND, "tunnel")) {
 		scoped_free char *port = text_format(":%d", row->port);
 
@@ -70,19 +99,74 @@ static void match_observation(const struct map *index, struct observation *o)
 {
 	const bool dns = o->kind <= OBSERVATION_ANSWER;
 
-	if (!o->destination || !endpoint_is_gateway(o->destination->place))
+	if (!o->destination)
 		return;
-	struct gateway_row *row = find(index, dns, o->texts[0], detail_of(o));
+	const bool caught = o->destination->place->decision->caught;
+
+	if (!caught && !endpoint_is_gateway(o->destination->place))
+		return;
+	scoped_free char *refusal = refusal_detail(o->texts[1]);
+	struct gateway_row *row = o->response && o->response->status == HTTP_STATUS_FORBIDDEN
+					  ? find(index, false, o->texts[0], refusal)
+					  : NULL;
+
+	if (!row)
+		row = find(index, dns, o->texts[0], detail_of(o));
 
 	/* The log has no frame numbers, and findings point to frames. */
 	if (row && (!row->seen.first.frame || o->seen.first.frame < row->seen.first.frame))
 		row->seen.first.frame = o->seen.first.frame;
 	o->gateway = row;
 	/* A hello with another name than its tunnel's fares as the tunnel did. */
-	if (!o->gateway && o->kind == OBSERVATION_TLS)
+	if (!o->gateway && (o->kind == OBSERVATION_TLS || (caught && !dns && !o->decrypted)))
 		o->gateway = o->destination->gateway;
 	if (o->gateway && !o->excuse)
 		o->excuse = o->gateway->excuse;
+}
+
+static void match_caught(struct tables *tables, const struct map *index, struct destination *d)
+{
+	const struct endpoint *p = d->place;
+	const char *name = p->claimed ? p->claimed : p->resolved;
+	scoped_free char *bound = text_format("%s:%d", ip_format(&p->address).text, p->port);
+	struct gateway_row *const *any = map_find_text(index, bound);
+	struct gateway_row *row =
+		find(index, false, name ? name : ip_format(&p->address).text, bound);
+
+	if (!row && any)
+		row = *any;
+	d->gateway = row;
+	d->unserved = !row && !p->decision->simulated && !name && d->opened &&
+		      !d->amounts.payload[SIDE_GUEST];
+	if (row && !row->seen.first.frame)
+		row->seen.first.frame = d->seen.first.frame;
+	/* An address in [expect] explains the refusal too. */
+	if (row && d->excuse == EXCUSE_EXPECTED &&
+	    gateway_row_is(row, GATEWAY_ROW_NAME, ip_format(&p->address).text))
+		gateway_row_excuse(tables, row, d->excuse);
+}
+
+/* A browser hangs up on spare connections, so a name counts only if no request for it was read. */
+static void count_certificates(struct tables *tables, const struct map *index)
+{
+	struct map untrusting = { 0 };
+
+	for (size_t rank = GATEWAY_ROWS_WRITE; rank < GATEWAY_ROW_RANKS; rank++) {
+		map_each(&tables->gateway_rows[rank], const struct gateway_row, row) {
+			const char *name = row->texts[GATEWAY_ROW_NAME];
+
+			if (row->seen.ignored || row->excuse)
+				continue;
+			if (gateway_row_is(row, GATEWAY_ROW_REASON, "upstream_certificate"))
+				tables->totals.unverified_servers += row->seen.count;
+			if ((gateway_row_is(row, GATEWAY_ROW_REASON, "certificate_refused") ||
+			     gateway_row_is(row, GATEWAY_ROW_REASON, "tls")) &&
+			    !find(index, false, name, TRUSTED))
+				map_add_text(&untrusting, name, NULL);
+		}
+	}
+	tables->totals.untrusting_names = untrusting.count;
+	map_free(&untrusting);
 }
 
 void explain_gateway(struct tables *tables)
@@ -93,10 +177,11 @@ void explain_gateway(struct tables *tables)
 		map_each(&tables->gateway_rows[rank], struct gateway_row, row)
 			index_each_way(&index, row);
 	}
-	if (!index.count)
-		return;
+	count_certificates(tables, &index);
 	tables_each_destination(tables, struct destination, d) {
-		if (d->place->proxied && endpoint_is_gateway(d->place))
+		if (d->place->decision->caught && d->place->protocol == IPPROTO_TCP)
+			match_caught(tables, &index, d);
+		else if (d->place->proxied && endpoint_is_gateway(d->place))
 			d->gateway = find(&index, false, d->place->claimed, "");
 		if (d->gateway && !d->excuse)
 			d->excuse = d->gateway->excuse;

@@ -56,7 +56,7 @@ static struct host *add_destination(struct map *hosts, struct destination *d)
 		host->excuse = EXCUSE_NONE;
 	for (size_t side = 0; side < 2; side++)
 		host->bytes[side] += d->amounts.bytes[side];
-	if (!d->gateway)
+	if (!d->gateway || d->place->decision->caught)
 		add_port(host, d->place->port);
 	d->has_host = true;
 	return host;
@@ -88,7 +88,7 @@ void explain_hosts(struct tables *tables)
 
 		struct host *host = add_destination(&tables->hosts, d);
 
-		if (d->gateway)
+		if (d->gateway && !d->place->decision->caught)
 			*(struct host **)map_add_text(&proxied, d->place->claimed, NULL) = host;
 	}
 	add_ports_beyond_gateway(tables, &proxied);

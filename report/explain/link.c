@@ -151,7 +151,8 @@ static void check_router(struct tables *tables, const struct policy *policy)
 		if (!is_arp_request(d) || (d != guess && !link_has_router(link, policy, ip)))
 			continue;
 		/* Behind the gateway a guest needs no router, so to look for one is an attempt. */
-		if (decision_blocks(d->place->decision) && policy->mode != MODE_CONTROLLED &&
+		if (decision_blocks(d->place->decision) &&
+		    (!policy_has_gateway(policy) || policy_is_transparent(policy)) &&
 		    !prefixes_contain(&policy->routers, ip)) {
 			d->excuse = EXCUSE_ROUTER;
 			TEXT_PUT(link->faults[FAULT_ROUTER],

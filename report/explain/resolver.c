@@ -114,14 +114,14 @@ static bool was_answered(const struct tables *tables, bool by_proxy)
 /* Such a policy has no resolver on purpose. */
 static bool needs_none(const struct tables *tables, const struct policy *policy)
 {
-	if (policy->mode == MODE_CONTROLLED)
+	if (policy_has_gateway(policy))
 		return was_answered(tables, true);
 	return policy->mode == MODE_ISOLATED && !policy->resolvers.count;
 }
 
 static void say_blocked(struct link_facts *link, const struct policy *policy, const struct ip *ip)
 {
-	if (policy->mode == MODE_CONTROLLED)
+	if (policy_has_gateway(policy))
 		TEXT_PUT(link->faults[FAULT_RESOLVER],
 			 "the guest could look up no name, since it asks %s and not the gateway; "
 			 "give it 'nameserver %s'",
@@ -162,7 +162,7 @@ static const struct server *check(struct tables *tables, const struct server *ow
 	if (!asked_only_the_expected(own) || !needs_none(tables, policy))
 		say_blocked(&tables->link, policy, &p->address);
 	/* To pass over the policy's resolver for a public one stays an attempt. */
-	if ((policy->resolvers.count || policy->mode == MODE_CONTROLLED) &&
+	if ((policy->resolvers.count || policy_has_gateway(policy)) &&
 	    !prefixes_contain(&tables->link.resolvers, &p->address) && !ip_is_private(&p->address))
 		return NULL;
 	return own;

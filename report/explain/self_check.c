@@ -37,7 +37,7 @@ static void excuse_row(struct tables *tables, struct gateway_row *row)
 	struct naming *naming = map_find_text(&tables->names, name);
 
 	if (!target || target->uses < row->seen.count ||
-	    !(target->open || gateway_row_is_refused(row)))
+	    !(target->open || row->simulated || gateway_row_is_refused(row)))
 		return;
 	target->uses -= row->seen.count;
 	gateway_row_excuse(tables, row, EXCUSE_SELF_CHECK);

@@ -108,6 +108,13 @@ static json_t *describe(const struct finding *finding, const char *text)
 		json_time(cited->first), "last_seen", json_time(cited->last));
 }
 
+static bool is_simulated(const struct findings *f, const struct finding *finding)
+{
+	if (finding->where)
+		return finding->where->place->decision->simulated;
+	return f->policy->mode == MODE_SIMULATED && finding->cited->passed;
+}
+
 bool findings_add(struct findings *f, const struct finding *finding, const char *fmt, ...)
 {
 	json_t **list = &f->lists[finding->kind];
@@ -121,7 +128,10 @@ bool findings_add(struct findings *f, const struct finding *finding, const char 
 		*list = json_build("[]");
 	if (json_array_size(*list) < FINDINGS_OF_A_KIND_MAX) {
 		FORMAT_INTO(text, fmt);
-		json_push(*list, describe(finding, text));
+		json_t *entry = describe(finding, text);
+
+		json_put(entry, "simulated", json_boolean(is_simulated(f, finding)));
+		json_push(*list, entry);
 	}
 	return true;
 }

@@ -71,14 +71,14 @@ static void check(struct findings *f, const struct observation *o)
 	}
 }
 
-static void check_gateway(struct findings *f, const struct gateway_row *row)
+static void check_gateway(struct findings *f, const struct gateway_row *row, const char *field)
 {
 	const char *name = row->texts[GATEWAY_ROW_NAME];
 	struct frames_cited cited = { 0 };
 
 	cite(&cited, &row->seen, false);
 	findings_add(f, &(struct finding){ FINDING_NAME_MISMATCH, &cited, NULL, name, name },
-		     "asked the gateway for %s, and then did not name it in SNI", name);
+		     "asked the gateway for %s, and then did not name it in %s", name, field);
 }
 
 void detect_name_mismatches(struct findings *f)
@@ -87,12 +87,15 @@ void detect_name_mismatches(struct findings *f)
 		map_each(&f->tables->observations[kind], const struct observation, o) {
 			if (findings_may_cite(f, o->destination) &&
 			    !o->destination->place->proxied &&
+			    !endpoint_goes_by_name(o->destination->place) &&
 			    !endpoint_is_gateway(o->destination->place))
 				check(f, o);
 		}
 	}
 	map_each(&f->tables->gateway_rows[GATEWAY_ROWS_REFUSED], const struct gateway_row, row) {
 		if (!row->seen.ignored && gateway_row_is(row, GATEWAY_ROW_REASON, "sni"))
-			check_gateway(f, row);
+			check_gateway(f, row, "SNI");
+		if (!row->seen.ignored && gateway_row_is(row, GATEWAY_ROW_REASON, "fronting"))
+			check_gateway(f, row, "Host");
 	}
 }

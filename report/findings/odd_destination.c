@@ -83,9 +83,12 @@ static char *sentence_for(const struct destination *d, const char *of_address, c
 static bool is_bare(const struct findings *f, const struct destination *d)
 {
 	const struct endpoint *p = d->place;
+	/* Outside a simulation these are blocked, which says more. */
+	const bool is_local =
+		!p->decision->simulated && (ip_is_private(&p->address) ||
+					    link_holds(&f->tables->link, f->policy, &p->address));
 
-	if (p->resolved || ip_is_private(&p->address) || p->port == 53 || p->port == 853 ||
-	    link_holds(&f->tables->link, f->policy, &p->address) ||
+	if (endpoint_true_name(p) || is_local || p->port == 53 || p->port == 853 ||
 	    map_find(&f->tables->addresses, &p->address, sizeof(p->address)) ||
 	    prefixes_contain(&f->policy->resolvers, &p->address))
 		return false;
@@ -107,8 +110,9 @@ static void check_port(struct findings *f, const struct destination *d)
 	if (is_mail(p->protocol, p->port))
 		say(f, FINDING_MAIL, d,
 		    text_format("%s mail server %s on port %d",
-				d->amounts.payload[SIDE_NETWORK] ? "talked to the"
-								 : "tried to reach the",
+				d->amounts.payload[SIDE_NETWORK] && !destination_is_stopped(d)
+					? "talked to the"
+					: "tried to reach the",
 				host_text_of(d).text, p->port));
 	else if (p->port >= 0 && !is_usual(p->protocol, p->port) && is_a_contact(f, d))
 		say(f, FINDING_UNUSUAL_PORT, d, sentence_for(d, "", ", which is unusual"));
@@ -118,8 +122,10 @@ static void check(struct findings *f, const struct destination *d)
 {
 	struct rule_text pinhole;
 	const bool has_pinhole = pinhole_of(d, &pinhole);
+	const bool is_listed =
+		d->gateway && *d->gateway->texts[GATEWAY_ROW_CLASS] && !destination_is_stopped(d);
 
-	if (!has_pinhole || !pinhole.rule.has_ports)
+	if (!is_listed && (!has_pinhole || !pinhole.rule.has_ports))
 		check_port(f, d);
 	if ((!has_pinhole || pinhole.place == PLACE_ANY) && is_a_contact(f, d) && is_bare(f, d))
 		say(f, FINDING_BARE_ADDRESS, d,
@@ -168,16 +174,17 @@ static void check_request(struct findings *f, struct finding finding, const char
 			     name);
 }
 
-/* Only what it refused, since the operator's lists and ports allow the rest. */
-static void check_gateway(struct findings *f)
+/* What it refused or simulated, since the operator's lists and ports allow the rest. */
+static void check_gateway(struct findings *f, enum gateway_row_rank rank)
 {
-	map_each(&f->tables->gateway_rows[GATEWAY_ROWS_REFUSED], const struct gateway_row, row) {
+	map_each(&f->tables->gateway_rows[rank], const struct gateway_row, row) {
 		struct frames_cited cited = { 0 };
 
-		if (row->seen.ignored || row->excuse ||
+		/* One that was caught has a destination of its own. */
+		if (row->seen.ignored || row->excuse || *row->texts[GATEWAY_ROW_BOUND] ||
 		    gateway_row_is(row, GATEWAY_ROW_KIND, "dns"))
 			continue;
-		cite(&cited, &row->seen, false);
+		cite(&cited, &row->seen, !gateway_row_is_refused(row));
 		check_request(
 			f,
 			(struct finding){ .cited = &cited, .name = row->texts[GATEWAY_ROW_NAME] },
@@ -247,6 +254,8 @@ void detect_odd_destinations(struct findings *f)
 		else if (findings_may_cite(f, d) && !d->scan)
 			check(f, d);
 	}
-	check_gateway(f);
+	check_gateway(f, GATEWAY_ROWS_REFUSED);
+	if (f->policy->mode == MODE_SIMULATED)
+		check_gateway(f, GATEWAY_ROWS_OTHER);
 	check_other_proxies(f);
 }

@@ -16,6 +16,7 @@
 #define MANY_AVERAGE_MIN 16
 #define MADE_UP_LEN_MIN 8
 #define MADE_UP_NAMES_MIN 3
+#define MADE_UP_DOMAINS_MIN 5
 #define UNRESOLVED_DOMAINS_MIN 10
 #define UNRESOLVED_NAMES_MIN 20
 #define NAME_SHOWN 100
@@ -209,6 +210,35 @@ static void find_unresolved(struct odd_names *n)
 	map_free(&domains);
 }
 
+/* In a simulation every name exists, so only its look can tell. */
+static void find_made_up(struct odd_names *n)
+{
+	struct frames_cited cited = { 0 };
+	struct map domains = { 0 };
+	const char *example = NULL;
+	size_t unused = 0;
+
+	map_each(&n->findings->tables->observations[OBSERVATION_QUESTION], const struct observation,
+		 o) {
+		const char *domain = domain_of(o->texts[0]);
+		bool fresh;
+
+		if (!findings_may_cite(n->findings, o->destination) ||
+		    !o->destination->place->decision->simulated || o->seen.ignored || o->excuse ||
+		    !domain_is_public(o->texts[0]) || !has_label(domain, domain + 1, looks_made_up))
+			continue;
+		map_add_text(&domains, domain, &fresh);
+		unused += fresh && unused_name(n, o);
+		example = example ? example : o->texts[0];
+		cite_observation(&cited, o);
+	}
+	if (example && (unused >= MADE_UP_NAMES_MIN || domains.count >= MADE_UP_DOMAINS_MIN))
+		findings_add(n->findings, &(struct finding){ FINDING_UNRESOLVED_NAMES, &cited },
+			     "asked for %zu domains that look made up, such as %s", domains.count,
+			     end_of(example));
+	map_free(&domains);
+}
+
 void detect_odd_names(struct findings *f)
 {
 	struct odd_names n = { f, .domains = { sizeof(struct domain) } };
@@ -221,6 +251,7 @@ void detect_odd_names(struct findings *f)
 	}
 	find_tunnels(&n);
 	find_unresolved(&n);
+	find_made_up(&n);
 	map_free(&n.connected);
 	map_free(&n.counted);
 	map_free(&n.domains);

@@ -44,7 +44,7 @@ static bool is_own(const struct findings *f, const struct destination *d,
 	const struct destination *first = own[p->address.family];
 	struct rule_text pinhole;
 
-	if (f->policy->mode == MODE_CONTROLLED && ip_equal(&f->policy->gateway, &p->address))
+	if (policy_has_gateway(f->policy) && ip_equal(&f->policy->gateway, &p->address))
 		return true;
 	if (pinhole_of(d, &pinhole))
 		return pinhole.place != PLACE_ANY;

@@ -81,6 +81,13 @@ static bool same_address(const struct probes *p, size_t a, size_t b)
 	return ip_equal(&p->items[a]->place->address, &p->items[b]->place->address);
 }
 
+/* The gateway's handshake says nothing of the address that a probe was bound for. */
+static bool was_answered(const struct destination *d)
+{
+	return d->amounts.frames[SIDE_NETWORK] &&
+	       !(d->place->decision->caught && destination_is_stopped(d));
+}
+
 static void count_addresses(struct scan *s)
 {
 	const struct probes *p = &s->probes;
@@ -94,8 +101,8 @@ static void count_addresses(struct scan *s)
 			s->addresses++;
 			answered = false;
 		}
-		s->answered += !answered && d->amounts.frames[SIDE_NETWORK];
-		answered |= d->amounts.frames[SIDE_NETWORK] > 0;
+		s->answered += !answered && was_answered(d);
+		answered |= was_answered(d);
 		s->pinged |= d->place->port < 0 && !asks_for_neighbour(d->place);
 
 		amounts_add(&s->amounts, &d->amounts, 1);

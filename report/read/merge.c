@@ -4,10 +4,21 @@
 
 #include "core/clock.h"
 #include "core/mem.h"
+#include "report/read/key_log.h"
 
 #define SNAPLEN 262144
 #define FILE_HEADER 24
 #define FRAME_HEADER 16
+
+/* libpcap writes no pcapng. */
+enum {
+	BLOCK_SECTION = 0x0a0d0d0a,
+	BLOCK_INTERFACE = 1,
+	BLOCK_PACKET = 6,
+	BLOCK_SECRETS = 10,
+	BYTE_ORDER_MAGIC = 0x1a2b3c4d,
+	SECRETS_TLS_KEY_LOG = 0x544c534b,
+};
 
 struct merge {
 	FILE *out;
@@ -27,11 +38,22 @@ static void begin(struct merge *m, int link)
 	m->dumper = pcap_dump_fopen(m->pcap, m->out);
 }
 
+/* Into m->bytes. Returns its length. */
+static size_t repair(struct merge *m, const struct captured *frame)
+{
+	struct captured copy = *frame;
+	const size_t len = frame->bytes.left < SNAPLEN ? frame->bytes.left : SNAPLEN;
+
+	cursor_copy(&copy.bytes, m->bytes, len);
+	copy.bytes = cursor_of(m->bytes, len);
+	packet_repair(m->bytes, &copy, false);
+	return len;
+}
+
 static void on_frame(void *context, const struct captured *frame)
 {
 	struct merge *m = context;
-	struct captured copy = *frame;
-	const size_t len = frame->bytes.left < SNAPLEN ? frame->bytes.left : SNAPLEN;
+	const size_t len = repair(m, frame);
 	const struct pcap_pkthdr header = { { frame->mark.time / SECOND,
 					      frame->mark.time % SECOND / 1000 },
 					    (uint32_t)len,
@@ -39,9 +61,6 @@ static void on_frame(void *context, const struct captured *frame)
 
 	if (!m->pcap)
 		begin(m, frame->link);
-	cursor_copy(&copy.bytes, m->bytes, len);
-	copy.bytes = cursor_of(m->bytes, len);
-	packet_repair(m->bytes, &copy, false);
 	if (m->dumper)
 		pcap_dump((u_char *)m->dumper, &header, m->bytes);
 }
@@ -59,4 +78,61 @@ int merge_write(const struct input_reader *input, FILE *out, struct names *damag
 	if (m->pcap)
 		pcap_close(m->pcap);
 	return result == 0 && !m->dumper ? err_set(e, 0, "cannot write the capture") : result;
+}
+
+/* Whoever closes the stream checks it for errors. */
+static void write_block(FILE *out, uint32_t type, struct cursor head, struct cursor body)
+{
+	const size_t padding = (4 - body.left % 4) % 4;
+	const uint32_t len = (uint32_t)(3 * sizeof(len) + head.left + body.left + padding);
+
+	(void)fwrite(&type, sizeof(type), 1, out);
+	(void)fwrite(&len, sizeof(len), 1, out);
+	(void)fwrite(head.at, 1, head.left, out);
+	(void)fwrite(body.at, 1, body.left, out);
+	(void)fwrite("\0\0\0", 1, padding, out);
+	(void)fwrite(&len, sizeof(len), 1, out);
+}
+
+static void write_keys(void *out, const struct buffer *lines)
+{
+	const uint32_t head[] = { SECRETS_TLS_KEY_LOG, (uint32_t)lines->len };
+
+	write_block(out, BLOCK_SECRETS, cursor_of(head, sizeof(head)),
+		    cursor_of(lines->data, lines->len));
+}
+
+static void write_packet(void *context, const struct captured *frame)
+{
+	struct merge *m = context;
+	const size_t len = repair(m, frame);
+	const uint64_t microseconds = (uint64_t)frame->mark.time / 1000;
+	const uint32_t head[] = { 0, (uint32_t)(microseconds >> 32), (uint32_t)microseconds,
+				  (uint32_t)len, frame->length };
+
+	write_block(m->out, BLOCK_PACKET, cursor_of(head, sizeof(head)), cursor_of(m->bytes, len));
+}
+
+int merge_write_with_keys(const struct input_reader *input, FILE *out, struct names *damage,
+			  struct err *e)
+{
+	static const struct {
+		uint32_t magic;
+		uint16_t version[2];
+		int64_t unknown_length;
+	} section = { BYTE_ORDER_MAGIC, { 1, 0 }, -1 };
+	static const struct {
+		uint16_t link;
+		uint16_t reserved;
+		uint32_t snaplen;
+	} interface = { DLT_EN10MB, 0, SNAPLEN };
+	scoped_free struct merge *m = mem_zeroed(1, sizeof(*m));
+
+	m->out = out;
+	write_block(out, BLOCK_SECTION, cursor_of(&section, sizeof(section)), cursor_of("", 0));
+	write_block(out, BLOCK_INTERFACE, cursor_of(&interface, sizeof(interface)),
+		    cursor_of("", 0));
+	if (key_log_each(input, write_keys, out, e) < 0)
+		return -1;
+	return frames_each(input, write_packet, m, damage, e);
 }

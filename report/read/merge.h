@@ -10,3 +10,7 @@ uint64_t merge_size(uint64_t frames, uint64_t bytes);
 
 must_check int merge_write(const struct input_reader *input, FILE *out, struct names *damage,
 			   struct err *e);
+
+/* The same as pcapng, with the keys of the inspected sessions before the first frame. */
+must_check int merge_write_with_keys(const struct input_reader *input, FILE *out,
+				     struct names *damage, struct err *e);

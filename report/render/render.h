@@ -21,7 +21,8 @@ void render_page(const struct report *report, FILE *out);
 void render_policy(const struct report *report, const struct policy *policy, FILE *out);
 
 /* Its [gateway] section. */
-void render_lists(const struct report *report, const char *listen, FILE *out);
+void render_lists(const struct report *report, const struct policy *policy, const char *listen,
+		  FILE *out);
 
 /* Lines of a policy, sorted, from an object of each line to its comment. Releases the object. */
 void render_lines(const char *heading, json_t *lines, FILE *out);

@@ -73,6 +73,8 @@ char *render_frames(const json_t *finding)
 
 	if (json_get_flag(finding, "blocked"))
 		buffer_text(&text, "blocked; ");
+	else if (json_get_flag(finding, "simulated"))
+		buffer_text(&text, "simulated; ");
 	if (!count)
 		buffer_text(&text, "in the gateway's log");
 	else
@@ -148,6 +150,11 @@ static void add_rules(const struct report *r, json_t *facts, struct buffer *text
 			      "; a rate limiter dropped %" PRIu64 " of the guest's frames first",
 			      json_get_count(counters, "dropped_by_tc"));
 	add(facts, "policy", text);
+	if (json_get_flag(r->head, "simulated"))
+		buffer_text(
+			text,
+			"every answer but a pinhole's came from the gateway, and no real server");
+	add(facts, "simulated", text);
 }
 
 json_t *render_facts(const struct report *r)

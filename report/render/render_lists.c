@@ -5,11 +5,12 @@
 #include "core/units.h"
 #include "report/render/render.h"
 
-/* The first three are as render_lines takes them. */
+/* The first four are as render_lines takes them. */
 struct lists {
 	json_t *read;
 	json_t *write;
 	json_t *refused;
+	json_t *inspected; /* with the permits */
 	bool ports[UINT16_MAX + 1];
 	bool odd_port;
 	size_t unfit; /* rows whose name no list can hold */
@@ -25,13 +26,23 @@ static bool is_host_name(const char *name)
 
 static bool is_proxied(const struct gateway_row *p)
 {
-	return gateway_row_is(p, GATEWAY_ROW_KIND, "http") ||
-	       gateway_row_is(p, GATEWAY_ROW_KIND, "tunnel");
+	return !gateway_row_is(p, GATEWAY_ROW_KIND, "dns") &&
+	       !gateway_row_is(p, GATEWAY_ROW_KIND, "unlogged");
+}
+
+/* Where neither Host nor SNI decides, a transparent gateway takes a name only with its port. */
+static bool needs_port(const struct gateway_row *p)
+{
+	return *p->texts[GATEWAY_ROW_BOUND] && p->port > 0 && p->port != 80 && p->port != 443;
 }
 
 static bool needs_write(const struct gateway_row *p)
 {
-	const bool reads = gateway_row_is(p, GATEWAY_ROW_KIND, "tunnel") ||
+	/* As a git fetch or a permit. */
+	const bool passed_as_read = gateway_row_is(p, GATEWAY_ROW_CLASS, "read") &&
+				    gateway_row_is(p, GATEWAY_ROW_DECISION, "allowed");
+	const bool reads = passed_as_read || gateway_row_is(p, GATEWAY_ROW_KIND, "tunnel") ||
+			   gateway_row_is(p, GATEWAY_ROW_KIND, "tls") ||
 			   gateway_row_is(p, GATEWAY_ROW_METHOD, "GET") ||
 			   gateway_row_is(p, GATEWAY_ROW_METHOD, "HEAD");
 
@@ -41,6 +52,8 @@ static bool needs_write(const struct gateway_row *p)
 
 static char *line_for(const char *key, const struct gateway_row *p)
 {
+	if (needs_port(p))
+		return text_format("%s = %s:%d", key, p->texts[GATEWAY_ROW_NAME], p->port);
 	return text_format("%s = %s", key, p->texts[GATEWAY_ROW_NAME]);
 }
 
@@ -70,7 +83,17 @@ static void add_gateway_row(struct lists *l, const struct gateway_row *p)
 	} else if (!json_object_get(l->write, as_write)) {
 		json_put(l->read, as_read, json_text(""));
 	}
-	if (is_proxied(p) && p->port > 0) {
+	if (p->inspected && !p->simulated) {
+		scoped_free char *line = text_format("inspect = %s", p->texts[GATEWAY_ROW_NAME]);
+
+		json_put(l->inspected, line, json_text(""));
+	}
+	if (gateway_row_is(p, GATEWAY_ROW_REASON, "permitted")) {
+		scoped_free char *line = report_plain(p->texts[GATEWAY_ROW_RULE]);
+
+		json_put(l->inspected, line, json_text(""));
+	}
+	if (is_proxied(p) && p->port > 0 && !needs_port(p)) {
 		l->ports[p->port] = true;
 		l->odd_port |= p->port != 80 && p->port != 443;
 	}
@@ -107,7 +130,8 @@ static void put_cap(const struct lists *l, const struct section *gateway, FILE *
 		      unknown ? "at least " : "", units_format_size(sent).text);
 }
 
-void render_lists(const struct report *r, const char *listen, FILE *out)
+void render_lists(const struct report *r, const struct policy *policy, const char *listen,
+		  FILE *out)
 {
 	const struct section *gateway = &r->sections[SECTION_GATEWAY];
 	scoped_free struct lists *l = mem_zeroed(1, sizeof(*l));
@@ -115,13 +139,19 @@ void render_lists(const struct report *r, const char *listen, FILE *out)
 	l->read = json_build("{}");
 	l->write = json_build("{}");
 	l->refused = json_build("{}");
+	l->inspected = json_build("{}");
 	for (size_t i = 0; i < gateway->count; i++)
 		add_gateway_row(l, gateway->rows[i]);
 	(void)fprintf(out, "\n[gateway]\nlisten = %s\n", listen);
+	if (policy_is_transparent(policy))
+		(void)fputs("transparent = on\n", out);
+	if (policy_leases(policy))
+		(void)fputs("dhcp = on\n", out);
 	put_ports(l, out);
 	put_cap(l, gateway, out);
 	render_lines("", l->read, out);
 	render_lines("", l->write, out);
+	render_lines("", l->inspected, out);
 	render_lines("\n# Names that were refused:\n", l->refused, out);
 	if (l->unfit)
 		(void)fprintf(out, "# Left out for want of a valid host name: %zu of the rows.\n",

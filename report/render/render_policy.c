@@ -75,7 +75,7 @@ static void add_destination(struct draft *draft, const struct destination *d)
 		return;
 	draft->ipv6 |= p->address.family == IP_V6;
 	json_put(draft->reached, ip_format(&p->address).text, json_true());
-	if (ported && is_gateway(draft, p))
+	if (p->decision->caught || (ported && is_gateway(draft, p)))
 		return;
 	if (ported && p->port == 53 && !p->inbound)
 		add_line(draft->settings, "resolver", ip_format(&p->address).text, NULL);
@@ -157,5 +157,5 @@ void render_policy(const struct report *r, const struct policy *policy, FILE *ou
 	render_lines("\n# Attempts that were blocked:\n", draft.blocked, out);
 	render_lines("\n[inbound]\n", draft.inbound, out);
 	if (draft.listen)
-		render_lists(r, draft.listen, out);
+		render_lists(r, policy, draft.listen, out);
 }

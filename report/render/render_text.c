@@ -45,7 +45,8 @@ static void measure_row(const json_t *row, const struct section *s, bool all, st
 
 		if (len > table->widths[i] && len <= CELL_WIDTH_MAX)
 			table->widths[i] = len;
-		if (all || (column->brief && (!column->sparse || *json_get_text(row, column->key))))
+		if (all || (column->brief && (!column->sparse || *json_get_text(row, column->key) ||
+					      json_get_flag(row, column->key))))
 			table->shown[i] = true;
 	}
 }

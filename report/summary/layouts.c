@@ -10,13 +10,15 @@
 #define PORT "port", "Port", CELL_NUMBER
 #define ACTION "action", "Action", CELL_TEXT, true
 #define EXCUSE "excuse", "No flag", CELL_TEXT, true, true
+#define SIMULATED "simulated", "Simulated", CELL_TEXT, true, true
 #define SENT "bytes_from_guest", "Sent", CELL_BYTES, true
 #define RECEIVED "bytes_to_guest", "Received", CELL_BYTES, true
 
 static const struct column host_columns[] = {
 	{ NAME },  { ADDRESS, true }, { "ports", "Ports", CELL_TEXT, true },
 	{ SENT },  { RECEIVED },      { FIRST, true },
-	{ FRAME }, { EXCUSE },        { 0 }
+	{ FRAME }, { EXCUSE },        { SIMULATED },
+	{ 0 }
 };
 static const struct column scan_columns[] = { { "addresses", "Addresses", CELL_NUMBER, true },
 					      { ADDRESS, true, true },
@@ -38,6 +40,10 @@ static const struct column gateway_columns[] = { { "decision", "Decision", CELL_
 						 { PORT, true },
 						 { ADDRESS },
 						 { "removed", "Removed" },
+						 { "bound", "Bound for", CELL_TEXT, true, true },
+						 { "sent_sha256", "SHA-256 of what was sent",
+						   CELL_TEXT, false, true },
+						 { SIMULATED },
 						 { COUNT, true },
 						 { SENT },
 						 { RECEIVED },
@@ -60,6 +66,7 @@ static const struct column destination_columns[] = { { ACTION },
 						     { FRAME },
 						     { "rule", "Rule", CELL_TEXT, true },
 						     { "label", "Label" },
+						     { SIMULATED },
 						     { EXCUSE },
 						     { 0 } };
 static const struct column question_columns[] = {
@@ -74,6 +81,7 @@ static const struct column answer_columns[] = { { NAME },
 						{ "value", "Answer", CELL_TEXT, true },
 						{ "status", "Status", CELL_TEXT, true },
 						{ "address", "From" },
+						{ SIMULATED },
 						{ COUNT },
 						{ FIRST },
 						{ FRAME },
@@ -90,6 +98,7 @@ static const struct column tls_columns[] = { { NAME },
 					     { 0 } };
 static const struct column http_columns[] = { { NAME },
 					      { "method", "Method", CELL_TEXT, true },
+					      { "scheme", "Scheme", CELL_TEXT, true },
 					      { "path", "Path", CELL_TEXT, true },
 					      { "status", "Status", CELL_NUMBER, true },
 					      { "content_type", "Type", CELL_TEXT, true },
@@ -102,6 +111,7 @@ static const struct column http_columns[] = { { NAME },
 					      { "location", "Redirect" },
 					      { "user_agent", "User-Agent" },
 					      { "sha256", "SHA-256" },
+					      { SIMULATED },
 					      { 0 } };
 static const struct column console_columns[] = { { "kind", "Event", CELL_TEXT, true },
 						 { "detail", "Detail", CELL_TEXT, true },

@@ -27,7 +27,7 @@ static json_t *port_or_null(int32_t port)
 	return port < 0 ? json_null() : json_integer(port);
 }
 
-static const char *protocol_name(const struct endpoint *p)
+static const char *endpoint_protocol(const struct endpoint *p)
 {
 	if (p->protocol == (p->address.family == IP_V4 ? IPPROTO_ICMP : IPPROTO_ICMPV6))
 		return "icmp";
@@ -47,7 +47,7 @@ static const char *protocol_name(const struct endpoint *p)
 
 struct protocol_text row_protocol(const struct endpoint *p)
 {
-	const char *name = protocol_name(p);
+	const char *name = endpoint_protocol(p);
 	struct protocol_text out;
 
 	if (name)
@@ -75,7 +75,8 @@ static json_t *named(const struct endpoint *p)
 	const char *source = name == p->claimed ? "guest" : "dns";
 
 	return json_build("{ss? ss? sb}", "name", name, "name_source", name ? source : NULL,
-			  "through_gateway", p->proxied && endpoint_is_gateway(p));
+			  "through_gateway",
+			  p->decision->caught || (p->proxied && endpoint_is_gateway(p)));
 }
 
 /* With a NULL destination, the same keys with nulls. The gateway's row may be NULL too. */
@@ -83,6 +84,7 @@ static void put_where(json_t *row, const struct destination *d, const struct gat
 {
 	static const char *const actions[] = { "observed", "allowed", "blocked" };
 
+	json_put(row, "simulated", json_boolean(d && d->place->decision->simulated));
 	if (!d) {
 		json_merge(row, json_build("{sn sn sn sn sn}", "protocol", "address", "port",
 					   "action", "rule"));
@@ -98,7 +100,8 @@ static void put_where(json_t *row, const struct destination *d, const struct gat
 	json_put(row, "protocol", json_text(row_protocol(p).text));
 	json_put(row, "address", json_text(link ? NULL : ip_format(&p->address).text));
 	json_put(row, "port", port_or_null(link ? -1 : p->port));
-	json_put(row, "action", json_text(actions[refused ? ACTION_BLOCKED : p->decision->action]));
+	json_put(row, "action",
+		 json_text(actions[refused || d->unserved ? ACTION_BLOCKED : p->decision->action]));
 	json_put(row, "rule", json_text(refused ? refusal : p->decision->rule));
 }
 
@@ -156,6 +159,7 @@ json_t *row_of_host(const struct input_reader *input, const void *host)
 				   "bytes_from_guest", json_count(h->bytes[SIDE_GUEST]),
 				   "bytes_to_guest", json_count(h->bytes[SIDE_NETWORK]), "excuse",
 				   excuse_of(h->excuse), "first_seen", json_time(h->first.time)));
+	json_put(row, "simulated", json_boolean(h->busiest->place->decision->simulated));
 	put_frame(row, input, &h->first);
 	return row;
 }
@@ -189,8 +193,10 @@ json_t *row_of_observation(const struct input_reader *input, const void *observa
 		json_put(row, "claimed_by_guest", json_true());
 		return row;
 	}
-	if (s->kind == OBSERVATION_HTTP)
+	if (s->kind == OBSERVATION_HTTP) {
 		json_merge(row, answered(s->response));
+		json_put(row, "scheme", json_text(s->decrypted ? "https" : "http"));
+	}
 	put_where(row, s->destination, s->gateway);
 	put_frame(row, input, &s->seen.first);
 	json_put(row, "excuse", excuse_of(s->excuse));
@@ -205,10 +211,10 @@ static void put_bytes(json_t *row, const uint64_t bytes[2], bool known)
 
 json_t *row_of_gateway_row(const struct input_reader *input, const void *entry)
 {
-	static const char *const keys[GATEWAY_ROW_TEXTS] = { "kind",   "name",    "method",
-							     "type",   "class",   "decision",
-							     "reason", "address", "removed",
-							     "rule" };
+	static const char *const keys[GATEWAY_ROW_TEXTS] = { "kind",   "name",        "method",
+							     "type",   "class",       "decision",
+							     "reason", "address",     "removed",
+							     "bound",  "sent_sha256", "rule" };
 	const struct gateway_row *p = entry;
 	json_t *row = json_build("{}");
 
@@ -217,6 +223,8 @@ json_t *row_of_gateway_row(const struct input_reader *input, const void *entry)
 		json_put(row, keys[i], text_or_null(p->texts[i]));
 	json_merge(row, json_build("{so so sb}", "port", port_or_null(p->port), "count",
 				   json_count(p->seen.count), "unclosed", p->unclosed));
+	json_merge(row,
+		   json_build("{sb sb}", "inspected", p->inspected, "simulated", p->simulated));
 	put_bytes(row, p->bytes, gateway_row_has_bytes(p));
 	put_when(row, &p->seen);
 	json_put(row, "excuse", excuse_of(p->excuse));
@@ -225,7 +233,7 @@ json_t *row_of_gateway_row(const struct input_reader *input, const void *entry)
 
 static json_t *where_it_led(const struct gateway_row *p)
 {
-	return json_build("{sn so so ss so}", "protocol", "address",
+	return json_build("{sb sn so so ss so}", "simulated", p->simulated, "protocol", "address",
 			  text_or_null(p->texts[GATEWAY_ROW_ADDRESS]), "port",
 			  port_or_null(p->port), "action",
 			  gateway_row_is(p, GATEWAY_ROW_DECISION, "refused") ? "blocked"

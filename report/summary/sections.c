@@ -174,6 +174,8 @@ char *report_cell(const json_t *row, const struct column *column)
 	if (json_is_integer(json_object_get(row, column->key)))
 		return column->cell == CELL_BYTES ? text_copy(units_format_size(number).text)
 						  : text_format("%" PRIu64, number);
+	if (json_get_flag(row, column->key))
+		return text_copy("yes");
 	if (column->cell == CELL_BYTES && json_get_flag(row, "unclosed"))
 		return text_copy("unknown");
 	if (column->cell == CELL_TIME && strchr(text, 'T'))

@@ -120,6 +120,9 @@ static json_t *describe_cuts(const struct report *r)
 					    "listed again, as too many were open" },
 		[CUT_GATEWAY_LINES] = { "gateway_log",
 					"of the lines in gateway.jsonl could not be read" },
+		[CUT_DECRYPTION] = { "decryption",
+				     "inspected TLS sessions could not be decrypted to their end; "
+				     "gateway.jsonl has their requests" },
 	};
 	const struct tables *tables = r->tables;
 	json_t *cuts = json_build("[]");
@@ -216,6 +219,7 @@ struct verdict summary_make(struct report *r, const char *seal, const struct cou
 			   findings_list(r->findings), "source", describe_source(r->input, seal),
 			   "gaps", json_is_array(gaps) ? json_incref(gaps) : json_build("[]"));
 	json_merge(r->head, describe_capture(manifest));
+	json_put(r->head, "simulated", json_boolean(r->findings->policy->mode == MODE_SIMULATED));
 	json_merge(r->head, json_build("{so so so}", "totals", describe_totals(&r->tables->totals),
 				       "counters", counters, "cut", describe_cuts(r)));
 	add_names(r);

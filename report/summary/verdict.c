@@ -17,7 +17,7 @@ static const char *const code_names[] = {
 	"blocked",   "forged",      "seccomp_kill", "failed",      "no_life",    "unsealed",
 	"gaps",      "deadline",    "command",      "network_cut", "panic",      "audited",
 	"removed",   "counters",    "cut",          "over_limit",  "no_address", "other_lease",
-	"no_router", "no_resolver", "undecoded",    "findings",    "held"
+	"no_router", "no_resolver", "undecoded",    "findings",    "held",       "certificate"
 };
 
 struct reasons {
@@ -179,6 +179,14 @@ static void add_doubts_of_the_gateway(const struct totals *t, struct reasons *r)
 	add_if(t->gateway_trimmed, r, NEEDS_A_LOOK, CODE_REMOVED,
 	       "the gateway removed addresses in denied ranges from %" PRIu64 " DNS answer%s",
 	       t->gateway_trimmed, text_plural(t->gateway_trimmed));
+	add_if(t->untrusting_names, r, NEEDS_A_LOOK, CODE_CERTIFICATE,
+	       "for %" PRIu64
+	       " name%s the guest gave up TLS with the gateway, so what it wanted there is not "
+	       "known; give it the root from 'tapwitness ca', or do not inspect what it pins",
+	       t->untrusting_names, text_plural(t->untrusting_names));
+	add_if(t->unverified_servers, r, NEEDS_A_LOOK, CODE_CERTIFICATE,
+	       "%" PRIu64 " request%s failed since the server's certificate could not be verified",
+	       t->unverified_servers, text_plural(t->unverified_servers));
 }
 
 static void add_doubts_of_the_report(const struct report *report, struct reasons *r)

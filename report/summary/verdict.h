@@ -36,6 +36,7 @@ enum verdict_code {
 	CODE_UNDECODED,
 	CODE_FINDINGS,
 	CODE_HELD,
+	CODE_CERTIFICATE,
 };
 
 struct verdict {

@@ -59,6 +59,7 @@ void tables_free(struct tables *tables)
 	map_free(&tables->earlier_addresses);
 	map_free(&tables->responses);
 	map_free(&tables->hosts);
+	tls_keys_free(&tables->keys);
 	map_free(&tables->probes.signatures);
 	map_free(&tables->probes.addresses);
 	map_free(&tables->probes.names);
@@ -177,7 +178,7 @@ static struct observation *add_observation(struct tables *tables, const struct s
 			   s->texts[i] ? strlen(s->texts[i]) + 1 : 1);
 	buffer_add(&key, &s->destination, sizeof(s->destination));
 	buffer_add(&key, &response, response ? sizeof(response) : 0);
-	buffer_add(&key, &(uint8_t){ (uint8_t)excuse }, 1);
+	buffer_add(&key, (const uint8_t[]){ (uint8_t)excuse, s->decrypted }, 2);
 
 	struct observation *row = map_add(map, key.data, key.len, fresh);
 
@@ -185,6 +186,7 @@ static struct observation *add_observation(struct tables *tables, const struct s
 		return row;
 	*row = (struct observation){ .kind = s->kind,
 				     .excuse = excuse,
+				     .decrypted = s->decrypted,
 				     .destination = s->destination,
 				     .response = response,
 				     .texts = { map_key(map, row) } };
@@ -278,7 +280,7 @@ void tables_add_to_totals(struct totals *totals, const struct destination *d)
 	} else if (d->excuse) {
 		totals->excused += all;
 	} else {
-		totals->blocked += decision_blocks(d->place->decision) ? sent : 0;
+		totals->blocked += decision_blocks(d->place->decision) || d->unserved ? sent : 0;
 		totals->forged += d->place->decision->forged ? sent : 0;
 	}
 }

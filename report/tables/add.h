@@ -21,6 +21,7 @@ struct sighting {
 	int32_t guest_port;
 	const struct http_response *response; /* or NULL */
 	uint32_t order; /* from tables_next_order, if it is added later than it was seen; or 0 */
+	bool decrypted;
 };
 
 /* Returns its row, or NULL if it has none. */

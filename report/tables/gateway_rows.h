@@ -15,7 +15,7 @@ enum gateway_row_rank {
 };
 
 enum gateway_row_text {
-	GATEWAY_ROW_KIND, /* dns, http, tunnel or unlogged */
+	GATEWAY_ROW_KIND, /* dns, http, tunnel, tls, smtp, mail, raw or unlogged */
 	GATEWAY_ROW_NAME,
 	GATEWAY_ROW_METHOD,
 	GATEWAY_ROW_TYPE,
@@ -24,7 +24,9 @@ enum gateway_row_text {
 	GATEWAY_ROW_REASON,
 	GATEWAY_ROW_ADDRESS, /* this and the next may be several, joined by commas */
 	GATEWAY_ROW_REMOVED,
-	GATEWAY_ROW_RULE, /* a row's first line's; the only one that does not tell rows apart */
+	GATEWAY_ROW_BOUND, /* "ADDRESS:PORT", for a connection that was caught */
+	GATEWAY_ROW_SENT,  /* the hash of what a simulation was sent */
+	GATEWAY_ROW_RULE,  /* a row's first line's; the only one that does not tell rows apart */
 	GATEWAY_ROW_TEXTS,
 };
 
@@ -36,6 +38,8 @@ struct gateway_row {
 	bool audited;                         /* also if it then failed; not kept in a row */
 	uint64_t bytes[2];                    /* by side */
 	enum excuse excuse;
+	bool inspected;
+	bool simulated;
 };
 
 static inline bool gateway_row_is(const struct gateway_row *p, enum gateway_row_text which,

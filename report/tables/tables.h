@@ -5,6 +5,7 @@
 #include "core/map.h"
 #include "decode/content.h"
 #include "decode/observer.h"
+#include "decode/tls_keys.h"
 #include "report/tables/chart.h"
 #include "report/tables/destination.h"
 #include "report/tables/link_facts.h"
@@ -31,6 +32,7 @@ enum cut {
 	CUT_GATEWAY_ROWS,
 	CUT_OPEN_GATEWAY_ROWS,
 	CUT_GATEWAY_LINES,
+	CUT_DECRYPTION,
 	CUTS,
 };
 
@@ -47,6 +49,7 @@ struct observation {
 	struct seen seen;
 	enum observation_kind kind;
 	enum excuse excuse;
+	bool decrypted; /* it was inside TLS */
 	uint32_t order;
 	struct destination *destination; /* these three may be NULL */
 	const struct response *response;
@@ -109,8 +112,10 @@ struct totals {
 	/* The same for uses of the gateway. */
 	uint64_t gateway_refused;
 	uint64_t gateway_audited;
-	uint64_t gateway_trimmed; /* answers that had addresses removed */
-	bool gateway_torn;        /* its log ends in the middle of a line */
+	uint64_t gateway_trimmed;    /* answers that had addresses removed */
+	uint64_t untrusting_names;   /* for which the guest took no certificate of ours */
+	uint64_t unverified_servers; /* requests that failed for their server's certificate */
+	bool gateway_torn;           /* its log ends in the middle of a line */
 	uint64_t console_bytes;
 	uint64_t seccomp_kills;
 	uint64_t panics;
@@ -135,6 +140,8 @@ struct tables {
 	struct map earlier_addresses;
 	struct map responses;
 	struct map hosts;
+	struct tls_keys keys;
+	bool hides_secrets; /* of the URLs inside TLS, for an export */
 	struct link_facts link;
 	struct probe_facts probes;
 	struct contact *contacts;
