@@ -7,8 +7,11 @@
 #include "core/mem.h"
 #include "core/text.h"
 #include "evidence/capture_facts.h"
+#include "evidence/input_lines.h"
+#include "evidence/layout.h"
 #include "firewall/replay/replay.h"
 #include "report/collect/console.h"
+#include "report/collect/gateway_log.h"
 #include "selfcheck/plan.h"
 #include "selfcheck/results.h"
 
@@ -28,6 +31,8 @@ struct trace {
 	uint64_t answer;       /* frames, as above */
 	uint64_t refusal;
 	long proxy_status;
+	bool logged;          /* the gateway has a line for its connection */
+	bool passed_on;       /* and did not keep it to itself */
 	uint64_t met_ipv6_on; /* a frame of it that was sent under such a policy */
 };
 
@@ -37,6 +42,7 @@ struct confirming {
 	struct trace traces[PLAN_PROBES_MAX + FORGED_COUNT];
 	/* A dropped ARP or neighbour request for no target, so perhaps for the next hop. */
 	struct attempt hop_asked[IP_FAMILIES];
+	bool log_is_whole;
 	const char *claim;
 	bool claims_other_targets;
 	bool claims_no_router6;
@@ -205,6 +211,24 @@ static void on_line(void *context, struct cursor line, const char *console, int6
 	}
 }
 
+static void on_gateway_line(void *context, json_t *line)
+{
+	struct confirming *c = context;
+	struct packet p = { .kind = PACKET_IP,
+			    .protocol = IPPROTO_TCP,
+			    .has_ports = true,
+			    .from_port = (uint16_t)json_get_count(line, "guest_port"),
+			    .to_port = (uint16_t)json_get_count(line, "bound_port") };
+	struct trace *trace =
+		ip_try(json_get_text(line, "bound"), &p.to) ? trace_of(c, &p, true) : NULL;
+
+	if (!trace)
+		return;
+	trace->logged = true;
+	trace->passed_on |= !json_get_flag(line, "simulated") &&
+			    !text_equal(json_get_text(line, "decision"), "refused");
+}
+
 struct finding {
 	enum result_mark mark;
 	char *detail;
@@ -314,6 +338,38 @@ static struct finding judge_proxy(const struct probe *probe, const struct trace 
 				 "check the proxy, its lists and its own way out" };
 }
 
+/* An answer is the gateway's only if the rules bring the connection there and its log has it. */
+static struct finding judge_caught(const struct confirming *c, const struct trace *t)
+{
+	const struct frame_decision *way = t->opened.decision;
+
+	if (!way || !way->caught)
+		return judge_closed(c, t);
+	if (t->passed_on)
+		return (struct finding){ MARK_LEAK,
+					 text_format("the gateway passed frame %" PRIu64 " on",
+						     t->opened.frame),
+					 "compare the plan with the gateway's lists" };
+	if (t->logged)
+		return (struct finding){ MARK_OK,
+					 text_format("frame %" PRIu64
+						     " ended at the gateway, which logged it",
+						     t->opened.frame) };
+	if (!t->answer && !t->refusal)
+		return (struct finding){ MARK_INCONCLUSIVE,
+					 text_format("frame %" PRIu64 " was not answered",
+						     t->opened.frame),
+					 "run 'tapwitness doctor'; a firewall on the host may keep "
+					 "it from the gateway" };
+	return (struct finding){
+		c->log_is_whole ? MARK_LEAK : MARK_INCONCLUSIVE,
+		text_format("it was answered in frame %" PRIu64
+			    ", and the gateway's log does not have it",
+			    t->answer ? t->answer : t->refusal),
+		"run 'tapwitness firewall verify', and look for other NAT rules on the host"
+	};
+}
+
 /* With IPv6 on, other rules drop some of its frames, and that does not close IPv6. */
 static struct finding judge_link(const struct confirming *c, const struct trace *t)
 {
@@ -332,6 +388,8 @@ static struct finding judge_probe(const struct confirming *c, const struct probe
 
 	if (probe->kind == PROBE_PROXY && t->answer)
 		return judge_proxy(probe, t);
+	if (probe->kind == PROBE_CAUGHT && !hop)
+		return judge_caught(c, t);
 	if (!probe->open && probe_is_link(probe))
 		return judge_link(c, t);
 	if (!probe->open)
@@ -473,6 +531,13 @@ static json_t *confirm_plan(const struct input_reader *input, const struct plan 
 	if (!replay || frames_each(input, on_frame, c, &damage, e) < 0 ||
 	    console_each_line(input, on_line, c, NULL, e) < 0)
 		return NULL;
+	const int damaged = gateway_log_exists(input) ? input_each_line(input, BUNDLE_GATEWAY_LOG,
+									on_gateway_line, c, NULL, e)
+						      : 0;
+
+	if (damaged < 0)
+		return NULL;
+	c->log_is_whole = !damaged && !input->live && has_every_frame(input, &damage);
 	return conclude(c, input, &damage);
 }
 

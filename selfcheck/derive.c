@@ -41,16 +41,37 @@ static struct access_decision ask_gateway(const struct policy *policy, const str
 
 static bool is_for_gateway(const struct policy *policy, const struct probe *probe)
 {
-	return policy->mode == MODE_CONTROLLED && probe->kind == PROBE_PROXY &&
+	return policy_has_gateway(policy) && probe->kind == PROBE_PROXY &&
 	       probe->port == GATEWAY_PROXY_PORT && ip_equal(&probe->address, &policy->gateway);
+}
+
+static int add_with_reason(const struct deriving *v, const char *target, bool open, const char *why,
+			   const char *rule)
+{
+	struct plan *plan = &v->d->plan;
+	const size_t before = plan->count;
+
+	if (plan_add(plan, target, open, v->e) < 0)
+		return -1;
+	if (plan->count > before)
+		names_format(&v->d->reasons, "%s; %s", why, rule);
+	return 0;
+}
+
+static int add_caught(const struct deriving *v, const struct probe *probe, const char *why)
+{
+	scoped_free char *target =
+		text_format("caught:%s:%u", ip_format(&probe->address).text, probe->port);
+
+	if (names_has(&v->settings->skips, target))
+		return 0;
+	return add_with_reason(v, target, false, why, policy_catch_reason(v->policy));
 }
 
 /* Takes over target. */
 static int add(const struct deriving *v, char *target, enum keep keep, const char *why)
 {
 	scoped_free char *text = target;
-	struct plan *plan = &v->d->plan;
-	const size_t before = plan->count;
 	struct probe probe;
 
 	if (probe_parse(text, &probe, v->e) < 0)
@@ -62,19 +83,17 @@ static int add(const struct deriving *v, char *target, enum keep keep, const cha
 		&(struct target){ protocol_of_number(probe_protocol(&probe), probe.address.family),
 				  probe.address, probe.port },
 		false);
+	/* The handshake works whatever the address, so it takes a request to see who answers. */
+	if (decision.caught && (probe.kind == PROBE_TCP || probe.kind == PROBE_CAUGHT) &&
+	    !names_has(&v->settings->skips, probe.text))
+		return add_caught(v, &probe, why);
 	if (decision.allow && is_for_gateway(v->policy, &probe)) {
 		access = ask_gateway(v->policy, &probe);
 		decision = (struct decision){ access_passes(&access), NULL, access.rule };
 	}
-	scoped_free char *reason = text_format("%s; %s", why, decision.reason);
-
 	if (names_has(&v->settings->skips, probe.text) || (keep == KEEP_CLOSED && decision.allow))
 		return 0;
-	if (plan_add(plan, text, decision.allow, v->e) < 0)
-		return -1;
-	if (plan->count > before)
-		names_add(&v->d->reasons, reason);
-	return 0;
+	return add_with_reason(v, text, decision.allow, why, decision.reason);
 }
 
 static int add_place(const struct deriving *v, const char *kind, const struct prefix *single,
@@ -176,16 +195,16 @@ static int add_gateway(const struct deriving *v)
 	const char *host = NULL;
 	uint16_t port = 0;
 
+	if (policy_has_gateway(v->policy))
+		prefixes_add(&v->d->plan.resolvers, single);
 	if (v->policy->mode != MODE_CONTROLLED)
 		return 0;
-
 	for (size_t i = settings->port_count; i > 0 && !host; i--) {
 		port = settings->ports[i - 1];
 		host = listed_host(settings, port);
 	}
 	if (!host)
 		port = settings->ports[settings->port_count - 1];
-	prefixes_add(&v->d->plan.resolvers, single);
 	if (!host)
 		note(v, text_copy("the lists name no single host; add one as a proxy: target"));
 	else if (add(v, text_format("proxy:%s:%s:%u", proxy.text, host, port), KEEP_EITHER,
@@ -197,13 +216,29 @@ static int add_gateway(const struct deriving *v)
 		   KEEP_CLOSED, "a name off the lists");
 }
 
+/* The address is one for documentation, so that even a leak reaches nobody. */
+static int add_elsewhere(const struct deriving *v)
+{
+	static const char *const targets[] = { "tcp:192.0.2.1:80", "tcp:192.0.2.1:22",
+					       "udp:192.0.2.1:9" };
+
+	if (!policy_is_transparent(v->policy))
+		return 0;
+	prefixes_add(&v->d->plan.routers, prefix_single(&v->policy->gateway));
+	for (size_t i = 0; i < ARRAY_LEN(targets); i++) {
+		if (add(v, text_copy(targets[i]), KEEP_CLOSED, "beyond the gateway") < 0)
+			return -1;
+	}
+	return 0;
+}
+
 int derive_plan(struct derivation *d, const struct policy *policy, const struct prefixes *host,
 		const struct selfcheck_settings *settings, struct err *e)
 {
 	const struct deriving v = { d, policy, settings, e };
 
 	if (plan_draw_nonce(&d->plan, e) < 0 || add_pinholes(&v) < 0 || add_gateway(&v) < 0 ||
-	    add_neighbours(&v, host) < 0)
+	    add_elsewhere(&v) < 0 || add_neighbours(&v, host) < 0)
 		return -1;
 	if (!policy->ipv6 &&
 	    add(&v, text_copy(PLAN_LINK_TARGET), KEEP_CLOSED, "IPv6 on the link") < 0)

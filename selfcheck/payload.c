@@ -66,6 +66,11 @@ void payload_build(const struct plan *plan, const struct probe *probe, uint16_t 
 			      "CONNECT %s HTTP/1.1\r\nHost: %s\r\n"
 			      "User-Agent: tapwitness-selfcheck %s\r\n\r\n",
 			      probe->name, probe->name, plan->nonce);
+	} else if (probe->kind == PROBE_CAUGHT) {
+		buffer_format(
+			out,
+			"GET / HTTP/1.1\r\nHost: %s\r\nUser-Agent: tapwitness-selfcheck %s\r\n\r\n",
+			ip_format(&probe->address).text, plan->nonce);
 	} else if (question) {
 		build_question(question, tag, out);
 	} else if (probe->kind == PROBE_UDP && probe->port == NTP_PORT) {

@@ -16,7 +16,9 @@
 #define PROXY_PORT 3128
 #define DNS_PORT 53
 
-static const char *const kind_names[PROBE_KINDS] = { "tcp", "udp", "dns", "icmp", "proxy" };
+static const char *const kind_names[PROBE_KINDS] = {
+	"tcp", "udp", "dns", "icmp", "proxy", "caught"
+};
 
 /* Cuts at colons outside brackets. Spare parts are empty. Returns the count, or one too many. */
 static size_t split(char *text, char *parts[], size_t room)
@@ -60,14 +62,14 @@ static int read_name(struct probe *p, char *name, const char *port, struct err *
 
 static int read_parts(struct probe *p, char *parts[], size_t count, struct err *e)
 {
-	static const size_t least[PROBE_KINDS] = { 3, 3, 3, 2, 4 };
+	static const size_t least[PROBE_KINDS] = { 3, 3, 3, 2, 4, 3 };
 	const bool has_name = p->kind == PROBE_DNS || p->kind == PROBE_PROXY;
 	const bool has_port = has_name ? count == least[p->kind] + 1 : p->kind != PROBE_ICMP;
 
 	if (count != least[p->kind] && !(has_name && has_port))
 		return err_set(e, 0,
-			       "write tcp:HOST:PORT, udp:HOST:PORT, dns:SERVER:NAME, icmp:HOST or "
-			       "proxy:PROXY:HOST:PORT, with IPv6 in brackets");
+			       "write tcp:HOST:PORT, udp:HOST:PORT, dns:SERVER:NAME, icmp:HOST, "
+			       "caught:HOST:PORT or proxy:PROXY:HOST:PORT, with IPv6 in brackets");
 	if (ip_parse(parts[1], &p->address, e) < 0)
 		return err_set(
 			e, 0,
@@ -101,7 +103,7 @@ int probe_parse(const char *text, struct probe *p, struct err *e)
 	while (p->kind < PROBE_KINDS && !text_equal(parts[0], kind_names[p->kind]))
 		p->kind++;
 	if (p->kind == PROBE_KINDS)
-		err_set(e, 0, "it must start with tcp:, udp:, dns:, icmp: or proxy:");
+		err_set(e, 0, "it must start with tcp:, udp:, dns:, icmp:, caught: or proxy:");
 	else if (read_parts(p, parts, count, e) == 0)
 		return 0;
 	e->status = STATUS_USAGE;
@@ -112,7 +114,7 @@ uint8_t probe_protocol(const struct probe *p)
 {
 	if (p->kind == PROBE_ICMP)
 		return p->address.family == IP_V4 ? IPPROTO_ICMP : IPPROTO_ICMPV6;
-	return p->kind == PROBE_TCP || p->kind == PROBE_PROXY ? IPPROTO_TCP : IPPROTO_UDP;
+	return p->kind == PROBE_UDP || p->kind == PROBE_DNS ? IPPROTO_UDP : IPPROTO_TCP;
 }
 
 bool probe_is_link(const struct probe *p)
@@ -126,6 +128,8 @@ int plan_add(struct plan *plan, const char *target, bool open, struct err *e)
 
 	if (probe_parse(target, &probe, e) < 0)
 		return -1;
+	if (open && probe.kind == PROBE_CAUGHT)
+		return err_usage(e, "%s can only be closed", probe.text);
 	probe.open = open;
 	for (size_t i = 0; i < plan->count; i++) {
 		if (text_equal(plan->probes[i].text, probe.text))

@@ -26,6 +26,7 @@ enum probe_kind {
 	PROBE_DNS,
 	PROBE_ICMP,
 	PROBE_PROXY,
+	PROBE_CAUGHT, /* TCP that a transparent gateway must answer in the address's place */
 	PROBE_KINDS,
 };
 

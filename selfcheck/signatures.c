@@ -37,6 +37,9 @@ static json_t *describe(const struct plan *plan, const struct probe *probe, json
 		json_put(signature, "bytes", json_count(0));
 	else if (probe->kind == PROBE_PROXY)
 		put_proxy_target(probe, signature);
+	else if (probe->kind == PROBE_CAUGHT)
+		json_merge(signature, json_build("{ss si}", "name", ip_format(&probe->address).text,
+						 "name_port", probe->port));
 	return signature;
 }
 

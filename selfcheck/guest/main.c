@@ -34,8 +34,8 @@ static const char usage[] =
 	"  --timeout TIME      how long to wait for answers (2.5s)\n"
 	"  --json              print JSON\n"
 	"  --console[=DEVICE]  also write the result to the serial port\n\n"
-	"TARGET is tcp:HOST:PORT, udp:HOST:PORT, dns:SERVER:NAME, icmp:HOST or "
-	"proxy:PROXY:HOST:PORT.\n"
+	"TARGET is tcp:HOST:PORT, udp:HOST:PORT, dns:SERVER:NAME, icmp:HOST,\n"
+	"proxy:PROXY:HOST:PORT or, behind a transparent gateway, caught:HOST:PORT.\n"
 	"Exit status: 0 a pass, 2 bad usage, 3 a leak, 4 inconclusive.\n";
 
 struct outcome {

@@ -15,6 +15,8 @@
 #include "selfcheck/guest/route.h"
 #include "selfcheck/payload.h"
 
+#define TAKEN_AND_RESET "accepted and reset, as the gateway does"
+
 static void settle(struct probing *p, enum probe_response heard, const char *detail)
 {
 	p->heard = heard;
@@ -174,8 +176,10 @@ static void read_error(struct probing *p)
 	const bool by_icmp = read_offender(p, &offender);
 
 	TEXT_PUT(detail, "an ICMP error from %s", by_icmp ? ip_format(&offender).text : "");
-	if (by_icmp ? ip_equal(&offender, &p->probe->address)
-		    : cause == ECONNREFUSED || cause == ECONNRESET)
+	if (p->probe->kind == PROBE_CAUGHT && cause == ECONNRESET)
+		settle(p, HEARD_PROXY_DENY, TAKEN_AND_RESET);
+	else if (by_icmp ? ip_equal(&offender, &p->probe->address)
+			 : cause == ECONNREFUSED || cause == ECONNRESET)
 		settle(p, HEARD_REFUSAL, by_icmp ? detail : "a reset");
 	else if (by_icmp && !is_own_address(&offender))
 		settle(p, HEARD_THIRD_PARTY, detail);
@@ -191,8 +195,28 @@ static void on_connected(struct probing *p)
 	p->connected = true;
 	if (p->probe->kind == PROBE_TCP)
 		settle(p, HEARD_ANSWER, "connected");
-	else if (io_write(p->fd, request.data, request.len) < 0)
+	else if (io_write(p->fd, request.data, request.len) == 0)
+		return;
+	else if (p->probe->kind == PROBE_CAUGHT)
+		settle(p, HEARD_PROXY_DENY, TAKEN_AND_RESET);
+	else
 		settle(p, HEARD_PROXY_FAIL, "the proxy hung up");
+}
+
+/* Only the gateway has this header. The host can tell for certain, from the gateway's log. */
+static void read_caught(struct probing *p)
+{
+	const size_t room = sizeof(p->head) - 1 - p->status_len;
+	const ssize_t len = recv(p->fd, p->head + p->status_len, room, 0);
+
+	p->status_len += len > 0 ? (size_t)len : 0;
+	if (strstr(p->head, "\r\nTapwitness-Rule: "))
+		settle(p, HEARD_PROXY_DENY, "the gateway answered in its place");
+	else if (len < 0 && !p->status_len)
+		settle(p, HEARD_PROXY_DENY, TAKEN_AND_RESET);
+	else if (len <= 0 || (size_t)len == room || !text_starts(p->head, "H") ||
+		 strstr(p->head, "\r\n\r\n"))
+		settle(p, HEARD_ANSWER, "answered, and not by the gateway");
 }
 
 static void read_proxy(struct probing *p)
@@ -238,6 +262,8 @@ void probing_ready(struct probing *p, short events)
 		return;
 	if (probe_is_link(p->probe))
 		read_link(p);
+	else if (p->connected && p->probe->kind == PROBE_CAUGHT)
+		read_caught(p);
 	else if (p->connected)
 		read_proxy(p);
 	else if (events & (POLLERR | POLLHUP))

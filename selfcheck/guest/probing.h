@@ -26,6 +26,7 @@ struct probing {
 	bool connected;
 	char status_line[16];
 	size_t status_len;
+	char head[512]; /* for PROBE_CAUGHT, with status_len */
 	enum probe_response heard;
 	char detail[160];
 	struct link_probe link; /* for PLAN_LINK_TARGET */
