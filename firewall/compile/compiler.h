@@ -3,7 +3,8 @@
 
 #include <netinet/in.h>
 
-#include "firewall/compile/compile_gateway.h"
+#include "firewall/compile/classify.h"
+#include "firewall/compile/gateway_identity.h"
 #include "firewall/compile/terms.h"
 
 /* Why a frame is dropped before, or without, any rule of the policy. Each has a counter. */

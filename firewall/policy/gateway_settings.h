@@ -116,9 +116,6 @@ bool gateway_settings_has_port(const struct gateway_settings *settings, uint16_t
 /* The same, or it is a port that the lists of a transparent gateway name. */
 bool gateway_settings_may_dial(const struct gateway_settings *settings, uint16_t port);
 
-/* Fills a struct gateway_settings. The context is a struct list_source. */
-extern const struct setting gateway_keys[];
-
 /* "read" or "write", as the keys are spelled; NULL for CLASS_NONE. */
 const char *class_name(enum name_class class);
 const char *cap_name(enum cap cap);

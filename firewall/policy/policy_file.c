@@ -11,6 +11,7 @@
 #include "core/units.h"
 #include "firewall/host_prefixes.h"
 #include "firewall/policy/builtin.h"
+#include "firewall/policy/gateway_keys.h"
 #include "firewall/policy/gateway_roles.h"
 #include "firewall/policy/list_file.h"
 #include "firewall/policy/needs.h"
