@@ -40,7 +40,10 @@ int err_append(struct err *e, const char *fmt, ...)
 	char more[sizeof(e->text)];
 
 	FORMAT_INTO(more, fmt);
-	strncat(e->text, more, sizeof(e->text) - len - 1);
+	const size_t kept = strnlen(more, sizeof(e->text) - len - 1);
+
+	memcpy(e->text + len, more, kept);
+	e->text[len + kept] = '\0';
 	return -1;
 }
 

@@ -49,7 +49,7 @@ static bool add_segment(struct buffer *path, const char *at, const char *end)
 
 static void cut_last_segment(struct buffer *path)
 {
-	char *slash = strrchr(path->data, '/');
+	char *slash = path->len ? strrchr(path->data, '/') : NULL;
 
 	if (!slash)
 		return;
@@ -102,5 +102,5 @@ void url_cut_secrets(char *url)
 	const char *at = host ? memrchr(host + 2, '@', strcspn(host + 2, "/")) : NULL;
 
 	if (at)
-		memmove(host + 2, at + 1, strlen(at));
+		memmove(host + 2, at + 1, strlen(at + 1) + 1);
 }
