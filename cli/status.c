@@ -45,11 +45,16 @@ static void print_cap(const char *name, const json_t *cap)
 {
 	const int64_t period = (int64_t)json_get_count(cap, "period_seconds") * SECOND;
 
-	printf("  %-15s %s of %s used%s%s%s\n", name,
-	       units_format_size(json_get_count(cap, "used")).text,
-	       units_format_size(json_get_count(cap, "limit")).text, period ? " in " : "",
-	       period ? units_format_duration(period).text : "",
-	       json_get_flag(cap, "spent") ? "; spent, so the gateway refuses more" : "");
+	printf("  %-15s %s of %s used", name, units_format_size(json_get_count(cap, "used")).text,
+	       units_format_size(json_get_count(cap, "limit")).text);
+	if (period)
+		printf(" in %s", units_format_duration(period).text);
+	if (json_get_flag(cap, "spent"))
+		printf("; SPENT");
+	if (json_get_count(cap, "refused"))
+		printf("; requests refused for it so far: %" PRIu64,
+		       json_get_count(cap, "refused"));
+	printf("\n");
 }
 
 /* Only what has counted something, since a policy may have thousands of rules. */

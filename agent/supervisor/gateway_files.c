@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "core/clock.h"
@@ -62,7 +63,10 @@ int gateway_open_queue(struct bundle *bundle)
 
 void gateway_finish_files(struct bundle *bundle)
 {
-	scoped_fd int keys = exists(bundle, BUNDLE_TLS_KEYS) ? gateway_open_keys(bundle) : -1;
+	const bool has_keys = exists(bundle, BUNDLE_TLS_KEYS);
+	scoped_fd int keys = has_keys ? gateway_open_keys(bundle) : -1;
 
+	if (has_keys && keys < 0)
+		log_line("cannot tidy the end of " BUNDLE_TLS_KEYS ": %s", strerror(errno));
 	split_queue(bundle);
 }

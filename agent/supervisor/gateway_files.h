@@ -12,5 +12,6 @@ must_check int gateway_open_log(struct bundle *bundle, bool expected);
 must_check int gateway_open_keys(struct bundle *bundle);
 must_check int gateway_open_queue(struct bundle *bundle);
 
-/* The last that is done for the keys and the queue, once nobody writes them. A failure is a gap. */
+/* The last that is done for the keys and the queue, once nobody writes them. A queue that stays is
+ * a gap. */
 void gateway_finish_files(struct bundle *bundle);

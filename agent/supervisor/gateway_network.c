@@ -1,6 +1,7 @@
 #include "agent/supervisor/gateway_network.h"
 
 #include <errno.h>
+#include <netinet/tcp.h>
 #include <sys/fsuid.h>
 #include <unistd.h>
 
@@ -35,6 +36,16 @@ static int prepare_for_dhcp(int fd)
 	return setsockopt(fd, SOL_SOCKET, SO_BROADCAST, &on, sizeof(on));
 }
 
+/* The host's default may pace its packets by a timer, which is wasted on the way to a tap. */
+static int listen_for_guest(int fd)
+{
+	static const char unpaced[] = "reno";
+
+	if (setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, unpaced, sizeof(unpaced) - 1) < 0)
+		return -1;
+	return listen(fd, SOMAXCONN);
+}
+
 static int open_socket(struct gateway_identity *identity, enum gateway_socket which, struct err *e)
 {
 	static const struct ip any = { IP_V4 };
@@ -46,7 +57,7 @@ static int open_socket(struct gateway_identity *identity, enum gateway_socket wh
 
 	if (fd < 0 || (which == SOCKET_DHCP && prepare_for_dhcp(fd) < 0) ||
 	    bind(fd, &at.any, at.len) < 0 || getsockname(fd, &at.any, &at.len) < 0 ||
-	    (is_stream && listen(fd, SOMAXCONN) < 0))
+	    (is_stream && listen_for_guest(fd) < 0))
 		return err_set(e, errno, "the gateway cannot listen on %s",
 			       ip_format(&identity->listen).text);
 	identity->ports[which] = socket_address_port(&at);

@@ -57,11 +57,13 @@ static int prepare_certificates(struct gateway_process *g, const struct policy *
 	const struct gateway_settings *settings = &policy->gateway_settings;
 
 	gateway_config_free(&g->next);
-	if (!policy_has_gateway(policy) || !gateway_inspects_any(settings))
+	if (!policy_has_gateway(policy))
 		return 0;
 	if (settings->upstream_ca_file &&
 	    !(g->next.upstream_ca = tls_trust_read_file(settings->upstream_ca_file, e)))
 		return -1;
+	if (!gateway_inspects_any(settings))
+		return 0;
 	g->next.issuer = host_root_issue(g->bundle->spool, g->guest_name, settings, e);
 	return g->next.issuer ? 0 : -1;
 }
@@ -420,12 +422,12 @@ void gateway_process_describe(const struct gateway_process *g, json_t *policy)
 
 		if (settings->caps[cap] == CAP_OFF || g->simulates)
 			continue;
-		json_put(
-			caps, cap_name(cap),
-			json_build("{so so sb so}", "limit", json_count(settings->caps[cap]),
-				   "used", json_count(used), "spent", used >= settings->caps[cap],
-				   "period_seconds",
-				   period ? json_count((uint64_t)(period / SECOND)) : json_null()));
+		json_put(caps, cap_name(cap),
+			 json_build(
+				 "{so so so sb so}", "refused", json_count(g->usage->refused[cap]),
+				 "limit", json_count(settings->caps[cap]), "used", json_count(used),
+				 "spent", used >= settings->caps[cap], "period_seconds",
+				 period ? json_count((uint64_t)(period / SECOND)) : json_null()));
 	}
 	json_put(policy, "caps", caps);
 }

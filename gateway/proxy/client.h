@@ -18,7 +18,7 @@
 #include "gateway/simulate/simulation.h"
 #include "gateway/simulate/smtp.h"
 
-#define CHUNK_SIZE ((size_t)64 * 1024)
+#define CHUNK_SIZE ((size_t)128 * 1024)
 #define ATTEMPTS_MAX 4
 
 enum phase {

@@ -274,6 +274,8 @@ static bool is_secured(struct client *c)
 	const enum handshake state = tcp_conn_shake_hands(&c->server);
 	const char *complaint = tls_trust_complaint(c->server.tls);
 
+	if (state != HANDSHAKE_WAITS)
+		tls_trust_note_handshake(c->state->trust, c->server.tls);
 	if (state == HANDSHAKE_FAILED && complaint)
 		TRANSACTION_ABORT(c, RULED_FAILED, "upstream_certificate",
 				  "the server's certificate cannot be trusted: %s", complaint);

@@ -98,13 +98,18 @@ static bool read_authority(const char *text, struct authority *to)
 	return true;
 }
 
+static bool has_scheme(const char *url, const char *scheme)
+{
+	return strncasecmp(url, scheme, strlen(scheme)) == 0;
+}
+
 /* Of "http[s]://HOST[:PORT][/...]". Gives where the path starts, which may be at the end. */
 static bool read_url(const char *url, struct authority *to, const char **rest)
 {
-	const bool tls = strncasecmp(url, "https://", strlen("https://")) == 0;
+	const bool tls = has_scheme(url, "https://") || has_scheme(url, "wss://");
 
 	*to = (struct authority){ .port = tls ? TLS_PORT : HTTP_PORT, .tls = tls };
-	if (!tls && strncasecmp(url, "http://", strlen("http://")) != 0)
+	if (!tls && !has_scheme(url, "http://") && !has_scheme(url, "ws://"))
 		return false;
 
 	const char *start = strchr(url, '/') + 2;

@@ -83,6 +83,7 @@ void gateway_refuse_for_cap(const struct gateway_state *state, enum cap cap,
 	const struct gateway_settings *settings = &state->policy.gateway_settings;
 	const int64_t period = settings->cap_periods[cap];
 
+	state->usage->refused[cap]++;
 	access_set(decision, RULED_REFUSED, cap_name(cap), "%s = %s%s%s", cap_name(cap),
 		   units_format_size(settings->caps[cap]).text, period ? "/" : "",
 		   period ? units_format_duration(period).text : "");

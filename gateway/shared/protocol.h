@@ -61,6 +61,7 @@ struct given_address {
 struct gateway_usage {
 	_Atomic uint64_t used[CAPS];
 	_Atomic int64_t first_used[CAPS]; /* steady; a cap's period starts then */
+	_Atomic uint64_t refused[CAPS];   /* requests, in the whole run */
 	uint64_t sent_bytes;              /* these two are of the open bundle */
 	uint64_t sent_files;
 	uint64_t given_count;

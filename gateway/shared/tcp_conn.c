@@ -11,6 +11,8 @@
 #include "core/io.h"
 #include "core/mem.h"
 
+#define GATHERED_MAX (44L * 1448) /* whole segments, within the 64 KiB of one packet */
+
 static void on_ready(void *context)
 {
 	struct tcp_conn *conn = context;
@@ -56,6 +58,20 @@ static void note_error(struct tcp_conn *conn)
 	conn->error = errno;
 }
 
+/*
+ * Each record would be a packet of its own, and a packet to the guest costs more than to encrypt
+ * it. What goes to a server is not gathered, since it must count against a cap as it leaves.
+ */
+static BIO *gather_before(BIO *socket, bool is_read_too)
+{
+	BIO *gathered = mem_must(BIO_new(BIO_f_buffer()));
+
+	if (BIO_set_write_buffer_size(gathered, GATHERED_MAX) <= 0 ||
+	    (is_read_too && !BIO_up_ref(socket)))
+		mem_must(NULL);
+	return BIO_push(gathered, socket);
+}
+
 void tcp_conn_start_tls(struct tcp_conn *conn, SSL *tls, struct cursor early)
 {
 	BIO *socket = mem_must(BIO_new_socket(conn->fd, BIO_NOCLOSE));
@@ -63,7 +79,8 @@ void tcp_conn_start_tls(struct tcp_conn *conn, SSL *tls, struct cursor early)
 
 	if (early.left && BIO_write(source, early.at, (int)early.left) <= 0)
 		mem_must(NULL);
-	SSL_set_bio(tls, source, socket);
+	SSL_set_bio(tls, source,
+		    SSL_is_server(tls) ? gather_before(socket, source == socket) : socket);
 	SSL_set_mode(tls, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
 	SSL_set_read_ahead(tls, 1);
 	conn->tls = tls;
@@ -72,7 +89,7 @@ void tcp_conn_start_tls(struct tcp_conn *conn, SSL *tls, struct cursor early)
 /* Once the early bytes are used up, it reads from the socket. Returns whether that is now. */
 static bool turn_to_socket(const struct tcp_conn *conn)
 {
-	BIO *socket = SSL_get_wbio(conn->tls);
+	BIO *socket = BIO_find_type(SSL_get_wbio(conn->tls), BIO_TYPE_SOCKET);
 
 	if (SSL_get_rbio(conn->tls) == socket || BIO_pending(SSL_get_rbio(conn->tls)))
 		return false;
@@ -153,18 +170,27 @@ size_t tcp_conn_read(struct tcp_conn *conn, void *data, size_t size)
 	return 0;
 }
 
-static ssize_t send_tls(const struct tcp_conn *conn, const char *data, size_t size)
+/* Bytes count as sent only once none of them waits to be gathered. */
+static ssize_t send_tls(struct tcp_conn *conn, const char *data, size_t size)
 {
-	size_t len = 0;
+	BIO *sink = SSL_get_wbio(conn->tls);
+	size_t len = conn->encrypted;
 
 	ERR_clear_error();
 	for (size_t written;
 	     len < size && SSL_write_ex(conn->tls, data + len, size - len, &written);)
 		len += written;
-	if (len)
-		return (ssize_t)len;
-	errno = must_wait(conn, 0) ? EAGAIN : EPIPE;
-	return -1;
+	conn->encrypted = len;
+	if (!len) {
+		errno = must_wait(conn, 0) ? EAGAIN : EPIPE;
+		return -1;
+	}
+	if (BIO_flush(sink) <= 0) {
+		errno = BIO_should_retry(sink) ? EAGAIN : EPIPE;
+		return -1;
+	}
+	conn->encrypted = 0;
+	return (ssize_t)len;
 }
 
 size_t tcp_conn_flush(struct tcp_conn *conn, uint64_t most)
@@ -213,8 +239,11 @@ static bool send_close_notify(const struct tcp_conn *conn)
 		return true;
 	ERR_clear_error();
 	const int result = SSL_shutdown(conn->tls);
+	BIO *sink = SSL_get_wbio(conn->tls);
 
-	return result >= 0 || SSL_get_error(conn->tls, result) != SSL_ERROR_WANT_WRITE;
+	if (result < 0 && SSL_get_error(conn->tls, result) == SSL_ERROR_WANT_WRITE)
+		return false;
+	return BIO_flush(sink) > 0 || !BIO_should_retry(sink);
 }
 
 void tcp_conn_shut(struct tcp_conn *conn)

@@ -20,7 +20,8 @@ struct tcp_conn {
 	int error;   /* why it broke */
 	bool abrupt;
 	struct buffer out;
-	size_t sent; /* of out */
+	size_t sent;      /* of out */
+	size_t encrypted; /* after those, the ones that TLS has taken and the socket not yet */
 	struct socket_buffers buffers;
 
 	SSL *tls;             /* or NULL */

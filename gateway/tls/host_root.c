@@ -13,7 +13,7 @@
 
 /* The first has both halves, so that no kill can leave a key without its certificate. */
 #define PRIVATE_NAME "ca.key"
-#define PUBLIC_NAME "ca.pem"
+#define PUBLIC_NAME "ca.crt"
 #define PEM_MAX 65536
 
 static void erase(char **secret)

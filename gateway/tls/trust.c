@@ -9,17 +9,105 @@
 
 #include "core/buffer.h"
 #include "core/io.h"
+#include "core/map.h"
 #include "core/mem.h"
 #include "core/text.h"
 #include "gateway/tls/certificate.h"
 
 #define READ_AHEAD ((size_t)64 * 1024)
+#define SERVERS_MAX 256
+#define GROUP_TO_LEARN (-1)
 
 struct tls_trust {
 	char *public_roots; /* these two may be NULL */
 	char *private_roots;
-	SSL_CTX *context; /* NULL until it is needed */
+	SSL_CTX *context;   /* NULL until it is needed */
+	struct map servers; /* a name to its struct known_server */
 };
+
+/* What makes the next handshake with a server shorter. */
+struct known_server {
+	SSL_SESSION *session; /* its last, which these roots verified */
+	int group;            /* of key exchange, if it had to ask for that one; or 0 */
+};
+
+static void forget(struct tls_trust *trust, struct known_server *server)
+{
+	SSL_SESSION_free(server->session);
+	map_remove(&trust->servers, server);
+}
+
+/* NULL for a session that began under other roots, before a reload. */
+static const char *name_of(const struct tls_trust *trust, const SSL *tls)
+{
+	return SSL_get_SSL_CTX(tls) == trust->context
+		       ? SSL_get_servername(tls, TLSEXT_NAMETYPE_host_name)
+		       : NULL;
+}
+
+static struct known_server *server_of(const SSL *tls)
+{
+	struct tls_trust *trust = SSL_get_app_data(tls);
+	const char *name = name_of(trust, tls);
+
+	if (name && trust->servers.count == SERVERS_MAX)
+		forget(trust, map_first(&trust->servers));
+	return name ? map_add_text(&trust->servers, name, NULL) : NULL;
+}
+
+/* A copy, since OpenSSL spoils the session of a connection that is closed without a word. */
+static int on_session(SSL *tls, SSL_SESSION *session)
+{
+	struct known_server *server = server_of(tls);
+
+	if (server) {
+		SSL_SESSION_free(server->session);
+		server->session = mem_must(SSL_SESSION_dup(session));
+	}
+	return 0;
+}
+
+/* A hello is only written with a cipher chosen if it is the second, after a HelloRetryRequest. */
+static void on_progress(const SSL *tls, int where, int result)
+{
+	(void)result;
+	if (where != SSL_CB_CONNECT_LOOP || SSL_get_state(tls) != TLS_ST_CW_CLNT_HELLO ||
+	    !SSL_get_pending_cipher(tls))
+		return;
+	struct known_server *server = server_of(tls);
+
+	if (server)
+		server->group = GROUP_TO_LEARN;
+}
+
+static bool use_what_is_known(const struct tls_trust *trust, SSL *tls, const char *name)
+{
+	struct known_server *server = map_find_text(&trust->servers, name);
+
+	if (!server)
+		return true;
+	SSL_SESSION *copy = server->session ? mem_must(SSL_SESSION_dup(server->session)) : NULL;
+	const bool resumes = !copy || SSL_set_session(tls, copy);
+
+	SSL_SESSION_free(copy);
+	return resumes && (server->group <= 0 || SSL_set1_groups(tls, &server->group, 1));
+}
+
+void tls_trust_note_handshake(struct tls_trust *trust, SSL *tls)
+{
+	const char *name = name_of(trust, tls);
+	struct known_server *server = name ? map_find_text(&trust->servers, name) : NULL;
+
+	if (!server)
+		return;
+	if (!SSL_is_init_finished(tls)) {
+		forget(trust, server);
+	} else if (server->group == GROUP_TO_LEARN) {
+		const int group = (int)SSL_get_negotiated_group(tls);
+
+		server->group = group & TLSEXT_nid_unknown ? 0 : group;
+	}
+}
 
 static char *read_text(const char *path)
 {
@@ -33,6 +121,7 @@ struct tls_trust *tls_trust_open(void)
 {
 	struct tls_trust *trust = mem_zeroed(1, sizeof(*trust));
 
+	trust->servers.value_size = sizeof(struct known_server);
 	trust->public_roots = read_text(X509_get_default_cert_file());
 	return trust;
 }
@@ -45,6 +134,8 @@ void tls_trust_set_private(struct tls_trust *trust, const char *pem)
 	trust->private_roots = pem ? text_copy(pem) : NULL;
 	SSL_CTX_free(trust->context);
 	trust->context = NULL;
+	while (trust->servers.count)
+		forget(trust, map_first(&trust->servers));
 }
 
 static bool add_roots(X509_STORE *store, const char *pem)
@@ -66,6 +157,9 @@ static SSL_CTX *make_context(const struct tls_trust *trust)
 
 	SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
 	SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION);
+	SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_CLIENT | SSL_SESS_CACHE_NO_INTERNAL);
+	SSL_CTX_sess_set_new_cb(context, on_session);
+	SSL_CTX_set_info_callback(context, on_progress);
 	SSL_CTX_set_default_read_buffer_len(context, READ_AHEAD);
 	/* With this flag, a private CA need not be a root. */
 	if (X509_STORE_set_flags(store, X509_V_FLAG_PARTIAL_CHAIN) &&
@@ -89,7 +183,8 @@ SSL *tls_trust_session(struct tls_trust *trust, const char *name)
 
 	SSL_set_connect_state(tls);
 	SSL_set_hostflags(tls, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
-	if (SSL_set_tlsext_host_name(tls, sni) && SSL_set1_host(tls, name))
+	if (SSL_set_tlsext_host_name(tls, sni) && SSL_set1_host(tls, name) &&
+	    SSL_set_app_data(tls, trust) && use_what_is_known(trust, tls, name))
 		return tls;
 	SSL_free(tls);
 	return NULL;

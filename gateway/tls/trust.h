@@ -21,6 +21,9 @@ void tls_trust_set_private(struct tls_trust *trust, const char *pem);
 /* A client's session that fails unless the server proves the name. NULL if OpenSSL fails. */
 SSL *tls_trust_session(struct tls_trust *trust, const char *name);
 
+/* Call it when a handshake is over. After a failure the next one starts from nothing. */
+void tls_trust_note_handshake(struct tls_trust *trust, SSL *tls);
+
 /* Why a session did not believe its server, or NULL if that was not its trouble. */
 const char *tls_trust_complaint(const SSL *tls);
 
