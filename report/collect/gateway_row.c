@@ -1,6 +1,7 @@
 #include "report/collect/gateway_row.h"
 
 #include "core/buffer.h"
+#include "firewall/policy/gateway_lists.h"
 #include "report/tables/expectations.h"
 #include "report/tables/naming.h"
 
@@ -92,7 +93,10 @@ void gateway_row_add(struct tables *tables, struct gateway_row *one, const char 
 	const bool ignored = ignore_list_has_row(tables->ignored, one);
 	struct gateway_row *row = row_for(tables, one, ignored);
 
-	naming_note(tables, one->texts[GATEWAY_ROW_NAME], !routine && !one->excuse);
+	/* A connection that named no host is logged under its address, which has a row of its own.
+	 */
+	if (!*one->texts[GATEWAY_ROW_BOUND] || !name_is_address(one->texts[GATEWAY_ROW_NAME]))
+		naming_note(tables, one->texts[GATEWAY_ROW_NAME], !routine && !one->excuse);
 	if (!ignored && !one->excuse)
 		count_flags(&tables->totals, one);
 	if (!row) {

@@ -95,6 +95,18 @@ static void index_each_way(struct map *index, struct gateway_row *row)
 	index_row(index, row, "");
 }
 
+/* A request whose Host is not its session's name is in the log under the latter. */
+static struct gateway_row *find_refusal(const struct map *index, const struct observation *o)
+{
+	if (!o->response || o->response->status != HTTP_STATUS_FORBIDDEN)
+		return NULL;
+	const char *session = endpoint_name(o->destination->place);
+	scoped_free char *detail = refusal_detail(o->texts[1]);
+	struct gateway_row *row = find(index, false, o->texts[0], detail);
+
+	return !row && o->decrypted && session ? find(index, false, session, detail) : row;
+}
+
 static void match_observation(const struct map *index, struct observation *o)
 {
 	const bool dns = o->kind <= OBSERVATION_ANSWER;
@@ -105,10 +117,7 @@ static void match_observation(const struct map *index, struct observation *o)
 
 	if (!caught && !endpoint_is_gateway(o->destination->place))
 		return;
-	scoped_free char *refusal = refusal_detail(o->texts[1]);
-	struct gateway_row *row = o->response && o->response->status == HTTP_STATUS_FORBIDDEN
-					  ? find(index, false, o->texts[0], refusal)
-					  : NULL;
+	struct gateway_row *row = find_refusal(index, o);
 
 	if (!row)
 		row = find(index, dns, o->texts[0], detail_of(o));

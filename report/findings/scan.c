@@ -206,13 +206,21 @@ static void drop_lone_ports(struct probes *p)
 	p->count = kept;
 }
 
+/* The address that a gateway has made up for a name stands for one on the internet. */
+static bool is_private(const struct endpoint *p)
+{
+	if (p->decision->caught && p->resolved)
+		return false;
+	return ip_is_private(&p->address) || asks_for_neighbour(p);
+}
+
 static void find_sweep(struct findings *f, bool private)
 {
 	struct probes p = { 0 };
 
 	tables_each_destination(f->tables, struct destination, d) {
 		if (is_probe(f, d) && (private || !d->place->resolved) &&
-		    (ip_is_private(&d->place->address) || asks_for_neighbour(d->place)) == private)
+		    is_private(d->place) == private)
 			APPEND(p.items, p.count, d);
 	}
 	if (!private)

@@ -10,7 +10,8 @@ struct lists {
 	json_t *read;
 	json_t *write;
 	json_t *refused;
-	json_t *inspected; /* with the permits */
+	json_t *inspected;    /* with the permits */
+	struct map with_port; /* the names that get such an entry, which covers their look-ups */
 	bool ports[UINT16_MAX + 1];
 	bool odd_port;
 	size_t unfit; /* rows whose name no list can hold */
@@ -66,6 +67,8 @@ static void add_gateway_row(struct lists *l, const struct gateway_row *p)
 	if (gateway_row_is_routine(p) || gateway_row_is(p, GATEWAY_ROW_TYPE, "PTR") ||
 	    gateway_row_is(p, GATEWAY_ROW_NAME, "") || p->excuse == EXCUSE_SELF_CHECK ||
 	    p->excuse == EXCUSE_SEARCH_DOMAIN)
+		return;
+	if (!is_proxied(p) && map_find_text(&l->with_port, p->texts[GATEWAY_ROW_NAME]))
 		return;
 	if (!is_host_name(p->texts[GATEWAY_ROW_NAME])) {
 		l->unfit++;
@@ -140,8 +143,15 @@ void render_lists(const struct report *r, const struct policy *policy, const cha
 	l->write = json_build("{}");
 	l->refused = json_build("{}");
 	l->inspected = json_build("{}");
+	for (size_t i = 0; i < gateway->count; i++) {
+		const struct gateway_row *p = gateway->rows[i];
+
+		if (needs_port(p) && !gateway_row_is_refused(p))
+			map_add_text(&l->with_port, p->texts[GATEWAY_ROW_NAME], NULL);
+	}
 	for (size_t i = 0; i < gateway->count; i++)
 		add_gateway_row(l, gateway->rows[i]);
+	map_free(&l->with_port);
 	(void)fprintf(out, "\n[gateway]\nlisten = %s\n", listen);
 	if (policy_is_transparent(policy))
 		(void)fputs("transparent = on\n", out);

@@ -165,6 +165,7 @@ void render_summary(const struct report *r, FILE *out)
 				     [LIST_HOSTS] = { "hosts", json_build("[]") },
 				     [LIST_BLOCKED] = { "blocked", json_build("[]") } };
 
+	json_put(summary, "simulated", json_boolean(json_get_flag(r->head, "simulated")));
 	list_findings(&lists[LIST_FINDINGS], r->findings);
 	list_hosts(&lists[LIST_HOSTS], r);
 	list_blocked(&lists[LIST_BLOCKED], r);
