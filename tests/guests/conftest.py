@@ -10,7 +10,9 @@ import pytest
 
 import addresses as at
 import browsing
+import content
 import lab
+import network
 import policies
 import scenes
 
@@ -33,7 +35,25 @@ def learning(place, mode):
     guest.record("build", ip=at.OTHER_LEASE)
 
 
+def transparent(place, mode):
+    network.sysctl("net/ipv4/ip_forward", 0)
+    guest = scenes.Guest(place, mode)
+    for job in ("idle", "trust", "build", "read_only_remote", "self_check"):
+        guest.record(job)
+
+
+def simulated(place, mode):
+    content.put(place.folder / "simulated/short.example/go/1", "#!/bin/sh\necho second stage\n")
+    guest = scenes.Guest(place, mode)
+    before = place.outside.packets_received()
+    for job in ("idle", "trust", "secure_download", "self_check", "sample"):
+        guest.record(job)
+    place.packets_outside = place.outside.packets_received() - before
+
+
 SCENES = {
+    "transparent": (transparent, {"lease": None}),
+    "simulated": (simulated, {"lease": None}),
     "jobs": (every_job, {}),
     "browser": (browsing.record, {}),
     "ip-dhcp": (learning, {"lease": at.OTHER_LEASE}),
@@ -61,7 +81,7 @@ def recorded(plain_build):
             policy = policies.shipped(mode)
             if scene == "dhcp-closed":
                 policy = re.sub(r"(?m)^dhcp = .*\n", "", policy)
-            name = mode if scene in ("jobs", "browser") else f"{mode}-{scene}"
+            name = mode if scene in ("jobs", "browser", mode) else f"{mode}-{scene}"
             with contextlib.ExitStack() as cleanup:
                 place = lab.Lab(name, plain_build, folder, cleanup, policy, **options)
                 play(place, mode)

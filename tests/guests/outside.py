@@ -4,6 +4,7 @@ The LAN and the internet share one namespace, which has no route out. The host h
 route either, so a packet for anywhere but the lab goes nowhere.
 """
 import contextlib
+import pathlib
 import random
 import socketserver
 import struct
@@ -39,7 +40,7 @@ class Operator(socketserver.StreamRequestHandler):
 
 
 class Outside:
-    """Made inside the host's namespace."""
+    """Made inside the host's namespace. With no lease, the bridge has no DHCP and no DNS."""
 
     def __init__(self, folder, image, cleanup, lease=at.GUEST):
         self.folder, self.cleanup = folder, cleanup
@@ -49,10 +50,8 @@ class Outside:
         self.key = folder / "sites/key"
         sh("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "lab", "-f", self.key)
         self.wire()
-        self.dnsmasq("libvirt", "--interface=virbr0", "--bind-dynamic", f"--server={at.RESOLVER}",
-                     "--dhcp-range=192.168.122.2,192.168.122.254", "--dhcp-no-override",
-                     "--dhcp-authoritative", f"--dhcp-host={GUEST_MAC},{lease}", "--expand-hosts",
-                     f"--domain={at.SEARCH_DOMAIN}", f"--dhcp-leasefile={folder}/leases")
+        if lease:
+            self.serve_leases(lease)
         with self.far.entered():
             self.serve_names()
             self.serve_git_over_ssh(image)
@@ -94,6 +93,18 @@ class Outside:
         self.daemon(["dnsmasq", "--keep-in-foreground", "--conf-file=/dev/null", "--no-resolv",
                      "--no-hosts", "--pid-file=", "--user=root", "--log-facility=-", *options],
                     self.folder / f"{name}.log", "started")
+
+    def serve_leases(self, lease):
+        self.dnsmasq("libvirt", "--interface=virbr0", "--bind-dynamic", f"--server={at.RESOLVER}",
+                     "--dhcp-range=192.168.122.2,192.168.122.254", "--dhcp-no-override",
+                     "--dhcp-authoritative", f"--dhcp-host={GUEST_MAC},{lease}", "--expand-hosts",
+                     f"--domain={at.SEARCH_DOMAIN}", f"--dhcp-leasefile={self.folder}/leases")
+
+    def packets_received(self):
+        """By everything beyond the host. ARP does not count."""
+        with self.far.entered():
+            lines = pathlib.Path("/proc/thread-self/net/snmp").read_text().splitlines()
+        return int(dict(zip(lines[0].split(), lines[1].split()))["InReceives"])
 
     def serve_names(self):
         # As in the real pool, no two runs get the same time servers.

@@ -1,6 +1,7 @@
 """The firewall, alone and beside the host's other tools, on the kernel under test."""
 import pytest
 
+import caught
 import rate_limiter
 import saved_ruleset
 from guest_kernel import steps
@@ -23,6 +24,11 @@ def test_containment_on_debians_kernel(build, kernel, folder):
 
 def test_a_saved_ruleset_loads_as_far_as_the_kernel_allows(build, kernel, folder):
     play(build, kernel, folder, saved_ruleset, modules=["veth"], timeout=900)
+
+
+def test_a_simulation_catches_connections_and_leases(build, kernel, folder):
+    play(build, kernel, folder, caught, programs=[kernel.image / "ovs-dpctl"],
+         modules=["veth", "nft_chain_nat", "nft_nat", "nft_ct", "openvswitch"])
 
 
 def test_a_rate_limiter_on_the_tap(build, kernel, folder):

@@ -1,12 +1,18 @@
 """Guests on a bridge with no uplink, whose only way out is their gateway."""
+import contextlib
 import json
 import pathlib
 import socket
+import socketserver
+import threading
+
+import jsonschema
 
 from battery import RESOLVER
 from network import GUEST_MAC, wait_until
 from world import GATEWAY, Guest
 
+SCHEMA = pathlib.Path(__file__).resolve().parents[2] / "docs/report.schema.json"
 PROXY = f"http://{GATEWAY}:3128"
 LISTS = "read = .read.example lan.example\nwrite = .other.example post.read.example\n"
 
@@ -14,6 +20,23 @@ LISTS = "read = .read.example lan.example\nwrite = .other.example post.read.exam
 def policy(settings="", egress="", lists=LISTS):
     return (f"[egress]\nmode = controlled\n{egress}\n"
             f"[gateway]\nupstream = {RESOLVER}\n{lists}{settings}\n")
+
+
+def transparent(settings="", egress="", lists=LISTS):
+    return policy(f"transparent = on\n{settings}", egress, lists)
+
+
+def inspecting(settings="", names=".read.example .other.example"):
+    return transparent(f"inspect = {names}\nupstream_ca_file = site.pem\n{settings}")
+
+
+def simulated(settings="", egress=""):
+    return f"[egress]\nmode = simulated\n{egress}\n[gateway]\n{settings}\n"
+
+
+def closed(bundle, **wanted):
+    """The log's last lines of the requests that have these values."""
+    return [line for line in lines(bundle, "close") if wanted.items() <= line.items()]
 
 
 def lines(bundle, event=None):
@@ -45,11 +68,25 @@ class Client(Guest):
     def dig(self, *args):
         return self.run("dig", "+tries=1", "+time=20", f"@{GATEWAY}", *args).stdout
 
-    def connect(self, data=b"", port=3128, kind=socket.SOCK_STREAM):
+    def trusting(self, *args, status=0):
+        """curl, which believes only the host's root."""
+        return self.run("curl", "-sS", "--max-time", "30", "--cacert", self.root, *args,
+                        status=status).stdout
+
+    def address_of(self, name):
+        return self.dig("+short", name).split()[-1]
+
+    def is_turned_away(self, address, port, data=b""):
+        try:
+            return is_reset(self.connect(data, port, address=address))
+        except (ConnectionResetError, BrokenPipeError):
+            return True
+
+    def connect(self, data=b"", port=3128, kind=socket.SOCK_STREAM, address=GATEWAY):
         with self.namespace.entered():
             connection = self.cleanup.enter_context(socket.socket(type=kind))
         connection.settimeout(30)
-        connection.connect((GATEWAY, port))
+        connection.connect((address, port))
         if data:
             connection.sendall(data)
         return connection
@@ -87,6 +124,48 @@ class Lab:
         guest = Client(plain.namespace, address, self.tw.folder)
         guest.cleanup = self.cleanup
         return guest.boot(resolver=GATEWAY, router=GATEWAY)
+
+    def start_trusting(self, text, *args):
+        guest = self.start(text, *args)
+        guest.root = self.tw.folder / "root.pem"
+        guest.root.write_text(self.tw("ca").stdout)
+        return guest
+
+    def serve(self, port, talk):
+        """Out there, talk(connection) gets each connection to that port."""
+        class Handler(socketserver.BaseRequestHandler):
+            def handle(self):
+                with contextlib.suppress(OSError):
+                    talk(self.request)
+
+        with self.internet.far.entered():
+            server = socketserver.ThreadingTCPServer(("", port), Handler)
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
+        self.cleanup.callback(server.server_close)
+        self.cleanup.callback(server.shutdown)
+
+    def watch_uplink(self):
+        """Returns a function that gives the IP packets which have left the host since."""
+        with self.internet.far.entered():
+            wire = self.cleanup.enter_context(
+                socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM, socket.htons(0x800)))
+            wire.bind(("eth0", 0x800))
+        wire.setblocking(False)
+
+        def drain():
+            packets = []
+            with contextlib.suppress(BlockingIOError):
+                while True:
+                    packets.append(wire.recv(100))
+            return packets
+        return drain
+
+    def report(self):
+        """Of the last run, and checked against the schema."""
+        report = self.tw.json("report", "vm")
+        jsonschema.Draft7Validator(json.loads(SCHEMA.read_text())).validate(report)
+        return report
 
     def gateway(self, name="vm"):
         pid = self.tw.status(name)["pid"]

@@ -136,7 +136,7 @@ def test_a_policy_as_people_save_it(tw, policy):
 def test_the_examples_render_without_root_or_a_tap(tw, checkout, folder):
     program = shutil.copy(tw.program, folder)
     examples = sorted((checkout / "units/policies").glob("*.policy"))
-    assert len(examples) == 5
+    assert len(examples) == 7
     for example in examples:
         path = shutil.copy(example, folder)
         warnings = json.loads(tw("policy", "check", path, "--json").stdout)["warnings"]

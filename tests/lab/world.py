@@ -88,7 +88,8 @@ class Internet:
         if tls:
             files = self.folder / "site.pem", self.folder / "site.key"
             sh("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256",
-               "-nodes", "-subj", "/CN=lab", "-out", files[0], "-keyout", files[1])
+               "-nodes", "-subj", "/CN=lab", "-out", files[0], "-keyout", files[1], "-addext",
+               "subjectAltName=DNS:read.example,DNS:*.read.example,DNS:*.other.example")
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(*files)
             server.socket = context.wrap_socket(server.socket, server_side=True,
