@@ -196,7 +196,8 @@ static void fuzz_bundle(struct cursor input)
 	static const char *const files[] = { "events.jsonl",    "network/nic.0000.pcapng.zst",
 					     "policy.conf",     "serial/0.log",
 					     "serial/0.timing", "gateway.jsonl",
-					     "lists.json",      "earlier/nic.pcapng" };
+					     "lists.json",      "earlier/nic.pcapng",
+					     "tls.keys" };
 	const struct cursor text = cursor_sized(&input, 2);
 	scoped_json json_t *manifest =
 		text.left ? json_loadb((const char *)text.at, text.left, 0, NULL) : NULL;

@@ -9,7 +9,7 @@ import children
 import documents
 import proxmox
 from messages import connection, crypto, dns, handshake, initial, pcap, records, sized
-from packets import ACK, FIN, GUEST, GUEST_MAC, ip, tcp, to_guest, udp
+from packets import ACK, FIN, GUEST, GUEST_MAC, bootp, ip, tcp, to_guest, udp
 
 CASES = pathlib.Path(__file__).parent / "cases"
 HELLO = handshake(b"a.example")
@@ -78,7 +78,11 @@ def controlled_bundle():
 
 SEEDS = {
     "config": documents.CONFIGS,
-    "policy": [battery.POLICY.encode(), *documents.POLICIES],
+    "policy": [battery.POLICY.encode(), *documents.POLICIES,
+               b"[egress]\nmode = simulated\n[gateway]\nsent_cap = 1KiB\n",
+               b"[egress]\nmode = controlled\n[gateway]\ntransparent = on\ndhcp = on\n"
+               b"read = a.example:22 .b.example\ninspect = .b.example\nupload_cap = 1MiB/1h\n"
+               b"permit = POST b.example/v1/*\nparent_proxy = http://192.0.2.1:8080\n"],
     "plan": documents.PLANS,
     "proxmox": [b"\0" + proxmox.VM.encode(), b"\1" + proxmox.CONTAINER.encode(),
                 b"\0" + documents.MICROVM, b"\0" + documents.STORAGES],
@@ -102,6 +106,19 @@ SEEDS = {
     "resolver": [sized(dns("a.example", kind=kind), 1) + dns("a.example", value, kind)
                  for kind, value in ((1, battery.WEB), (1, battery.FORGE), (28, "::1"),
                                      (5, "2.97.97.0"), (15, "0.1.192.12"), (16, "3.97.97.97"))],
+    "dhcp_server": [bootp(1, GUEST_MAC)[:240] + bytes([53, 1, kind, 50, 4, 198, 18, 0, last, 61, 2,
+                                                       1, 2, 255])
+                    for kind, last in ((1, 10), (3, 10), (3, 11), (8, 10))],
+    "smtp": [b"\7EHLO a\r\nSTARTTLS\r\nAUTH LOGIN\r\nYQ==\r\nYg==\r\nMAIL FROM:<a@b>\r\n"
+             b"RCPT TO:<c@d>\r\nDATA\r\n..a\r\n.\r\nRSET\r\nQUIT\r\n"],
+    "ntp": [b"\x23" + bytes(47)],
+    "first_bytes": [HTTP, records(HELLO), b"SSH-2.0-a\r\n"],
+    "url_path": [b"a/./b/../%63%2f?d", b"a/%2e%2e/b;c", b"/u:p@a/b#c"],
+    "pages": [sized(b"a.example", 2) + sized(path, 2) + b"a.example/b/index.html\0"
+              + struct.pack("=Q", 1) + b"x" for path in (b"b", b"c.exe?d", b"generate_204")],
+    "sent_queue": [(struct.pack("=Q", 1) + b"a") * 2 + struct.pack("=Q", 9) + b"torn"],
+    # Its cases are real sessions, one of each version.
+    "tls_session": [],
     "tls": [HELLO],
     "http": [HTTP, HTTP + records(HELLO)],
     "http_response": [segments(method, ANSWERS) for method in (1, 2, 3, 0x83)],

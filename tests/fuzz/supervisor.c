@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "agent/supervisor/gateway_files.h"
 #include "agent/supervisor/gateway_process.h"
 #include "agent/supervisor/lease.h"
 #include "agent/supervisor/recorder_messages.h"
@@ -205,6 +206,17 @@ static void fuzz_salvage_result(struct cursor input)
 	close_run(run);
 }
 
+/* What a gateway left in its queue. */
+static void fuzz_sent_queue(struct cursor input)
+{
+	struct fuzzed_run *run = open_run();
+	scoped_fd int queue = gateway_open_queue(&run->bundle);
+
+	must(io_write(queue, input.at, input.left) == 0);
+	gateway_finish_files(&run->bundle);
+	close_run(run);
+}
+
 /* A byte that picks what it is busy with, and one for how many answers it owes. */
 static void ask_gateway(struct gateway_process *g, struct cursor *input)
 {
@@ -246,7 +258,8 @@ static void fuzz_gateway(struct cursor input)
 	scoped_fd int config = fuzz_file(cursor_of("", 0));
 	scoped_fd int log = bundle_open_file(&run->bundle, BUNDLE_GATEWAY_LOG, 0);
 
-	g.fds[GATEWAY_FD_CONFIG] = config;
+	for (size_t i = 0; i < GATEWAY_FDS; i++)
+		g.fds[i] = i == GATEWAY_FD_CONFIG ? config : -1;
 	/* This prepares a child, and notes a gap that is not the input's doing. */
 	usage.unlogged = 0;
 	must(loop_open(&loop, ERR_IGNORED) == 0);
@@ -287,6 +300,7 @@ static void fuzz_gateway(struct cursor input)
 const struct target_entry supervisor_targets[] = {
 	{ "recorder_messages", fuzz_recorder },
 	{ "salvage_result", fuzz_salvage_result },
+	{ "sent_queue", fuzz_sent_queue },
 	{ "gateway_messages", fuzz_gateway },
 	{ 0 },
 };

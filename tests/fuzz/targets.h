@@ -13,6 +13,7 @@ struct target_entry {
 extern const struct target_entry decoder_targets[];
 extern const struct target_entry gateway_targets[];
 extern const struct target_entry relay_targets[];
+extern const struct target_entry service_targets[];
 extern const struct target_entry settings_targets[];
 extern const struct target_entry storage_targets[];
 extern const struct target_entry supervisor_targets[];
