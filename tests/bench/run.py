@@ -17,7 +17,7 @@ import storage
 BENCHMARKS = [in_line.frame_cost, in_line.whole_stream, capture.floods, capture.edges,
               capture.first_frames, capture.stream, capture.idle, containment.pinholes,
               containment.hooks, config_growth.growth, storage.upload, storage.many,
-              reports.report, proxies.gateway]
+              reports.report, proxies.gateway, proxies.transparent, proxies.inspected]
 
 
 def main(build, *names):
