@@ -11,7 +11,7 @@ PerFrame = collections.namedtuple("PerFrame", "elapsed cpu")  # nanoseconds
 
 
 def compare(title, unit, target, contenders, rounds=ROUNDS, at_least=False):
-    """contenders maps two names to functions that each take one measurement."""
+    """contenders maps two or more names to functions that each take one measurement."""
     samples = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, measure in contenders.items():

@@ -95,6 +95,15 @@ def start_peers_guest(tw, internet, port, peer_port):
         egress=f"router = {GATEWAY}\nallow = tcp {WEB}:{port}"), 1)
 
 
+def start_routed_guest(tw, internet):
+    """With no proxy, it shows the most that the client and the server can do."""
+    network.sysctl("net/ipv4/ip_forward", 1)
+    sh("nft", "-f", "-", input="table ip routed { chain c { type nat hook postrouting "
+       "priority 100; ip saddr 198.18.0.12 masquerade; }; }")
+    return start_guest(tw, internet, controlled.policy(
+        egress=f"router = {GATEWAY}\nallow = tcp {WEB}:443"), 2)
+
+
 def download(guest, url, *args, size=BIG):
     got, seconds = guest.curl("-f", "--max-time", "120", *args, "-o", "/dev/null", "-w",
                               "%{size_download} %{time_total}", url).split()
@@ -180,7 +189,8 @@ def inspected(tw):
         (site / "package").write_bytes(bytes(PACKAGE))
         (site / "image").write_bytes(bytes(IMAGE))
         guests = {"tapwitness": start_guest(tw, internet, ours),
-                  "mitmproxy": start_peers_guest(tw, internet, 443, 3131)}
+                  "mitmproxy": start_peers_guest(tw, internet, 443, 3131),
+                  "no proxy": start_routed_guest(tw, internet)}
         url = "https://read.example"
         with mitmproxy():
             compare_guests("Inspected, files of 8 MiB", "MiB/s", 5, guests, packages,
