@@ -1,6 +1,7 @@
 """Every lab test runs in a network namespace of its own."""
 import contextlib
 import os
+import pathlib
 import subprocess
 
 import pytest
@@ -93,3 +94,11 @@ def serve_dhcp(folder, cleanup):
         network.wait_until(lambda: log.exists() and "IP range" in log.read_text())
         return server
     return start
+
+
+@pytest.fixture(scope="session")
+def skew_library(tmp_path_factory):
+    path = tmp_path_factory.mktemp("skew") / "skew.so"
+    network.sh("cc", "-shared", "-fPIC", "-o", path,
+               pathlib.Path(__file__).parents[1] / "stress/skew.c")
+    return path

@@ -4,6 +4,7 @@ import socket
 
 import pytest
 
+import forge
 import leasing
 import network
 from battery import FORGE, WEB
@@ -185,6 +186,23 @@ def test_the_self_check_passes(lab, tw, build, text):
     tw("selfcheck", "confirm", "vm")
     report = lab.report()
     assert (report["verdict"], report["findings"]) == ("no red flags", [])
+
+
+@pytest.mark.parametrize("change, words", [
+    (lambda line: None, "the gateway's log does not have it"),
+    (lambda line: {**line, "decision": "allowed"}, "the gateway passed frame")],
+    ids=["not logged", "passed on"])
+def test_confirm_believes_an_answer_only_if_the_gateway_logged_its_refusal(lab, tw, build, change,
+                                                                           words):
+    guest = lab.start(transparent(lists="read = read.example\n"))
+    tw("selfcheck", "plan", "vm", "--policy", tw.folder / "policy")
+    guest.run(build / "tapwitness-selfcheck", "--timeout", "1.5s", tw.state / "plans/vm")
+    bundle = tw.stop()
+    log = [change(line) if line.get("bound") == "192.0.2.1" else line
+           for line in map(json.loads, (bundle.path / "gateway.jsonl").read_text().splitlines())]
+    forge.replace(tw, bundle, "gateway.jsonl",
+                  "".join(f"{json.dumps(line)}\n" for line in log if line).encode())
+    assert words in tw("selfcheck", "confirm", "vm", status=3).stdout
 
 
 def test_the_self_check_finds_a_server_that_answers_in_the_gateways_place(lab, tw, build):

@@ -2,7 +2,6 @@
 import email.utils
 import json
 import os
-import pathlib
 import re
 import time
 import uuid
@@ -15,13 +14,6 @@ from network import sh, wait_until
 
 YEARS = 3650 * DAY
 BOOT_ID = "/proc/sys/kernel/random/boot_id"
-
-
-@pytest.fixture(scope="session")
-def skew_library(tmp_path_factory):
-    path = tmp_path_factory.mktemp("skew") / "skew.so"
-    sh("cc", "-shared", "-fPIC", "-o", path, pathlib.Path(__file__).parents[2] / "stress/skew.c")
-    return path
 
 
 class Clocks:
