@@ -5,7 +5,7 @@ import pytest
 
 import load
 from lab.conftest import (contain, host, internet, make_tap, namespace,  # noqa: F401
-                          root, small_disk, tap, tw, wire)
+                          root, skew_library, small_disk, tap, tw, wire)
 
 
 @pytest.fixture

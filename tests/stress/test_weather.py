@@ -1,7 +1,6 @@
 """A failing host, again and again in one run, under a contained guest that keeps sending."""
 import contextlib
 import os
-import pathlib
 import shutil
 import socket
 import time
@@ -12,6 +11,7 @@ import faults
 import load
 import network
 import recorded
+import skew
 import stores
 from battery import POLICY
 from network import sh, wait_until
@@ -104,18 +104,15 @@ def test_netlink_overruns(tw, wire, contain, make_tap):
     assert len(accounts(tw, guest)) == guest.sent
 
 
-def test_clock_steps(tw, wire, contain, folder, chance):
+def test_clock_steps(tw, wire, contain, chance, skew_library):
     """Only the supervisor's clock steps. Its deadline, lease and rollover must take no notice."""
-    sh("cc", "-shared", "-fPIC", "-o", folder / "skew.so",
-       pathlib.Path(__file__).with_name("skew.c"))
-    tw.env.update(LD_PRELOAD=str(folder / "skew.so"), STRESS_SKEW=str(folder / "skew"))
+    clock = skew.Skew(tw, skew_library)
     contain(POLICY, "--timeout", "30m", "--rollover", "30m")
     [bundle] = tw.bundles()
     steps = [(-1) ** n * chance.randrange(3600, 10 ** 7) for n in range(load.size(2, 40))]
     with load.Guest(wire) as guest:
-        for count in range(1, len(steps) + 1):
-            (folder / "skew.new").symlink_to(str(sum(steps[:count])))
-            (folder / "skew.new").replace(folder / "skew")
+        for count, step in enumerate(steps, 1):
+            clock.set(step)
             wait_until(lambda: len(bundle.events("clock_step")) >= count, "the step's event")
             flows(guest)
     assert tw.stop().manifest["end_reason"] == "stop" and len(tw.bundles()) == 1

@@ -8,6 +8,7 @@ import ssl
 
 import pytest
 
+import skew
 import world
 from controlled import PROXY, closed, inspecting, read_all, transparent
 from network import sh, wait_until
@@ -52,15 +53,13 @@ def test_the_root_is_made_once_and_each_run_gets_a_constrained_intermediate(lab,
     assert not any(b"PRIVATE KEY" in data for data in tw.stop().contents().values())
 
 
-def test_the_intermediate_is_replaced_after_a_day_and_no_session_is_cut(lab, tw, folder,
-                                                                        skew_library):
+def test_the_intermediate_is_replaced_after_a_day_and_no_session_is_cut(lab, tw, skew_library):
     def intermediate():
         return guest.run("openssl", "s_client", "-showcerts", "-CAfile", guest.root,
                          "-verify_return_error", "read.example:443",
                          input="").stdout.split("-----")[6]
 
-    tw.env.update(LD_PRELOAD=str(skew_library), STRESS_SKEW=str(folder / "skew"))
-    tw.env["ASAN_OPTIONS"] += ":verify_asan_link_order=0"
+    clock = skew.Skew(tw, skew_library)
     guest = lab.start_trusting(inspecting())
     first = intermediate()
     assert intermediate() == first
@@ -68,7 +67,7 @@ def test_the_intermediate_is_replaced_after_a_day_and_no_session_is_cut(lab, tw,
             guest.connect(port=443, address=guest.address_of("read.example")),
             server_hostname="read.example") as tls:
         tls.sendall(b"GET /across HTTP/1.0\r\n")
-        (folder / "skew").symlink_to(str(86400 + 60))
+        clock.set(86400 + 60)
         wait_until(lambda: intermediate() != first, "a new intermediate")
         tls.sendall(b"Host: read.example\r\n\r\n")
         assert read_all(tls).endswith(b"hello")

@@ -198,8 +198,7 @@ def test_confirm_believes_an_answer_only_if_the_gateway_logged_its_refusal(lab, 
     tw("selfcheck", "plan", "vm", "--policy", tw.folder / "policy")
     guest.run(build / "tapwitness-selfcheck", "--timeout", "1.5s", tw.state / "plans/vm")
     bundle = tw.stop()
-    log = [change(line) if line.get("bound") == "192.0.2.1" else line
-           for line in map(json.loads, (bundle.path / "gateway.jsonl").read_text().splitlines())]
+    log = [change(line) if line.get("bound") == "192.0.2.1" else line for line in lines(bundle)]
     forge.replace(tw, bundle, "gateway.jsonl",
                   "".join(f"{json.dumps(line)}\n" for line in log if line).encode())
     assert words in tw("selfcheck", "confirm", "vm", status=3).stdout

@@ -9,6 +9,7 @@ import uuid
 import pytest
 
 import forge
+import skew
 from forge import DAY
 from network import sh, wait_until
 
@@ -16,20 +17,12 @@ YEARS = 3650 * DAY
 BOOT_ID = "/proc/sys/kernel/random/boot_id"
 
 
-class Clocks:
-    """A host's time, as its processes see it. The machine's own stays as it is."""
+class Clocks(skew.Skew):
+    """A host's time across reboots, and the verbs that are run under it."""
 
     def __init__(self, tw, library):
-        self.tw, self.wall, self.boot, self.ntp, self.prefix = tw, 0, 0, False, []
-        tw.env.update(LD_PRELOAD=str(library), STRESS_SKEW=str(tw.folder / "skew"))
-        tw.env["ASAN_OPTIONS"] += ":verify_asan_link_order=0"
-        self.set()
-
-    def set(self, by=0, ntp=None):
-        self.wall += by
-        self.ntp = self.ntp if ntp is None else ntp
-        (self.tw.folder / "skew.new").symlink_to(f"{self.wall} {self.boot} {self.ntp:d}")
-        (self.tw.folder / "skew.new").replace(self.tw.folder / "skew")
+        super().__init__(tw, library)
+        self.prefix = []
 
     def run_for(self, seconds):
         self.boot += seconds
