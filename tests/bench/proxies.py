@@ -96,7 +96,7 @@ def start_peers_guest(tw, internet, port, peer_port):
 
 
 def start_routed_guest(tw, internet):
-    """With no proxy, it shows the most that the client and the server can do."""
+    """With no proxy, it shows what the client and the server reach under the same rules."""
     network.sysctl("net/ipv4/ip_forward", 1)
     sh("nft", "-f", "-", input="table ip routed { chain c { type nat hook postrouting "
        "priority 100; ip saddr 198.18.0.12 masquerade; }; }")
