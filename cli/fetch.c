@@ -2,9 +2,9 @@
 
 #include <unistd.h>
 
-#include "cli/forked_step.h"
 #include "cli/trust.h"
 #include "core/mem.h"
+#include "core/process/forked_step.h"
 #include "core/text.h"
 
 struct download_job {

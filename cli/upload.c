@@ -4,11 +4,11 @@
 
 #include "agent/bucket_rules.h"
 #include "agent/host/run_lock.h"
-#include "cli/forked_step.h"
 #include "cli/trust.h"
 #include "core/json.h"
 #include "core/log.h"
 #include "core/mem.h"
+#include "core/process/forked_step.h"
 #include "core/text.h"
 #include "core/units.h"
 #include "retention/expire.h"

@@ -1,10 +1,16 @@
 /* Runs part of a verb in a process of its own, so that the rest keeps what that part gives up. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "core/err.h"
 
 /* Returns the exit status, or -1 with e set. */
 typedef int forked_step(void *context, struct err *e);
+
+/* Returns its process id, or -1. It gets orphan_signal if this process dies. */
+must_check pid_t forked_step_start(forked_step *step, void *context, int orphan_signal,
+				   struct err *e);
 
 /*
  * Waits for it, and returns its exit status, or -1 if it did not get to give one. It logs its own
