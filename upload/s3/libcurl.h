@@ -7,7 +7,7 @@
 
 #include <curl/curl.h>
 
-#include "core/err.h"
+#include "core/library.h"
 
 #define LIBCURL_FUNCTIONS(X)                                                                       \
 	X(global_init)                                                                             \
@@ -18,7 +18,7 @@
 	X(easy_perform) X(easy_getinfo) X(easy_strerror) X(slist_append) X(slist_free_all)
 
 struct libcurl {
-#define LIBCURL_MEMBER(name) __typeof__(curl_##name) *(name);
+#define LIBCURL_MEMBER(name) LIBRARY_MEMBER(curl_, name)
 	LIBCURL_FUNCTIONS(LIBCURL_MEMBER)
 #undef LIBCURL_MEMBER
 };
