@@ -61,8 +61,6 @@ void storage_defaults(struct store_settings *store, struct retention *retention)
 /* Checks a filled [s3] section as a whole, and brings its endpoint into the form above. */
 must_check int storage_check(struct store_settings *store, struct err *e);
 
-bool storage_is_loopback(const struct store_settings *store);
-
 /* Whether a local copy may go before its age, on the strength of the one in the store. */
 bool storage_removes_early(const struct retention *retention);
 

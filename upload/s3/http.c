@@ -4,6 +4,7 @@
 #include <fcntl.h>
 
 #include "core/clock.h"
+#include "core/config/origin.h"
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
@@ -17,7 +18,8 @@
 #define CERTIFICATES_MAX (16 * MIB)
 
 struct http {
-	const struct store_settings *store;
+	int64_t timeout;
+	bool direct;
 	struct http_limits limits;
 	struct http_process worker;
 	char *certificates; /* of ca_file, or NULL */
@@ -27,16 +29,14 @@ struct http {
 	size_t idle_count;
 };
 
-static char *describe_request(const struct store_settings *store, const struct exchange *exchange)
+static char *describe_request(const struct http *http, const struct exchange *exchange)
 {
 	const uint64_t size = exchange->body ? exchange->body->size : 0;
-	/* A proxy from the environment must not get to see plain HTTP. */
-	const bool direct = text_starts(store->endpoint, "http:") || storage_is_loopback(store);
 	json_t *lines = json_build("[s]", size >= EXPECT_FROM ? "Expect: 100-continue" : "Expect:");
 	scoped_json json_t *request =
 		json_build("{ss ss so so sb so}", "method", exchange->method, "url", exchange->url,
-			   "headers", lines, "size", json_count(size), "direct", direct,
-			   "connect_ms", json_count((uint64_t)(store->timeout / 2 / MILLISECOND)));
+			   "headers", lines, "size", json_count(size), "direct", http->direct,
+			   "connect_ms", json_count((uint64_t)(http->timeout / 2 / MILLISECOND)));
 
 	json_each_member(exchange->headers, name, value) {
 		scoped_free char *line = text_format("%s: %s", name, json_string_value(value));
@@ -57,7 +57,7 @@ static int take_connection(struct http *http)
 	pthread_mutex_unlock(&http->lock);
 	if (socket >= 0)
 		return io_take(&socket);
-	socket = http_process_connect(&http->worker, http->store->timeout);
+	socket = http_process_connect(&http->worker, http->timeout);
 	if (socket >= 0 && http->certificates &&
 	    wire_send(socket, WIRE_TRUST, 0, http->certificates, http->certificates_len) < 0)
 		return -1;
@@ -67,7 +67,7 @@ static int take_connection(struct http *http)
 enum http_outcome http_exchange(struct http *http, const struct exchange *exchange,
 				struct reply *reply, struct err *e)
 {
-	scoped_free char *request = describe_request(http->store, exchange);
+	scoped_free char *request = describe_request(http, exchange);
 	scoped_fd int socket = take_connection(http);
 	bool reusable;
 
@@ -100,16 +100,19 @@ static int read_certificates(struct http *http, const char *path, struct err *e)
 	return http->certificates_len ? 0 : err_set(e, 0, "the ca_file %s is empty", path);
 }
 
-struct http *http_open(const struct store_settings *store, struct meter *meter,
+struct http *http_open(struct http_server server, struct meter *meter,
 		       struct retry_deadline *deadline, struct err *e)
 {
 	struct http *http = mem_zeroed(1, sizeof(*http));
 
-	*http = (struct http){ store,
-			       { meter, deadline, store->timeout / 2 },
+	/* A proxy from the environment must not get to see plain HTTP. */
+	*http = (struct http){ server.timeout,
+			       text_starts(server.origin, "http:") ||
+				       origin_is_loopback(server.origin),
+			       { meter, deadline, server.timeout / 2 },
 			       { .control = -1 },
 			       .lock = PTHREAD_MUTEX_INITIALIZER };
-	if ((store->ca_file && read_certificates(http, store->ca_file, e) < 0) ||
+	if ((server.ca_file && read_certificates(http, server.ca_file, e) < 0) ||
 	    http_process_start(&http->worker, e) < 0) {
 		http_close(http);
 		return NULL;

@@ -4,15 +4,20 @@
  */
 #pragma once
 
-#include "core/config/storage.h"
 #include "upload/s3/exchange.h"
 #include "upload/s3/meter.h"
 #include "upload/s3/retry.h"
 
 struct http;
 
-/* Borrows all three. A transfer is stalled after half of the store's timeout. NULL on error. */
-struct http *http_open(const struct store_settings *store, struct meter *meter,
+struct http_server {
+	const char *origin;
+	const char *ca_file; /* or NULL */
+	int64_t timeout;     /* a transfer is stalled after half of this */
+};
+
+/* Borrows the last two. NULL on error. */
+struct http *http_open(struct http_server server, struct meter *meter,
 		       struct retry_deadline *deadline, struct err *e);
 void http_close(struct http *http);
 

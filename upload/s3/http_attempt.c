@@ -77,7 +77,7 @@ static int add_data(const struct http_attempt *a, const char *data, size_t len)
 	const uint64_t limit = download ? download->limit : a->exchange->text_limit;
 
 	if ((download ? download->size : a->reply->text.len) + len > limit)
-		return err_set(a->e, 0, "the store sent more than the %s expected",
+		return err_set(a->e, 0, "the server sent more than the %s expected",
 			       units_format_size(limit).text);
 	if (!download) {
 		buffer_add(&a->reply->text, data, len);

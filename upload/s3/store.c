@@ -30,7 +30,10 @@ int store_load(struct store *store, const struct store_settings *settings, struc
 
 int store_connect(struct store *store, const struct file_access *access, struct err *e)
 {
-	store->http = http_open(store->settings, &store->meter, &store->deadline, e);
+	const struct store_settings *s = store->settings;
+
+	store->http = http_open((struct http_server){ s->endpoint, s->ca_file, s->timeout },
+				&store->meter, &store->deadline, e);
 	if (!store->http || sandbox_enter_verb(access, e) < 0)
 		return -1;
 	store->pool = pool_open(store->settings->parallel);
