@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/amount.h"
 #include "core/mem.h"
 #include "core/text.h"
 
@@ -100,6 +101,21 @@ char *io_slurp(int fd, size_t limit, size_t *len)
 	return data;
 }
 
+char *io_slurp_end(int fd, size_t limit, size_t *len)
+{
+	const off_t size = lseek(fd, 0, SEEK_END);
+	const size_t wanted = size < 0 ? 0 : amount_min((uint64_t)size, limit);
+	char *data = mem_zeroed(wanted + 1, 1);
+	const ssize_t got = size < 0 ? -1 : io_read_at(fd, data, wanted, (uint64_t)size - wanted);
+
+	if (got < 0) {
+		free(data);
+		return NULL;
+	}
+	*len = (size_t)got;
+	return data;
+}
+
 int io_open_plain(int dir, const char *path)
 {
 	struct stat st;
@@ -124,6 +140,16 @@ char *io_slurp_at(int dir, const char *path, size_t limit, size_t *len)
 int io_open_dir(int dir, const char *path)
 {
 	return openat(dir, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+}
+
+int io_make_dir(int dir, const char *path, mode_t mode)
+{
+	if (mkdirat(dir, path, mode) < 0)
+		return errno == EEXIST ? io_open_dir(dir, path) : -1;
+	scoped_fd int made = io_open_dir(dir, path);
+	scoped_fd int parent = made < 0 ? -1 : io_open_dir(made, "..");
+
+	return parent < 0 || fchmod(made, mode) < 0 || fsync(parent) < 0 ? -1 : io_take(&made);
 }
 
 int io_memory_file(const void *data, size_t len)
@@ -292,4 +318,22 @@ int io_list(int dir, const char *path, struct names *names)
 	names_sort(names);
 	errno = cause;
 	return cause ? -1 : 0;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): our own folders are only a few deep */
+int io_remove_tree(int dir, const char *name)
+{
+	scoped_names struct names entries = { 0 };
+
+	if (unlinkat(dir, name, 0) == 0 || errno == ENOENT)
+		return 0;
+	scoped_fd int folder = errno == EISDIR ? io_open_dir(dir, name) : -1;
+
+	if (folder < 0 || io_list(folder, ".", &entries) < 0)
+		return errno == ENOENT ? 0 : -1;
+	for (size_t i = 0; i < entries.count; i++) {
+		if (io_remove_tree(folder, entries.items[i]) < 0)
+			return -1;
+	}
+	return unlinkat(dir, name, AT_REMOVEDIR) == 0 || errno == ENOENT ? 0 : -1;
 }

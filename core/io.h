@@ -24,6 +24,9 @@ must_check ssize_t io_read_at(int fd, void *data, size_t len, uint64_t offset);
  */
 char *io_slurp(int fd, size_t limit, size_t *len);
 
+/* The same for a file's last limit bytes. */
+char *io_slurp_end(int fd, size_t limit, size_t *len);
+
 /* Opens a plain file for reading. A link is ELOOP; a FIFO, device or folder is EINVAL. */
 int io_open_plain(int dir, const char *path);
 
@@ -32,6 +35,9 @@ char *io_slurp_at(int dir, const char *path, size_t limit, size_t *len);
 
 /* Opens a folder, unless the last part of the path is a link. */
 int io_open_dir(int dir, const char *path);
+
+/* The same, after durably making it with exactly that mode if it is missing. */
+int io_make_dir(int dir, const char *path, mode_t mode);
 
 /* Returns an anonymous file that holds the data, positioned at its start. */
 int io_memory_file(const void *data, size_t len);
@@ -53,6 +59,9 @@ char *io_absolute(const char *base, const char *path);
 
 /* Returns the part of an absolute path before its last slash. The caller frees it. */
 char *io_parent(const char *path);
+
+/* Removes a file, or a folder of ours with all in it. Follows no link. What is gone is no error. */
+int io_remove_tree(int dir, const char *name);
 
 struct names {
 	char **items;

@@ -98,6 +98,12 @@ void json_merge(json_t *object, json_t *value)
 	must(json_object_update_new(object, value));
 }
 
+void json_copy_members(json_t *object, const json_t *from, const char *const *keys, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		json_merge(object, json_build("{sO?}", keys[i], json_object_get(from, keys[i])));
+}
+
 const char *json_as_text(const json_t *value)
 {
 	return json_is_string(value) ? json_string_value(value) : "";

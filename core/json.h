@@ -45,6 +45,9 @@ void json_put(json_t *object, const char *key, json_t *value);
 void json_push(json_t *array, json_t *value);
 void json_merge(json_t *object, json_t *value);
 
+/* Gives object these members of from, and null for each that it lacks. */
+void json_copy_members(json_t *object, const json_t *from, const char *const *keys, size_t count);
+
 /* What is missing or of another type reads as "", 0 or false. */
 const char *json_as_text(const json_t *value) __attribute__((returns_nonnull));
 bool json_get_flag(const json_t *object, const char *key);

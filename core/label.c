@@ -26,3 +26,14 @@ int label_set(json_t *labels, const char *assignment, struct err *e)
 	json_put(labels, key, json_incref(value));
 	return 0;
 }
+
+json_t *labels_with(json_t *labels, const json_t *assignments, struct err *e)
+{
+	scoped_json json_t *copy = mem_must(json_copy(labels));
+
+	json_each_item(assignments, i, assignment) {
+		if (label_set(copy, json_as_text(assignment), e) < 0)
+			return NULL;
+	}
+	return json_incref(copy);
+}

@@ -1,7 +1,7 @@
 /* The names that become file names or JSON keys. Errors have STATUS_USAGE. */
 #pragma once
 
-#include "core/err.h"
+#include "core/io.h"
 
 #define NAME_LEN_MAX 64
 
@@ -12,3 +12,9 @@
  */
 must_check int name_check(const char *name, const char *what, struct err *e);
 bool name_is_valid(const char *name);
+
+/*
+ * A valid name for a file that others have named, as near to its path as can be, and with its
+ * ending. It is not among taken, to which it is added, and which owns it.
+ */
+const char *name_for_file(const char *path, struct names *taken);
