@@ -61,7 +61,10 @@ static int obey(struct gateway *g, char command, int *fd, struct err *e)
 	case GATEWAY_PING:
 		return 0;
 	case GATEWAY_NEW_LOG:
-		access_log_switch(&state->log, io_take(fd));
+		proxy_switch_log(g->proxy, io_take(fd));
+		return 0;
+	case GATEWAY_RESET_CAPS:
+		gateway_reset_caps(state->usage);
 		return 0;
 	case GATEWAY_NEW_KEYS:
 		io_close(&state->log.keys);

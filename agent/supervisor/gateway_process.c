@@ -485,6 +485,20 @@ void gateway_process_advance(struct gateway_process *g)
 		ping(g);
 }
 
+void gateway_process_reset_caps(struct gateway_process *g)
+{
+	static const char message = GATEWAY_RESET_CAPS;
+
+	if (!is_wanted(g))
+		return;
+	/* A gateway that is counting could undo this, so it is told as well. It may die first. */
+	gateway_reset_caps(g->usage);
+	if (!g->process.pid)
+		return;
+	expect_answer(g);
+	child_send(&g->process, 0, &message, 1, -1);
+}
+
 /* The log comes last, since its answer says that the old bundle is free. */
 void gateway_process_roll(struct gateway_process *g, struct bundle *previous)
 {

@@ -91,6 +91,9 @@ void gateway_process_limit_log(struct gateway_process *gateway, uint64_t logged,
 /* Call on every turn of the loop: starts it again, and notes what the log lacks. */
 void gateway_process_advance(struct gateway_process *gateway);
 
+/* Gives the guest the whole of each cap again, dns_names among them. */
+void gateway_process_reset_caps(struct gateway_process *gateway);
+
 /* The bundle has rolled over. previous is in use for as long as the member points to it. */
 void gateway_process_roll(struct gateway_process *gateway, struct bundle *previous);
 

@@ -57,6 +57,9 @@ struct transaction {
 	bool opened; /* its first line is in the log */
 	uint64_t sent;
 	uint64_t received;
+	bool continued; /* it began in an earlier log, which has these parts of the two */
+	uint64_t sent_earlier;
+	uint64_t received_earlier;
 	bool answered; /* the guest has had bytes for it, so it is too late to refuse in words */
 	unsigned int status;
 };
@@ -155,6 +158,10 @@ bool transaction_open(struct client *c);
 
 /* Writes the last line. */
 void transaction_close(struct client *c);
+
+/* At a rollover, one that is open gets a last line in the old log, and a first in the new. */
+void transaction_leave_log(struct client *c);
+void transaction_enter_log(struct client *c);
 
 /* The same for a transaction that is cut off, which has failed unless it was an open tunnel. */
 void transaction_drop(struct client *c, const char *reason, const char *why);

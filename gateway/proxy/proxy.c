@@ -280,6 +280,15 @@ void proxy_review(struct proxy *proxy)
 	}
 }
 
+void proxy_switch_log(struct proxy *proxy, int fd)
+{
+	for (struct client *c = proxy->clients; c; c = c->next)
+		transaction_leave_log(c);
+	access_log_switch(&proxy->state->log, fd);
+	for (struct client *c = proxy->clients; c; c = c->next)
+		transaction_enter_log(c);
+}
+
 void proxy_finish(struct proxy *proxy)
 {
 	for (struct client *c = proxy->clients; c; c = c->next) {

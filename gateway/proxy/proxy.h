@@ -15,5 +15,8 @@ bool proxy_tick(struct proxy *proxy);
 /* Ends what the gateway's new policy would not have let begin. */
 void proxy_review(struct proxy *proxy);
 
+/* Takes over the next bundle's log. What is under way ends in the old one and goes on in this. */
+void proxy_switch_log(struct proxy *proxy, int fd);
+
 /* Writes the last line of everything that is under way. Only exiting may follow. */
 void proxy_finish(struct proxy *proxy);

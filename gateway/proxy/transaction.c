@@ -88,9 +88,11 @@ static json_t *describe(const struct client *c)
 				  c->has_address ? ip_format(&c->address).text : NULL);
 
 	if (c->caught)
-		json_merge(line,
-			   json_build("{ss si si}", "bound", ip_format(&c->bound).text,
-				      "bound_port", c->bound_port, "guest_port", c->guest_port));
+		json_merge(line, json_build("{ss si}", "bound", ip_format(&c->bound).text,
+					    "bound_port", c->bound_port));
+	json_put(line, "guest_port", json_count(c->guest_port));
+	if (c->transaction.continued)
+		json_put(line, "continued", json_true());
 	if (c->guest.tls)
 		json_put(line, "inspected", json_true());
 	return line;
@@ -133,6 +135,36 @@ void transaction_log_mail(struct client *c)
 	access_log_write(&c->state->log, "close", line, &c->transaction.decision, false);
 }
 
+static json_t *describe_part(const struct client *c)
+{
+	const struct transaction *d = &c->transaction;
+
+	return describe_end(c, d->status, d->sent - d->sent_earlier,
+			    d->received - d->received_earlier);
+}
+
+void transaction_leave_log(struct client *c)
+{
+	struct transaction *d = &c->transaction;
+
+	if (!d->id || !d->opened)
+		return;
+	json_t *line = describe_part(c);
+
+	json_put(line, "continues", json_true());
+	access_log_write(&c->state->log, "close", line, &d->decision, true);
+	d->continued = true;
+	d->sent_earlier = d->sent;
+	d->received_earlier = d->received;
+}
+
+void transaction_enter_log(struct client *c)
+{
+	if (c->transaction.id && c->transaction.opened)
+		access_log_write(&c->state->log, "open", describe(c), &c->transaction.decision,
+				 true);
+}
+
 void transaction_close(struct client *c)
 {
 	const struct transaction *d = &c->transaction;
@@ -141,7 +173,7 @@ void transaction_close(struct client *c)
 		return;
 	if (c->mail.size)
 		transaction_log_mail(c);
-	json_t *line = describe_end(c, d->status, d->sent, d->received);
+	json_t *line = describe_part(c);
 
 	sent_item_keep(c->state->simulation, &c->sent, line);
 	access_log_write(&c->state->log, "close", line, &d->decision, d->opened);

@@ -40,9 +40,14 @@ struct known_name *gateway_admit_name(struct gateway_state *state, const char *n
 
 	if (known)
 		return known;
-	if (state->usage->names >= most) {
+	if (state->usage->names - state->usage->names_before_reset >= most) {
 		access_set(decision, RULED_REFUSED, "dns_names",
 			   "dns_names = %" PRIu64 " is used up", most);
+		return NULL;
+	}
+	if (state->usage->names >= GATEWAY_DNS_NAMES_MAX) {
+		access_set(decision, RULED_REFUSED, "dns_names",
+			   "a run has at most %d names; start a new one", GATEWAY_DNS_NAMES_MAX);
 		return NULL;
 	}
 	if (state->policy.mode != MODE_SIMULATED &&

@@ -30,7 +30,8 @@ enum gateway_message {
 	GATEWAY_NEW_LOG = 'L',    /* with a descriptor; sent back once the old log is closed */
 	GATEWAY_NEW_KEYS = 'K',   /* this and the next are the same, for tls.keys and sent.queue */
 	GATEWAY_NEW_SENT = 'S',
-	GATEWAY_PING = 'P', /* only sent back */
+	GATEWAY_RESET_CAPS = 'C', /* sent back once it is done */
+	GATEWAY_PING = 'P',       /* only sent back */
 };
 
 struct gateway_lease {
@@ -61,11 +62,12 @@ struct given_address {
 struct gateway_usage {
 	_Atomic uint64_t used[CAPS];
 	_Atomic int64_t first_used[CAPS]; /* steady; a cap's period starts then */
-	_Atomic uint64_t refused[CAPS];   /* requests, in the whole run */
+	_Atomic uint64_t refused[CAPS];   /* requests, since the last reset */
 	uint64_t sent_bytes;              /* these two are of the open bundle */
 	uint64_t sent_files;
 	uint64_t given_count;
 	uint64_t names;
+	uint64_t names_before_reset; /* these no longer count against dns_names */
 	uint64_t last_id;
 	_Atomic uint64_t unlogged;  /* lines that the log could not take */
 	_Atomic uint64_t logged;    /* bytes, in all the run's logs */
@@ -86,4 +88,12 @@ static inline uint64_t gateway_used(const struct gateway_usage *usage,
 	const int64_t period = settings->cap_periods[cap];
 
 	return period && usage->first_used[cap] <= now - period ? 0 : usage->used[cap];
+}
+
+/* For the gateway, or for its supervisor while there is none. */
+static inline void gateway_reset_caps(struct gateway_usage *usage)
+{
+	for (enum cap cap = 0; cap < CAPS; cap++)
+		usage->used[cap] = usage->refused[cap] = 0;
+	usage->names_before_reset = usage->names;
 }
