@@ -105,6 +105,7 @@ static inline bool policy_leases(const struct policy *policy)
 }
 
 #define PORT_NTP 123
+#define PORT_FIRST_EPHEMERAL 32768
 #define PORT_LLMNR 5355
 
 struct decision {

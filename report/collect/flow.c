@@ -3,7 +3,6 @@
 #include "core/clock.h"
 
 #define PORT_DNS 53
-#define FIRST_EPHEMERAL 32768
 #define IDLE (3 * MINUTE)
 
 static void close_flow(struct flows *flows, struct flow *flow, bool early)
@@ -59,7 +58,8 @@ static bool looks_like_a_reply(const struct packet *p)
 		return p->tcp_flags & TCP_FLAG_ACK;
 	if (packet_is_udp(p) && p->from_port == 67)
 		return true;
-	if (packet_is_tcp(p) && p->from_port < FIRST_EPHEMERAL && p->to_port >= FIRST_EPHEMERAL)
+	if (packet_is_tcp(p) && p->from_port < PORT_FIRST_EPHEMERAL &&
+	    p->to_port >= PORT_FIRST_EPHEMERAL)
 		return true;
 	return p->has_ports ? p->from_port < 1024 && p->to_port >= 1024 : packet_is_echo(p, true);
 }

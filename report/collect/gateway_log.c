@@ -193,6 +193,27 @@ static void hold_open(struct log_reader *reading, uint64_t id, const struct reco
 	*(struct record *)map_add(&reading->open, &id, sizeof(id), NULL) = *record;
 }
 
+static void note_connection(struct tables *tables, const json_t *line, const struct record *r)
+{
+	const uint16_t port = (uint16_t)json_get_count(line, "guest_port");
+	bool fresh = false;
+	struct gateway_connection *connection =
+		port ? map_add(&tables->gateway_connections, &port, sizeof(port), &fresh) : NULL;
+
+	if (!fresh)
+		return;
+	TEXT_PUT(connection->name, "%s", r->texts[GATEWAY_ROW_NAME]);
+	connection->caught = *r->texts[GATEWAY_ROW_BOUND];
+}
+
+/* It was opened in an earlier bundle, which has its row, and did nothing in this one. */
+static bool only_stayed_open(const json_t *line, const struct record *r)
+{
+	return json_get_flag(line, "continued") && !r->entry.bytes[SIDE_GUEST] &&
+	       !r->entry.bytes[SIDE_NETWORK] &&
+	       !text_equal(r->texts[GATEWAY_ROW_DECISION], "refused");
+}
+
 static void on_line(void *context, json_t *line)
 {
 	struct log_reader *reading = context;
@@ -213,6 +234,7 @@ static void on_line(void *context, json_t *line)
 	if (reading->tables->hides_secrets && record.entry.inspected)
 		url_cut_secrets(record.path);
 	if (record.entry.unclosed) {
+		note_connection(reading->tables, line, &record);
 		hold_open(reading, id, &record);
 		return;
 	}
@@ -225,7 +247,8 @@ static void on_line(void *context, json_t *line)
 		record.entry.audited |= opened->entry.audited;
 		map_remove(&reading->open, opened);
 	}
-	settle(reading->tables, &record);
+	if (!only_stayed_open(line, &record))
+		settle(reading->tables, &record);
 }
 
 bool gateway_log_exists(const struct input_reader *input)

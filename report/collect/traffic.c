@@ -199,6 +199,22 @@ static bool stays_with_its_flow(const struct frame_context *x)
 	       flow->excuse == x->excuse;
 }
 
+/* The frames that named its host are in an earlier bundle, but the gateway's log has that too. */
+static void name_by_gateway(struct tables *tables, struct credit *credit, const struct mark *mark)
+{
+	const uint16_t port = (uint16_t)credit->guest_port;
+	const struct gateway_connection *connection =
+		map_find(&tables->gateway_connections, &port, sizeof(port));
+
+	if (!connection || credit->opened || credit->claimed || !credit->destination)
+		return;
+	const struct endpoint *place = credit->destination->place;
+
+	if (place->protocol == IPPROTO_TCP &&
+	    (connection->caught ? place->decision->caught : endpoint_is_gateway(place)))
+		credit_claim(tables, credit, connection->name, !connection->caught, mark);
+}
+
 static void find_destination(struct traffic *t, struct frame_context *x)
 {
 	struct flow *flow = x->flow;
@@ -215,6 +231,7 @@ static void find_destination(struct traffic *t, struct frame_context *x)
 	}
 	if (flow) {
 		credit_set(t->tables, x->credit, place_of(t, x), mark);
+		name_by_gateway(t->tables, x->credit, mark);
 		flow->decision = x->decision;
 		flow->noise = x->noise;
 		flow->excuse = x->excuse;

@@ -36,13 +36,23 @@ static bool is_usual(uint16_t protocol, int32_t port)
 				       : IS_AMONG(port, usual_udp_ports);
 }
 
+/*
+ * For one that is older than the bundle. Where the rules would allow it both ways, a high port may
+ * be a caller's. A keep-alive has up to one byte.
+ */
+static bool speaks_on_own_connection(const struct destination *d)
+{
+	return d->place->decision->action == ACTION_ALLOWED &&
+	       d->place->port < PORT_FIRST_EPHEMERAL && d->amounts.payload[SIDE_GUEST] > 1;
+}
+
 /* A stray SYN or RST tells too little. Nor does a flow whose ends are only guessed. */
 static bool is_a_contact(const struct findings *f, const struct destination *d)
 {
 	const struct amounts *a = &d->amounts;
 
 	if (d->place->protocol == IPPROTO_TCP && !d->opened && findings_begin_midway(f))
-		return false;
+		return speaks_on_own_connection(d);
 	return a->payload[SIDE_GUEST] || a->frames[SIDE_GUEST] + a->frames[SIDE_NETWORK] > 1 ||
 	       decision_blocks(d->place->decision);
 }

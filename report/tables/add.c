@@ -26,6 +26,7 @@ void tables_init(struct tables *tables, const struct ignore_list *ignored,
 						  TABLE_BYTES_MAX },
 				   .hosts = { sizeof(struct host) },
 				   .gateway_rules = { 1, GATEWAY_ROWS_MAX, TABLE_BYTES_MAX },
+				   .gateway_connections = { sizeof(struct gateway_connection) },
 				   .gateway_details = { 1, EVENTS_MAX, TABLE_BYTES_MAX },
 				   .link.own_names = { 0, OWN_NAMES_MAX },
 				   .link.neighbours = { sizeof(struct neighbour), NEIGHBOURS_MAX },
@@ -52,6 +53,7 @@ void tables_free(struct tables *tables)
 		map_free(&tables->gateway_rows[i]);
 	map_free(&tables->gateway_rules);
 	map_free(&tables->gateway_details);
+	map_free(&tables->gateway_connections);
 	map_free(&tables->names);
 	map_free(&tables->addresses);
 	map_free(&tables->resolutions);

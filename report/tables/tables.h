@@ -124,6 +124,11 @@ struct totals {
 	uint64_t contacts_cut;
 };
 
+struct gateway_connection {
+	char name[DOMAIN_LEN_MAX + 1];
+	bool caught;
+};
+
 struct tables {
 	const struct ignore_list *ignored;
 	struct expectations *expected;
@@ -138,6 +143,8 @@ struct tables {
 	/* From before a rollover: the pairs as "ADDRESS NAME", and each address's last name. */
 	struct map earlier_resolutions;
 	struct map earlier_addresses;
+	/* By the guest's port, the first name that the gateway's log has for a connection. */
+	struct map gateway_connections;
 	struct map responses;
 	struct map hosts;
 	struct tls_keys keys;
