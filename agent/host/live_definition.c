@@ -34,6 +34,7 @@ static void parse_proxmox(struct live_definition *definition, const char *text, 
 			guest_add_channel(&definition->guest, CHANNEL_NIC_WITHOUT_TAP, key);
 	}
 	proxmox_add_channels(&definition->guest, config);
+	definition->guest.labels = proxmox_tag_labels(config);
 	definition->locked_for_backup = proxmox_is_locked_for_backup(config);
 }
 

@@ -4,7 +4,7 @@
 #include "core/config/guest.h"
 
 struct live_definition {
-	struct guest_description guest; /* only its channels, the NICs without a tap among them */
+	struct guest_description guest; /* only labels and channels, tapless NICs among them */
 	struct names links; /* of the other NICs, unless their names say whose they are */
 	bool locked_for_backup;
 };

@@ -5,9 +5,13 @@
 #include "agent/host/secrets.h"
 #include "core/address.h"
 #include "core/json.h"
+#include "core/label.h"
+#include "core/log.h"
 #include "core/mem.h"
 #include "core/text.h"
 #include "core/units.h"
+
+#define TAG_PREFIX "tw."
 
 static bool is_secret(const char *key, const char *value)
 {
@@ -120,6 +124,31 @@ void proxmox_add_channels(struct guest_description *guest, json_t *config)
 	}
 	if (proxmox_is_enabled(json_get_text(config, "agent")))
 		guest_add_channel(guest, "guest_agent", "agent");
+}
+
+json_t *proxmox_tag_labels(const json_t *config)
+{
+	const char *tags = json_get_text(config, "tags");
+	scoped_free char *copy = text_copy(tags);
+	scoped_free char *all = text_format("tags=%.*s", LABEL_VALUE_MAX, tags);
+	json_t *labels = json_build("{}");
+
+	if (!*tags || label_set(labels, all, ERR_IGNORED) < 0)
+		return labels;
+	for (char *rest = copy; rest;) {
+		char *tag = strsep(&rest, "; ,\t");
+		char *dot = strncasecmp(tag, TAG_PREFIX, strlen(TAG_PREFIX)) == 0
+				    ? strchr(tag + strlen(TAG_PREFIX), '.')
+				    : NULL;
+		struct err e;
+
+		if (!dot)
+			continue;
+		*dot = '=';
+		if (label_set(labels, tag + strlen(TAG_PREFIX), &e) < 0)
+			log_line("a tag is left out: %s", e.text);
+	}
+	return labels;
 }
 
 bool proxmox_is_locked_for_backup(const json_t *config)

@@ -25,6 +25,12 @@ bool proxmox_is_enabled(const char *value);
 /* Adds the channels that the keys show, other than NICs and serial ports. */
 void proxmox_add_channels(struct guest_description *guest, json_t *config);
 
+/*
+ * What its tags say, as labels: "tags" has them all, and each tag tw.KEY.VALUE is the label KEY.
+ * Those past the limits of labels are left out, since no tag may keep a guest from starting.
+ */
+json_t *proxmox_tag_labels(const json_t *config);
+
 bool proxmox_is_locked_for_backup(const json_t *config);
 
 /* The changes of a VM that wait for its next stop or start, as proxmox_config_parse gives them. */

@@ -195,6 +195,7 @@ int proxmox_describe(struct hook *hook, const struct config *config, const char 
 			return -1;
 	}
 	proxmox_add_channels(&hook->spec.guest, vm.config);
+	hook->spec.guest.labels = proxmox_tag_labels(vm.config);
 	if (vm.microvm && access("/dev/vhost-vsock", F_OK) == 0)
 		guest_add_channel(&hook->spec.guest, "vsock", "machine");
 	if (!vm.container)

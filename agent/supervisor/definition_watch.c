@@ -166,6 +166,11 @@ static void compare(struct definition_watch *w, const struct reading *reading)
 	follow_channels(w, &found.guest);
 	follow_links(w, &found.links);
 	definition_watch_describe(w);
+	/* Not after the end, when a rollback may have put a snapshot's tags in their place. */
+	if (reading->running) {
+		json_decref(w->guest->labels);
+		w->guest->labels = json_incref(found.guest.labels);
+	}
 	w->backup_is_over |= reading->running && !found.locked_for_backup;
 }
 

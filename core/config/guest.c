@@ -65,6 +65,7 @@ json_t *guest_to_json(const struct guest_description *guest)
 			      "caller", "pid", json_count(guest->caller_pid), "start",
 			      json_count(guest->caller_start)));
 	json_put(saved, "live_definitions", json_names(&guest->live_definitions));
+	json_merge(saved, json_build("{sO*}", "labels", guest->labels));
 	json_put(saved, "paused_for_backup", json_boolean(guest->paused_for_backup));
 	return saved;
 }
@@ -83,6 +84,7 @@ void guest_from_json(struct guest_description *guest, const json_t *saved)
 				  json_get_text(channel, "device"));
 	json_to_names(json_object_get(saved, "link_prefixes"), &guest->link_prefixes);
 	json_to_names(json_object_get(saved, "live_definitions"), &guest->live_definitions);
+	guest->labels = json_incref(json_object_get(saved, "labels"));
 	guest->paused_for_backup = json_get_flag(saved, "paused_for_backup");
 	guest->caller_pid = json_get_count(caller, "pid");
 	guest->caller_start = json_get_count(caller, "start");
@@ -97,6 +99,7 @@ void guest_free(struct guest_description *guest)
 		free(guest->channels[i].device);
 	}
 	free(guest->channels);
+	json_decref(guest->labels);
 	names_free(&guest->link_prefixes);
 	names_free(&guest->live_definitions);
 }

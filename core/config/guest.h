@@ -26,6 +26,7 @@ struct guest_description {
 		link_prefixes; /* links that start so are the guest's, and must never be open */
 	/* Where the hypervisor keeps the definition of the running guest: the first that exists. */
 	struct names live_definitions;
+	json_t *labels;         /* from the hypervisor's own notes on it; or NULL */
 	bool paused_for_backup; /* it was started so, and has not been seen to run since */
 	/* Its signs of life; see agent/host/guest_liveness.h. */
 	char *pid_file;
