@@ -22,6 +22,7 @@ install: all
 	$(call say,INSTALL,$(TARGET))
 	$(Q)install -D -m 755 $(BUILD)/tapwitness '$(TARGET)/sbin/tapwitness'
 	$(Q)install -D -m 755 $(BUILD)/tapwitness-selfcheck '$(TARGET)/bin/tapwitness-selfcheck'
+	$(call place,755,units/tapwitness-wrap,$(TARGET)/sbin)
 	$(call place,644,man/*.1,$(TARGET)/share/man/man1)
 	$(Q)test -d '$(DESTDIR)/etc/tapwitness' || install -d '$(DESTDIR)/etc/tapwitness'
 	$(call place,644,man/*.5,$(TARGET)/share/man/man5)

@@ -94,8 +94,7 @@ struct limits {
 	uint64_t max_serial;
 	struct disk_limits disk;
 	uint64_t rollover_size;
-	bool rolls_over; /* by size or by time */
-	bool discards;   /* on_full = continue */
+	bool discards; /* on_full = continue */
 	/* How long frames may go on passing once the supervisor has died. */
 	int64_t open_after_death;
 	char filter[SPEC_FILTER_MAX];

@@ -2,6 +2,8 @@
 #include <stdio.h>
 
 #include "cli/cli.h"
+#include "core/json.h"
+#include "core/label.h"
 #include "core/mem.h"
 #include "core/text.h"
 
@@ -103,6 +105,21 @@ const char *cli_flag(const struct call *call, const char *name)
 			return call->flags[i].value;
 	}
 	return NULL;
+}
+
+json_t *cli_labels(const struct call *call, struct err *e)
+{
+	scoped_json json_t *checked = json_build("{}");
+	scoped_json json_t *labels = json_build("[]");
+
+	for (size_t i = 0; i < call->flag_count; i++) {
+		if (!text_equal(call->flags[i].name, "label"))
+			continue;
+		if (label_set(checked, call->flags[i].value, e) < 0)
+			return NULL;
+		json_push(labels, json_text(call->flags[i].value));
+	}
+	return json_incref(labels);
 }
 
 int cli_build_spec(const struct call *call, const char *name, struct spec *spec, struct err *e)

@@ -52,13 +52,13 @@ struct verb {
 	int (*run)(struct call *call, struct err *e);
 };
 
-extern const struct verb verb_record, verb_start, verb_stop, verb_status, verb_console, verb_label,
-	verb_attach, verb_list, verb_verify, verb_cleanup, verb_reload, verb_policy_check,
-	verb_policy_explain, verb_firewall_render, verb_firewall_verify, verb_firewall_remove,
-	verb_hook_proxmox, verb_hook_libvirt, verb_hook_libvirt_network, verb_hook_install,
-	verb_upload, verb_fetch, verb_presign, verb_hold, verb_lifecycle_show, verb_lifecycle_check,
-	verb_lifecycle_apply, verb_report, verb_export, verb_policy_suggest, verb_selfcheck_plan,
-	verb_selfcheck_confirm, verb_doctor, verb_ca;
+extern const struct verb verb_record, verb_start, verb_stop, verb_rollover, verb_status,
+	verb_console, verb_label, verb_attach, verb_list, verb_verify, verb_cleanup, verb_reload,
+	verb_policy_check, verb_policy_explain, verb_firewall_render, verb_firewall_verify,
+	verb_firewall_remove, verb_hook_proxmox, verb_hook_libvirt, verb_hook_libvirt_network,
+	verb_hook_install, verb_upload, verb_fetch, verb_presign, verb_hold,
+	verb_lifecycle_show, verb_lifecycle_check, verb_lifecycle_apply, verb_report, verb_export,
+	verb_policy_suggest, verb_selfcheck_plan, verb_selfcheck_confirm, verb_doctor, verb_ca;
 
 /* Parses argv for a verb; argv[0] is ignored. Errors have STATUS_USAGE. */
 must_check int cli_parse(struct call *call, int argc, char **argv, struct err *e);
@@ -66,6 +66,9 @@ void cli_print_help(const struct verb *verb);
 
 /* The last value given for a flag, or NULL. */
 const char *cli_flag(const struct call *call, const char *name);
+
+/* The KEY=VALUE of every --label, checked, as an array; or NULL. */
+json_t *cli_labels(const struct call *call, struct err *e);
 
 /* The configuration first, then the flags. spec_finish is still to be called. Always free spec. */
 must_check int cli_build_spec(const struct call *call, const char *name, struct spec *spec,

@@ -20,7 +20,7 @@
 
 /* clang-format off */
 static const struct verb *const verbs[] = {
-	&verb_record, &verb_start, &verb_stop, &verb_status, &verb_console, &verb_label,
+	&verb_record, &verb_start, &verb_stop, &verb_rollover, &verb_status, &verb_console, &verb_label,
 	&verb_attach, &verb_list, &verb_verify, &verb_report, &verb_export,
 	&verb_upload, &verb_fetch, &verb_presign, &verb_hold, &verb_cleanup,
 	&verb_lifecycle_show, &verb_lifecycle_check, &verb_lifecycle_apply,

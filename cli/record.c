@@ -1,4 +1,4 @@
-/* record, start and stop. */
+/* record, start, stop and rollover. */
 #include <fcntl.h>
 #include <stdio.h>
 
@@ -103,6 +103,20 @@ static int stop(struct call *call, struct err *e)
 	return result;
 }
 
+static int rollover(struct call *call, struct err *e)
+{
+	scoped_json json_t *labels = cli_labels(call, e);
+	struct outcome outcome = { 0 };
+
+	if (!labels || client_rollover(&call->spool, call->operands[0], labels,
+				       cli_flag(call, "reset-caps"), &outcome, e) < 0)
+		return -1;
+	const int result = (int)announce(&outcome);
+
+	free(outcome.path);
+	return result;
+}
+
 #define EXIT_BY_COMPLETENESS                                                                       \
 	"Exits 0 if the bundle is complete, 3 if it has gaps, and 1 if the run failed."
 
@@ -143,4 +157,18 @@ const struct verb verb_stop = {
 	.operand_count = { 1, 1 },
 	.lenient = true,
 	.run = stop,
+};
+
+const struct verb verb_rollover = {
+	.name = "rollover",
+	.operands = "NAME",
+	.summary = "Seal a live run's bundle, and go on in a new one",
+	.details = "Prints the sealed bundle's path. No frame is lost and no connection cut. The\n"
+		   "new bundle has the labels that the run began with, and those given "
+		   "here.\n" EXIT_BY_COMPLETENESS,
+	.flags = FLAGS({ "label", "KEY=VALUE", "a label for the new bundle; can be repeated" },
+		       { "reset-caps", NULL, "give the guest the gateway's whole caps again" }),
+	.operand_count = { 1, 1 },
+	.lenient = true,
+	.run = rollover,
 };

@@ -49,10 +49,10 @@ static json_t *gather(const struct spec *spec, uint64_t min_free)
 	struct utsname host = { 0 };
 
 	uname(&host);
-	json_t *facts = json_build("{so ss so so sO ss sn}", "host", json_text(host.nodename),
+	json_t *facts = json_build("{so ss so so so ss sn}", "host", json_text(host.nodename),
 				   "version", TAPWITNESS_VERSION, "kernel", json_text(host.release),
-				   "clock", facts_clock(), "labels", spec->labels, "containment",
-				   "observe_only", "policy");
+				   "clock", facts_clock(), "labels", spec_all_labels(spec),
+				   "containment", "observe_only", "policy");
 
 	json_merge(facts, json_build("{so so sn sn}", "filter", json_text(spec->filter), "snaplen",
 				     spec->snaplen ? json_count(spec->snaplen) : json_null(),

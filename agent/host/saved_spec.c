@@ -34,9 +34,10 @@ static json_t *fetch(const struct spool *spool, const char *name, const char *sa
 int saved_spec_write(const struct spool *spool, const struct spec *spec, struct err *e)
 {
 	if (store(spool, spec,
-		  json_build("{sO so sI sI}", "settings", spec->applied, "guest",
+		  json_build("{sO so sI sI sO* sO*}", "settings", spec->applied, "guest",
 			     guest_to_json(&spec->guest), "since", (json_int_t)spec->saved_at,
-			     "group", (json_int_t)spool->group)) < 0)
+			     "group", (json_int_t)spool->group, "first_labels", spec->first_labels,
+			     "job", spec->job)) < 0)
 		return err_set(e, errno, "cannot save the run's settings under %s/run",
 			       spool->path);
 	return 0;
@@ -53,6 +54,8 @@ int saved_spec_read(struct spool *spool, const char *name, const char *saved_as,
 	spec->saved_as = text_copy(saved_as);
 	spec->saved_at = (int64_t)json_get_count(saved, "since");
 	guest_from_json(&spec->guest, json_object_get(saved, "guest"));
+	spec->first_labels = json_incref(json_object_get(saved, "first_labels"));
+	spec->job = json_incref(json_object_get(saved, "job"));
 	spool->group = (gid_t)json_get_count(saved, "group");
 	json_each_item(json_object_get(saved, "settings"), i, entry) {
 		const struct setting *setting = spec_find(json_get_text(entry, "key"));

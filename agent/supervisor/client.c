@@ -209,6 +209,24 @@ int client_reload(const struct spool *spool, const char *name, const struct poli
 	return reply ? 0 : -1;
 }
 
+int client_rollover(const struct spool *spool, const char *name, json_t *labels, bool reset_caps,
+		    struct outcome *outcome, struct err *e)
+{
+	json_t *request = json_build("{ss sO sb}", "op", "rollover", "labels", labels, "reset_caps",
+				     reset_caps);
+	scoped_json json_t *reply =
+		client_ask(spool, name, request, -1, NULL, CLIENT_STOP_TIMEOUT, e);
+
+	if (!reply)
+		return -1;
+	/* At its end a run gives all who wait the answer to "stop". */
+	if (!json_object_get(reply, "next"))
+		return run_ended(e);
+	*outcome =
+		(struct outcome){ text_copy(json_get_text(reply, "path")), completeness_of(reply) };
+	return 0;
+}
+
 bool client_is_live(const struct spool *spool, const char *name)
 {
 	struct err e;

@@ -33,6 +33,12 @@ json_t *client_status(const struct spool *spool, const char *name, int64_t timeo
 must_check int client_reload(const struct spool *spool, const char *name,
 			     const struct policy_source *source, struct err *e);
 
+/*
+ * Waits for the seal. labels is an array of KEY=VALUE. outcome is that of the sealed bundle alone.
+ */
+must_check int client_rollover(const struct spool *spool, const char *name, json_t *labels,
+			       bool reset_caps, struct outcome *outcome, struct err *e);
+
 /* As run_lock_is_live, but waits for the lock of a supervisor that has just been killed to go. */
 bool client_is_live(const struct spool *spool, const char *name);
 

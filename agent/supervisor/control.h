@@ -30,8 +30,8 @@ struct outcome {
 };
 
 struct control_request {
-	const json_t *body;
-	int fd; /* or -1 */
+	json_t *body; /* a handler that answers later may keep notes in it */
+	int fd;       /* or -1 */
 	json_t *reply;
 	int reply_fd; /* closed once sent */
 	/* A handler that sets this is called again, with resumed, by each control_advance. */

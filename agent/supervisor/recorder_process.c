@@ -36,7 +36,6 @@ int recording_open(struct recording *r, const struct spec *spec, const struct di
 		.max_serial = spec->max_serial,
 		.disk = *disk,
 		.rollover_size = spec->rollover_size,
-		.rolls_over = spec->rollover_size || spec->rollover_time,
 		.discards = spec->on_full == ON_FULL_CONTINUE,
 	};
 	TEXT_PUT(r->shared->limits.filter, "%s", spec->filter ? spec->filter : "");

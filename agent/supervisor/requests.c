@@ -5,12 +5,11 @@
 
 #include "agent/host/saved_spec.h"
 #include "agent/supervisor/priority.h"
-#include "agent/supervisor/run.h"
+#include "agent/supervisor/rollover.h"
 #include "core/clock.h"
 #include "core/config/ini.h"
 #include "core/json.h"
 #include "core/label.h"
-#include "core/log.h"
 #include "core/mem.h"
 #include "core/text.h"
 
@@ -55,19 +54,6 @@ static int status(struct run *run, struct control_request *request, struct err *
 
 	request->reply_fd = io_memory_file(text, strlen(text));
 	return request->reply_fd < 0 ? err_set(e, errno, "cannot hand over the status") : 0;
-}
-
-/* So that a supervisor which systemd restarts has the change too. */
-static void remember(struct run *run, const char *key, const char *value)
-{
-	struct err e;
-
-	if (!run->spec->saved_as)
-		return;
-	json_push(run->spec->applied,
-		  json_build("{ss ss ss}", "key", key, "value", value, "base", "/"));
-	if (saved_spec_write(run->spool, run->spec, &e) < 0)
-		log_error(&e);
 }
 
 /* A hook's phase has repeated. The run is kept if its guest runs, or is still the one awaited. */
@@ -118,21 +104,16 @@ static int label(struct run *run, struct control_request *request, struct err *e
 {
 	const json_t *assignments = json_object_get(request->body, "labels");
 	scoped_json json_t *before = json_incref(run->spec->labels);
-	scoped_json json_t *after = mem_must(json_copy(before));
+	json_t *after = labels_with(before, assignments, e);
 
-	json_each_item(assignments, i, assignment) {
-		if (label_set(after, json_as_text(assignment), e) < 0)
-			return -1;
-	}
-	json_decref(run->spec->labels);
-	run->spec->labels = json_incref(after);
+	if (!after)
+		return -1;
+	spec_replace_labels(run->spec, after);
 	if (run_save(run, e) < 0) {
-		json_decref(run->spec->labels);
-		run->spec->labels = json_incref(before);
+		spec_replace_labels(run->spec, json_incref(before));
 		return -1;
 	}
-	json_each_item(assignments, i, assignment)
-		remember(run, "label", json_string_value(assignment));
+	run_save_spec(run);
 	bundle_event(&run->bundle, "labelled",
 		     json_build("{so}", "labels", json_deep_copy(assignments)));
 	return 0;
@@ -179,7 +160,10 @@ static int swap_policy(struct run *run, struct control_request *request, struct 
 	if (containment_reload(&run->containment, &source, e) < 0)
 		return -1;
 	run->bundle.changed = true;
-	remember(run, "policy", json_get_text(request->body, "path"));
+	json_push(run->spec->applied,
+		  json_build("{ss ss ss}", "key", "policy", "value",
+			     json_get_text(request->body, "path"), "base", "/"));
+	run_save_spec(run);
 	return 0;
 }
 
@@ -243,6 +227,7 @@ int requests_handle(void *context, struct control_request *request, struct err *
 			 { "status", status },
 			 { "label", label },
 			 { "attach", attach },
+			 { "rollover", rollover_serve },
 			 { "rearm", rearm },
 			 { "add_serial", add_serial },
 			 { "add_nic", add_nic },

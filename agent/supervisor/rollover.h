@@ -8,3 +8,9 @@
  * recorder has closed its files, and seals the old one once the gateway has left its log.
  */
 void rollover_advance(struct run *run);
+
+/*
+ * The request { labels, reset_caps }, for a rollover now. Requests take turns, each with a cut of
+ * its own. The reply comes after the seal: { path, completeness, next }.
+ */
+must_check int rollover_serve(struct run *run, struct control_request *request, struct err *e);

@@ -1,6 +1,7 @@
 #include "agent/supervisor/run.h"
 
 #include "agent/host/facts.h"
+#include "agent/host/saved_spec.h"
 #include "agent/supervisor/priority.h"
 #include "core/clock.h"
 #include "core/json.h"
@@ -41,8 +42,8 @@ void run_describe(struct run *run)
 	containment_describe(&run->containment);
 	definition_watch_describe(&run->definition);
 	json_merge(run->bundle.manifest,
-		   json_build("{sO so so}", "labels", run->spec->labels, "clock", facts_clock(),
-			      "command", command_describe(&run->command)));
+		   json_build("{so so so}", "labels", spec_all_labels(run->spec), "clock",
+			      facts_clock(), "command", command_describe(&run->command)));
 }
 
 int run_save(struct run *run, struct err *e)
@@ -52,6 +53,14 @@ int run_save(struct run *run, struct err *e)
 	run_describe(run);
 	run->checkpoint_at = clock_steady();
 	return bundle_checkpoint(&run->bundle, e);
+}
+
+void run_save_spec(const struct run *run)
+{
+	struct err e;
+
+	if (run->spec->saved_as && saved_spec_write(run->spool, run->spec, &e) < 0)
+		log_error(&e);
 }
 
 void run_share_disk(struct run *run)

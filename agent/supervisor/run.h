@@ -1,6 +1,7 @@
 /*
  * One run: its parts, and what holds for all of them together. No part knows of the run, or calls
- * into it. supervisor.c, requests.c, rollover.c and backup_start.c stand above it, and drive them.
+ * into it. supervisor.c, the requests, rollover.c and backup_start.c stand above it, and drive
+ * them.
  */
 #pragma once
 
@@ -40,6 +41,7 @@ struct run {
 	struct bundle bundle;   /* the open one; a rollover replaces it in place */
 	struct bundle previous; /* until the gateway lets go of it, and it is sealed */
 	bool previous_failed;
+	json_t *rollover_request; /* that the rollover under way serves, or NULL */
 	struct capture_setup capture;
 	struct inputs inputs;
 	struct recording recording;
@@ -69,6 +71,9 @@ const char *run_end_name(const struct run *run);
 /* Brings the open bundle's manifest up to date, and with run_save also its journal. */
 void run_describe(struct run *run);
 must_check int run_save(struct run *run, struct err *e);
+
+/* Call it after a change to the spec, so that a supervisor which systemd restarts has that too. */
+void run_save_spec(const struct run *run);
 
 /* Tells the recorder and the gateway how much of the disk is left to them. */
 void run_share_disk(struct run *run);

@@ -195,6 +195,7 @@ static void release_run(struct run *run, const json_t *reply, const struct err *
 	io_close(&run->signals);
 	loop_close(&run->loop);
 	key_release(&run->key);
+	json_decref(run->rollover_request);
 	free(run);
 }
 

@@ -180,7 +180,6 @@ static size_t write_some_packets(struct writer *w, const struct chunk *chunk, si
 {
 	const uint32_t index = chunk->index;
 	const uint8_t *data = chunk->data + from;
-	const struct limits *limits = &w->shared->limits;
 	struct segment *segment = &w->segments[index];
 	uint64_t frames[DIRECTIONS];
 	const size_t part = next_part(w, index, data, to - from, frames);
@@ -196,8 +195,7 @@ static size_t write_some_packets(struct writer *w, const struct chunk *chunk, si
 		writer_close_segment(w, index);
 		return 0;
 	}
-	if (limits->rolls_over)
-		earlier_answers_add(&w->answers[index], data, part);
+	earlier_answers_add(&w->answers[index], data, part);
 	w->shared->packet_bytes += part;
 	w->shared->disk_written += segment->sink.size - size_before;
 	return part;

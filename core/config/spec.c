@@ -263,7 +263,9 @@ void spec_free(struct spec *spec)
 {
 	names_free(&spec->serials);
 	json_decref(spec->labels);
+	json_decref(spec->first_labels);
 	json_decref(spec->applied);
+	json_decref(spec->job);
 	guest_free(&spec->guest);
 	free(spec->saved_as);
 	free(spec->netns);
@@ -299,14 +301,42 @@ int spec_set(struct spec *spec, const struct setting *setting, const char *value
 	return 0;
 }
 
-void spec_clear(struct spec *spec, const struct setting *setting)
+static void forget_applied(struct spec *spec, const char *key)
 {
-	for (size_t i = json_array_size(spec->applied);
-	     setting->flags & SETTING_PER_GUEST && i-- > 0;) {
-		if (text_equal(json_get_text(json_array_get(spec->applied, i), "key"),
-			       setting->key))
+	for (size_t i = json_array_size(spec->applied); i-- > 0;) {
+		if (text_equal(json_get_text(json_array_get(spec->applied, i), "key"), key))
 			json_array_remove(spec->applied, i);
 	}
+}
+
+json_t *spec_all_labels(const struct spec *spec)
+{
+	json_t *all = mem_must(json_copy(spec->labels));
+
+	json_each_member(spec->guest.labels, key, value) {
+		if (!json_object_get(all, key) && json_object_size(all) < LABELS_MAX)
+			json_put(all, key, json_incref(value));
+	}
+	return all;
+}
+
+void spec_replace_labels(struct spec *spec, json_t *labels)
+{
+	if (spec->first_labels)
+		json_decref(spec->labels);
+	else
+		spec->first_labels = spec->labels;
+	spec->labels = labels;
+	forget_applied(spec, "label");
+	json_each_member(labels, key, value)
+		json_push(spec->applied, json_build("{ss ss++ ss}", "key", "label", "value", key,
+						    "=", json_as_text(value), "base", "/"));
+}
+
+void spec_clear(struct spec *spec, const struct setting *setting)
+{
+	if (setting->flags & SETTING_PER_GUEST)
+		forget_applied(spec, setting->key);
 	if (setting->read == read_interface) {
 		spec->nic_count = 0;
 	} else if (setting->read == read_ip) {

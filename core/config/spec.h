@@ -59,8 +59,9 @@ struct spec {
 	bool ip_from_dhcp;
 	struct names serials;
 	json_t *labels;
-	char *policy;  /* NULL to only observe */
-	bool observes; /* "policy = none" was said in so many words */
+	json_t *first_labels; /* those that the run began with; NULL while they are the same */
+	char *policy;         /* NULL to only observe */
+	bool observes;        /* "policy = none" was said in so many words */
 	char *netns;
 	char *on_deadline;
 	char *on_sealed;
@@ -84,6 +85,7 @@ struct spec {
 
 	json_t *applied; /* each { key, value, base } so far: replaying them gives this spec */
 	struct guest_description guest;
+	json_t *job;      /* the manifest's, if a job owns the run; or NULL */
 	char *saved_as;   /* NULL, or the file that systemd's supervisor is started from */
 	int64_t saved_at; /* steady */
 };
@@ -102,6 +104,12 @@ must_check int spec_set(struct spec *spec, const struct setting *setting, const 
 
 /* Forgets the values of a list, so that flags can replace the configuration's. */
 void spec_clear(struct spec *spec, const struct setting *setting);
+
+/* For a manifest: its labels, and those of its guest that they leave room for. */
+json_t *spec_all_labels(const struct spec *spec);
+
+/* Takes over the labels of a run that has begun, and has a replay of applied give them too. */
+void spec_replace_labels(struct spec *spec, json_t *labels);
 
 /* Has a replay of applied give this NIC too, in place of any with its MAC. */
 void spec_remember_nic(struct spec *spec, const struct nic_spec *nic);

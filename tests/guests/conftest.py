@@ -26,6 +26,8 @@ def every_job(place, mode):
     guest.record("build")
     if mode == "internet-runner":
         guest.record_build_in_parts()
+    if mode == "ci-runner":
+        guest.record_open_session()
     guest.record("sample")
 
 
@@ -57,7 +59,6 @@ SCENES = {
     "jobs": (every_job, {}),
     "browser": (browsing.record, {}),
     "ip-dhcp": (learning, {"lease": at.OTHER_LEASE}),
-    "ssh-cut": (lambda place, mode: scenes.Guest(place, mode).record_cut_session(), {}),
     "other-lease": (lambda place, mode: scenes.Guest(place, mode).record("stranded"),
                     {"lease": at.OTHER_LEASE}),
     "dhcp-closed": (lambda place, mode: scenes.Guest(place, mode).record("linger"), {}),

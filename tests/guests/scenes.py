@@ -109,13 +109,22 @@ class Guest:
         for number, bundle in enumerate(self.lab.tw.bundles()[first:]):
             self.lab.keep(f"part-{number}", bundle.check(), output)
 
-    def record_cut_session(self):
-        """Keeps the run after a restart, whose rules do not know the session that was open."""
+    def record_open_session(self):
+        """Keeps two jobs that one SSH session outlasts. Then it keeps the run after a restart,
+        whose rules do not know that session."""
+        def ticks():
+            return (self.lab.folder / "ssh.log").read_text().count("tick")
+
+        tw = self.lab.tw
         self.start()
-        self.wait_for("debian.pool.ntp.org")
         self.accept_ssh()
         self.lab.outside.stay_logged_in()
-        self.machine.run(HUSH)
+        tw("rollover", "vm", "--label", "job=1")
+        for job in (1, 2):
+            before = ticks()
+            network.wait_until(lambda: ticks() > before + 2, "the session to go on")
+            self.lab.keep(f"session-{job}",
+                          tw.bundle(tw("rollover", "vm", "--label", f"job={job + 1}").stdout))
         self.stop()
         self.start()
         self.wait_for(f'"{at.ADMIN}"')

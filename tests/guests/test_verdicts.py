@@ -76,8 +76,19 @@ def test_each_bundle_of_a_build_with_rollovers_is_clean(recorded, mode):
                for report in reports for host in report["hosts"])
 
 
-def test_an_ssh_session_that_a_restart_cut_is_clean(recorded):
-    run = recorded("ci-runner", "ssh-cut").runs["cut"]
+@modes("ci-runner")
+@pytest.mark.parametrize("job", ["1", "2"])
+def test_an_ssh_session_goes_on_through_jobs_that_are_clean(recorded, mode, job):
+    run = recorded(mode).runs[f"session-{job}"]
+    assert run.bundle.check().manifest["labels"] == {"job": job}
+    assert run.bundle.fields("frame.number", where="tcp.srcport == 22 and tcp.len > 0")
+    assert_clean(run)
+    run.report("--fail-on", "blocked,findings,gaps")
+
+
+@modes("ci-runner")
+def test_an_ssh_session_that_a_restart_cut_is_clean(recorded, mode):
+    run = recorded(mode).runs["cut"]
     assert run.bundle.fields("frame.number", where="tcp.srcport == 22 and tcp.len > 0")
     assert (at.ADMIN, "blocked") in {(row["address"], row["action"])
                                      for row in assert_clean(run)["routine"]}

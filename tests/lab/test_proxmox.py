@@ -462,3 +462,18 @@ def test_a_definition_that_stays_out_of_reach_is_a_gap(tw, node, boot):
     end()
     tw("stop", "830", status=3)
     assert node.bundles()[0].causes() == {"link_events_lost"}
+
+
+def test_tags_become_labels_and_cannot_replace_the_operators(tw, node, boot):
+    tags = "prod;tw.job.4711;tw.url.a.example;tw.host.forged;tw._odd.1;192.168.1.5"
+    node.configure(f"tags: {tags}\n{QUIET_VM}", "policy = vm.policy\nlabel = host=pve1")
+    end = boot()
+    assert tw.status("830")["labels"] == {"host": "pve1", "tags": tags, "job": "4711",
+                                          "url": "a.example"}
+    node.rewrite(tags, "tw.job.4712")
+    wait_until(lambda: tw.status("830")["labels"].get("job") == "4712")
+    end()
+    node.rewrite("tw.job.4712", "tw.job.snapshot")
+    node.hook("post-stop")
+    assert node.bundles()[0].manifest["labels"] == {"host": "pve1", "tags": "tw.job.4712",
+                                                    "job": "4712"}

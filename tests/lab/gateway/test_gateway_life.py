@@ -178,8 +178,10 @@ def test_each_bundle_has_its_own_log(tw, lab):
         return sum(b'"close"' in log.read_bytes() for log in logs) >= 2
     wait_until(two_logs_have_requests)
     tw("stop", "vm")
-    counts = [len(lines(bundle.check(), "close")) for bundle in tw.bundles()]
-    assert sum(counts) == len(asked) and sum(count > 0 for count in counts) >= 2
+    logs = [lines(bundle.check(), "close") for bundle in tw.bundles()]
+    # A request that a rollover meets is in both logs, and ends in the second.
+    assert sum("continues" not in line for log in logs for line in log) == len(asked)
+    assert sum(map(bool, logs)) >= 2
 
 
 def test_nothing_passes_once_the_log_is_full(tw, lab):

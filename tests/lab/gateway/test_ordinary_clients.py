@@ -48,7 +48,15 @@ def resolver(lab, cleanup):
         def serve():
             while (asked := wire.recvfrom(512))[1]:
                 threading.Thread(target=reply, args=asked, daemon=True).start()
-        threading.Thread(target=serve, daemon=True).start()
+
+        def stop():
+            """Or it would go on reading from whichever socket next gets that number."""
+            with contextlib.suppress(OSError):
+                wire.shutdown(socket.SHUT_RD)
+            server.join()
+        server = threading.Thread(target=serve, daemon=True)
+        server.start()
+        cleanup.callback(stop)
         return text.replace(f"upstream = {RESOLVER}", f"upstream = {RESOLVER}:5300")
     return start
 
