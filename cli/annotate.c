@@ -1,68 +1,128 @@
-/* label and attach: a job's context, added to its live run. */
+/* label and attach: a job's context, added to its live run, or to a sealed one as an addendum. */
 #include <errno.h>
-#include <fcntl.h>
-#include <unistd.h>
+#include <stdio.h>
 
 #include "agent/supervisor/client.h"
+#include "cli/attach_source.h"
 #include "cli/cli.h"
 #include "core/json.h"
 #include "core/label.h"
 #include "core/mem.h"
-#include "core/text.h"
-#include "evidence/bundle.h"
+#include "evidence/addendum.h"
+
+#define FLAG_ADDENDUM "addendum", NULL, "add it to a sealed RUN, and print the addendum's path"
+
+static int suggest_addendum(const struct call *call, struct err *e)
+{
+	struct item run;
+
+	if ((e->code == ESRCH || e->status == STATUS_USAGE) &&
+	    item_find(&call->spool, call->operands[0], &run, ERR_IGNORED) == 0 &&
+	    item_state(&call->spool, &run) == ITEM_SEALED)
+		err_append(e, "; to add to a sealed run, give --addendum");
+	return -1;
+}
 
 static int send_request(const struct call *call, json_t *request, int fd, struct err *e)
 {
 	scoped_json json_t *reply =
 		client_ask(&call->spool, call->operands[0], request, fd, NULL, CLIENT_TIMEOUT, e);
 
-	return reply ? STATUS_OK : -1;
+	return reply ? 0 : suggest_addendum(call, e);
+}
+
+static int add_addendum(const struct call *call, const struct addendum *addendum, struct err *e)
+{
+	struct item item;
+
+	/* The configuration says who may read it. */
+	if (call->config_error)
+		return err_usage(e, "an addendum must wait until the configuration is mended");
+	if (item_find(&call->spool, call->operands[0], &item, e) < 0 ||
+	    spool_check_latest(&call->spool, call->operands[0], e) < 0 ||
+	    addendum_add(&call->spool, &item, addendum, e) < 0)
+		return -1;
+	scoped_free char *path = item_path(&call->spool, &item);
+
+	printf("%s\n", path);
+	return 0;
 }
 
 static int label(struct call *call, struct err *e)
 {
-	scoped_json json_t *checked = json_build("{}");
+	scoped_json json_t *labels = json_build("{}");
 	scoped_json json_t *assignments = json_build("[]");
 
 	for (size_t i = 1; i < call->operand_count; i++) {
-		if (label_set(checked, call->operands[i], e) < 0)
+		if (label_set(labels, call->operands[i], e) < 0)
 			return -1;
 		json_push(assignments, json_text(call->operands[i]));
 	}
+	if (cli_flag(call, "addendum"))
+		return add_addendum(call, &(struct addendum){ labels }, e);
 	return send_request(call, json_build("{ss sO}", "op", "label", "labels", assignments), -1,
 			    e);
 }
 
-/* The file is read here, so that a slow pipe holds up this process and not the supervisor. */
+/* So that a folder is not attached in part, for what can be known beforehand. */
+static int check_room(const struct call *call, const struct attach_source *source, struct err *e)
+{
+	scoped_json json_t *status =
+		client_status(&call->spool, call->operands[0], CLIENT_TIMEOUT, e);
+
+	if (!status)
+		return suggest_addendum(call, e);
+	for (size_t i = 0; i < source->count; i++) {
+		if (bundle_check_attachment(status, source->files[i].name, "", source->count, e) <
+		    0)
+			return err_wrap(e, "nothing was attached");
+	}
+	return 0;
+}
+
+static int send_files(const struct call *call, const struct attach_source *source, struct err *e)
+{
+	if (source->count > 1 && check_room(call, source, e) < 0)
+		return -1;
+	for (size_t i = 0; i < source->count; i++) {
+		const struct attachment *file = &source->files[i];
+		scoped_fd int copy = io_memory_file(file->data, file->len);
+
+		if (copy < 0)
+			return err_set(e, errno, "cannot hand over %s", file->name);
+		if (send_request(call,
+				 json_build("{ss ss ss*}", "op", "attach", "name", file->name,
+					    "source", file->source),
+				 copy, e) < 0)
+			return i ? err_wrap(e, "only %zu of %zu files were attached", i,
+					    source->count)
+				 : -1;
+	}
+	return 0;
+}
+
+/* The files are read here, so that a slow pipe holds up this process and not the supervisor. */
 static int attach(struct call *call, struct err *e)
 {
-	const char *path = call->operands[1];
-	const char *base = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
-	const char *name = cli_flag(call, "as") ? cli_flag(call, "as") : base;
-	size_t len;
+	scoped_attach_source struct attach_source source = { 0 };
 
-	if (name_check(name, "attachment name", e) < 0)
-		return err_wrap(e, "choose a name with --as");
-	scoped_fd int source = text_equal(path, "-") ? dup(STDIN_FILENO)
-						     : open(path, O_RDONLY | O_NOCTTY | O_CLOEXEC);
-	scoped_free char *data = source < 0 ? NULL : io_slurp(source, BUNDLE_ATTACHMENT_MAX, &len);
+	if (attach_source_read(&source, call->operands[1], cli_flag(call, "as"), e) < 0)
+		return -1;
+	const struct addendum addendum = { NULL, source.files, source.count };
 
-	if (!data && errno == EFBIG)
-		return err_set(e, 0, "%s is over the limit of %s; attach its end with 'tail -c'",
-			       path, units_format_size(BUNDLE_ATTACHMENT_MAX).text);
-	scoped_fd int copy = data ? io_memory_file(data, len) : -1;
-
-	if (copy < 0)
-		return err_set(e, errno, "cannot read %s", path);
-	return send_request(call, json_build("{ss ss}", "op", "attach", "name", name), copy, e);
+	if ((cli_flag(call, "addendum") ? add_addendum(call, &addendum, e)
+					: send_files(call, &source, e)) < 0)
+		return -1;
+	return source.left_out ? STATUS_FINDING : STATUS_OK;
 }
 
 const struct verb verb_label = {
 	.name = "label",
-	.operands = "NAME KEY=VALUE...",
-	.summary = "Add labels to a live run",
-	.details = "A label goes into the manifest, and replaces an earlier one with its key. A\n"
-		   "run has at most 64, of 1024 bytes each.",
+	.operands = "RUN KEY=VALUE...",
+	.summary = "Add labels to a run",
+	.details = "RUN is a live run's name. A label goes into the manifest, and replaces an\n"
+		   "earlier one with its key. A run has at most 64, of 1024 bytes each.",
+	.flags = FLAGS({ FLAG_ADDENDUM }),
 	.operand_count = { 2, SIZE_MAX },
 	.lenient = true,
 	.run = label,
@@ -70,11 +130,12 @@ const struct verb verb_label = {
 
 const struct verb verb_attach = {
 	.name = "attach",
-	.operands = "NAME FILE",
-	.summary = "Copy a file into a live run's bundle",
-	.details = "It goes to attachments/ and is sealed with the rest. FILE may be - for\n"
-		   "stdin. A bundle takes at most 32 files, of 16 MiB each.",
-	.flags = FLAGS({ "as", "NAME", "its name in the bundle (FILE's own)" }),
+	.operands = "RUN FILE",
+	.summary = "Copy a file or a folder into a run's evidence",
+	.details = "RUN is a live run's name. FILE goes to attachments/ and is sealed with the\n"
+		   "rest; - is stdin. A bundle or an addendum takes at most 32 files, of 16 MiB\n"
+		   "each. A folder's links and devices are left out, and it then exits 3.",
+	.flags = FLAGS({ "as", "NAME", "its name in the bundle (FILE's own)" }, { FLAG_ADDENDUM }),
 	.operand_count = { 2, 2 },
 	.lenient = true,
 	.run = attach,

@@ -82,6 +82,9 @@ void cli_print_field(const char *text, int width);
 /* One line for each gap of a manifest, on stdout after prefix, or in the log if prefix is NULL. */
 void cli_print_gaps(const json_t *manifest, const char *prefix);
 
+/* One line for each, after prefix. */
+void cli_print_addenda(const json_t *addenda, const char *prefix);
+
 /* A list of JSON objects that is printed as it grows, so that memory does not. */
 struct json_rows {
 	const char *name;

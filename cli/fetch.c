@@ -1,18 +1,38 @@
 #include "upload/fetch.h"
 
+#include <errno.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cli/trust.h"
+#include "core/log.h"
 #include "core/mem.h"
 #include "core/process/forked_step.h"
 #include "core/text.h"
+#include "evidence/addendum.h"
 
 struct download_job {
 	const struct call *call;
 	const struct keyring *ring;
 	struct store *store;
-	struct item item;
+	struct {
+		struct item item;
+		uint32_t addenda;
+	} found;
+	struct item run; /* what is believed of that */
+	const char *addenda_folder;
 };
+
+/* A key that may read and not list still gets the bundle. */
+static int look_for_addenda(struct download_job *job, struct err *e)
+{
+	if (fetch_count_addenda(job->store, &job->found.item, &job->found.addenda, e) == 0)
+		return 0;
+	if (e->code != EACCES)
+		return -1;
+	log_line("its addenda, if it has any, are left out: %s", e->text);
+	return 0;
+}
 
 static int download(void *context, struct err *e)
 {
@@ -25,36 +45,76 @@ static int download(void *context, struct err *e)
 	scoped_file_access struct file_access access = { 0 };
 
 	names_add(&access.write, output);
-	const bool failed = store_connect(job->store, &access, e) < 0 ||
-			    fetch_find(job->store, area, call->operands[0], &job->item, e) < 0 ||
-			    fetch_bundle(&from, &job->item, output, e) < 0;
+	const bool failed =
+		store_connect(job->store, &access, e) < 0 ||
+		fetch_find(job->store, area, call->operands[0], &job->found.item, e) < 0 ||
+		fetch_bundle(&from, &job->found.item, output, e) < 0 ||
+		(area == AREA_EVIDENCE && look_for_addenda(job, e) < 0);
 
 	store_close(job->store);
 	return failed ? -1 : STATUS_OK;
 }
 
-static int verify_download(const struct call *call, const struct keyring *ring,
-			   const struct item *said, struct err *e)
+static int download_addenda(void *context, struct err *e)
 {
-	const char *output = cli_flag(call, "output");
-	scoped_bundle_ref struct bundle_ref ref = { .path = text_copy(output) };
-	scoped_verification struct verification verification = { 0 };
+	const struct download_job *job = context;
+	const struct call *call = job->call;
+	const struct upload_context from = { &call->spool, &call->config.retention, job->ring,
+					     job->store };
+	scoped_file_access struct file_access access = { 0 };
+	struct item item = job->run;
+	enum status status = STATUS_OK;
+
+	names_add(&access.write, job->addenda_folder);
+	const bool connected = store_connect(job->store, &access, e) == 0;
+
+	while (connected && item.addendum < job->found.addenda && status != STATUS_LATER) {
+		scoped_free char *output = text_format("%s/" ITEM_ADDENDUM_FORMAT,
+						       job->addenda_folder, ++item.addendum);
+
+		if (fetch_make_output(output, e) < 0 || fetch_bundle(&from, &item, output, e) < 0) {
+			status = status_worse(status, log_error(e));
+			rmdir(output);
+		}
+	}
+	store_close(job->store);
+	return connected ? (int)status : -1;
+}
+
+/* The child has talked to the store, so its word counts only for which run is the latest. */
+static int check_run(struct download_job *job, struct err *e)
+{
+	const struct item *said = &job->found.item;
 	scoped_free char *found = text_format("%.*s/%.*s", NAME_LEN_MAX, said->name,
 					      (int)sizeof(said->run.text) - 1, said->run.text);
-	const char *asked = call->operands[0];
-	struct item item;
+	const char *asked = job->call->operands[0];
 
-	/* The child has talked to the store, so its word counts only for which run is the latest.
-	 */
-	if (!item_parse(asked, AREA_EVIDENCE, &item) &&
-	    (!item_parse(found, AREA_EVIDENCE, &item) || !text_equal(item.name, asked)))
+	if (job->found.addenda > ITEM_ADDENDA_MAX ||
+	    (!item_parse(asked, AREA_EVIDENCE, &job->run) &&
+	     (!item_parse(found, AREA_EVIDENCE, &job->run) || !text_equal(job->run.name, asked))))
 		return err_set(e, 0, "what was fetched is no run of %s", asked);
-	ref.run = item.run;
-	TEXT_PUT(ref.name, "%s", item.name);
-	if (verify_bundle(&ref, ring, VERIFY_WHOLE, &verification, e) < 0)
+	return 0;
+}
+
+static int complete_and_verify(struct download_job *job, struct err *e)
+{
+	const char *output = cli_flag(job->call, "output");
+	scoped_bundle_ref struct bundle_ref ref = { text_copy(output), .run = job->run.run };
+	scoped_free char *addenda = addenda_path_beside(output);
+	scoped_verification struct verification verification = { 0 };
+	int status = STATUS_OK;
+
+	TEXT_PUT(ref.name, "%s", job->run.name);
+	job->addenda_folder = addenda;
+	if (job->found.addenda && mkdir(addenda, 0700) < 0 && errno != EEXIST)
+		return err_set(e, errno, "cannot make %s for its addenda", addenda);
+	if (job->found.addenda)
+		status = forked_step_run(download_addenda, job, NULL, 0, e);
+	if (status < 0 || verify_bundle(&ref, job->ring, VERIFY_WHOLE, &verification, e) < 0 ||
+	    addenda_verify(addenda, job->ring, &verification, e) < 0)
 		return -1;
-	cli_print_verification(call, output, ring, &verification);
-	return json_array_size(verification.problems) ? STATUS_FINDING : STATUS_OK;
+	cli_print_verification(job->call, output, job->ring, &verification);
+	return json_array_size(verification.problems) ? STATUS_FINDING : status;
 }
 
 /* The download can write in the folder alone, so making and removing that is done here. */
@@ -73,10 +133,10 @@ static int fetch(struct call *call, struct err *e)
 
 	const int made = fetch_make_output(output, e);
 	const int status =
-		made < 0 ? -1 : forked_step_run(download, &job, &job.item, sizeof(job.item), e);
+		made < 0 ? -1 : forked_step_run(download, &job, &job.found, sizeof(job.found), e);
 
 	if (status == STATUS_OK)
-		return verify_download(call, &ring, &job.item, e);
+		return check_run(&job, e) < 0 ? -1 : complete_and_verify(&job, e);
 	if (made > 0)
 		rmdir(output);
 	return status;
@@ -88,7 +148,7 @@ const struct verb verb_fetch = {
 	.summary = "Copy a bundle out of the store, and verify it",
 	.details = "NAME alone is that guest's latest. DIR becomes the bundle; it must be new,\n"
 		   "empty, or the same bundle in part. Exits 3 if no trusted key signed it, or a\n"
-		   "file is changed or missing.",
+		   "file is changed or missing. Its addenda go to DIR.addenda.",
 	.flags = FLAGS({ "output", "DIR", "the folder to fill" },
 		       { "export", NULL, "fetch the run's export instead" }, { FLAG_KEY },
 		       { FLAG_JSON }),

@@ -7,6 +7,7 @@
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
+#include "evidence/addendum.h"
 #include "evidence/capture_facts.h"
 #include "retention/expiry_date.h"
 
@@ -23,11 +24,7 @@ static json_t *describe_sealed(json_t *entry, const json_t *manifest)
 	static const char *const summed[] = { "frames_from_guest", "frames_to_guest",
 					      "frames_lost" };
 
-	for (size_t i = 0; i < ARRAY_LEN(copied); i++) {
-		json_t *value = json_object_get(manifest, copied[i]);
-
-		json_put(entry, copied[i], value ? json_incref(value) : json_null());
-	}
+	json_copy_members(entry, manifest, copied, ARRAY_LEN(copied));
 	for (size_t i = 0; i < ARRAY_LEN(summed); i++) {
 		uint64_t sum = 0;
 
@@ -69,6 +66,8 @@ static json_t *describe(const struct call *call, const struct item *item)
 	/* With a broken configuration the dates would be those of the defaults. */
 	if (manifest && !call->config_error)
 		json_merge(entry, describe_expiry_date(call, item, manifest));
+	if (manifest && item->area == AREA_EVIDENCE)
+		json_put(entry, "addenda", addenda_describe(&call->spool, item));
 	return manifest ? describe_sealed(entry, manifest) : entry;
 }
 
@@ -102,6 +101,7 @@ static void print_row(const json_t *entry, int name_width)
 		cli_print_field(label, 0);
 	}
 	putchar('\n');
+	cli_print_addenda(json_object_get(entry, "addenda"), "  addendum ");
 }
 
 static int print_item(void *context, const struct item *item, struct err *e)

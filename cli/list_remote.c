@@ -6,6 +6,7 @@
 #include "core/clock.h"
 #include "core/json.h"
 #include "core/mem.h"
+#include "core/text.h"
 #include "core/units.h"
 #include "evidence/receipt.h"
 #include "upload/catalog.h"
@@ -16,6 +17,7 @@ struct remote_listing {
 	const struct call *call;
 	struct store *store;
 	struct json_rows rows;
+	struct item last_addendum;
 };
 
 /* Returns 1 if the date is known: from the store if asked for, and else from our own receipt. */
@@ -38,8 +40,18 @@ static int print_stored(void *context, const struct stored *stored, struct err *
 {
 	struct remote_listing *t = context;
 	const char *state = stored->finished ? "stored" : "unfinished";
-	scoped_json json_t *entry = item_json(&stored->item);
+	const struct item of_addenda = item_in(&t->last_addendum, AREA_EVIDENCE);
+	const uint32_t addenda =
+		item_equal(&of_addenda, &stored->item) ? t->last_addendum.addendum : 0;
 	int64_t expires;
+
+	if (stored->item.addendum) {
+		t->last_addendum = stored->finished ? stored->item : t->last_addendum;
+		return 0;
+	}
+	scoped_json json_t *entry = item_json(&stored->item);
+	scoped_free char *counted =
+		text_format("  %u addend%s", addenda, addenda == 1 ? "um" : "a");
 	const int known = find_expiry(t, stored, &expires, e);
 
 	if (known < 0)
@@ -48,16 +60,17 @@ static int print_stored(void *context, const struct stored *stored, struct err *
 				     json_count(stored->files), "bytes", json_count(stored->bytes),
 				     "stored", json_time(stored->changed), "held", stored->held,
 				     "store_expires", json_time(expires)));
+	json_put(entry, "addenda_stored", json_count(addenda));
 	if (cli_flag(t->call, "json"))
 		cli_print_row(&t->rows, entry);
 	else
-		printf("%-16s  %s  %-10s%7" PRIu64 "%12s  %.10s%s\n", stored->item.name,
+		printf("%-16s  %s  %-10s%7" PRIu64 "%12s  %.10s%s%s\n", stored->item.name,
 		       stored->item.run.text, state, stored->files,
 		       units_format_size(stored->bytes).text,
 		       !known             ? "?"
 		       : expires == NEVER ? "no date"
 					  : clock_format_brief(expires).text,
-		       stored->held ? "  held" : "");
+		       stored->held ? "  held" : "", addenda ? counted : "");
 	return 0;
 }
 

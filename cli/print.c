@@ -5,6 +5,7 @@
 #include "core/log.h"
 #include "core/mem.h"
 #include "core/text.h"
+#include "evidence/addendum.h"
 #include "evidence/gaps.h"
 
 void cli_print_json(const json_t *value)
@@ -30,6 +31,17 @@ void cli_print_gaps(const json_t *manifest, const char *prefix)
 			printf("%s%s\n", prefix, line);
 		else
 			log_line("gap: %s", line);
+	}
+}
+
+void cli_print_addenda(const json_t *addenda, const char *prefix)
+{
+	json_each_item(addenda, i, addendum) {
+		scoped_free char *line = addendum_format(addendum);
+
+		printf("%s", prefix);
+		cli_print_field(line, 0);
+		putchar('\n');
 	}
 }
 

@@ -4,6 +4,7 @@
 #include "cli/trust.h"
 #include "core/json.h"
 #include "core/mem.h"
+#include "evidence/addendum.h"
 #include "evidence/capture_facts.h"
 #include "evidence/gaps.h"
 #include "evidence/verify.h"
@@ -30,6 +31,7 @@ static void print_json(const char *path, const char *key_path, const EVP_PKEY *k
 			      "frames_held",
 			      manifest ? frames_held_json(frames_held_in(manifest)) : json_null()));
 	json_put(out, "in_store", json_incref(verification->in_store));
+	json_put(out, "addenda", json_incref(verification->addenda));
 	cli_print_json(out);
 }
 
@@ -69,6 +71,7 @@ static void print_text(const char *path, const char *key_path, const EVP_PKEY *k
 		       (unsigned int)json_get_count(verification->manifest, "snaplen"));
 	if (held)
 		printf("held          %s\n", held);
+	cli_print_addenda(verification->addenda, "addendum      ");
 }
 
 void cli_print_verification(const struct call *call, const char *path, const struct keyring *ring,
@@ -92,8 +95,11 @@ static int verify(struct call *call, struct err *e)
 			      run_lock_is_live(&call->spool, ref.name)
 				      ? "its run is live"
 				      : "its run died, and 'tapwitness cleanup' salvages it");
+	scoped_free char *addenda = addenda_path(&call->spool, &ref);
+
 	if (cli_load_keyring(call, ref.path, &ring, e) < 0 ||
-	    verify_bundle(&ref, &ring, VERIFY_CONTENTS, &verification, e) < 0)
+	    verify_bundle(&ref, &ring, VERIFY_CONTENTS, &verification, e) < 0 ||
+	    addenda_verify(addenda, &ring, &verification, e) < 0)
 		return -1;
 	cli_print_verification(call, ref.path, &ring, &verification);
 	if (json_array_size(verification.problems) ||
@@ -110,7 +116,7 @@ const struct verb verb_verify = {
 	.summary = "Check a bundle's signature and every file in it",
 	.details = "RUN is a bundle's path, NAME/RUN-ID, or NAME for that guest's latest. Exits\n"
 		   "3 and names the file if anything was changed, cut, added, removed or wrongly\n"
-		   "signed, and 4 if it could not check.",
+		   "signed, and 4 if it could not check. Its addenda are checked with it.",
 	.flags = FLAGS({ FLAG_KEY },
 		       { "require-complete", NULL, "also exit 3 unless the bundle is complete" },
 		       { FLAG_JSON }),

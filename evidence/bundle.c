@@ -311,24 +311,48 @@ static size_t count_of_kind(const json_t *attachments, const char *kind)
 	return count;
 }
 
-int bundle_attach(struct bundle *bundle, const char *name, const char *kind, const void *data,
-		  size_t len, struct err *e)
+json_t *attachment_entry(const struct attachment *attachment, const char *kind)
 {
-	json_t *attachments = json_object_get(bundle->manifest, "attachments");
-	scoped_free char *path = text_format("attachments/%s", name);
+	json_t *entry = json_build("{ss+ so so ss*}", "file", BUNDLE_ATTACHMENTS "/",
+				   attachment->name, "bytes", json_count(attachment->len), "time",
+				   json_time(clock_wall()), "kind", *kind ? kind : NULL);
+
+	if (attachment->source)
+		json_put(entry, "source", json_text(attachment->source));
+	return entry;
+}
+
+int bundle_check_attachment(const json_t *manifest, const char *name, const char *kind,
+			    size_t count, struct err *e)
+{
+	const json_t *attachments = json_object_get(manifest, "attachments");
+	scoped_free char *path = text_format(BUNDLE_ATTACHMENTS "/%s", name);
 
 	if (name_check(name, "attachment name", e) < 0)
 		return -1;
-	if (count_of_kind(attachments, kind) >= BUNDLE_ATTACHMENTS_MAX)
+	if (count_of_kind(attachments, kind) + count > BUNDLE_ATTACHMENTS_MAX)
 		return err_set(e, 0, "cannot attach %s: a bundle takes at most %d files", name,
 			       BUNDLE_ATTACHMENTS_MAX);
-	if (json_object_get(bundle->files, path))
-		return err_set(e, 0, "%s is attached already; choose another name with --as", name);
-	if (bundle_add_file(bundle, path, data, len, e) < 0)
+	json_each_item(attachments, i, attachment) {
+		if (text_equal(json_get_text(attachment, "file"), path))
+			return err_set(e, 0,
+				       "%s is attached already; choose another name with --as",
+				       name);
+	}
+	return 0;
+}
+
+int bundle_attach(struct bundle *bundle, const struct attachment *attachment, const char *kind,
+		  struct err *e)
+{
+	if (bundle_check_attachment(bundle->manifest, attachment->name, kind, 1, e) < 0)
 		return -1;
-	json_push(attachments,
-		  json_build("{ss so so ss*}", "file", path, "bytes", json_count(len), "time",
-			     json_time(clock_wall()), "kind", *kind ? kind : NULL));
+	scoped_json json_t *entry = attachment_entry(attachment, kind);
+	const char *path = json_get_text(entry, "file");
+
+	if (bundle_add_file(bundle, path, attachment->data, attachment->len, e) < 0)
+		return -1;
+	json_push(json_object_get(bundle->manifest, "attachments"), json_incref(entry));
 	bundle_event(bundle, "attached", json_build("{ss}", "file", path));
 	return 0;
 }

@@ -81,9 +81,24 @@ json_t *bundle_finish_file(struct bundle *bundle, const char *path, const struct
 must_check int bundle_add_file(struct bundle *bundle, const char *path, const void *data,
 			       size_t len, struct err *e);
 
+/* A file to attach. The data is borrowed. */
+struct attachment {
+	const char *name;
+	const char *source; /* its path in the folder that it came from, or NULL */
+	const void *data;
+	size_t len;
+};
+
+/* The entry in a manifest's attachments. kind is "" for the operator's files. */
+json_t *attachment_entry(const struct attachment *attachment, const char *kind);
+
 /*
  * Adds attachments/NAME and lists it in the manifest. kind says what the host itself wrote, and is
  * "" for the operator's files. The limits above hold for each kind.
  */
-must_check int bundle_attach(struct bundle *bundle, const char *name, const char *kind,
-			     const void *data, size_t len, struct err *e);
+must_check int bundle_attach(struct bundle *bundle, const struct attachment *attachment,
+			     const char *kind, struct err *e);
+
+/* Whether a manifest has room for that many more of a kind, and none has that name yet. */
+must_check int bundle_check_attachment(const json_t *manifest, const char *name, const char *kind,
+				       size_t count, struct err *e);

@@ -13,6 +13,7 @@ struct input_reader {
 	uint64_t unpack_limit; /* beyond what unpack.h allows anyway */
 	int (*open)(const struct input_reader *input, const char *file); /* -1 and errno */
 	void *context;
+	json_t *addenda; /* as verify.h has them */
 };
 
 /* Whether the run began in an earlier bundle. False for NULL. */

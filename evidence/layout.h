@@ -14,6 +14,7 @@
 /* What a guest sent to the simulation; see sent_files.h. */
 #define BUNDLE_SENT_FOLDER "sent"
 #define BUNDLE_SENT_QUEUE "sent.queue"
+#define BUNDLE_ATTACHMENTS "attachments"
 #define BUNDLE_SUMS "SHA256SUMS"
 #define BUNDLE_SIGNATURE "SHA256SUMS.sig"
 #define BUNDLE_SEGMENT_SUFFIX ".pcapng.zst"

@@ -15,7 +15,7 @@ char *receipt_location(const struct store_settings *store, const struct item *it
 {
 	return text_format("%s/%s/%s%s/%s/", store->endpoint, store->bucket,
 			   item->area == AREA_EXPORTS ? store->export_prefix : store->prefix,
-			   item->name, item->run.text);
+			   item->name, item_id(item).text);
 }
 
 bool receipt_read(const struct spool *spool, const struct store_settings *store,
@@ -94,8 +94,9 @@ static int count_waiting(void *context, const struct item *item, struct err *e)
 	c->backlog->count++;
 	c->backlog->bytes += item_size(c->spool, item);
 	/* An export has its run's times, and may have been made just now. */
-	c->backlog->oldest =
-		clock_sooner(c->backlog->oldest, json_get_time(manifest, "ended", clock_wall()));
+	c->backlog->oldest = clock_sooner(
+		c->backlog->oldest,
+		json_get_time(manifest, item->addendum ? "time" : "ended", clock_wall()));
 	return 0;
 }
 
@@ -105,7 +106,8 @@ int receipt_backlog(const struct spool *spool, const struct store_settings *stor
 	struct backlog_scan backlog_scan = { spool, store, backlog };
 
 	*backlog = (struct backlog){ .oldest = NEVER };
-	return item_each(spool, AREA_EVIDENCE, count_waiting, &backlog_scan, e) < 0
-		       ? -1
-		       : item_each(spool, AREA_EXPORTS, count_waiting, &backlog_scan, e);
+	if (item_each(spool, AREA_EVIDENCE, count_waiting, &backlog_scan, e) < 0 ||
+	    item_each(spool, AREA_EXPORTS, count_waiting, &backlog_scan, e) < 0)
+		return -1;
+	return item_each_addendum(spool, NULL, count_waiting, &backlog_scan, e);
 }

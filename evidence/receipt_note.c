@@ -20,7 +20,7 @@ static char *overflow_path(const struct spool *spool, const struct item *item, c
 	stat(spool->path, &state);
 	return text_format(RECEIPT_NOTE_OVERFLOW "/%jx-%jx-%s-%s-%s.%s", (uintmax_t)state.st_dev,
 			   (uintmax_t)state.st_ino, item_area_name(item->area), item->name,
-			   item->run.text, suffix);
+			   item_id(item).text, suffix);
 }
 
 static int write_into(int dir, const char *path, const json_t *note)

@@ -64,11 +64,18 @@ static int make_with_parents(const char *path)
 	return make_folder(path, 0755);
 }
 
+/* What is right is left alone, since a unit's sandbox may have it read-only. */
 static int set_readers(const struct spool *spool, int fd, mode_t with_group)
 {
-	if (spool->group == SPOOL_NO_GROUP)
-		return fchmod(fd, with_group & 0700);
-	return fchown(fd, (uid_t)-1, spool->group) < 0 ? -1 : fchmod(fd, with_group);
+	const bool has_group = spool->group != SPOOL_NO_GROUP;
+	const mode_t mode = has_group ? with_group : with_group & 0700;
+	struct stat st;
+
+	if (fstat(fd, &st) < 0)
+		return -1;
+	if (has_group && st.st_gid != spool->group && fchown(fd, (uid_t)-1, spool->group) < 0)
+		return -1;
+	return (st.st_mode & ALLPERMS) == mode ? 0 : fchmod(fd, mode);
 }
 
 int spool_prepare(const struct spool *spool, struct err *e)
@@ -303,6 +310,16 @@ bool spool_start_failed(const struct spool *spool, const char *name)
 	scoped_free char *mark = failure_mark(spool, name);
 
 	return access(mark, F_OK) == 0;
+}
+
+int spool_check_latest(const struct spool *spool, const char *run, struct err *e)
+{
+	if (!name_is_valid(run) || !spool_start_failed(spool, run))
+		return 0;
+	return err_set(
+		e, 0,
+		"the last start of %s failed and left no bundle; name an earlier run by its id",
+		run);
 }
 
 static bool is_folder(const char *path)

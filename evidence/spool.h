@@ -2,9 +2,13 @@
  * The state folder, which holds all that an instance writes:
  *
  *   evidence/NAME/RUN-ID/    bundles, open and sealed
+ *   addenda/NAME/RUN-ID/     what was added to a bundle after its seal
  *   exports/NAME/RUN-ID/     copies for a dashboard, sealed in the same way
  *   receipts/NAME/           what is stored, and the progress of uploads
+ *   outbox/NAME/             what a workflow has yet to be told
  *   holds/NAME/              what may not expire
+ *   jobs/                    running jobs, checked images, and how earlier jobs ended
+ *   queue/PROFILE/           requests for jobs
  *   deletions.jsonl          what cleanup has removed
  *   clocks.json              what the wall clock has shown
  *   keys/                    the host's signing key
@@ -22,6 +26,10 @@
 #define SPOOL_DEFAULT_PATH "/var/lib/tapwitness"
 #define SPOOL_RECEIPTS "receipts"
 #define SPOOL_HOLDS "holds"
+#define SPOOL_ADDENDA "addenda"
+#define SPOOL_OUTBOX "outbox"
+#define SPOOL_JOBS "jobs"
+#define SPOOL_QUEUE "queue"
 #define SPOOL_NO_GROUP ((gid_t)-1)
 
 struct spool {
@@ -105,5 +113,9 @@ struct bundle_ref {
 /* Finds a RUN argument: NAME for that guest's latest, NAME/RUN-ID, or a path. */
 must_check int spool_find(const struct spool *spool, const char *run, struct bundle_ref *ref,
 			  struct err *e);
+
+/* After a start that failed, NAME would find an older run, which must not stand in for that one. */
+must_check int spool_check_latest(const struct spool *spool, const char *run, struct err *e);
+
 void bundle_ref_free(struct bundle_ref *ref);
 #define scoped_bundle_ref __attribute__((cleanup(bundle_ref_free)))

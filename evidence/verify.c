@@ -182,7 +182,8 @@ int verify_bundle(const struct bundle_ref *ref, const struct keyring *ring, enum
 		err_set(e, errno, "cannot open it");
 	*verification = (struct verification){ .problems = json_build("[]"),
 					       .listed = json_build("{}"),
-					       .in_store = json_build("[]") };
+					       .in_store = json_build("[]"),
+					       .addenda = json_build("[]") };
 	if (dir >= 0 && run_checks(&check, ref, ring) == 0)
 		return 0;
 	e->status = STATUS_LATER;
@@ -202,6 +203,7 @@ void verification_free(struct verification *verification)
 {
 	json_decref(verification->listed);
 	json_decref(verification->in_store);
+	json_decref(verification->addenda);
 	json_decref(verification->problems);
 	json_decref(verification->manifest);
 }

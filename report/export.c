@@ -16,7 +16,7 @@
 #define DRAFT ".draft"
 
 static const char *const output_files[OUTPUTS] = { [OUTPUT_TEXT] = "report.json",
-						   [OUTPUT_PAGE] = "report.html",
+						   [OUTPUT_PAGE] = EXPORT_PAGE,
 						   [OUTPUT_CONSOLE] = "console.txt",
 						   [OUTPUT_PCAP] = "capture.pcap" };
 
@@ -38,9 +38,7 @@ static json_t *describe(const struct input *run, const struct report_result *res
 			   "verdict", verdict_name(result->outcome.verdict.level), "left_out",
 			   json_names(&result->left_out));
 
-	for (size_t i = 0; i < ARRAY_LEN(copied); i++)
-		json_merge(manifest, json_build("{sO?}", copied[i],
-						json_object_get(run->manifest, copied[i])));
+	json_copy_members(manifest, run->manifest, copied, ARRAY_LEN(copied));
 	json_merge(manifest,
 		   json_build("{ss so}", "capture", capture_mode(run->manifest), "frames_held",
 			      frames_held_json(frames_held_in(run->manifest))));
@@ -63,8 +61,12 @@ json_t *export_fill(const struct spool *spool, int dir, struct report_request re
 	scoped_json json_t *files = json_build("{}");
 	const struct sealer sealer = { spool, dir, "the export", files };
 	struct report_result result = { 0 };
+	struct input run = *request.inputs[INPUT_RUN];
 	bool good = true;
 
+	/* An export never changes, so it has nothing that came after the seal. */
+	run.addenda = NULL;
+	request.inputs[INPUT_RUN] = &run;
 	request.output_limit = 2 * EXPORT_PCAP_MAX;
 	for (size_t i = 0; i < OUTPUTS; i++) {
 		request.outputs[i] = spool_make_file(spool, dir, output_files[i], O_EXCL);

@@ -4,6 +4,8 @@
 #include "evidence/item.h"
 #include "report/report_worker.h"
 
+#define EXPORT_PAGE "report.html"
+
 /*
  * Fills an empty folder, and returns the export's manifest, or NULL. request needs no outputs.
  * The list of hashes is signed with the key in signer's state folder, unless signer is NULL.

@@ -69,10 +69,10 @@ static int write_request(const struct report_request *request)
 	for (size_t i = 0; i < INPUTS && request->inputs[i]; i++) {
 		const struct input *input = request->inputs[i];
 
-		json_push(inputs,
-			  json_build("[O? o b o s O?]", input->manifest, json_names(&input->files),
-				     input->live, json_count(input->absent), input->seal.hex,
-				     input->probes));
+		json_push(inputs, json_build("[O? o b o s O? O?]", input->manifest,
+					     json_names(&input->files), input->live,
+					     json_count(input->absent), input->seal.hex,
+					     input->probes, input->addenda));
 	}
 	scoped_free char *text = json_line(rest);
 

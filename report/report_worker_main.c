@@ -92,12 +92,12 @@ static FILE *open_output(size_t output)
 
 static bool take_input(json_t *input, size_t number)
 {
-	json_t *manifest, *files;
+	json_t *manifest, *files, *addenda;
 	int live;
 	json_int_t absent;
 
-	if (json_unpack(input, "[o o b I s o!]", &manifest, &files, &live, &absent,
-			&analysis.seals[number], &analysis.probes[number]) < 0)
+	if (json_unpack(input, "[o o b I s o o!]", &manifest, &files, &live, &absent,
+			&analysis.seals[number], &analysis.probes[number], &addenda) < 0)
 		return false;
 	const uint64_t recorded =
 		json_get_count(json_object_get(manifest, "limits"), "max_packets");
@@ -109,7 +109,8 @@ static bool take_input(json_t *input, size_t number)
 				       .absent = (uint64_t)absent,
 				       .unpack_limit = asked > recorded ? asked : recorded,
 				       .open = ask_for_file,
-				       .context = &numbers[number] };
+				       .context = &numbers[number],
+				       .addenda = addenda };
 	json_to_names(files, &analysis.readers[number].files);
 	file_numbers[number] = json_build("{}");
 	json_each_item(files, i, file)

@@ -13,6 +13,7 @@ struct input {
 	bool live;
 	uint64_t absent;
 	struct digest seal; /* or "" */
+	json_t *addenda;    /* as verify.h has them; or NULL */
 	json_t *probes;     /* of its self-checks, as selfcheck/signatures.h has them; or NULL */
 };
 

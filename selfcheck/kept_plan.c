@@ -50,7 +50,8 @@ static int attach_latest(const char *path, struct bundle *bundle, struct err *e)
 
 	scoped_free char *name = kept_plan_attachment_name(&plan);
 
-	return bundle_attach(bundle, name, KEPT_PLAN_KIND, text, len, e);
+	return bundle_attach(bundle, &(struct attachment){ name, NULL, text, len }, KEPT_PLAN_KIND,
+			     e);
 }
 
 /* Without the plan the probes count against the guest, which is no reason not to record it. */

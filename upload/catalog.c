@@ -38,7 +38,7 @@ static int on_key(void *context, const struct listed *entry, struct err *e)
 {
 	struct grouping *g = context;
 	struct item item;
-	const char *rest = item_parse(entry->key + g->prefix_len, g->area, &item);
+	const char *rest = item_parse_key(entry->key + g->prefix_len, g->area, &item);
 
 	if (!rest || (!hold_marker_is_suffix(rest) && (*rest != '/' || !layout_is_path(rest + 1))))
 		return 0;

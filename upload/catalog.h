@@ -16,6 +16,7 @@ struct stored {
 
 typedef int catalog_visitor(void *context, const struct stored *stored, struct err *e);
 
-/* By name and then by age, in constant memory. name is NULL for every guest. */
+/* By name and then by age, in constant memory. A bundle follows its addenda. name is NULL for every
+ * guest. */
 must_check int catalog_each(struct store *store, enum area area, const char *name,
 			    catalog_visitor *visit, void *context, struct err *e);

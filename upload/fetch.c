@@ -258,7 +258,7 @@ int fetch_bundle(const struct upload_context *context, const struct item *item, 
 static int keep_latest(void *context, const struct stored *stored, struct err *e)
 {
 	(void)e;
-	if (stored->finished)
+	if (stored->finished && !stored->item.addendum)
 		*(struct item *)context = stored->item;
 	return 0;
 }
@@ -276,4 +276,25 @@ int fetch_find(struct store *store, enum area area, const char *run, struct item
 	if (catalog_each(store, area, run, keep_latest, item, e) < 0)
 		return -1;
 	return item->name[0] ? 0 : err_set(e, 0, "the store has no finished bundle of %s", run);
+}
+
+static int keep_highest(void *context, const struct listed *entry, struct err *e)
+{
+	uint32_t *highest = context;
+	const uint32_t number = item_parse_addendum(entry->rest);
+
+	(void)e;
+	if (number > *highest && !entry->is_delete_marker &&
+	    text_ends(entry->rest, "/" BUNDLE_SUMS))
+		*highest = number;
+	return 0;
+}
+
+int fetch_count_addenda(struct store *store, const struct item *bundle, uint32_t *count,
+			struct err *e)
+{
+	scoped_free char *prefix = store_key(store, bundle, ITEM_ADDENDUM_INFIX, "");
+
+	*count = 0;
+	return listing_each_version(store, prefix, keep_highest, count, e) < 0 ? -1 : 0;
 }

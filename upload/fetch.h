@@ -17,3 +17,7 @@ must_check int fetch_bundle(const struct upload_context *context, const struct i
 /* Fills item for "NAME/RUN-ID", or with the latest finished bundle for "NAME". */
 must_check int fetch_find(struct store *store, enum area area, const char *run, struct item *item,
 			  struct err *e);
+
+/* Gives the number of a bundle's last addendum in the store, or 0. */
+must_check int fetch_count_addenda(struct store *store, const struct item *bundle, uint32_t *count,
+				   struct err *e);

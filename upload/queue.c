@@ -94,6 +94,8 @@ static int gather(struct upload_queue *q, struct err *e)
 			  : item_each(q->context->spool, (enum area)area, add_job, q, e)) < 0)
 			return -1;
 	}
+	if (item_each_addendum(q->context->spool, only, add_job, q, e) < 0)
+		return -1;
 	SORT(q->jobs, q->count, compare_jobs);
 	return 0;
 }

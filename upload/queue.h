@@ -7,7 +7,7 @@
 typedef void queue_listener(void *context, const json_t *outcome);
 
 struct queue_options {
-	const struct item *only; /* with its export; NULL for all */
+	const struct item *only; /* with its export and its addenda; NULL for all */
 	bool again;              /* also what has a receipt */
 	bool bar;
 	bool (*is_live)(const struct spool *spool, const char *name);

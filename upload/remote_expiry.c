@@ -251,7 +251,7 @@ static int on_upload(void *context, const struct listed *entry, struct err *e)
 {
 	const struct remote_expiry *x = context;
 	struct item item;
-	const char *rest = item_parse(entry->rest, x->area, &item);
+	const char *rest = item_parse_key(entry->rest, x->area, &item);
 	struct due due = { .reason = "these are the parts of an abandoned upload" };
 	const struct sweep_entry record = { true, entry->key, due.reason };
 

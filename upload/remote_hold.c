@@ -59,7 +59,10 @@ static int visit_run(struct walk *w, const struct item *item, struct err *e)
 		if (listing_each_version(w->store, prefix, visit_object, w, e) < 0)
 			return -1;
 	}
-	return 0;
+	const struct item bundle = item_in(item, AREA_EVIDENCE);
+	scoped_free char *addenda = store_key(w->store, &bundle, ITEM_ADDENDUM_INFIX, "");
+
+	return listing_each_version(w->store, addenda, visit_object, w, e) < 0 ? -1 : 0;
 }
 
 int remote_hold_protect(struct store *store, const struct item *item, struct remote_hold *remote,

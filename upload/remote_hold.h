@@ -12,7 +12,7 @@
 
 struct remote_hold {
 	bool legal;      /* the store itself keeps the objects */
-	size_t objects;  /* of the bundle and its export */
+	size_t objects;  /* of the bundle, its addenda and its export */
 	bool finished;   /* one of them is a signed list */
 	int64_t expires; /* when a bucket rule takes the first of them, or NEVER */
 };

@@ -33,6 +33,7 @@ static void add_common(struct file_access *access, const struct spool *spool)
 	umask(022);
 	for (size_t area = 0; area < AREAS; area++)
 		add_folder(&access->read, spool, item_area_name((enum area)area));
+	add_folder(&access->read, spool, SPOOL_ADDENDA);
 	names_format(&access->read, "%s/run", spool->path);
 	mkdir(access->read.items[access->read.count - 1], 0700);
 	add_folder(&access->read, spool, SPOOL_HOLDS);

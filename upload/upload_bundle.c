@@ -148,7 +148,7 @@ static int follow_holds(const struct upload_context *context, const struct item 
 	if (hold_exists(context->spool, item))
 		return hold_note_store(context->spool, item, HOLD_PENDING, e);
 	/* Another host can only have placed a hold if the run's bundle was there first. */
-	if (item->area == AREA_EVIDENCE)
+	if (item->area == AREA_EVIDENCE && !item->addendum)
 		return 0;
 	return remote_hold_extend(context->spool, context->store, item, e);
 }

@@ -127,9 +127,13 @@ static int attach(struct run *run, struct control_request *request, struct err *
 
 	if (!data)
 		return err_set(e, errno, "cannot read the attachment");
+	const struct attachment file = {
+		json_get_text(request->body, "name"),
+		json_string_value(json_object_get(request->body, "source")), data, len
+	};
+
 	if (disk_share_check_floor(&run->disk, len, e) < 0 ||
-	    bundle_attach(&run->bundle, json_get_text(request->body, "name"),
-			  json_get_text(request->body, "kind"), data, len, e) < 0)
+	    bundle_attach(&run->bundle, &file, json_get_text(request->body, "kind"), e) < 0)
 		return -1;
 	return run_save(run, e);
 }

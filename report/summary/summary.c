@@ -33,9 +33,7 @@ static json_t *describe_source(const struct input_reader *d, const char *seal)
 		json_build("{ss so ss?}", "kind", kind_of(d), "file",
 			   json_text(d->manifest ? NULL : d->files.items[0]), "sha256", seal);
 
-	for (size_t i = 0; i < ARRAY_LEN(copied); i++)
-		json_merge(source,
-			   json_build("{sO?}", copied[i], json_object_get(d->manifest, copied[i])));
+	json_copy_members(source, d->manifest, copied, ARRAY_LEN(copied));
 	return source;
 }
 

@@ -234,5 +234,5 @@ char *store_key(const struct store *store, const struct item *item, const char *
 		const char *rest)
 {
 	return text_format("%s%s/%s%s%s", store_prefix(store, item->area), item->name,
-			   item->run.text, separator, rest);
+			   item_id(item).text, separator, rest);
 }
