@@ -56,7 +56,7 @@ extern const struct verb verb_record, verb_start, verb_stop, verb_rollover, verb
 	verb_console, verb_label, verb_attach, verb_list, verb_verify, verb_cleanup, verb_reload,
 	verb_policy_check, verb_policy_explain, verb_firewall_render, verb_firewall_verify,
 	verb_firewall_remove, verb_hook_proxmox, verb_hook_libvirt, verb_hook_libvirt_network,
-	verb_hook_install, verb_upload, verb_fetch, verb_presign, verb_hold,
+	verb_hook_install, verb_upload, verb_notify, verb_fetch, verb_presign, verb_hold,
 	verb_lifecycle_show, verb_lifecycle_check, verb_lifecycle_apply, verb_report, verb_export,
 	verb_policy_suggest, verb_selfcheck_plan, verb_selfcheck_confirm, verb_doctor, verb_ca;
 

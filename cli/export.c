@@ -11,6 +11,7 @@
 #include "core/log.h"
 #include "core/mem.h"
 #include "core/text.h"
+#include "evidence/key.h"
 #include "report/body_store.h"
 
 static void say_left_out(const struct names *phrases)
@@ -112,8 +113,7 @@ static int write_files(const struct call *call, const char *path, struct err *e)
 static json_t *export_elsewhere(const struct call *call, const struct report_input *input,
 				const char *path, struct err *e)
 {
-	scoped_free char *private = text_format("%s/keys/host.key", call->spool.path);
-	const struct spool *signer = access(private, R_OK) == 0 ? &call->spool : NULL;
+	const struct spool *signer = key_host_is_readable(&call->spool) ? &call->spool : NULL;
 	scoped_fd int dir = open_empty_folder(input, "--output", path, e);
 	const struct spool readers = { call->spool.path,
 				       geteuid() == 0 ? call->spool.group : SPOOL_NO_GROUP };

@@ -5,98 +5,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "agent/supervisor/client.h"
+#include "agent/publish/bundle_input.h"
 #include "cli/trust.h"
-#include "core/clock.h"
 #include "core/config/ini.h"
-#include "core/json.h"
-#include "core/log.h"
 #include "core/mem.h"
 #include "core/text.h"
 #include "core/units.h"
-#include "evidence/layout.h"
-#include "evidence/progress.h"
 #include "report/tables/ignore_list.h"
-#include "selfcheck/kept_plan.h"
-#include "selfcheck/signatures.h"
-
-#define STATUS_TIMEOUT (2 * SECOND)
-
-/* The journal's counters can be some seconds old, so the run itself is asked first. */
-static json_t *unsealed_manifest(const struct spool *spool, const struct bundle_ref *ref)
-{
-	scoped_json json_t *status = client_status(spool, ref->name, STATUS_TIMEOUT, ERR_IGNORED);
-	scoped_json json_t *journal = spool_read_journal(spool, ref->name, ref->run.text);
-
-	return json_incref(text_equal(json_get_text(status, "run"), ref->run.text)
-				   ? status
-				   : json_object_get(journal, "manifest"));
-}
-
-static int open_sealed(const struct call *call, const struct bundle_ref *ref, struct input *input,
-		       struct err *e)
-{
-	scoped_keyring struct keyring ring = { 0 };
-	scoped_verification struct verification verification = { 0 };
-
-	if (cli_load_keyring(call, ref->path, &ring, e) < 0 ||
-	    verify_bundle(ref, &ring, VERIFY_CONTENTS, &verification, e) < 0)
-		return -1;
-	if (verification_require_intact(&verification, e) < 0)
-		return err_wrap(e, "%s", ref->path);
-	if (text_equal(json_get_text(verification.manifest, "kind"), "export"))
-		return err_usage(e, "%s is an export; its report is report.html in it", ref->path);
-	input->manifest = json_incref(verification.manifest);
-	input->absent = json_array_size(verification.in_store);
-	input->seal = verification.hash;
-	return 0;
-}
-
-/* One that cannot be read excuses nothing, and its probes then count against the guest. */
-static void read_probes(struct input *input, const char *folder)
-{
-	input->probes = json_build("[]");
-	json_each_item(json_object_get(input->manifest, "attachments"), i, attachment) {
-		const char *file = json_get_text(attachment, "file");
-
-		if (!kept_plan_is_sealed(attachment) || !names_has(&input->files, file))
-			continue;
-
-		scoped_free char *path = text_format("%s/%s", folder, file);
-		struct err e;
-		scoped_plan struct plan plan = { 0 };
-
-		if (plan_read(&plan, path, &e) == 0)
-			plan_add_signatures(&plan, input->probes);
-		else
-			log_line("%s; so its probes count as the guest's", e.text);
-	}
-}
-
-static int open_bundle(const struct call *call, const struct bundle_ref *ref, struct input *input,
-		       struct err *e)
-{
-	struct item item = { AREA_EVIDENCE, .run = ref->run };
-
-	TEXT_PUT(item.name, "%s", ref->name);
-	if (ref->name[0] && item_state(&call->spool, &item) == ITEM_OPEN)
-		input->manifest = unsealed_manifest(&call->spool, ref);
-	input->live = input->manifest;
-	if (input->live) {
-		scoped_json json_t *dropped = progress_dropped(&call->spool, &item);
-
-		input->absent = json_object_size(dropped);
-	} else if (open_sealed(call, ref, input, e) < 0) {
-		return -1;
-	}
-	input->fd = open(ref->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	if (input->fd < 0)
-		return err_set(e, errno, "cannot open %s", ref->path);
-	if (layout_walk(input->fd, &input->files, e) < 0)
-		return -1;
-	read_probes(input, ref->path);
-	return 0;
-}
 
 static int open_input(const struct call *call, const char *run, struct input *input, char **path,
 		      struct err *e)
@@ -105,13 +20,13 @@ static int open_input(const struct call *call, const char *run, struct input *in
 	const bool piped = text_equal(run, "-");
 
 	if (!piped && spool_find(&call->spool, run, &ref, e) == 0) {
-		if (name_is_valid(run) && ref.name[0] && spool_start_failed(&call->spool, run))
-			return err_set(e, 0,
-				       "the last start of %s failed and left no bundle; name an "
-				       "earlier run by its id",
-				       run);
+		scoped_keyring struct keyring ring = { 0 };
+
 		*path = text_copy(ref.path);
-		return open_bundle(call, &ref, input, e);
+		if (spool_check_latest(&call->spool, run, e) < 0 ||
+		    cli_load_keyring(call, ref.path, &ring, e) < 0)
+			return -1;
+		return bundle_input_open(input, &call->spool, &ref, &ring, e);
 	}
 	input->fd = piped ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
 			  : open(run, O_RDONLY | O_NOCTTY | O_CLOEXEC);
@@ -208,12 +123,8 @@ int report_input_write(struct report_input *report, enum output output, const ch
 
 void report_input_free(struct report_input *report)
 {
-	for (size_t i = 0; i < INPUTS && report->request.inputs[i]; i++) {
-		io_close(&report->inputs[i].fd);
-		json_decref(report->inputs[i].manifest);
-		json_decref(report->inputs[i].probes);
-		names_free(&report->inputs[i].files);
-	}
+	for (size_t i = 0; i < INPUTS && report->request.inputs[i]; i++)
+		bundle_input_free(&report->inputs[i]);
 	names_free(&report->request.ignore);
 	names_free(&report->result.left_out);
 	free(report->request.plan);

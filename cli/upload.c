@@ -2,8 +2,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "agent/bucket_rules.h"
 #include "agent/host/run_lock.h"
+#include "agent/publish/notify.h"
+#include "agent/publish/upload_pass.h"
 #include "cli/trust.h"
 #include "core/json.h"
 #include "core/log.h"
@@ -13,16 +14,16 @@
 #include "core/units.h"
 #include "retention/expire.h"
 #include "retention/room.h"
-#include "upload/queue.h"
-#include "upload/state_access.h"
 
 static void print_text(const json_t *outcome)
 {
 	const char *result = json_get_text(outcome, "result");
 	const char *expires = json_get_text(outcome, "expires");
 
-	printf("%s/%s%s: ", json_get_text(outcome, "name"), json_get_text(outcome, "run"),
-	       text_equal(json_get_text(outcome, "kind"), "export") ? " (export)" : "");
+	printf("%s/%s", json_get_text(outcome, "name"), json_get_text(outcome, "run"));
+	if (json_get_count(outcome, "number"))
+		printf(" (addendum %" PRIu64 ")", json_get_count(outcome, "number"));
+	printf("%s: ", text_equal(json_get_text(outcome, "kind"), "export") ? " (export)" : "");
 	if (text_equal(result, "stored"))
 		printf("stored %" PRIu64 " files, %s", json_get_count(outcome, "files"),
 		       units_format_size(json_get_count(outcome, "bytes")).text);
@@ -84,38 +85,9 @@ static int list_pending(const struct spool *spool, enum status *status, struct e
 	return count;
 }
 
-static int ask_for_rules(void *context, struct err *e)
-{
-	struct upload_context *upload = context;
-
-	(void)e;
-	bucket_rules_check_once(upload->store->settings, upload->lifetimes);
-	return STATUS_OK;
-}
-
-/* That parses the store's XML itself, so it gets a process with no privileges at all. */
-static int read_lifetimes(struct upload_context *context, struct err *e)
-{
-	const int status = forked_step_run(ask_for_rules, context, context->lifetimes,
-					   sizeof(context->lifetimes), e);
-
-	for (size_t area = 0; area < AREAS; area++) {
-		if (context->lifetimes[area] < 0)
-			return err_set(e, 0, "the bucket's rules give a negative age");
-	}
-	return status > 0 ? err_set(e, 0, "cannot read the bucket's rules") : status;
-}
-
 static int send_queue(const struct call *call, struct json_rows *rows, struct err *e)
 {
-	const struct retention *retention = &call->config.retention;
-	scoped_store struct store store = { 0 };
 	scoped_keyring struct keyring ring = { 0 };
-	scoped_clock_log struct clock_log clocks = { 0 };
-	scoped_file_access struct file_access access = { 0 };
-	struct upload_context context = {
-		&call->spool, retention, &ring, &store, &clocks, &access
-	};
 	enum status status = STATUS_OK;
 	struct item only;
 	const struct queue_options options = { call->operand_count ? &only : NULL,
@@ -124,26 +96,16 @@ static int send_queue(const struct call *call, struct json_rows *rows, struct er
 					       run_lock_is_live,
 					       print_outcome,
 					       rows };
-	const int guests = store_load(&store, &call->config.store, e) < 0
-				   ? -1
-				   : list_pending(&call->spool, &status, e);
+	const int guests = list_pending(&call->spool, &status, e);
 
 	/* Before its first run a host has no key, and nothing that needs one. */
 	if (guests < 0 ||
 	    (options.only && item_find(&call->spool, call->operands[0], &only, e) < 0) ||
 	    (guests && cli_load_keyring(call, NULL, &ring, e) < 0))
 		return -1;
-	if (guests && storage_removes_early(retention) && read_lifetimes(&context, e) < 0)
-		return -1;
-	clock_log_note(&clocks, call->spool.path);
-	if (state_access_for_upload(&access, &call->spool, retention->drop_segments, e) < 0 ||
-	    store_connect(&store, &access, e) < 0)
-		return -1;
 
-	const int result = queue_run(&context, &options, e);
+	const int result = upload_pass_run(&call->config, &call->spool, &ring, &options, e);
 
-	if (store_time(&store) != NEVER)
-		clock_log_note_store(call->spool.path, store_time(&store));
 	return result < 0 ? -1 : (int)status_worse(status, (enum status)result);
 }
 
@@ -177,7 +139,8 @@ static int send_and_print(void *context, struct err *e)
 	struct json_rows rows = { "uploads" };
 	int result = STATUS_OK;
 
-	if (call->config.store.endpoint || !cli_flag(call, "if-configured"))
+	if (call->config.store.endpoint ||
+	    (!cli_flag(call, "if-configured") && !call->config.notify.url))
 		result = send_queue(call, cli_flag(call, "json") ? &rows : NULL, e);
 	cli_end_rows(call, &rows);
 	return result;
@@ -191,14 +154,28 @@ static int upload(struct call *call, struct err *e)
 	if (bandwidth && units_rate(bandwidth, &call->config.store.bandwidth, e) < 0)
 		return err_wrap(e, "--bandwidth");
 	room_measure(&room, &call->spool, &call->config);
-	if (!call->config.store.endpoint ||
-	    (!room_is_wanted(&room) && !room_is_gone(&call->spool, &call->config)))
+	const bool lacks_room =
+		call->config.store.endpoint &&
+		(room_is_wanted(&room) || room_is_gone(&call->spool, &call->config));
+	/* An export is signed. The upload unit is kept from the key, and leaves this to its own
+	 * unit. */
+	const bool notifies = call->config.notify.url && !call->operand_count &&
+			      key_host_is_readable(&call->spool);
+
+	if (!lacks_room && !notifies)
 		return send_and_print(call, e);
 
-	/* What has talked to the store may remove no bundle. */
-	const int status = forked_step_run(send_and_print, call, NULL, 0, e);
+	/* What has talked to the store may remove no bundle, and read no key. */
+	int status = forked_step_run(send_and_print, call, NULL, 0, e);
 
-	make_room(call);
+	if (notifies && status >= 0) {
+		const int told = notify_run(&call->config, &call->spool, NULL, NULL, e);
+
+		status = (int)status_worse((enum status)status,
+					   told < 0 ? log_error(e) : (enum status)told);
+	}
+	if (lacks_room)
+		make_room(call);
 	return status;
 }
 
@@ -208,7 +185,8 @@ const struct verb verb_upload = {
 	.summary = "Send sealed bundles to the store",
 	.details = "Sends every bundle and export that has no receipt, or only RUN's, and the\n"
 		   "finished segments of live runs. Exits 4 while the store is away, and 3 if a\n"
-		   "bundle has changed or the store has other content under its keys.",
+		   "bundle has changed or the store has other content under its keys. With\n"
+		   "[notify], it then does what notify does.",
 	.flags = FLAGS({ "bandwidth", "RATE", "send at most this much, as in 2MiB/s" },
 		       { "again", NULL, "also read back what has a receipt, and mend it" },
 		       { "if-configured", NULL, "without a store, do nothing and exit 0" },

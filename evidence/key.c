@@ -177,3 +177,10 @@ bool key_signed(EVP_PKEY *key, const void *data, size_t len, const void *signatu
 	EVP_MD_CTX_free(state);
 	return good;
 }
+
+bool key_host_is_readable(const struct spool *spool)
+{
+	scoped_free char *path = text_format("%s/keys/host.key", spool->path);
+
+	return access(path, R_OK) == 0;
+}

@@ -10,6 +10,7 @@
 EVP_PKEY *key_load_host(const struct spool *spool, struct err *e);
 EVP_PKEY *key_load_private(const char *path, struct err *e);
 EVP_PKEY *key_load_public(const char *path, struct err *e);
+bool key_host_is_readable(const struct spool *spool);
 char *key_public_path(const struct spool *spool);
 
 void key_release(EVP_PKEY **key);

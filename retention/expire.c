@@ -1,5 +1,7 @@
 #include "retention/expire.h"
 
+#include <errno.h>
+
 #include "core/buffer.h"
 #include "core/clock.h"
 #include "core/json.h"
@@ -7,6 +9,7 @@
 #include "core/text.h"
 #include "core/units.h"
 #include "evidence/hold.h"
+#include "evidence/seal.h"
 #include "evidence/verify.h"
 #include "retention/expiry_date.h"
 #include "retention/room.h"
@@ -17,16 +20,20 @@ enum keep_reason {
 	KEEP_REASON_LIVE,
 	KEEP_REASON_HELD,
 	KEEP_REASON_UNSTORED,
+	KEEP_REASON_UNNOTIFIED,
 	KEEP_REASON_ONLY_COPY,
 	KEEP_REASON_DAMAGED,
 	KEEP_REASON_YOUNG,
 	KEEP_REASONS,
 };
 
-static const char *const keep_reason_names[KEEP_REASONS] = {
-	"in live runs",        "held", "not stored", "that the bucket deletes too early", "damaged",
-	"whose time is not up"
-};
+static const char *const keep_reason_names[KEEP_REASONS] = { "in live runs",
+							     "held",
+							     "not stored",
+							     "that wait for their notice",
+							     "that the bucket deletes too early",
+							     "damaged",
+							     "whose time is not up" };
 
 struct candidate {
 	struct item item;
@@ -112,10 +119,65 @@ static int check_removable(const struct sweep *s, const struct item *item, struc
 	return 0;
 }
 
+/* A bundle's addenda, which go with it. */
+struct addenda_removal {
+	struct sweep *sweep;
+	uint64_t bytes;
+};
+
+static int measure_addendum(void *context, const struct item *item, struct err *e)
+{
+	struct addenda_removal *r = context;
+
+	(void)e;
+	r->bytes += item_size(r->sweep->spool, item);
+	return 0;
+}
+
+static int check_addendum(void *context, const struct item *item, struct err *e)
+{
+	const struct addenda_removal *r = context;
+	struct digest hash;
+
+	return check_removable(r->sweep, item, &hash, e) < 0
+		       ? err_wrap(e, "addendum %u", item->addendum)
+		       : 0;
+}
+
+static int log_addendum(void *context, const struct item *item, struct err *e)
+{
+	const struct addenda_removal *r = context;
+	scoped_free char *path = item_path(r->sweep->spool, item);
+	struct digest hash;
+
+	if (seal_read_hash(path, &hash) < 0)
+		return err_set(e, errno, "cannot read the seal of %s", path);
+	return sweep_remove(r->sweep,
+			    &(struct sweep_entry){ false, item_format(item).text, "its bundle goes",
+						   item_size(r->sweep->spool, item), hash.hex },
+			    e);
+}
+
+static int each_addendum(struct addenda_removal *r, const struct item *item, item_visitor *visit,
+			 struct err *e)
+{
+	return item->area == AREA_EVIDENCE ? item_each_addendum(r->sweep->spool, item, visit, r, e)
+					   : 0;
+}
+
+static uint64_t size_with_addenda(struct sweep *sweep, const struct item *item)
+{
+	struct addenda_removal r = { sweep, item_size(sweep->spool, item) };
+
+	each_addendum(&r, item, measure_addendum, ERR_IGNORED);
+	return r.bytes;
+}
+
 static int remove_item(struct local_expiry *x, const struct item *item, uint64_t bytes,
 		       const char *reason, struct err *e)
 {
 	struct sweep *s = x->sweep;
+	struct addenda_removal addenda = { s };
 	struct digest hash;
 	scoped_fd int lock = s->dry_run ? -1 : spool_lock(s->spool, e);
 
@@ -123,17 +185,19 @@ static int remove_item(struct local_expiry *x, const struct item *item, uint64_t
 		return -1;
 	if (item_state(s->spool, item) == ITEM_ABSENT)
 		return 0;
-	const bool removable = check_removable(s, item, &hash, e) == 0;
+	const bool removable = check_removable(s, item, &hash, e) == 0 &&
+			       each_addendum(&addenda, item, check_addendum, e) == 0;
 
 	if (!removable || hold_exists(s->spool, item)) {
 		keep(x, item, bytes, removable ? KEEP_REASON_HELD : KEEP_REASON_DAMAGED,
 		     removable ? "it is held" : e->text);
 		return 0;
 	}
-	if (sweep_remove(
-		    s,
-		    &(struct sweep_entry){ false, item_format(item).text, reason, bytes, hash.hex },
-		    e) < 0)
+	if (sweep_remove(s,
+			 &(struct sweep_entry){ false, item_format(item).text, reason,
+						item_size(s->spool, item), hash.hex },
+			 e) < 0 ||
+	    each_addendum(&addenda, item, log_addendum, e) < 0)
 		return -1;
 	if (!s->dry_run && trash_put(s->spool, item, e) < 0) {
 		x->total += bytes;
@@ -150,6 +214,8 @@ static enum keep_reason keep_reason_of(const struct sweep *sweep, const struct e
 		return KEEP_REASON_DAMAGED;
 	if (s->held)
 		return KEEP_REASON_HELD;
+	if (s->awaits_notice)
+		return KEEP_REASON_UNNOTIFIED;
 	if (s->replaceable || (!sweep->store->endpoint && !sweep->retention->budget))
 		return KEEP_REASON_YOUNG;
 	return s->stored ? KEEP_REASON_ONLY_COPY : KEEP_REASON_UNSTORED;
@@ -160,7 +226,7 @@ static int judge(void *context, const struct item *item, struct err *e)
 	struct local_expiry *x = context;
 	const struct sweep *s = x->sweep;
 	const enum item_state state = item_state(s->spool, item);
-	const uint64_t bytes = item_size(s->spool, item);
+	const uint64_t bytes = size_with_addenda(x->sweep, item);
 	struct expiry_date date;
 	struct due due;
 
@@ -295,6 +361,8 @@ int expire_items(struct sweep *sweep, const struct config *config, struct err *e
 		    item_each(sweep->spool, (enum area)area, settle_receipt, sweep, e) < 0)
 			sweep_complain(sweep, e);
 	}
+	if (!sweep->dry_run && item_each_addendum(sweep->spool, NULL, settle_receipt, sweep, e) < 0)
+		sweep_complain(sweep, e);
 	complain_of_room(&x);
 	return sweep_sync(sweep, e);
 }

@@ -8,11 +8,12 @@ struct expiry_date {
 	enum retention_class class;
 	int64_t ended; /* NEVER if the manifest does not say */
 	bool held;
-	bool stored; /* it has a receipt from the configured store */
+	bool stored; /* it and its addenda have receipts from the configured store */
 	struct receipt receipt;
-	bool replaceable; /* the store keeps it for its whole age, so it may go early */
-	int64_t limit;    /* the age at which it goes */
-	int64_t goes;     /* NEVER while something keeps it */
+	bool replaceable;   /* the store keeps it for its whole age, so it may go early */
+	bool awaits_notice; /* it would be, but for that */
+	int64_t limit;      /* the age at which it goes */
+	int64_t goes;       /* NEVER while something keeps it */
 	char reason[200];
 };
 

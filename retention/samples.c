@@ -18,8 +18,9 @@ static bool is_same(const char *a, const char *b)
 
 static bool is_ours(const struct spool *spool, const char *folder, const char *config_folder)
 {
-	static const char *const parts[] = { "evidence", "exports",      "keys",
-					     "run",      SPOOL_RECEIPTS, SPOOL_HOLDS };
+	static const char *const parts[] = { "evidence",    "exports",      "keys",
+					     "run",         SPOOL_RECEIPTS, SPOOL_HOLDS,
+					     SPOOL_ADDENDA, SPOOL_OUTBOX,   SPOOL_JOBS };
 
 	for (size_t i = 0; i < ARRAY_LEN(parts); i++) {
 		scoped_free char *path = text_format("%s/%s", spool->path, parts[i]);

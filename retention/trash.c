@@ -8,6 +8,7 @@
 #include "core/mem.h"
 #include "core/text.h"
 #include "evidence/layout.h"
+#include "evidence/outbox.h"
 #include "evidence/receipt.h"
 
 #define TRASH ".deleting-"
@@ -53,6 +54,30 @@ static int remove_bundle(int guest, const char *name)
 	return remove_entry(guest, name, AT_REMOVEDIR);
 }
 
+static int remove_receipt(void *context, const struct item *item, struct err *e)
+{
+	(void)e;
+	receipt_remove(*(const struct spool *const *)context, item);
+	return 0;
+}
+
+/* What is kept of an item outside its folder. Returns -1 with errno set. */
+static int remove_belongings(const struct spool *spool, const struct item *item)
+{
+	scoped_free char *addenda = item_addenda_path(spool, item);
+	scoped_free char *guest = io_parent(addenda);
+
+	receipt_remove(spool, item);
+	if (item->area != AREA_EVIDENCE)
+		return 0;
+	outbox_forget(spool, item);
+	if (item_each_addendum(spool, item, remove_receipt, &spool, ERR_IGNORED) < 0 ||
+	    io_remove_tree(AT_FDCWD, addenda) < 0)
+		return -1;
+	rmdir(guest);
+	return 0;
+}
+
 int trash_put(const struct spool *spool, const struct item *item, struct err *e)
 {
 	scoped_free char *path = guest_path(spool, item_area_name(item->area), item->name);
@@ -62,9 +87,9 @@ int trash_put(const struct spool *spool, const struct item *item, struct err *e)
 	if (guest >= 0 && renameat(guest, item->run.text, guest, hidden) == 0)
 		return 0;
 	/* The longer name can need a block. The signature goes first, so no rest looks whole. */
-	if (!spool_means_full(errno) || remove_bundle(guest, item->run.text) < 0)
+	if (!spool_means_full(errno) || remove_bundle(guest, item->run.text) < 0 ||
+	    remove_belongings(spool, item) < 0)
 		return err_set(e, errno, "cannot remove %s/%s", path, item->run.text);
-	receipt_remove(spool, item);
 	return 0;
 }
 
@@ -86,10 +111,12 @@ static int empty_guest(const struct spool *spool, struct item item, struct err *
 		if (!text_starts(name, TRASH) || !spool_is_id(name + strlen(TRASH)))
 			continue;
 		TEXT_PUT(item.run.text, "%s", name + strlen(TRASH));
-		if (item_state(spool, &item) == ITEM_ABSENT)
-			receipt_remove(spool, &item);
+		const bool is_gone = item_state(spool, &item) == ITEM_ABSENT;
+
 		/* The renames are on the disk before the first file goes. */
-		if ((!removed++ && fsync(guest) < 0) || remove_bundle(guest, name) < 0)
+		if ((!removed++ && fsync(guest) < 0) ||
+		    (is_gone && remove_belongings(spool, &item) < 0) ||
+		    remove_bundle(guest, name) < 0)
 			return err_set(e, errno, "cannot remove %s/%s", path, name);
 	}
 	if (removed && removed == entries.count && rmdir(path) == 0)

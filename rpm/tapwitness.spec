@@ -1,7 +1,7 @@
 # The version is that of core/version.h. Only rpm's own macros are used, so that the scriptlets that
 # the tests run on Debian are the ones that Rocky gets.
 
-%global triggers tapwitness-cleanup.timer tapwitness-upload.timer tapwitness-upload.path
+%global triggers tapwitness-cleanup.timer tapwitness-upload.timer tapwitness-upload.path tapwitness-notify.timer tapwitness-notify.path
 %global debug_package %{nil}
 # The Makefile hardens the program itself, and links the self-check in a way of its own.
 %undefine _auto_set_build_flags

@@ -208,27 +208,35 @@ static int ask_systemd(const char *question, const char *unit)
 	return status == 0;
 }
 
+static void check_unit(struct doctor *d, const char *unit)
+{
+	const int enabled = ask_systemd("is-enabled", unit);
+	const int active = enabled > 0 ? ask_systemd("is-active", unit) : enabled;
+	scoped_free char *remedy = text_format("systemctl enable --now %s", unit);
+
+	if (active > 0)
+		doctor_say(d, LEVEL_OK, "timers", NULL, "%s is enabled", unit);
+	else
+		doctor_say(d, active < 0 ? LEVEL_UNKNOWN : LEVEL_PROBLEM, "timers", remedy,
+			   "%s is not %s", unit, enabled > 0 ? "started" : "enabled");
+}
+
 static void check_timers(struct doctor *d)
 {
-	static const char *const units[] = { "tapwitness-cleanup.timer", "tapwitness-upload.timer",
-					     "tapwitness-upload.path" };
-
 	if (access("/run/systemd/system", F_OK) < 0) {
 		doctor_say(d, LEVEL_NOTE, "timers",
 			   "run 'tapwitness cleanup' and 'tapwitness upload' from cron",
 			   "systemd is not running");
 		return;
 	}
-	for (size_t i = 0; i < (d->config->store.endpoint ? ARRAY_LEN(units) : 1); i++) {
-		const int enabled = ask_systemd("is-enabled", units[i]);
-		const int active = enabled > 0 ? ask_systemd("is-active", units[i]) : enabled;
-		scoped_free char *remedy = text_format("systemctl enable --now %s", units[i]);
-
-		if (active > 0)
-			doctor_say(d, LEVEL_OK, "timers", NULL, "%s is enabled", units[i]);
-		else
-			doctor_say(d, active < 0 ? LEVEL_UNKNOWN : LEVEL_PROBLEM, "timers", remedy,
-				   "%s is not %s", units[i], enabled > 0 ? "started" : "enabled");
+	check_unit(d, "tapwitness-cleanup.timer");
+	if (d->config->store.endpoint) {
+		check_unit(d, "tapwitness-upload.timer");
+		check_unit(d, "tapwitness-upload.path");
+	}
+	if (d->config->notify.url) {
+		check_unit(d, "tapwitness-notify.timer");
+		check_unit(d, "tapwitness-notify.path");
 	}
 }
 

@@ -1,7 +1,9 @@
+#include <errno.h>
 #include <inttypes.h>
 
 #include "agent/bucket_rules.h"
 #include "agent/doctor/doctor.h"
+#include "agent/publish/notify.h"
 #include "agent/supervisor/client.h"
 #include "core/clock.h"
 #include "core/json.h"
@@ -11,9 +13,16 @@
 #include "evidence/receipt.h"
 #include "upload/s3/listing.h"
 #include "upload/s3/object.h"
+#include "upload/webhook.h"
 
 /* The timer has had four tries by then. */
 #define BACKLOG_TIMEOUT HOUR
+
+static enum level level_of(const struct backlog *backlog)
+{
+	return clock_after(backlog->oldest, BACKLOG_TIMEOUT) < clock_wall() ? LEVEL_PROBLEM
+									    : LEVEL_NOTE;
+}
 
 static void check_dead_runs(struct doctor *d)
 {
@@ -35,12 +44,36 @@ static void check_dead_runs(struct doctor *d)
 	}
 }
 
+static void check_notices(struct doctor *d)
+{
+	struct backlog backlog;
+	struct digest trial;
+	struct err e;
+
+	if (webhook_sign(&d->config->notify, "", &trial, &e) < 0)
+		doctor_say(d, e.code == EACCES ? LEVEL_UNKNOWN : LEVEL_PROBLEM, "notify",
+			   "run this as root, or mend secret_file in [notify]", "%s", e.text);
+	else if (notify_backlog(d->spool, &backlog, &e) < 0)
+		doctor_say(d, LEVEL_UNKNOWN, "notify", "run this as root", "%s", e.text);
+	else if (!backlog.count)
+		doctor_say(d, LEVEL_OK, "notify", NULL, "no run waits for %s",
+			   d->config->notify.origin);
+	else
+		doctor_say(d, level_of(&backlog), "notify",
+			   "run 'tapwitness notify', which says what is wrong",
+			   "%s has yet to accept %" PRIu64 " run%s, the oldest since %s",
+			   d->config->notify.origin, backlog.count, text_plural(backlog.count),
+			   clock_format_brief(backlog.oldest).text);
+}
+
 void doctor_check_backlog(struct doctor *d)
 {
 	struct backlog backlog;
 	struct err e;
 
 	check_dead_runs(d);
+	if (d->config->notify.url)
+		check_notices(d);
 	if (!d->config->store.endpoint)
 		doctor_say(d, LEVEL_NOTE, "backlog", "add [s3] to keep copies elsewhere",
 			   "there is no store, so cleanup deletes the only copy after %s",
@@ -50,11 +83,8 @@ void doctor_check_backlog(struct doctor *d)
 	else if (!backlog.count)
 		doctor_say(d, LEVEL_OK, "backlog", NULL, "every sealed bundle is stored");
 	else
-		doctor_say(d,
-			   clock_after(backlog.oldest, BACKLOG_TIMEOUT) < clock_wall()
-				   ? LEVEL_PROBLEM
-				   : LEVEL_NOTE,
-			   "backlog", "run 'tapwitness upload', which says what is wrong",
+		doctor_say(d, level_of(&backlog), "backlog",
+			   "run 'tapwitness upload', which says what is wrong",
 			   "%" PRIu64 " bundles of %s wait for the store, the oldest since %s",
 			   backlog.count, units_format_size(backlog.bytes).text,
 			   clock_format_brief(backlog.oldest).text);

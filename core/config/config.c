@@ -67,6 +67,12 @@ static const struct setting keys[] = {
 	{ "retention", "budget", setting_size, AT(retention.budget), .off = OFF_IS_ZERO },
 	{ "retention", "drop_segments", setting_switch, AT(retention.drop_segments) },
 	{ "retention", "make_room", setting_switch, AT(retention.make_room) },
+	{ "notify", "url", setting_text, AT(notify.url) },
+	{ "notify", "secret_file", setting_path, AT(notify.secret_file) },
+	{ "notify", "ca_file", setting_path, AT(notify.ca_file) },
+	{ "notify", "allow_http", setting_text, AT(notify.allow_http) },
+	{ "notify", "link_expires", setting_duration, AT(notify.link_expires), SECOND, 7 * DAY },
+	{ "notify", "timeout", setting_duration, AT(notify.timeout), SECOND, HOUR },
 	{ 0 },
 };
 
@@ -75,6 +81,7 @@ struct config_loader {
 	struct config_section *section; /* NULL inside a section of keys[] */
 	struct map seen;
 	unsigned int store_line; /* of the first key in [s3] */
+	unsigned int notify_line;
 };
 
 static int open_guest(struct config_loader *l, const struct ini_entry *entry, struct err *e)
@@ -102,10 +109,11 @@ static int open_section(struct config_loader *l, const struct ini_entry *entry, 
 		return open_guest(l, entry, e);
 	l->section = text_equal(entry->section, "record") ? &l->config->defaults : NULL;
 	if (!l->section && !settings_find(keys, entry->section, NULL))
-		return err_set(e, 0,
-			       "unknown section [%s]; use [record], [guest NAME], [proxmox], "
-			       "[libvirt], [evidence], [s3], [retention] or [selfcheck]",
-			       entry->section);
+		return err_set(
+			e, 0,
+			"unknown section [%s]; use [record], [guest NAME], [job NAME], [proxmox], "
+			"[libvirt], [evidence], [s3], [retention], [notify] or [selfcheck]",
+			entry->section);
 	return *entry->argument ? err_set(e, 0, "[%s] takes no name", entry->section) : 0;
 }
 
@@ -137,6 +145,8 @@ static int on_entry(void *context, const struct ini_entry *entry, struct err *e)
 		return keep_value(l->section, setting, entry, e);
 	if (!l->store_line && text_equal(entry->section, "s3"))
 		l->store_line = entry->line;
+	if (!l->notify_line && text_equal(entry->section, "notify"))
+		l->notify_line = entry->line;
 	return settings_read(
 		&(struct setting_value){ setting, entry->value, l->config, l->config->folder }, e);
 }
@@ -171,6 +181,7 @@ int config_load(struct config *config, const char *path, struct err *e)
 	if (!path && from_environment && *from_environment)
 		path = from_environment;
 	*config = (struct config){ .path = text_copy(path ? path : CONFIG_DEFAULT_PATH),
+				   .notify = { .link_expires = DAY, .timeout = 30 * SECOND },
 				   .guest_numbers = { sizeof(size_t) } };
 	scoped_free char *absolute = io_absolute(NULL, config->path);
 	scoped_free char *data = ini_read(config->path, &len, e);
@@ -186,6 +197,9 @@ int config_load(struct config *config, const char *path, struct err *e)
 		return -1;
 	if (loader.store_line && storage_check(&config->store, e) < 0)
 		return err_locate(e, config->path, loader.store_line);
+	if (loader.notify_line && notify_settings_check(&config->notify, e) < 0)
+		return err_locate(e, config->path, loader.notify_line);
+	config->retention.awaits_notices = config->notify.url;
 	for (size_t i = 0; i < config->guest_count; i++) {
 		if (check_section(config, &config->guests[i], e) < 0)
 			return -1;
@@ -214,6 +228,7 @@ void config_free(struct config *config)
 	free_section(&config->defaults);
 	map_free(&config->guest_numbers);
 	free(config->guests);
+	free(config->notify.origin);
 	free(config->path);
 	free(config->folder);
 	*config = (struct config){ 0 };

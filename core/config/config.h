@@ -1,6 +1,7 @@
 /* tapwitness.conf. The whole file is checked when it is loaded. Errors have STATUS_USAGE. */
 #pragma once
 
+#include "core/config/notify.h"
 #include "core/config/spec.h"
 #include "core/config/storage.h"
 
@@ -33,6 +34,7 @@ struct config {
 	char *trusted_keys; /* a key or a folder of them, or NULL */
 	struct store_settings store;
 	struct retention retention;
+	struct notify_settings notify;
 	/* [proxmox], as written; NULL for the default. */
 	char *proxmox_config_dir;
 	char *proxmox_run_dir;

@@ -53,7 +53,8 @@ struct retention {
 	char *samples_dir;
 	uint64_t budget; /* 0 for none */
 	bool drop_segments;
-	bool make_room; /* stored bundles go early when recording would otherwise stop */
+	bool awaits_notices; /* [notify] is set, so nothing goes early that a notice still needs */
+	bool make_room;      /* stored bundles go early when recording would otherwise stop */
 };
 
 void storage_defaults(struct store_settings *store, struct retention *retention);

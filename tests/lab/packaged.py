@@ -5,7 +5,8 @@ import subprocess
 import product
 from network import sh
 
-TRIGGERS = {"tapwitness-cleanup.timer", "tapwitness-upload.timer", "tapwitness-upload.path"}
+TRIGGERS = {"tapwitness-cleanup.timer", "tapwitness-upload.timer", "tapwitness-upload.path",
+            "tapwitness-notify.timer", "tapwitness-notify.path"}
 
 # Arguments: an empty folder, a folder to share, and one to hide. Lasts until stdin closes.
 OVERLAY = """
