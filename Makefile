@@ -11,7 +11,7 @@ JOBS := $(shell nproc)
 FOLDERS := agent capture core decode evidence firewall gateway report retention selfcheck upload
 MODULES := $(filter-out selfcheck/guest,$(shell find $(FOLDERS) -type d | sort))
 # Loaded when they are needed, so only their headers count here.
-LOADED_LIBRARIES := libcurl
+LOADED_LIBRARIES := libcurl libarchive
 LIBRARIES := libnl-route-3.0 libpcap libmnl libnftnl libzstd libssl libcrypto jansson libseccomp libcap-ng expat \
 	libxxhash zlib libcares libbpf
 # llhttp where it exists. HTTP_LIBRARY=http_parser, with a fresh BUILD, takes the other all the same.

@@ -33,6 +33,8 @@ install: all
 	$(call place,644,units/tmpfiles.conf,$(TARGET)/lib/tmpfiles.d,tapwitness.conf)
 	$(call place,755,units/hooks/*,$(TARGET)/share/tapwitness/hooks)
 	$(call place,644,units/tapwitness.conf units/policies/*,$(TARGET)/share/tapwitness/examples)
+	$(call place,755,units/guest/tapwitness-guest-job,$(TARGET)/share/tapwitness/guest)
+	$(call place,644,units/guest/*.service,$(TARGET)/share/tapwitness/guest)
 	$(call place,644,units/expected/*.list,$(TARGET)/share/tapwitness/expected)
 
 # dpkg-buildpackage writes next to the tree that it builds, so it gets a copy under $(BUILD).

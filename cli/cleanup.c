@@ -1,7 +1,10 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "agent/host/action.h"
 #include "agent/host/closed_tap.h"
+#include "agent/host/systemd.h"
+#include "agent/jobs/job_end.h"
 #include "agent/supervisor/client.h"
 #include "agent/supervisor/recover.h"
 #include "cli/cli.h"
@@ -14,6 +17,8 @@
 #include "retention/samples.h"
 #include "upload/remote_expiry.h"
 #include "upload/state_access.h"
+
+#define RECOVERY_UNIT "tapwitness-job-recovery.service"
 
 struct cleanup_output {
 	bool json;
@@ -130,6 +135,34 @@ static enum status salvage(const struct call *call, struct cleanup_output *out)
 	return status < 0 ? log_error(&e) : (enum status)status;
 }
 
+/* The cleanup unit's sandbox has no room for a hypervisor's tools. */
+static enum status recover_jobs(const struct call *call)
+{
+	static const char *const properties[] = { "Description=tapwitness recovery of killed jobs",
+						  "SyslogIdentifier=tapwitness", "Type=oneshot",
+						  NULL };
+	scoped_free char *program = realpath("/proc/self/exe", NULL);
+	scoped_free char *config = realpath(call->config.path, NULL);
+	scoped_names struct names command = { 0 };
+	scoped_names struct names argv = { 0 };
+
+	if (!program || !systemd_is_hosting() || !job_any_is_dead(&call->spool))
+		return job_recover_all(&call->config, &call->spool);
+	const char *const words[] = {
+		program, "--state", call->spool.path, "--config", config ? config : "/dev/null",
+		"job",   "recover"
+	};
+
+	for (size_t i = 0; i < ARRAY_LEN(words); i++)
+		names_add(&command, words[i]);
+	systemd_run_argv(&argv, RECOVERY_UNIT, properties, &command);
+	if (action_run(&argv) == 0)
+		return STATUS_OK;
+	log_line("a job that was killed is not cleared away; see 'journalctl -u " RECOVERY_UNIT
+		 "'");
+	return STATUS_FAILURE;
+}
+
 /* The last step, since it confines this process. */
 static int expire_remote(struct sweep *sweep, struct err *e)
 {
@@ -158,7 +191,8 @@ static int cleanup(struct call *call, struct err *e)
 		.context = &out
 	};
 
-	sweep.status = salvage(call, &out);
+	sweep.status = out.dry_run ? STATUS_OK : recover_jobs(call);
+	sweep.status = status_worse(sweep.status, salvage(call, &out));
 	sweep.status = status_worse(sweep.status, sweep_rules(&out));
 	sweep_begin(&sweep);
 	if (expire_items(&sweep, &call->config, e) < 0)

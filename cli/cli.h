@@ -58,7 +58,8 @@ extern const struct verb verb_record, verb_start, verb_stop, verb_rollover, verb
 	verb_firewall_remove, verb_hook_proxmox, verb_hook_libvirt, verb_hook_libvirt_network,
 	verb_hook_install, verb_upload, verb_notify, verb_fetch, verb_presign, verb_hold,
 	verb_lifecycle_show, verb_lifecycle_check, verb_lifecycle_apply, verb_report, verb_export,
-	verb_policy_suggest, verb_selfcheck_plan, verb_selfcheck_confirm, verb_doctor, verb_ca;
+	verb_policy_suggest, verb_selfcheck_plan, verb_selfcheck_confirm, verb_doctor, verb_job_run,
+	verb_job_submit, verb_job_work, verb_job_list, verb_job_recover, verb_ca;
 
 /* Parses argv for a verb; argv[0] is ignored. Errors have STATUS_USAGE. */
 must_check int cli_parse(struct call *call, int argc, char **argv, struct err *e);

@@ -35,7 +35,11 @@ static int doctor(struct call *call, struct err *e)
 	if (call->config_error) {
 		doctor_check_libvirt_hooks(&d);
 	} else {
-		doctor_check_guests(&d, call->operands[0]);
+		const char *name = call->operands[0];
+		const bool names_job = doctor_check_jobs(&d, name) && name;
+
+		if (!names_job)
+			doctor_check_guests(&d, name);
 		doctor_check_backlog(&d);
 	}
 	/* Last, since opening the store confines this process. */

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "agent/jobs/disks/results_reader.h"
 #include "agent/supervisor/launch_recovery.h"
 #include "agent/supervisor/launch_unit.h"
 #include "capture/recorder/recorder.h"
@@ -20,8 +21,9 @@
 
 /* clang-format off */
 static const struct verb *const verbs[] = {
-	&verb_record, &verb_start, &verb_stop, &verb_rollover, &verb_status, &verb_console, &verb_label,
-	&verb_attach, &verb_list, &verb_verify, &verb_report, &verb_export,
+	&verb_record, &verb_start, &verb_stop, &verb_rollover, &verb_status, &verb_console,
+	&verb_label, &verb_attach, &verb_list, &verb_verify, &verb_report, &verb_export,
+	&verb_job_run, &verb_job_submit, &verb_job_work, &verb_job_list, &verb_job_recover,
 	&verb_upload, &verb_notify, &verb_fetch, &verb_presign, &verb_hold, &verb_cleanup,
 	&verb_lifecycle_show, &verb_lifecycle_check, &verb_lifecycle_apply,
 	&verb_reload, &verb_policy_check, &verb_policy_explain, &verb_policy_suggest, &verb_ca,
@@ -33,8 +35,8 @@ static const struct verb *const verbs[] = {
 
 /* The hidden verbs under which this program runs as a confined child. */
 static const struct confined_program *const children[] = { &recorder_program, &salvage_program,
-							   &gateway_program, &report_program,
-							   &confirm_program };
+							   &gateway_program,  &report_program,
+							   &confirm_program,  &results_program };
 
 static void print_overview(void)
 {

@@ -3,6 +3,7 @@
 #include "core/json.h"
 #include "core/text.h"
 #include "evidence/input_lines.h"
+#include "evidence/job_facts.h"
 #include "evidence/layout.h"
 #include "report/collect/console.h"
 #include "report/collect/earlier.h"
@@ -141,6 +142,8 @@ static void list_left_out(const struct report *r, struct names *lines)
 		if (text_starts(r->input->files.items[i], "attachments/"))
 			names_add(lines, r->input->files.items[i]);
 	}
+	if (json_array_size(json_object_get(json_object_get(r->head, "job"), "results")))
+		names_add(lines, "the files that the job's guest wrote, in " BUNDLE_RESULTS "/");
 	if (r->tables->keys.by_random.count)
 		names_add(lines, "the TLS keys, and the queries of the URLs inside TLS");
 }

@@ -21,6 +21,7 @@ BuildRequires:  glibc-static
 BuildRequires:  make
 BuildRequires:  pkgconfig(expat)
 BuildRequires:  pkgconfig(jansson)
+BuildRequires:  pkgconfig(libarchive)
 BuildRequires:  pkgconfig(libbpf) >= 1.1
 BuildRequires:  pkgconfig(libcap-ng)
 BuildRequires:  pkgconfig(libcares)
@@ -38,7 +39,8 @@ BuildRequires:  pkgconfig(libzstd)
 BuildRequires:  pkgconfig(zlib)
 BuildRequires:  uthash-devel
 
-# It is loaded at run time, so rpm cannot find this one by itself.
+# They are loaded at run time, so rpm cannot find these by itself.
+Requires:       libarchive.so.13()(64bit)
 Requires:       libcurl.so.4()(64bit)
 Requires(post): systemd
 Requires(preun): systemd

@@ -29,5 +29,8 @@ void doctor_check_host(struct doctor *doctor);
 /* name is NULL for every guest that has a section or the hook. */
 void doctor_check_guests(struct doctor *doctor, const char *name);
 
+/* name is NULL for every [job] section. Returns whether there was one. */
+bool doctor_check_jobs(struct doctor *doctor, const char *name);
+
 void doctor_check_backlog(struct doctor *doctor);
 void doctor_check_store(struct doctor *doctor);

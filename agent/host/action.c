@@ -17,7 +17,7 @@
 /* A hook's own PATH is whatever its hypervisor had, so the usual places always follow it. */
 #define USUAL_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
-static char *find_program(const char *name)
+char *action_find_program(const char *name)
 {
 	scoped_free char *folders =
 		text_format("%s:" USUAL_PATH, getenv("PATH") ? getenv("PATH") : "");
@@ -43,7 +43,7 @@ int action_check(const char *setting, const char *command, struct err *e)
 		return 0;
 	if (words_split(command, &words, e) < 0)
 		return err_wrap(e, "%s", setting);
-	scoped_free char *program = find_program(words.items[0]);
+	scoped_free char *program = action_find_program(words.items[0]);
 
 	return program ? 0
 		       : err_usage(e, "%s: there is no program '%s'; give its absolute path",
@@ -65,7 +65,7 @@ static int leave_caller(void)
 
 static int run_program(const struct names *argv, bool prepared)
 {
-	scoped_free char *program = find_program(argv->items[0]);
+	scoped_free char *program = action_find_program(argv->items[0]);
 	scoped_free char **arguments = memcpy(mem_zeroed(argv->count + 1, sizeof(char *)),
 					      argv->items, argv->count * sizeof(char *));
 	int status;
@@ -91,7 +91,7 @@ static void build_argv(struct names *argv, const struct names *words, const char
 {
 	for (size_t i = 0; i < words->count; i++) {
 		scoped_free char *word = i ? text_replace(words->items[i], "{name}", name)
-					   : find_program(words->items[0]);
+					   : action_find_program(words->items[0]);
 
 		names_add(argv, word ? word : words->items[0]);
 	}

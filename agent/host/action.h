@@ -3,6 +3,9 @@
 
 #include "core/io.h"
 
+/* A program's path, by PATH and then the usual folders, or NULL. The caller frees it. */
+char *action_find_program(const char *name);
+
 /* Whether the command's program can be found. command may be NULL. Errors have STATUS_USAGE. */
 must_check int action_check(const char *setting, const char *command, struct err *e);
 

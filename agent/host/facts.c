@@ -64,6 +64,7 @@ static json_t *gather(const struct spec *spec, uint64_t min_free)
 	json_put(json_object_get(facts, "limits"), "max_disk", describe_share(spec->max_disk));
 	json_merge(facts, json_build("{so s[] s[]}", "guest", guest_to_manifest(&spec->guest),
 				     "interfaces", "serial"));
+	json_merge(facts, json_build("{sO*}", "job", spec->job));
 	return facts;
 }
 

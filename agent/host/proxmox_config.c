@@ -156,12 +156,24 @@ bool proxmox_is_locked_for_backup(const json_t *config)
 	return text_equal(json_get_text(config, "lock"), "backup");
 }
 
-json_t *proxmox_pending(const char *text)
+/* head is where a section starts, or NULL. */
+static json_t *parse_section(const char *head)
 {
-	const char *head = strcasestr(text, "\n[pending]");
 	scoped_free char *definition = NULL;
 
 	return proxmox_config_parse(head ? strchr(head, ']') + 1 : "", &definition);
+}
+
+json_t *proxmox_snapshot(const char *text, const char *name)
+{
+	scoped_free char *head = text_format("\n[%s]", name);
+
+	return parse_section(strstr(text, head));
+}
+
+json_t *proxmox_pending(const char *text)
+{
+	return parse_section(strcasestr(text, "\n[pending]"));
 }
 
 void proxmox_list_unhooking(const char *text, const char *hookscript, struct names *phrases)

@@ -33,6 +33,9 @@ json_t *proxmox_tag_labels(const json_t *config);
 
 bool proxmox_is_locked_for_backup(const json_t *config);
 
+/* A snapshot's keys, as proxmox_config_parse gives them; none if there is no such snapshot. */
+json_t *proxmox_snapshot(const char *text, const char *name);
+
 /* The changes of a VM that wait for its next stop or start, as proxmox_config_parse gives them. */
 json_t *proxmox_pending(const char *text);
 

@@ -9,7 +9,6 @@
 #include "core/mem.h"
 #include "core/text.h"
 
-#define LOCK_NAME "lock"
 #define TAKE_TIMEOUT (60 * SECOND)
 #define RETRY_INTERVAL (5 * MILLISECOND)
 
@@ -51,9 +50,9 @@ static enum lock_result attempt(struct run_lock *lock, const char *path, bool li
 	if (mkdir(path, 0700) < 0 && errno != EEXIST)
 		return ATTEMPT_FAILED;
 	scoped_fd int dir = io_open_dir(AT_FDCWD, path);
-	scoped_fd int fd =
-		dir < 0 ? -1
-			: openat(dir, LOCK_NAME, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+	scoped_fd int fd = dir < 0 ? -1
+				   : openat(dir, RUN_LOCK_FILE,
+					    O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
 
 	/* The last owner removes the folder and the file as it leaves. */
 	if (fd < 0)
@@ -94,7 +93,7 @@ int run_lock_take(struct run_lock *lock, const struct spool *spool, const char *
 
 int run_lock_for_writer(const struct run_lock *lock, struct err *e)
 {
-	scoped_fd int fd = openat(lock->dir, LOCK_NAME, O_RDONLY | O_CLOEXEC);
+	scoped_fd int fd = openat(lock->dir, RUN_LOCK_FILE, O_RDONLY | O_CLOEXEC);
 
 	if (fd < 0 || lock_byte(fd, BYTE_WRITER, F_RDLCK) < 0)
 		return err_set(e, errno, "cannot lock %s", lock->path);
@@ -106,7 +105,7 @@ void run_lock_release(struct run_lock *lock)
 	if (!lock->path)
 		return;
 	unlinkat(lock->dir, RUN_LOCK_CONTROL, 0);
-	unlinkat(lock->dir, LOCK_NAME, 0);
+	unlinkat(lock->dir, RUN_LOCK_FILE, 0);
 	rmdir(lock->path);
 	io_close(&lock->fd);
 	io_close(&lock->dir);
@@ -116,7 +115,7 @@ void run_lock_release(struct run_lock *lock)
 
 bool run_lock_is_live(const struct spool *spool, const char *name)
 {
-	scoped_free char *path = text_format("%s/run/%s/" LOCK_NAME, spool->path, name);
+	scoped_free char *path = text_format("%s/run/%s/" RUN_LOCK_FILE, spool->path, name);
 	scoped_fd int fd = open(path, O_RDONLY | O_CLOEXEC);
 
 	return fd >= 0 && is_held(fd, BYTE_LIVE);

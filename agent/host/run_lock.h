@@ -8,6 +8,7 @@
 
 #include "evidence/spool.h"
 
+#define RUN_LOCK_FILE "lock"
 #define RUN_LOCK_CONTROL "control"
 
 struct run_lock {

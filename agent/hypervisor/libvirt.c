@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "agent/host/job_lock.h"
 #include "agent/host/libvirt_domain.h"
-#include "agent/host/run_lock.h"
 #include "agent/host/secrets.h"
 #include "agent/supervisor/client.h"
 #include "core/json.h"
@@ -184,9 +184,13 @@ int libvirt_hook(const struct config *config, const struct err *config_error,
 		 const struct spool *spool, const char *domain, const char *operation,
 		 struct err *e)
 {
+	const char *job =
+		text_starts(domain, JOB_DOMAIN_PREFIX) ? domain + strlen(JOB_DOMAIN_PREFIX) : "";
 	char name[NAME_LEN_MAX + 1];
 	int result = 0;
 
+	if (job_has_guest(spool, job))
+		return text_equal(operation, "start") ? job_lock_admit(spool, job, e) : 0;
 	/* Nothing says whether this domain is meant to be contained, so it may not start. */
 	if (text_equal(operation, "start") && config_error)
 		return err_usage(e, "%s may not start until the configuration is mended", domain);

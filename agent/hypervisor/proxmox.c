@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "agent/host/guest_liveness.h"
+#include "agent/host/job_lock.h"
 #include "agent/host/proxmox_config.h"
 #include "agent/supervisor/client.h"
 #include "core/json.h"
@@ -205,6 +206,25 @@ int proxmox_describe(struct hook *hook, const struct config *config, const char 
 	return 0;
 }
 
+char *proxmox_read_vm(const struct config *config, const char *vmid, struct err *e)
+{
+	scoped_vm struct vm vm = { .id = vmid };
+
+	if (read_config(config, &vm, e) < 0)
+		return NULL;
+	if (!vm.container)
+		return text_copy(vm.text);
+	err_set(e, 0, "%s is a container", vmid);
+	return NULL;
+}
+
+bool proxmox_vm_is_running(const struct config *config, const char *vmid)
+{
+	scoped_guest struct guest_description guest = { .pid_file = run_file(config, vmid, "pid") };
+
+	return guest_has_process(&guest);
+}
+
 static bool uses_dhcp(const struct vm *vm)
 {
 	for (unsigned int i = 0; i < NICS; i++) {
@@ -288,6 +308,8 @@ int proxmox_hook(const struct config *config, const struct err *config_error,
 	if (units_number(vmid, 100, 999999999, &number, e) < 0 || vmid[0] == '0')
 		return err_usage(e, "'%.40s' is not a VMID; call this as 'hook proxmox VMID PHASE'",
 				 vmid);
+	if (job_has_guest(spool, vmid))
+		return text_equal(phase, "pre-start") ? job_lock_admit(spool, vmid, e) : 0;
 	if (text_ends(phase, "-start") && is_template(config, vmid))
 		return 0;
 	if (text_equal(phase, "pre-start") && config_error)

@@ -16,6 +16,11 @@ must_check int proxmox_describe(struct hook *hook, const struct config *config, 
 
 char *proxmox_config_folder(const struct config *config);
 
+/* A VM's whole file, or NULL. The caller frees it. */
+char *proxmox_read_vm(const struct config *config, const char *vmid, struct err *e);
+
+bool proxmox_vm_is_running(const struct config *config, const char *vmid);
+
 /* What doctor wants to know of a guest, beyond its run. */
 struct proxmox_facts {
 	char *hookscript;       /* as configured, or "" */

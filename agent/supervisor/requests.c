@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "agent/host/saved_spec.h"
+#include "agent/supervisor/job_requests.h"
 #include "agent/supervisor/priority.h"
 #include "agent/supervisor/rollover.h"
 #include "core/clock.h"
@@ -232,6 +233,8 @@ int requests_handle(void *context, struct control_request *request, struct err *
 			 { "label", label },
 			 { "attach", attach },
 			 { "rollover", rollover_serve },
+			 { "job_file", job_request_file },
+			 { "job_end", job_request_end },
 			 { "rearm", rearm },
 			 { "add_serial", add_serial },
 			 { "add_nic", add_nic },

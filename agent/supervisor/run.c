@@ -5,6 +5,8 @@
 #include "agent/supervisor/priority.h"
 #include "core/clock.h"
 #include "core/json.h"
+#include "core/log.h"
+#include "evidence/job_facts.h"
 
 static const char *const end_names[] = {
 	[END_INTERFACE_GONE] = "interface_gone",
@@ -12,10 +14,12 @@ static const char *const end_names[] = {
 	[END_STOP] = "stop",
 	[END_SIGNAL] = "signal",
 	[END_COMMAND_EXIT] = "command_exit",
+	[END_JOB] = "job_ended",
 	[END_NO_INTERFACE] = "no_interface",
 	[END_COMMAND_FAILED] = "command_failed",
 	[END_RECORDER_FAILED] = "recorder_failed",
 	[END_FIREWALL_FAILED] = "firewall_failed",
+	[END_JOB_FAILED] = JOB_FAILED_END_REASON,
 };
 
 const char *run_end_name(const struct run *run)

@@ -22,11 +22,13 @@ enum end_reason {
 	END_STOP,
 	END_SIGNAL,
 	END_COMMAND_EXIT,
+	END_JOB,
 	/* From here on, the run has failed. */
 	END_NO_INTERFACE,
 	END_COMMAND_FAILED,
 	END_RECORDER_FAILED,
 	END_FIREWALL_FAILED,
+	END_JOB_FAILED,
 };
 
 struct run {

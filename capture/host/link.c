@@ -2,11 +2,13 @@
 
 #include <linux/ethtool.h>
 #include <linux/if.h>
+#include <linux/if_link.h>
 #include <linux/sockios.h>
 #include <net/if_arp.h>
 #include <netlink/msg.h>
 #include <netlink/netlink.h>
 #include <netlink/route/link.h>
+#include <netlink/route/link/inet6.h>
 #include <sys/ioctl.h>
 
 #include "core/json.h"
@@ -154,21 +156,80 @@ int links_list(const struct links *links, link_handler *handler, void *context, 
 	return 0;
 }
 
+struct link_attribute {
+	int type;
+	const void *data; /* NULL to leave it out */
+	size_t len;
+};
+
+/* Waits for the kernel's answer, and returns 0 or libnl's error. */
+static int send_change(const struct links *links, int type, struct ifinfomsg change,
+		       const struct link_attribute *attributes, size_t count)
+{
+	struct nl_msg *request = mem_must(nlmsg_alloc_simple(type, 0));
+	int cause = nlmsg_append(request, &change, sizeof(change), NLMSG_ALIGNTO);
+
+	for (const struct link_attribute *a = attributes; a < attributes + count && cause == 0; a++)
+		cause = a->data ? nla_put(request, a->type, (int)a->len, a->data) : 0;
+	if (cause == 0)
+		return nl_send_sync(links->queries, request);
+	nlmsg_free(request);
+	return cause;
+}
+
+static struct ifinfomsg setting_up(const struct link *link, bool up)
+{
+	return (struct ifinfomsg){ .ifi_index = link->index,
+				   .ifi_flags = up ? IFF_UP : 0,
+				   .ifi_change = IFF_UP };
+}
+
+/* Or the host itself would greet the guest from it. */
+static int forgo_ipv6_address(const struct links *links, const struct link *link)
+{
+	struct rtnl_link *change = mem_must(rtnl_link_alloc());
+
+	rtnl_link_set_ifindex(change, link->index);
+	int cause = rtnl_link_inet6_set_addr_gen_mode(change, IN6_ADDR_GEN_MODE_NONE);
+
+	if (cause == 0)
+		cause = rtnl_link_change(links->queries, change, change, 0);
+	rtnl_link_put(change);
+	return cause == -NLE_AF_NOSUPPORT ? 0 : cause;
+}
+
+int links_join(const struct links *links, const struct link *link, const struct link *bridge,
+	       struct err *e)
+{
+	const struct link_attribute port[] = { { IFLA_MTU, &bridge->mtu, sizeof(bridge->mtu) },
+					       { IFLA_MASTER, &bridge->index,
+						 sizeof(bridge->index) } };
+	int cause = forgo_ipv6_address(links, link);
+
+	if (cause == 0)
+		cause = send_change(links, RTM_SETLINK, setting_up(link, true), port,
+				    ARRAY_LEN(port));
+	return cause < 0 ? err_set(e, 0, "cannot put %s on %s: %s", link->name, bridge->name,
+				   nl_geterror(cause))
+			 : 0;
+}
+
+int links_delete(const struct links *links, const char *name, struct err *e)
+{
+	const struct link_attribute named = { IFLA_IFNAME, name, strlen(name) + 1 };
+	const int cause = send_change(links, RTM_DELLINK, (struct ifinfomsg){ 0 }, &named, 1);
+
+	if (cause < 0 && cause != -NLE_NODEV)
+		return err_set(e, 0, "cannot remove %s: %s", name, nl_geterror(cause));
+	return 0;
+}
+
 int links_change(const struct links *links, const struct link *link, bool up, const char *alias,
 		 struct err *e)
 {
-	struct ifinfomsg change = { .ifi_index = link->index,
-				    .ifi_flags = up ? IFF_UP : 0,
-				    .ifi_change = IFF_UP };
-	struct nl_msg *request = mem_must(nlmsg_alloc_simple(RTM_SETLINK, 0));
-	int cause = nlmsg_append(request, &change, sizeof(change), NLMSG_ALIGNTO);
+	const struct link_attribute named = { IFLA_IFALIAS, alias, alias ? strlen(alias) : 0 };
+	const int cause = send_change(links, RTM_SETLINK, setting_up(link, up), &named, 1);
 
-	if (cause == 0 && alias)
-		cause = nla_put(request, IFLA_IFALIAS, (int)strlen(alias), alias);
-	if (cause == 0)
-		cause = nl_send_sync(links->queries, request);
-	else
-		nlmsg_free(request);
 	return cause < 0 ? err_set(e, 0, "cannot set %s %s: %s", link->name, up ? "up" : "down",
 				   nl_geterror(cause))
 			 : 0;

@@ -49,6 +49,13 @@ must_check int links_list(const struct links *links, link_handler *handler, void
 must_check int links_change(const struct links *links, const struct link *link, bool up,
 			    const char *alias, struct err *e);
 
+/* Sets a link up as a port of the bridge, with the bridge's MTU and no address. */
+must_check int links_join(const struct links *links, const struct link *link,
+			  const struct link *bridge, struct err *e);
+
+/* It is no error if there is no such link. */
+must_check int links_delete(const struct links *links, const char *name, struct err *e);
+
 /* A bridge, which carries more than one guest. */
 bool link_is_shared(const struct link *link);
 

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fnmatch.h>
+#include <strings.h>
 
 #include "core/clock.h"
 #include "core/mem.h"
@@ -79,6 +80,7 @@ static const struct setting keys[] = {
 struct config_loader {
 	struct config *config;
 	struct config_section *section; /* NULL inside a section of keys[] */
+	struct config_job *job;         /* inside one */
 	struct map seen;
 	unsigned int store_line; /* of the first key in [s3] */
 	unsigned int notify_line;
@@ -103,8 +105,29 @@ static int open_guest(struct config_loader *l, const struct ini_entry *entry, st
 	return 0;
 }
 
+static int open_job(struct config_loader *l, const struct ini_entry *entry, struct err *e)
+{
+	struct config *config = l->config;
+	const struct config_job *earlier = config_job(config, entry->argument, ERR_IGNORED);
+
+	if (!*entry->argument)
+		return err_set(e, 0, "[job] needs a name, as in [job sandbox]");
+	if (earlier)
+		return err_set(e, 0, "[job %s] is already on line %u; merge the two",
+			       entry->argument, earlier->run.line);
+	APPEND(config->jobs, config->job_count,
+	       (struct config_job){ { .name = text_copy(entry->argument), .line = entry->line } });
+	l->job = &config->jobs[config->job_count - 1];
+	l->section = &l->job->run;
+	job_profile_init(&l->job->profile);
+	return 0;
+}
+
 static int open_section(struct config_loader *l, const struct ini_entry *entry, struct err *e)
 {
+	l->job = NULL;
+	if (text_equal(entry->section, "job"))
+		return open_job(l, entry, e);
 	if (text_equal(entry->section, "guest"))
 		return open_guest(l, entry, e);
 	l->section = text_equal(entry->section, "record") ? &l->config->defaults : NULL;
@@ -129,12 +152,30 @@ static int keep_value(struct config_section *section, const struct setting *sett
 	return 0;
 }
 
+static int on_job_entry(struct config_loader *l, const struct ini_entry *entry, struct err *e)
+{
+	const struct setting *own = settings_find(job_settings, "job", entry->key);
+	const struct setting *setting = own ? own : spec_find(entry->key);
+
+	if (settings_admit(&l->seen, setting, entry, "tapwitness.conf(5)", e) < 0)
+		return -1;
+	if (own)
+		return settings_read(&(struct setting_value){ own, entry->value, &l->job->profile,
+							      l->config->folder },
+				     e);
+	if (!job_profile_takes(setting))
+		return err_set(e, 0, "a job sets its run's %s itself; remove the line", entry->key);
+	return keep_value(l->section, setting, entry, e);
+}
+
 static int on_entry(void *context, const struct ini_entry *entry, struct err *e)
 {
 	struct config_loader *l = context;
 
 	if (!entry->key)
 		return open_section(l, entry, e);
+	if (l->job)
+		return on_job_entry(l, entry, e);
 	const struct setting *setting = l->section
 						? spec_find(entry->key)
 						: settings_find(keys, entry->section, entry->key);
@@ -172,6 +213,20 @@ static int check_section(const struct config *config, const struct config_sectio
 	return apply_section(config, section, &scratch, e);
 }
 
+static int check_job(const struct config *config, struct config_job *job, struct err *e)
+{
+	const char *policy = config_section_value(&job->run, "policy");
+
+	if (check_section(config, &job->run, e) < 0)
+		return -1;
+	if (!policy || strcasecmp(policy, "none") == 0)
+		err_set(e, 0, "it needs a policy of its own");
+	else if (job_profile_check(&job->profile, job->run.name, e) == 0)
+		return 0;
+	err_wrap(e, "[job %s]", job->run.name);
+	return err_locate(e, config->path, job->run.line);
+}
+
 int config_load(struct config *config, const char *path, struct err *e)
 {
 	const char *from_environment = getenv("TAPWITNESS_CONFIG");
@@ -204,10 +259,14 @@ int config_load(struct config *config, const char *path, struct err *e)
 		if (check_section(config, &config->guests[i], e) < 0)
 			return -1;
 	}
+	for (size_t i = 0; i < config->job_count; i++) {
+		if (check_job(config, &config->jobs[i], e) < 0)
+			return -1;
+	}
 	return check_section(config, &config->defaults, e);
 }
 
-static void free_section(struct config_section *section)
+void config_section_free(struct config_section *section)
 {
 	for (size_t i = 0; i < section->count; i++)
 		free(section->values[i].text);
@@ -218,16 +277,21 @@ static void free_section(struct config_section *section)
 void config_free(struct config *config)
 {
 	for (size_t i = 0; i < config->guest_count; i++)
-		free_section(&config->guests[i]);
+		config_section_free(&config->guests[i]);
+	for (size_t i = 0; i < config->job_count; i++) {
+		config_section_free(&config->jobs[i].run);
+		job_profile_free(&config->jobs[i].profile);
+	}
 	for (const struct setting *s = keys; s->key; s++) {
 		if (s->read == setting_text || s->read == setting_path)
 			mem_release((char *)config + s->offset);
 	}
 	names_free(&config->selfcheck.targets);
 	names_free(&config->selfcheck.skips);
-	free_section(&config->defaults);
+	config_section_free(&config->defaults);
 	map_free(&config->guest_numbers);
 	free(config->guests);
+	free(config->jobs);
 	free(config->notify.origin);
 	free(config->path);
 	free(config->folder);
@@ -249,6 +313,25 @@ const struct config_section *config_guest(const struct config *config, const cha
 			best = guest;
 	}
 	return best;
+}
+
+const struct config_job *config_job(const struct config *config, const char *name, struct err *e)
+{
+	for (size_t i = 0; i < config->job_count; i++) {
+		if (text_equal(config->jobs[i].run.name, name))
+			return &config->jobs[i];
+	}
+	err_usage(e, "there is no [job %.70s] in %s", name, config->path);
+	return NULL;
+}
+
+const char *config_section_value(const struct config_section *section, const char *key)
+{
+	for (size_t i = section->count; i-- > 0;) {
+		if (text_equal(section->values[i].setting->key, key))
+			return section->values[i].text;
+	}
+	return NULL;
 }
 
 int config_apply(const struct config *config, const char *name, struct spec *spec, struct err *e)

@@ -1,6 +1,7 @@
 /* tapwitness.conf. The whole file is checked when it is loaded. Errors have STATUS_USAGE. */
 #pragma once
 
+#include "core/config/job_profile.h"
 #include "core/config/notify.h"
 #include "core/config/spec.h"
 #include "core/config/storage.h"
@@ -19,6 +20,11 @@ struct config_section {
 	unsigned int line;
 	struct config_value *values;
 	size_t count;
+};
+
+struct config_job {
+	struct config_section run; /* has its name, and the run's settings in it */
+	struct job_profile profile;
 };
 
 /* Targets as the operator wrote them; see selfcheck/plan.h. */
@@ -44,6 +50,8 @@ struct config {
 	struct config_section defaults;
 	struct config_section *guests;
 	size_t guest_count;
+	struct config_job *jobs;
+	size_t job_count;
 	struct map guest_numbers; /* a section's name -> its place in guests */
 };
 
@@ -52,8 +60,16 @@ must_check int config_load(struct config *config, const char *path, struct err *
 void config_free(struct config *config);
 #define scoped_config __attribute__((cleanup(config_free)))
 
+void config_section_free(struct config_section *section);
+
 /* The section with this very name, or else the longest matching glob, or else NULL. */
 const struct config_section *config_guest(const struct config *config, const char *name);
+
+/* NULL with e set if there is no [job NAME]. */
+const struct config_job *config_job(const struct config *config, const char *name, struct err *e);
+
+/* The last value of a key in a section, as it was written, or NULL. */
+const char *config_section_value(const struct config_section *section, const char *key);
 
 /* Applies [record], then the guest's section if it has one. */
 must_check int config_apply(const struct config *config, const char *name, struct spec *spec,

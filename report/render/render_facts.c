@@ -1,16 +1,19 @@
 #include <inttypes.h>
 
+#include "core/amount.h"
 #include "core/buffer.h"
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
 #include "core/units.h"
+#include "evidence/addendum.h"
 #include "evidence/capture_facts.h"
 #include "evidence/gaps.h"
 #include "report/render/render.h"
 
 #define GAPS_SHOWN 3
 #define FRAMES_SHOWN 3
+#define RESULTS_SHOWN 6
 
 static void add(json_t *facts, const char *label, struct buffer *text)
 {
@@ -110,12 +113,41 @@ static void add_run(const struct report *r, json_t *facts, struct buffer *text)
 	json_each_member(json_object_get(manifest, "labels"), key, value)
 		buffer_format(text, "%s%s=%s", text->len ? "  " : "", key, json_as_text(value));
 	add(facts, "labels", text);
+	json_each_item(json_object_get(r->head, "addenda"), i, addendum) {
+		scoped_free char *line = addendum_format(addendum);
+
+		buffer_text(text, line);
+		add(facts, "addendum", text);
+	}
 	if (*json_get_text(manifest, "filter"))
 		buffer_format(text, "frames that match %s", json_get_text(manifest, "filter"));
 	add(facts, "only", text);
 	json_each_item(json_object_get(json_object_get(manifest, "guest"), "channels"), i, value)
 		buffer_format(text, "%s%s", i ? ", " : "", json_get_text(value, "kind"));
 	add(facts, "not seen", text);
+}
+
+static void add_job(const json_t *job, json_t *facts, struct buffer *text)
+{
+	const json_t *results = json_object_get(job, "results");
+
+	buffer_format(text, "%s, under %s, on %s", json_get_text(job, "profile"),
+		      json_get_text(job, "hypervisor"),
+		      *json_get_text(job, "image_sha256") ? "the image " : "no checked image");
+	buffer_format(text, "%.16s", json_get_text(job, "image_sha256"));
+	add(facts, "job", text);
+	buffer_format(text, "%s (%s), SHA-256 %s", json_get_text(job, "sample_name"),
+		      units_format_size(json_get_count(job, "sample_bytes")).text,
+		      json_get_text(job, "sample_sha256"));
+	add(facts, "sample", text);
+	for (size_t i = 0; i < json_array_size(results) && i < RESULTS_SHOWN; i++)
+		buffer_format(text, "%s%s (%s)", i ? ", " : "",
+			      json_get_text(json_array_get(results, i), "file"),
+			      units_format_size(json_get_count(json_array_get(results, i), "bytes"))
+				      .text);
+	add_count(text, amount_minus(json_array_size(results), RESULTS_SHOWN), "more file", "");
+	add_count(text, json_get_count(job, "results_left_out"), "other member", " left out");
+	add(facts, "results", text);
 }
 
 static void add_capture(const json_t *manifest, json_t *facts, struct buffer *text)
@@ -167,6 +199,8 @@ json_t *render_facts(const struct report *r)
 
 	if (r->input->manifest) {
 		add_run(r, facts, &text);
+		if (json_is_object(json_object_get(r->head, "job")))
+			add_job(json_object_get(r->head, "job"), facts, &text);
 		add_capture(r->input->manifest, facts, &text);
 		add_rules(r, facts, &text);
 	}

@@ -205,6 +205,18 @@ static void put_section(const struct report *r, const struct section *s, FILE *o
 	PUT("</tbody></table></div></details>\n");
 }
 
+static void put_hypervisor_log(const json_t *lines, FILE *out)
+{
+	if (!json_array_size(lines))
+		return;
+	PUT("<details open><summary>The end of the hypervisor's log</summary><pre>\n");
+	json_each_item(lines, i, line) {
+		put_text(json_as_text(line), out);
+		PUT("\n");
+	}
+	PUT("</pre></details>\n");
+}
+
 void render_page(const struct report *r, FILE *out)
 {
 	scoped_free char *title = render_title(r);
@@ -239,5 +251,6 @@ void render_page(const struct report *r, FILE *out)
 		put_text(json_get_text(console, "tail"), out);
 		PUT("</pre></details>\n");
 	}
+	put_hypervisor_log(json_object_get(json_object_get(r->head, "job"), "log_end"), out);
 	PUT("<script>%s</script></body></html>\n", page_script);
 }

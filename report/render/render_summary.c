@@ -16,6 +16,7 @@ enum list_id {
 	LIST_FINDINGS,
 	LIST_HOSTS,
 	LIST_BLOCKED,
+	LIST_ADDENDA,
 	LISTS,
 };
 
@@ -120,6 +121,15 @@ static json_t *labels_that_fit(json_t *labels, json_t *omitted)
 	return kept;
 }
 
+static json_t *pick_job(const json_t *job)
+{
+	static const char *const keys[] = { "profile",       "outcome",        "stage",
+					    "exit_status",   "sample_sha256",  "image_sha256",
+					    "policy_sha256", "results_sha256", NULL };
+
+	return json_is_object(job) ? pick(job, keys) : json_null();
+}
+
 static json_t *start_summary(const struct report *r, json_t *omitted)
 {
 	const json_t *source = json_object_get(r->head, "source");
@@ -157,15 +167,20 @@ static void fill(json_t *summary, const struct list lists[LISTS])
 void render_summary(const struct report *r, FILE *out)
 {
 	json_t *reasons = json_object_get(r->head, "reasons");
+	json_t *addenda = json_object_get(r->head, "addenda");
 	json_t *omitted = json_build("{}");
 	scoped_json json_t *summary = start_summary(r, omitted);
-	struct list lists[LISTS] = { [LIST_REASONS] = { "reasons", json_incref(reasons),
-							json_array_size(reasons) },
-				     [LIST_FINDINGS] = { "findings", json_build("[]") },
-				     [LIST_HOSTS] = { "hosts", json_build("[]") },
-				     [LIST_BLOCKED] = { "blocked", json_build("[]") } };
+	struct list lists[LISTS] = {
+		[LIST_REASONS] = { "reasons", json_incref(reasons), json_array_size(reasons) },
+		[LIST_FINDINGS] = { "findings", json_build("[]") },
+		[LIST_HOSTS] = { "hosts", json_build("[]") },
+		[LIST_BLOCKED] = { "blocked", json_build("[]") },
+		[LIST_ADDENDA] = { "addenda", json_incref(addenda), json_array_size(addenda) }
+	};
 
 	json_put(summary, "simulated", json_boolean(json_get_flag(r->head, "simulated")));
+	json_put(summary, "job", pick_job(json_object_get(r->head, "job")));
+	json_put(summary, "addenda", json_build("[]"));
 	list_findings(&lists[LIST_FINDINGS], r->findings);
 	list_hosts(&lists[LIST_HOSTS], r);
 	list_blocked(&lists[LIST_BLOCKED], r);

@@ -165,10 +165,19 @@ static void put_noise(const struct section *routine, FILE *out)
 		(void)fputc('\n', out);
 }
 
+static void put_lines(const char *title, const json_t *lines, FILE *out)
+{
+	if (json_array_size(lines))
+		(void)fprintf(out, "\n%s\n", title);
+	json_each_item(lines, i, line)
+		(void)fprintf(out, "  %s\n", json_as_text(line));
+}
+
 void render_text(const struct report *r, bool all, FILE *out)
 {
 	scoped_free char *title = render_title(r);
 	scoped_json json_t *facts = render_facts(r);
+	const json_t *job = json_object_get(r->head, "job");
 
 	put_line(r->input->manifest ? "bundle" : "capture", title, out);
 	put_line("completeness", json_get_text(r->head, "completeness"), out);
@@ -185,4 +194,6 @@ void render_text(const struct report *r, bool all, FILE *out)
 	put_names(r, out);
 	for (size_t i = 0; i < SECTIONS; i++)
 		put_section(r, &r->sections[i], brief_limits[i], all, out);
+	put_lines("The end of the console", json_object_get(job, "console_end"), out);
+	put_lines("The end of the hypervisor's log", json_object_get(job, "log_end"), out);
 }

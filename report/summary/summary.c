@@ -9,6 +9,7 @@
 #include "evidence/gaps.h"
 #include "report/collect/flow.h"
 #include "report/findings/findings.h"
+#include "report/summary/job_summary.h"
 
 static const char *kind_of(const struct input_reader *input)
 {
@@ -217,6 +218,10 @@ struct verdict summary_make(struct report *r, const char *seal, const struct cou
 			   findings_list(r->findings), "source", describe_source(r->input, seal),
 			   "gaps", json_is_array(gaps) ? json_incref(gaps) : json_build("[]"));
 	json_merge(r->head, describe_capture(manifest));
+	json_put(r->head, "addenda",
+		 json_is_array(r->input->addenda) ? json_incref(r->input->addenda)
+						  : json_build("[]"));
+	json_put(r->head, "job", job_summary_make(r));
 	json_put(r->head, "simulated", json_boolean(r->findings->policy->mode == MODE_SIMULATED));
 	json_merge(r->head, json_build("{so so so}", "totals", describe_totals(&r->tables->totals),
 				       "counters", counters, "cut", describe_cuts(r)));

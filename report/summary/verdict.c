@@ -14,10 +14,11 @@ static const char *const level_names[] = { "suspicious", "not analysed", "needs 
 
 /* In the order of the enum. Reports carry these. */
 static const char *const code_names[] = {
-	"blocked",   "forged",      "seccomp_kill", "failed",      "no_life",    "unsealed",
-	"gaps",      "deadline",    "command",      "network_cut", "panic",      "audited",
-	"removed",   "counters",    "cut",          "over_limit",  "no_address", "other_lease",
-	"no_router", "no_resolver", "undecoded",    "findings",    "held",       "certificate"
+	"blocked",    "forged",     "seccomp_kill", "failed",      "no_life",
+	"unsealed",   "gaps",       "deadline",     "command",     "network_cut",
+	"panic",      "audited",    "removed",      "counters",    "cut",
+	"over_limit", "no_address", "other_lease",  "no_router",   "no_resolver",
+	"undecoded",  "findings",   "held",         "certificate", "job"
 };
 
 struct reasons {
@@ -88,6 +89,23 @@ static void add_failures(const struct report *report, struct reasons *r)
 	add_if(silent, r, NOT_ANALYSED, CODE_NO_LIFE, "%s",
 	       manifest ? "the guest sent no frame and printed nothing"
 			: "the capture has no frame from the guest");
+}
+
+/* All that the guest says of itself can only make the verdict worse. */
+static void add_job(const struct report *report, struct reasons *r)
+{
+	const json_t *job = json_object_get(report->head, "job");
+	const uint64_t status = json_get_count(job, "exit_status");
+	/* As a shell has it. */
+	const bool never_ran = status == 126 || status == 127;
+
+	add_if(*json_get_text(job, "trouble"), r, NOT_ANALYSED, CODE_JOB, "%s",
+	       json_get_text(job, "trouble"));
+	add_if(status, r, never_ran ? NOT_ANALYSED : NEEDS_A_LOOK, CODE_COMMAND,
+	       "the guest says that the command %s status %" PRIu64,
+	       never_ran ? "could not be run, with" : "exited with", status);
+	add_if(json_get_flag(job, "command_timed_out"), r, NEEDS_A_LOOK, CODE_COMMAND,
+	       "the guest says that the command was still running at its command_timeout");
 }
 
 /* A guest can flood, so that an attempt is held where it would have been recorded and blocked. */
@@ -218,6 +236,7 @@ struct verdict verdict_decide(struct report *report, const struct counter_audit 
 	struct reasons r = { audit, json_build("[]"), { NO_RED_FLAGS } };
 
 	add_suspicions(report, &r);
+	add_job(report, &r);
 	add_failures(report, &r);
 	add_held(report, &r);
 	add_faults_of_the_link(report, &r);

@@ -37,6 +37,7 @@ enum verdict_code {
 	CODE_FINDINGS,
 	CODE_HELD,
 	CODE_CERTIFICATE,
+	CODE_JOB,
 };
 
 struct verdict {

@@ -98,3 +98,18 @@ WORKER = [b"\0" + parts(*exchanges) for exchanges in [
     [answered(200, [1, {"name": 2}])],
     [wire(8, b"\x1b[2J SECRETKEY", 2), wire(8, b"\x1b[2J SECRETKEY", 5)],
     [wire(8, b"", 6)]]]
+
+
+def member(kind, value=0, path=b""):
+    return number(kind) + number(value) + path
+
+
+RESULTS = [
+    parts(member(0), member(1, 9, b"a/../b"), member(1, 0, b"b"), member(2, 3), member(3, 256)),
+    parts(member(1, 4096, b"\xff"), member(1, 1, b"over")),
+    parts(member(1, 1), member(1, -1)),
+    parts(member(1, 0, b"a" * 200)),
+    parts(*[member(1, 0, b"a")] * 300),
+    parts(member(3, 257)),
+    parts(member(4), member(5)),
+]

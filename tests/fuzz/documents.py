@@ -13,6 +13,10 @@ def kept(pattern):
 
 
 CONFIGS = [*kept("etc/tapwitness.conf"),
+           *(b"[job a]\npolicy = p\nip = 10.0.0.2\nimage_sha256 = %064d\n%s" % (0, rest)
+             for rest in (b"image = i\nbridge = b\nkernel = k\nparallel = 3\nsamples = s\n",
+                          b"hypervisor = proxmox\nguests = 100 101\nsnapshot = s\n")),
+           b"[notify]\nurl = https://a.example/b?c\nsecret_file = s\nlink_expires = 1h\n",
            "[guest 'a b']\r\nIP = ::1 ; c\r\nnetns = n\r\n".encode("utf-16")]
 POLICIES = [*kept("etc/*.policy"), b"[egress]\nallow = tcp a.example:1-9\nrate_limit = 5pps\n"
             b"allow = udp a.example:53 label = a private\nipv6 = on\ndhcp = none\n"

@@ -94,6 +94,7 @@ SEEDS = {
     "recorder_messages": children.RECORDER,
     "gateway_messages": children.GATEWAY,
     "salvage_result": children.SALVAGE,
+    "results_messages": children.RESULTS,
     "worker_messages": children.WORKER,
     "credentials": [documents.CREDENTIALS],
     "listing": documents.LISTINGS,

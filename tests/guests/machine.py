@@ -14,7 +14,7 @@ PATIENCE = 600
 class Machine:
     def __init__(self, image, folder, cleanup, more=()):
         self.cleanup = cleanup
-        kernel_line = "root=/dev/nvme0n1 rw console=ttyS0 panic=-1 no_timer_check"
+        kernel_line = "root=/dev/nvme0n1p1 rw console=ttyS0 panic=-1 no_timer_check"
         sockets = [word for name in ("serial", "shell", "monitor") for word in (
             "-chardev", f"socket,id={name},path={folder / name},server=on,wait=off")]
         self.process = subprocess.Popen([

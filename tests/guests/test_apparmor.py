@@ -1,4 +1,5 @@
 """The libvirt hook on a stock Debian hypervisor, whose AppArmor enforces Debian's profiles."""
+import base64
 import contextlib
 import json
 import pathlib
@@ -8,6 +9,7 @@ import pytest
 
 import machine
 import network
+import sandbox
 from network import GUEST_MAC, sh
 
 ROOT = pathlib.Path(__file__).resolve().parents[2]
@@ -136,6 +138,21 @@ def test_libvirts_rate_limit_is_set_changed_and_lifted_beside_the_program(host):
     arrived = int(host.run(f"cat {ARRIVED}")) - first
     assert manifest["interfaces"][0]["frames_from_guest"] >= arrived > 0
     assert set(manifest["policy"]["cut_causes"]) <= {"program_detached"}
+
+
+def test_a_job_runs_as_libvirts_own_user_and_confined(host):
+    """Its image is a boot sector that powers off, so the guest is silent."""
+    sector = base64.b64encode(sandbox.boot_sector()[:512]).decode()
+    host.run(f"""base64 -d <<<{sector} >/srv/golden.img; truncate -s 1M /srv/golden.img
+        tapwitness hook install libvirt; systemctl reload libvirtd
+        printf '%s\\n' '[job box]' hypervisor=libvirt accel=tcg memory=64MiB bridge=br0 \\
+            image=/srv/golden.img image_sha256=$(sha256sum </srv/golden.img | cut -c -64) \\
+            policy=limited.policy ip=dhcp >>/etc/tapwitness/tapwitness.conf""")
+    summary = json.loads(host.says("tapwitness job run box /etc/hostname 2>/dev/null", 3))
+    assert (summary["job"]["outcome"], summary["completeness"]) == ("silent", "complete"), summary
+    assert host.run("cat /var/lib/tapwitness/evidence/box/*/serial/0.log") == "!"
+    assert host.run("""{ virsh list --all --name; ip link; dmesg | grep DENIED; } |
+        grep -E 'job|twj' || ls /var/lib/tapwitness/jobs/run""") == ""
 
 
 def test_a_program_in_usr_local_is_refused_until_it_is_allowed(host):

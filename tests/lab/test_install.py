@@ -25,7 +25,8 @@ def test_install_follows_prefix_and_destdir(prefix, folder):
     assert len(files) == len(files_in(folder / "stage"))
     assert (folder / "stage/etc/tapwitness").is_dir()
     programs = {"sbin/tapwitness", "bin/tapwitness-selfcheck", "share/tapwitness/hooks/proxmox",
-                "share/tapwitness/hooks/libvirt", "share/tapwitness/hooks/libvirt-network"}
+                "share/tapwitness/hooks/libvirt", "share/tapwitness/hooks/libvirt-network",
+                "sbin/tapwitness-wrap", "share/tapwitness/guest/tapwitness-guest-job"}
     assert {*programs, "lib/sysusers.d/tapwitness.conf", "lib/tmpfiles.d/tapwitness.conf",
             "share/man/man8/tapwitness.8", "share/man/man5/tapwitness.conf.5"} <= set(files)
     for name, path in files.items():
@@ -63,7 +64,8 @@ def test_the_units_are_sound_and_hardened(prefix):
     assert TRIGGERS < {unit.name for unit in units}
     sh("systemd-analyze", "verify", "--recursive-errors=no", *units,
        env={**os.environ, "MANPATH": str(prefix / "share/man")})
-    for service in prefix.glob("lib/systemd/system/*.service"):
+    # That for jobs runs the hypervisor's tools, which would inherit its sandbox.
+    for service in prefix.glob("lib/systemd/system/*[!@].service"):
         sh("systemd-analyze", "security", "--offline=true", "--threshold=45", service)
 
 

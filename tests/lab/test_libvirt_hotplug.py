@@ -5,10 +5,11 @@ import pytest
 
 import network
 from battery import POLICY
+from libvirtd import domain
 from network import GUEST_MAC, OTHER_MAC, sh, wait_until
 from packets import GUEST
 from recorded import allowed, numbers
-from test_libvirt import PING, domain, libvirt  # noqa: F401
+from test_libvirt import PING, libvirt  # noqa: F401
 
 THIRD_MAC = "52:54:00:00:00:77"
 NETWORK = ("<network><name>lab</name><forward mode='bridge'/><bridge name='br0'/></network>")

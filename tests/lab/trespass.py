@@ -75,6 +75,9 @@ def serve(connection, objects):
             body = stream.read(int(length[1])) if length else b""
             if method == "PUT":
                 objects[path] = body
+            elif "?" in path:  # It looks for addenda.
+                objects[path] = b"<ListVersionsResult/>" if "versions" in path else (
+                    b"<ListBucketResult/>")
             text = objects.get(path, b"")
             connection.sendall(
                 b"HTTP/1.1 %d -\r\nx-amz-request-id: 1\r\ncontent-length: %d\r\n\r\n%s" % (

@@ -1,4 +1,5 @@
 """Runs as a service of a real systemd, with tapwitness installed. Prints "ok NAME" at each step."""
+import contextlib
 import fcntl
 import json
 import os
@@ -7,10 +8,12 @@ import struct
 import subprocess
 
 import battery
+import sandbox
 from battery import FORGE, POLICY, WEB
 from network import GUEST_MAC, Tap, sh, wait_until
 from packets import ip, tcp
 from product import Process
+from receiver import Receiver
 
 ALLOWED, DENIED = ip(WEB, tcp(443)), ip(FORGE, tcp(22))
 STATE = pathlib.Path("/var/lib/tapwitness")
@@ -41,6 +44,59 @@ def unit_of(pid):
 
 def show(unit, key):
     return sh("systemctl", "show", "--value", "-p", key, unit).strip()
+
+
+def jobs():
+    def states():
+        listing = json.loads(sh("tapwitness", "job", "list", "--json"))
+        return [job["state"] for job in listing["jobs"]]
+
+    def request(text):
+        name = sandbox.sha256(text.encode())
+        write(f"/etc/samples/{name}", text)
+        write(STATE / f"queue/box/{name}.request", "")
+
+    pathlib.Path("/etc/golden.img").write_bytes(sandbox.boot_sector(powers_off=False))
+    write("/etc/tapwitness/isolated.policy", "")
+    with contextlib.closing(Receiver(pathlib.Path("/etc"))) as receiver:
+        profile = (f"{receiver.section}[job box]\nring_size = 4MiB\nmin_free = 0\nbridge = br0\n"
+                   "accel = tcg\nmemory = 64MiB\nimage = /etc/golden.img\nsamples = /etc/samples\n"
+                   f"image_sha256 = {sandbox.sha256(pathlib.Path('/etc/golden.img'))}\n"
+                   "policy = isolated.policy\nip = 198.18.0.2\n")
+        write("/etc/tapwitness/tapwitness.conf", f"{profile}timeout = 1s\n")
+        sh("systemctl", "start", "tapwitness-job@box.path")
+        request("first")
+        wait_until(lambda: "box" in [notice["name"] for notice in receiver.accepted], seconds=60)
+        assert receiver.accepted[-1]["job"]["outcome"] == "deadline", receiver.accepted
+        write(STATE / "queue/box/odd", "")
+        wait_until(lambda: states() == ["failed", "refused"])
+        wait_until(lambda: show("tapwitness-job@box.service", "ActiveState") == "inactive")
+        ok("a job by its path unit")
+
+        write("/etc/tapwitness/tapwitness.conf", profile)
+        request("second")
+        wait_until(lambda: "qemu-system" in attempt("systemctl", "status",
+                                                    "tapwitness-job@box.service").stdout)
+        sh("systemctl", "kill", "--signal=KILL", "tapwitness-job@box.service")
+        wait_until(lambda: not list(STATE.glob("jobs/run/*")))
+        assert "twj" not in sh("ip", "link") and not status("box")
+        ok("a job killed with its unit")
+
+        sh("systemctl", "stop", "tapwitness-job@box.path", "tapwitness-job@box.service")
+        sh("systemctl", "start", "tapwitness-notify.path")
+        sh("tapwitness", "record", "--name", "told", "--ring-size", "4MiB", "--min-free", "0",
+           "--interface", "tap2", "--", "true")
+        wait_until(lambda: [notice["name"] for notice in receiver.accepted][-2:] == ["box", "told"]
+                   and receiver.accepted[-2]["job"]["outcome"] == "interrupted", seconds=60)
+        ok("posted by its path unit")
+
+        run = subprocess.Popen(["tapwitness", "job", "run", "box", "/etc/golden.img"])
+        wait_until(lambda: status("box"))
+        run.kill()
+        run.wait()
+        sh("systemctl", "start", "tapwitness-cleanup.service")
+        assert "twj" not in sh("ip", "link") and not list(STATE.glob("jobs/run/*"))
+        ok("a job recovered by the cleanup unit")
 
 
 def main():
@@ -132,6 +188,8 @@ def main():
     sh("systemctl", "daemon-reload")
     sh("systemctl", "start", "tapwitness-cleanup.service")
     assert '"place":"store"' in (STATE / "deletions.jsonl").read_text()
+    os.remove("/run/systemd/system/tapwitness-cleanup.service.d/remote.conf")
+    sh("systemctl", "daemon-reload")
     ok("expired in the store")
 
     write("/etc/tapwitness/tapwitness.conf", pathlib.Path("/out/s3.conf").read_text()
@@ -160,6 +218,7 @@ def main():
     wait_until(lambda: "completeness  gaps" in attempt("tapwitness", "verify", "dead").stdout)
     sh("tapwitness", "stop", "next")
     ok("salvaged in a unit")
+    jobs()
 
 
 if __name__ == "__main__":
