@@ -52,10 +52,11 @@ def test_the_demo(build, checkout, folder):
         (folder / name).symlink_to(build / name)
     out = sh(checkout / "scripts/demo", folder)
     assert "completeness  complete" in out and "the guest's own word: pass" in out
-    assert re.search(r"blocked .* 192\.168\.1\.20 +80 ", out.split("What the guest did")[1])
-    path = out.split("The bundle is ")[1].split()[0]
-    bundle = product.Bundle(path, folder / "demo/keys/host.pub")
-    opened = bundle.check().fields("ip.dst", where="tcp.flags == 2")
-    answered = bundle.fields("ip.src", where="tcp.flags == 0x12")
-    assert {row[0] for row in opened} == {"192.168.1.10", "203.0.113.80", "192.168.1.20"}
-    assert {row[0] for row in answered} == {"192.168.1.10", "203.0.113.80"}
+    ending = out.split("== What the sample did")[1]
+    for words in ("needs a look", "downloaded a script", "look made up", "the mail server",
+                  "198.51.100.77", "results/stage2", "policy        simulated"):
+        assert words in ending
+    bundle = product.Bundle(out.split("The bundle is ")[1].split()[0],
+                            folder / "demo/keys/host.pub")
+    assert ["stage.example"] in bundle.check().fields("http.host", where="http.request")
+    assert "second stage" in (bundle.path / "results/stdout").read_text()
