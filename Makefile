@@ -167,7 +167,9 @@ $(BUILD)/bench/%: $(BUILD)/tests/bench/%.o
 	$(LINK)
 
 bench:
-	@scripts/install-deps build test bench
+	@scripts/install-deps build guest test debian-guest bench
+	@tests/lab/guest/build $(BUILD)/guest
+	@tests/guests/image/build $(BUILD)/debian
 	@scripts/install-stores $(BUILD)/stores
 	@$(MAKE) --no-print-directory -j$(JOBS) all $(BENCH_SOURCES:tests/%.c=$(BUILD)/%)
 	@PYTHONPATH=tests/lab $(PYTHON) -B tests/bench/run.py $(abspath $(BUILD)) $(BENCH)

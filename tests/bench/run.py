@@ -8,6 +8,7 @@ import capture
 import config_growth
 import containment
 import in_line
+import jobs
 import network
 import product
 import proxies
@@ -17,7 +18,7 @@ import storage
 BENCHMARKS = [in_line.frame_cost, in_line.whole_stream, capture.floods, capture.edges,
               capture.first_frames, capture.stream, capture.idle, containment.pinholes,
               containment.hooks, config_growth.growth, storage.upload, storage.many,
-              reports.report, proxies.gateway, proxies.transparent, proxies.inspected]
+              reports.report, proxies.gateway, proxies.transparent, proxies.inspected, jobs.jobs]
 
 
 def main(build, *names):
