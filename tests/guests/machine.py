@@ -6,6 +6,7 @@ import socket
 import subprocess
 
 from network import GUEST_MAC, wait_until
+from qemu import KERNEL_LINE
 
 # Far more than anything takes, even under emulation on a busy host.
 PATIENCE = 600
@@ -14,7 +15,7 @@ PATIENCE = 600
 class Machine:
     def __init__(self, image, folder, cleanup, more=()):
         self.cleanup = cleanup
-        kernel_line = "root=/dev/nvme0n1p1 rw console=ttyS0 panic=-1 no_timer_check"
+        kernel_line = f"root=/dev/nvme0n1p1 rw {KERNEL_LINE}"
         sockets = [word for name in ("serial", "shell", "monitor") for word in (
             "-chardev", f"socket,id={name},path={folder / name},server=on,wait=off")]
         self.process = subprocess.Popen([

@@ -3,6 +3,9 @@ import subprocess
 
 from network import GUEST_MAC
 
+# QEMU keeps translated code by its address, so norandmaps spares it the work for each new process.
+KERNEL_LINE = "console=ttyS0 panic=-1 no_timer_check norandmaps"
+
 
 def initrd_with(image, folder, job):
     """The lab's initramfs, plus /job and whatever is in folder/extra."""
@@ -23,7 +26,7 @@ def command(image, folder, job, machine="q35", tap="tap0", serial=None, memory=2
     ifup.chmod(0o755)
     device = "virtio-net-device" if machine == "microvm" else "virtio-net-pci,romfile="
     # Without a known TSC rate a microvm hangs under emulation.
-    kernel_line = "console=ttyS0 panic=-1 reboot=t tsc_early_khz=2000000 no_timer_check"
+    kernel_line = f"{KERNEL_LINE} reboot=t tsc_early_khz=2000000"
     network = ["-netdev", f"tap,id=n,ifname={tap},script={ifup},downscript=no",
                "-device", f"{device},netdev=n,mac={GUEST_MAC}"] if tap else []
     return ["qemu-system-x86_64", "-accel", "tcg", "-M", machine, "-m", str(memory),
