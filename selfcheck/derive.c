@@ -224,7 +224,6 @@ static int add_elsewhere(const struct deriving *v)
 
 	if (!policy_is_transparent(v->policy))
 		return 0;
-	prefixes_add(&v->d->plan.routers, prefix_single(&v->policy->gateway));
 	for (size_t i = 0; i < ARRAY_LEN(targets); i++) {
 		if (add(v, text_copy(targets[i]), KEEP_CLOSED, "beyond the gateway") < 0)
 			return -1;

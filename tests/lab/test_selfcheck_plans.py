@@ -1,6 +1,9 @@
 """The host seals a self-check's plan with the run, and knows what its probes look like."""
+import re
 import socket
 import threading
+
+import pytest
 
 from battery import FORGE, NEIGHBOUR, RESOLVER, WEB, WEB6
 from network import wait_until
@@ -23,6 +26,13 @@ def make_plan(tw, folder, name="vm"):
 def sealed_plans(bundle):
     return [entry["file"] for entry in bundle.manifest["attachments"]
             if entry.get("kind") == "selfcheck_plan"]
+
+
+@pytest.mark.parametrize("more", ["", "router = 198.18.0.1\n"], ids=["implied", "also written"])
+def test_a_simulations_plan_names_its_router_once(tw, folder, more):
+    (folder / "policy").write_text(f"[egress]\nmode = simulated\n{more}")
+    token = tw("selfcheck", "plan", "vm", "--policy", folder / "policy", "--token").stdout
+    assert re.findall("router=([^,]*)", token) == ["198.18.0.1"]
 
 
 def test_plans_from_before_and_during_a_run_are_sealed(tw, tap, folder):
