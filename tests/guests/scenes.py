@@ -100,11 +100,16 @@ class Guest:
             self.lab.keep(job, bundle.check())
 
     def record_build_in_parts(self):
-        """Keeps every bundle of a build that goes on through many rollovers."""
+        """Keeps every bundle of a build that goes on through many rollovers. Those fall by
+        chance, so one more is put between a look-up and the connection that it was for."""
         first = len(self.lab.tw.bundles())
         self.start("--rollover", "2s")
         output = self.build()
-        self.machine.run(HUSH)
+        address = self.machine.run(f"{HUSH}; getent ahostsv4 git.example").split()[0]
+        self.lab.tw("rollover", "vm")
+        self.machine.run(f"""export GIT_SSH_COMMAND='ssh -o HostKeyAlias=git.example'
+            git ls-remote {address}:/srv/project.git
+            {SETTLE}; {HUSH}""")
         self.stop()
         for number, bundle in enumerate(self.lab.tw.bundles()[first:]):
             self.lab.keep(f"part-{number}", bundle.check(), output)
