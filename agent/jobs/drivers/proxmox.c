@@ -29,8 +29,7 @@ static bool is_idle(const struct slot *slot)
 {
 	scoped_json json_t *live = read_live(slot, ERR_IGNORED);
 
-	return !json_object_get(live, "lock") && !proxmox_vm_is_running(slot->config, slot->name) &&
-	       !run_lock_is_live(slot->spool, slot->name);
+	return !json_object_get(live, "lock") && !proxmox_vm_is_running(slot->config, slot->name);
 }
 
 static int check_snapshot(const struct job_guest *g, json_t *snapshot, struct err *e)
