@@ -161,14 +161,20 @@ int io_memory_file(const void *data, size_t len)
 
 int io_replace(int dir, const char *name, const char *text, mode_t mode, bool durable)
 {
+	return io_replace_bytes(dir, name, text, strlen(text), mode, durable);
+}
+
+int io_replace_bytes(int dir, const char *name, const void *data, size_t len, mode_t mode,
+		     bool durable)
+{
 	scoped_free char *draft = text_format(".%s.new", name);
 	scoped_fd int fd =
 		openat(dir, draft, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, mode);
 
 	if (fd < 0)
 		return -1;
-	if (fchmod(fd, mode) < 0 || io_write(fd, text, strlen(text)) < 0 ||
-	    (durable && fsync(fd) < 0) || renameat(dir, draft, dir, name) < 0) {
+	if (fchmod(fd, mode) < 0 || io_write(fd, data, len) < 0 || (durable && fsync(fd) < 0) ||
+	    renameat(dir, draft, dir, name) < 0) {
 		const int cause = errno;
 
 		unlinkat(dir, draft, 0);

@@ -44,6 +44,8 @@ int io_memory_file(const void *data, size_t len);
 
 /* Replaces a file whole or not at all. With durable, it also survives a power cut. */
 must_check int io_replace(int dir, const char *name, const char *text, mode_t mode, bool durable);
+must_check int io_replace_bytes(int dir, const char *name, const void *data, size_t len,
+				mode_t mode, bool durable);
 
 /* Adds one line to a log, after cutting off what a kill left of the last one. */
 must_check int io_append_line(int fd, const char *line);

@@ -126,7 +126,7 @@ size_t text_escape_into(char *out, const uint8_t *bytes, size_t len, const char 
 	for (size_t i = 0; i < len; i++) {
 		const uint8_t byte = bytes[i];
 
-		if (byte == '\\') {
+		if (byte == '\\' && !strchr(keep, byte)) {
 			out[at++] = '\\';
 			out[at++] = '\\';
 		} else if ((byte >= ' ' && byte <= '~') || (byte && strchr(keep, byte))) {

@@ -76,3 +76,34 @@ int forked_step_run(forked_step *step, void *context, void *result, size_t size,
 	munmap(shared, size + 1);
 	return status;
 }
+
+struct step_with_error {
+	forked_step *step;
+	void *context;
+	struct err error;
+};
+
+static int keep_error(void *context, struct err *e)
+{
+	struct step_with_error *s = context;
+
+	(void)e;
+	return s->step(s->context, &s->error) < 0 ? STATUS_FAILURE : STATUS_OK;
+}
+
+int forked_step_call(forked_step *step, void *context, struct err *e)
+{
+	struct step_with_error s = { step, context };
+	const int status = forked_step_run(keep_error, &s, &s.error, sizeof(s.error), e);
+
+	if (status <= 0)
+		return status;
+	if (status != STATUS_FAILURE || !s.error.text[0])
+		return err_set(e, 0, "a child process ended with status %d", status);
+	const enum status asked = s.error.status;
+
+	err_as(e, asked > STATUS_OK && asked <= STATUS_LATER ? asked : STATUS_FAILURE, "%.*s",
+	       (int)sizeof(s.error.text) - 1, s.error.text);
+	e->code = s.error.code;
+	return -1;
+}

@@ -19,3 +19,6 @@ must_check pid_t forked_step_start(forked_step *step, void *context, int orphan_
  */
 must_check int forked_step_run(forked_step *step, void *context, void *result, size_t size,
 			       struct err *e);
+
+/* The same for a step that returns 0 or -1. Its error comes back in e, and is not logged. */
+must_check int forked_step_call(forked_step *step, void *context, struct err *e);

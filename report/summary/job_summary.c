@@ -16,7 +16,7 @@ static json_t *last_lines(char *text)
 	json_t *lines = json_build("[]");
 
 	for (char *rest = text; rest;) {
-		scoped_free char *line = report_plain(text_trim(strsep(&rest, "\n")));
+		scoped_free char *line = text_escape(text_trim(strsep(&rest, "\n")));
 
 		if (!*line)
 			continue;

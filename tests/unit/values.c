@@ -100,6 +100,8 @@ TEST(escaping)
 
 	text_escape_into(out, bytes, sizeof(bytes) - 1, "\n");
 	assert_string_equal(out, "a\\x1b[2J\\\\\n\\x00\\x9b\\xe2\\x80\\xae");
+	text_escape_into(out, (const uint8_t *)"\\x1b\x1b", 5, "\\");
+	assert_string_equal(out, "\\x1b\\x1b");
 }
 
 TEST(times)
