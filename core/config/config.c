@@ -46,6 +46,8 @@ static const struct setting keys[] = {
 	{ "s3", "prefix", setting_text, AT(store.prefix), .flags = SETTING_MAY_BE_EMPTY },
 	{ "s3", "export_prefix", setting_text, AT(store.export_prefix) },
 	{ "s3", "samples_prefix", setting_text, AT(store.samples_prefix) },
+	{ "s3", "index_prefix", setting_text, AT(store.index_prefix) },
+	{ "s3", "ledger_prefix", setting_text, AT(store.ledger_prefix) },
 	{ "s3", "allow_http", setting_text, AT(store.allow_http) },
 	{ "s3", "ca_file", setting_path, AT(store.ca_file) },
 	{ "s3", "credentials_file", setting_path, AT(store.credentials_file) },
@@ -74,6 +76,10 @@ static const struct setting keys[] = {
 	{ "notify", "allow_http", setting_text, AT(notify.allow_http) },
 	{ "notify", "link_expires", setting_duration, AT(notify.link_expires), SECOND, 7 * DAY },
 	{ "notify", "timeout", setting_duration, AT(notify.timeout), SECOND, HOUR },
+	{ "timestamp", "url", setting_text, AT(timestamp.url) },
+	{ "timestamp", "ca_file", setting_path, AT(timestamp.ca_file) },
+	{ "timestamp", "tls_ca_file", setting_path, AT(timestamp.tls_ca_file) },
+	{ "timestamp", "timeout", setting_duration, AT(timestamp.timeout), SECOND, HOUR },
 	{ 0 },
 };
 
@@ -84,6 +90,7 @@ struct config_loader {
 	struct map seen;
 	unsigned int store_line; /* of the first key in [s3] */
 	unsigned int notify_line;
+	unsigned int timestamp_line;
 };
 
 static int open_guest(struct config_loader *l, const struct ini_entry *entry, struct err *e)
@@ -135,7 +142,8 @@ static int open_section(struct config_loader *l, const struct ini_entry *entry, 
 		return err_set(
 			e, 0,
 			"unknown section [%s]; use [record], [guest NAME], [job NAME], [proxmox], "
-			"[libvirt], [evidence], [s3], [retention], [notify] or [selfcheck]",
+			"[libvirt], [evidence], [s3], [retention], [notify], [timestamp] or "
+			"[selfcheck]",
 			entry->section);
 	return *entry->argument ? err_set(e, 0, "[%s] takes no name", entry->section) : 0;
 }
@@ -188,6 +196,8 @@ static int on_entry(void *context, const struct ini_entry *entry, struct err *e)
 		l->store_line = entry->line;
 	if (!l->notify_line && text_equal(entry->section, "notify"))
 		l->notify_line = entry->line;
+	if (!l->timestamp_line && text_equal(entry->section, "timestamp"))
+		l->timestamp_line = entry->line;
 	return settings_read(
 		&(struct setting_value){ setting, entry->value, l->config, l->config->folder }, e);
 }
@@ -237,6 +247,7 @@ int config_load(struct config *config, const char *path, struct err *e)
 		path = from_environment;
 	*config = (struct config){ .path = text_copy(path ? path : CONFIG_DEFAULT_PATH),
 				   .notify = { .link_expires = DAY, .timeout = 30 * SECOND },
+				   .timestamp.timeout = 10 * SECOND,
 				   .guest_numbers = { sizeof(size_t) } };
 	scoped_free char *absolute = io_absolute(NULL, config->path);
 	scoped_free char *data = ini_read(config->path, &len, e);
@@ -254,6 +265,8 @@ int config_load(struct config *config, const char *path, struct err *e)
 		return err_locate(e, config->path, loader.store_line);
 	if (loader.notify_line && notify_settings_check(&config->notify, e) < 0)
 		return err_locate(e, config->path, loader.notify_line);
+	if (loader.timestamp_line && timestamp_settings_check(&config->timestamp, e) < 0)
+		return err_locate(e, config->path, loader.timestamp_line);
 	config->retention.awaits_notices = config->notify.url;
 	for (size_t i = 0; i < config->guest_count; i++) {
 		if (check_section(config, &config->guests[i], e) < 0)
@@ -293,6 +306,7 @@ void config_free(struct config *config)
 	free(config->guests);
 	free(config->jobs);
 	free(config->notify.origin);
+	free(config->timestamp.origin);
 	free(config->path);
 	free(config->folder);
 	*config = (struct config){ 0 };

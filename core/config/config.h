@@ -5,6 +5,7 @@
 #include "core/config/notify.h"
 #include "core/config/spec.h"
 #include "core/config/storage.h"
+#include "core/config/timestamp.h"
 
 #define CONFIG_DEFAULT_PATH "/etc/tapwitness/tapwitness.conf"
 
@@ -41,6 +42,7 @@ struct config {
 	struct store_settings store;
 	struct retention retention;
 	struct notify_settings notify;
+	struct timestamp_settings timestamp;
 	/* [proxmox], as written; NULL for the default. */
 	char *proxmox_config_dir;
 	char *proxmox_run_dir;

@@ -85,3 +85,22 @@ int origin_check(char *origin, const char *key, const char *allow_http, struct e
 			       host);
 	return 0;
 }
+
+int origin_of_url(const char *url, const char *allow_http, bool any_http, char **origin,
+		  struct err *e)
+{
+	for (const char *at = url; *at; at++) {
+		if (!isgraph((unsigned char)*at))
+			return err_set(
+				e, 0,
+				"url has a blank or a letter outside ASCII; write it as %%XX");
+	}
+	const char *authority = strstr(url, "://") ? strstr(url, "://") + strlen("://") : url;
+
+	*origin = text_format("%.*s", (int)(authority - url) + (int)strcspn(authority, "/?#"), url);
+	if (strchr(*origin, '@'))
+		return err_set(e, 0, "url takes no user or password");
+	scoped_free char *own_host = any_http && authority != url ? host_of(*origin) : NULL;
+
+	return origin_check(*origin, "url", own_host ? own_host : allow_http, e);
+}

@@ -15,6 +15,8 @@ void storage_defaults(struct store_settings *store, struct retention *retention)
 					  .prefix = text_copy("evidence/"),
 					  .export_prefix = text_copy("exports/"),
 					  .samples_prefix = text_copy("samples/"),
+					  .index_prefix = text_copy("index/"),
+					  .ledger_prefix = text_copy("ledger/"),
 					  .part_size = 16 * MIB,
 					  .multipart_threshold = 80 * MIB,
 					  .parallel = 8,
@@ -30,8 +32,8 @@ void storage_defaults(struct store_settings *store, struct retention *retention)
 
 int storage_check(struct store_settings *store, struct err *e)
 {
-	const char *const prefixes[] = { store->prefix, store->export_prefix,
-					 store->samples_prefix };
+	const char *const prefixes[] = { store->prefix, store->export_prefix, store->samples_prefix,
+					 store->index_prefix, store->ledger_prefix };
 
 	if (!store->endpoint || !store->bucket)
 		return err_set(e, 0, "[s3] needs both an endpoint and a bucket");
@@ -42,10 +44,12 @@ int storage_check(struct store_settings *store, struct err *e)
 		if (strlen(prefixes[i]) > PREFIX_MAX || !text_is_utf8(prefixes[i]))
 			return err_set(e, 0, "a prefix is UTF-8 text of at most %d bytes",
 				       PREFIX_MAX);
-		if (text_equal(prefixes[i], prefixes[(i + 1) % ARRAY_LEN(prefixes)]))
-			return err_set(e, 0,
-				       "prefix, export_prefix and samples_prefix must differ");
 	}
+	/* The keys of indexes and of the ledger have shapes of their own, under any prefix. */
+	if (text_equal(store->prefix, store->export_prefix) ||
+	    text_equal(store->prefix, store->samples_prefix) ||
+	    text_equal(store->export_prefix, store->samples_prefix))
+		return err_set(e, 0, "prefix, export_prefix and samples_prefix must differ");
 	if (origin_check(store->endpoint, "endpoint", store->allow_http, e) < 0)
 		return -1;
 	if (store->addressing == ADDRESSING_VIRTUAL && origin_is_address(store->endpoint))
@@ -53,10 +57,24 @@ int storage_check(struct store_settings *store, struct err *e)
 	return 0;
 }
 
+char *storage_location(const struct store_settings *store, const char *key)
+{
+	return text_format("%s/%s/%s", store->endpoint, store->bucket, key);
+}
+
 bool storage_removes_early(const struct retention *retention)
 {
 	return retention->local != NEVER || retention->budget || retention->drop_segments ||
 	       retention->make_room;
+}
+
+int64_t storage_longest_age(const struct retention *retention)
+{
+	int64_t longest = 0;
+
+	for (size_t i = 0; i < RETENTION_CLASSES; i++)
+		longest = retention->ages[i] > longest ? retention->ages[i] : longest;
+	return longest;
 }
 
 const char *storage_class_name(enum retention_class class)

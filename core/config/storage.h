@@ -24,6 +24,8 @@ struct store_settings {
 	char *prefix;
 	char *export_prefix;
 	char *samples_prefix;
+	char *index_prefix;
+	char *ledger_prefix;
 	char *allow_http;
 	char *ca_file;
 	char *credentials_file;
@@ -62,7 +64,12 @@ void storage_defaults(struct store_settings *store, struct retention *retention)
 /* Checks a filled [s3] section as a whole, and brings its endpoint into the form above. */
 must_check int storage_check(struct store_settings *store, struct err *e);
 
+/* "ENDPOINT/BUCKET/KEY", by which a record names its store. The caller frees it. */
+char *storage_location(const struct store_settings *store, const char *key);
+
 /* Whether a local copy may go before its age, on the strength of the one in the store. */
 bool storage_removes_early(const struct retention *retention);
+
+int64_t storage_longest_age(const struct retention *retention);
 
 const char *storage_class_name(enum retention_class class);
