@@ -26,6 +26,9 @@
 /* The manifest's object of the segments that were stored during the run and may be gone here. */
 #define BUNDLE_DROPPED "dropped_segments"
 
+/* The manifest's head of the ledger at the seal. Bundles from before the ledger lack the member. */
+#define BUNDLE_LEDGER_HEAD "ledger_head"
+
 /* Bounds on what a reader loads. */
 #define BUNDLE_MANIFEST_MAX (32 * MIB)
 #define BUNDLE_SUMS_MAX (128 * MIB)

@@ -10,6 +10,7 @@
 #include "core/mem.h"
 #include "core/text.h"
 #include "core/units.h"
+#include "evidence/key_rotation.h"
 #include "evidence/layout.h"
 
 static const struct {
@@ -98,9 +99,13 @@ static void format_sums(const struct sealer *s, struct buffer *sums)
 			      paths.items[i]);
 }
 
-int sealer_finish(const struct sealer *s, const json_t *manifest, EVP_PKEY *key,
-		  struct digest *hash, struct err *e)
+int sealer_finish(const struct sealer *s, json_t *manifest, EVP_PKEY *key, struct digest *hash,
+		  struct err *e)
 {
+	json_t *rotations = key ? key_rotations_to_carry(s->spool) : NULL;
+
+	if (rotations)
+		json_put(manifest, KEY_ROTATIONS, rotations);
 	scoped_free char *text = json_pretty(manifest);
 	scoped_buffer struct buffer sums = { 0 };
 	uint8_t signature[KEY_SIGNATURE_SIZE];

@@ -26,6 +26,9 @@ bool sealer_owns(const char *path);
 /* Syncs and hashes a file, and adds it to files. */
 must_check int sealer_add(const struct sealer *sealer, const char *path, int fd, struct err *e);
 
-/* Writes each whole and durably, in that order. key may be NULL. hash becomes that of the list. */
-must_check int sealer_finish(const struct sealer *sealer, const json_t *manifest, EVP_PKEY *key,
+/*
+ * Writes each whole and durably, in that order. key may be NULL; with one, the manifest gets the
+ * host's key rotations. hash becomes that of the list.
+ */
+must_check int sealer_finish(const struct sealer *sealer, json_t *manifest, EVP_PKEY *key,
 			     struct digest *hash, struct err *e);

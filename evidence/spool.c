@@ -364,15 +364,39 @@ static void adopt_path(const struct spool *spool, const char *path, struct bundl
 	ref->path = text_copy(path);
 }
 
+/* Adds "NAME/RUN-ID" for each guest that has a bundle with that id. */
+static int find_id(const struct spool *spool, const char *id, struct names *found, struct err *e)
+{
+	scoped_names struct names guests = { 0 };
+
+	if (spool_guests(spool, "evidence", &guests, e) < 0)
+		return -1;
+	for (size_t i = 0; i < guests.count; i++) {
+		scoped_free char *path = spool_bundle_path(spool, guests.items[i], id);
+
+		if (is_folder(path))
+			names_format(found, "%s/%s", guests.items[i], id);
+	}
+	if (found->count > 1)
+		return err_usage(e, "both %s and %s have that id; write one of those",
+				 found->items[0], found->items[1]);
+	return 0;
+}
+
 int spool_find(const struct spool *spool, const char *run, struct bundle_ref *ref, struct err *e)
 {
 	scoped_names struct names runs = { 0 };
+	scoped_names struct names found = { 0 };
 
 	*ref = (struct bundle_ref){ 0 };
 	if (name_is_valid(run) && spool_runs(spool, run, &runs, e) < 0 && !is_folder(run))
 		return -1;
-	scoped_free char *reference =
-		runs.count ? text_format("%s/%s", run, runs.items[runs.count - 1]) : text_copy(run);
+	/* A folder of that name was a RUN before an id was. */
+	if (runs.count)
+		names_format(&found, "%s/%s", run, runs.items[runs.count - 1]);
+	else if (spool_is_id(run) && !is_folder(run) && find_id(spool, run, &found, e) < 0)
+		return -1;
+	const char *reference = found.count ? found.items[0] : run;
 
 	if (find_in_spool(spool, reference, ref))
 		return 0;

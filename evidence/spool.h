@@ -4,12 +4,16 @@
  *   evidence/NAME/RUN-ID/    bundles, open and sealed
  *   addenda/NAME/RUN-ID/     what was added to a bundle after its seal
  *   exports/NAME/RUN-ID/     copies for a dashboard, sealed in the same way
+ *   index/date=DAY/          what each run can be found by
+ *   cache/                   the indexes in SQLite, which can always be made again
+ *   ledger/                  a signed line for each run's start, seal and deletion
  *   receipts/NAME/           what is stored, and the progress of uploads
  *   outbox/NAME/             what a workflow has yet to be told
  *   holds/NAME/              what may not expire
  *   jobs/                    running jobs, checked images, and how earlier jobs ended
  *   queue/PROFILE/           requests for jobs
  *   deletions.jsonl          what cleanup has removed
+ *   audited.jsonl            how far audits have seen the ledgers in a store go
  *   clocks.json              what the wall clock has shown
  *   keys/                    the host's signing key
  *   run/NAME/                locks and control socket of a live run
@@ -28,6 +32,9 @@
 #define SPOOL_HOLDS "holds"
 #define SPOOL_ADDENDA "addenda"
 #define SPOOL_OUTBOX "outbox"
+#define SPOOL_INDEX "index"
+#define SPOOL_CACHE "cache"
+#define SPOOL_LEDGER "ledger"
 #define SPOOL_JOBS "jobs"
 #define SPOOL_QUEUE "queue"
 #define SPOOL_NO_GROUP ((gid_t)-1)
@@ -110,7 +117,7 @@ struct bundle_ref {
 	struct run_id run;
 };
 
-/* Finds a RUN argument: NAME for that guest's latest, NAME/RUN-ID, or a path. */
+/* Finds a RUN argument: NAME for that guest's latest, NAME/RUN-ID, RUN-ID, or a path. */
 must_check int spool_find(const struct spool *spool, const char *run, struct bundle_ref *ref,
 			  struct err *e);
 

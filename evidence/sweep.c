@@ -13,9 +13,7 @@
 
 void sweep_begin(struct sweep *sweep)
 {
-	scoped_free char *path = key_public_path(sweep->spool);
-
-	sweep->host_key = key_load_public(path, ERR_IGNORED);
+	keyring_add_own(&sweep->own_keys, sweep->spool);
 	sweep->log = -1;
 	sweep->now = clock_wall();
 	if (sweep->dry_run)
@@ -30,7 +28,7 @@ void sweep_end(struct sweep *sweep)
 		log_line("kept %zu that only this host's clock calls old, and it shows %s; if that "
 			 "and their dates are right, run this once with --trust-clock",
 			 sweep->disputed, clock_format_brief(sweep->now).text);
-	key_release(&sweep->host_key);
+	keyring_free(&sweep->own_keys);
 	clock_log_free(&sweep->clocks);
 	names_free(&sweep->unlogged);
 	io_close(&sweep->log);

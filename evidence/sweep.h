@@ -5,7 +5,7 @@
 
 #include "core/config/storage.h"
 #include "evidence/item.h"
-#include "evidence/key.h"
+#include "evidence/keyring.h"
 #include "evidence/proven_age.h"
 
 #define SWEEP_LOG "deletions.jsonl"
@@ -18,10 +18,13 @@ struct sweep {
 	bool trust_clock;
 	int64_t now;
 	struct clock_log clocks;
-	EVP_PKEY *host_key; /* the public half, or NULL */
+	struct keyring own_keys;
 	/* Told { action, place, what, reason, bytes, sha256 }. Only dry runs tell all they keep. */
 	void (*listen)(void *context, const json_t *entry);
 	void *context;
+	/* Given a last chance to index a bundle. */
+	void (*index)(void *indexer, const struct item *run);
+	void *indexer;
 	enum status status;
 	size_t disputed;       /* how many were kept because the clocks disagree */
 	int log;               /* -1 until it is needed */

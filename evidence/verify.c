@@ -6,6 +6,7 @@
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
+#include "evidence/key_rotation.h"
 #include "evidence/layout.h"
 
 struct check {
@@ -38,6 +39,31 @@ static int unreadable(const struct check *c, const char *file)
 	return 0;
 }
 
+static int find_signer(const struct check *c, const struct keyring *ring, const char *sums,
+		       size_t len, const char *signature, size_t size)
+{
+	scoped_keyring struct keyring followed = { 0 };
+	int signer = keyring_signer(ring, sums, len, signature, size);
+
+	keyring_copy(&followed, ring);
+	if (signer < 0) {
+		/* Nothing vouches for it yet, but each rotation in it has its own signature. */
+		scoped_json json_t *manifest =
+			json_read_at(c->dir, BUNDLE_MANIFEST, BUNDLE_MANIFEST_MAX);
+
+		keyring_follow(&followed, json_object_get(manifest, KEY_ROTATIONS));
+		signer = keyring_signer(&followed, sums, len, signature, size);
+	}
+	if (signer < 0)
+		return -1;
+	int origin = 0;
+
+	c->verification->signed_by = followed.fingerprints[signer];
+	while (!text_equal(ring->paths.items[origin], followed.paths.items[signer]))
+		origin++;
+	return origin;
+}
+
 static int check_signature(struct check *c, const struct keyring *ring, const char *sums,
 			   size_t len)
 {
@@ -46,7 +72,7 @@ static int check_signature(struct check *c, const struct keyring *ring, const ch
 
 	if (!signature)
 		return unreadable(c, BUNDLE_SIGNATURE);
-	const int signer = ring ? keyring_signer(ring, sums, len, signature, size) : 0;
+	const int signer = ring ? find_signer(c, ring, sums, len, signature, size) : 0;
 
 	c->trusted = signer >= 0;
 	c->verification->signer = c->trusted ? (size_t)signer : 0;

@@ -13,14 +13,15 @@ enum verify_depth {
 };
 
 struct verification {
-	json_t *problems;   /* of { file, problem }, with the file escaped; empty if intact */
-	json_t *manifest;   /* NULL unless the signature vouches for it */
-	json_t *listed;     /* hashes by path */
-	json_t *in_store;   /* paths that are absent, and that the manifest says were dropped */
-	json_t *addenda;    /* those that addenda_verify has found intact */
-	size_t files;       /* how many matched their hash */
-	size_t signer;      /* in the keyring; 0 also if none fits */
-	struct digest hash; /* of SHA256SUMS, or "" */
+	json_t *problems; /* of { file, problem }, with the file escaped; empty if intact */
+	json_t *manifest; /* NULL unless the signature vouches for it */
+	json_t *listed;   /* hashes by path */
+	json_t *in_store; /* paths that are absent, and that the manifest says were dropped */
+	json_t *addenda;  /* those that addenda_verify has found intact */
+	size_t files;     /* how many matched their hash */
+	size_t signer;    /* in the keyring; 0 also if none fits */
+	struct digest signed_by; /* that key's fingerprint, or that of one it was rotated to */
+	struct digest hash;      /* of SHA256SUMS, or "" */
 	struct digest signature_hash;
 };
 

@@ -46,7 +46,7 @@ static json_t *describe(const struct input *run, const struct report_result *res
 }
 
 /* The key is in memory only here, after the decoder has ended and its files are hashed. */
-static int seal(const struct sealer *sealer, const json_t *manifest, const struct spool *signer,
+static int seal(const struct sealer *sealer, json_t *manifest, const struct spool *signer,
 		struct err *e)
 {
 	scoped_key EVP_PKEY *key = signer ? key_load_host(signer, e) : NULL;

@@ -10,6 +10,7 @@
 #include "core/log.h"
 #include "core/mem.h"
 #include "core/text.h"
+#include "evidence/key_rotation.h"
 #include "evidence/layout.h"
 #include "evidence/seal.h"
 #include "upload/catalog.h"
@@ -25,6 +26,7 @@ struct fetch {
 	const json_t *listed;
 	const struct names *files;
 	int dir;
+	struct keyring *ring; /* the context's, and what it leads to */
 };
 
 static int add_version(void *context, const struct listed *entry, struct err *e)
@@ -47,8 +49,21 @@ static int list_versions(struct store *store, const char *key, struct names *ver
 static bool is_signed(const struct fetch *f, const struct reply *sums,
 		      const struct reply *signature)
 {
-	return keyring_signer(f->context->ring, sums->text.data, sums->text.len,
-			      signature->text.data, signature->text.len) >= 0;
+	return keyring_signer(f->ring, sums->text.data, sums->text.len, signature->text.data,
+			      signature->text.len) >= 0;
+}
+
+static int follow_rotations(const struct fetch *f, struct err *e)
+{
+	scoped_free char *key = store_key(f->context->store, f->item, "/", BUNDLE_MANIFEST);
+	scoped_reply struct reply reply = { 0 };
+
+	if (object_read(f->context->store, key, NULL, BUNDLE_MANIFEST_MAX, &reply, e) < 0)
+		return store_is_halted(f->context->store, e) || e->status == STATUS_LATER ? -1 : 0;
+	scoped_json json_t *manifest = json_loadb(reply.text.data, reply.text.len, 0, NULL);
+
+	keyring_follow(f->ring, json_object_get(manifest, KEY_ROTATIONS));
+	return 0;
 }
 
 /* Returns 1 with a pair that a trusted key vouches for, else 0, or -1. */
@@ -66,7 +81,11 @@ static int read_signed_list(const struct fetch *f, struct reply *sums, struct re
 
 	if (there && is_signed(f, sums, signature))
 		return 1;
-	if ((!there && e->code != ENOENT) || list_versions(store, sums_key, &lists, e) < 0 ||
+	if ((!there && e->code != ENOENT) || follow_rotations(f, e) < 0)
+		return -1;
+	if (there && is_signed(f, sums, signature))
+		return 1;
+	if (list_versions(store, sums_key, &lists, e) < 0 ||
 	    list_versions(store, signature_key, &signatures, e) < 0)
 		return -1;
 	/* Oldest first, since ours came before any forgery. */
@@ -235,8 +254,10 @@ int fetch_bundle(const struct upload_context *context, const struct item *item, 
 	scoped_reply struct reply signature = { 0 };
 	scoped_json json_t *listed = json_build("{}");
 	scoped_names struct names files = { 0 };
-	struct fetch f = { context, item, listed, &files, -1 };
+	scoped_keyring struct keyring ring = { 0 };
+	struct fetch f = { context, item, listed, &files, -1, &ring };
 
+	keyring_copy(&ring, context->ring);
 	const int trusted = read_signed_list(&f, &sums, &signature, e);
 
 	if (!trusted)
@@ -263,6 +284,19 @@ static int keep_latest(void *context, const struct stored *stored, struct err *e
 	return 0;
 }
 
+static int keep_with_id(void *context, const struct stored *stored, struct err *e)
+{
+	struct item *item = context;
+
+	if (stored->item.addendum || !text_equal(stored->item.run.text, item->run.text))
+		return 0;
+	if (item->name[0])
+		return err_usage(e, "both %s and %s have a run with that id; write NAME/RUN-ID",
+				 item->name, stored->item.name);
+	*item = stored->item;
+	return 0;
+}
+
 int fetch_find(struct store *store, enum area area, const char *run, struct item *item,
 	       struct err *e)
 {
@@ -271,10 +305,15 @@ int fetch_find(struct store *store, enum area area, const char *run, struct item
 	if (rest && (!*rest || text_equal(rest, "/")))
 		return 0;
 	if (!name_is_valid(run))
-		return err_usage(e, "write the run as NAME/RUN-ID, or NAME for the latest");
+		return err_usage(e, "write the run as NAME/RUN-ID, RUN-ID, or NAME for the latest");
 	*item = (struct item){ 0 };
 	if (catalog_each(store, area, run, keep_latest, item, e) < 0)
 		return -1;
+	if (!item->name[0] && spool_is_id(run)) {
+		TEXT_PUT(item->run.text, "%s", run);
+		if (catalog_each(store, area, NULL, keep_with_id, item, e) < 0)
+			return -1;
+	}
 	return item->name[0] ? 0 : err_set(e, 0, "the store has no finished bundle of %s", run);
 }
 

@@ -14,7 +14,7 @@ must_check int fetch_make_output(const char *output, struct err *e);
 must_check int fetch_bundle(const struct upload_context *context, const struct item *item,
 			    const char *output, struct err *e);
 
-/* Fills item for "NAME/RUN-ID", or with the latest finished bundle for "NAME". */
+/* Fills item for "NAME/RUN-ID" or "RUN-ID", or with the latest finished bundle for "NAME". */
 must_check int fetch_find(struct store *store, enum area area, const char *run, struct item *item,
 			  struct err *e);
 

@@ -26,7 +26,7 @@ void remote_due_since(const struct sweep *sweep, struct store *store, int64_t da
 	sweep_judge(sweep, date, limit, age_in_store(store, date, 0), "the store's dates", due);
 }
 
-/* Returns 1 if this host's key signed it, else 0, or -1. */
+/* Returns 1 if one of this host's keys signed it, else 0, or -1. */
 static int check_signature(const struct sweep *sweep, struct store *store, const struct item *item,
 			   struct err *e)
 {
@@ -38,8 +38,8 @@ static int check_signature(const struct sweep *sweep, struct store *store, const
 	if (object_read(store, list_key, NULL, BUNDLE_SUMS_MAX, &list, e) < 0 ||
 	    object_read(store, signature_key, NULL, 4 * KIB, &signature, e) < 0)
 		return e->code == ENOENT ? 0 : -1;
-	return key_signed(sweep->host_key, list.text.data, list.text.len, signature.text.data,
-			  signature.text.len);
+	return keyring_signer(&sweep->own_keys, list.text.data, list.text.len, signature.text.data,
+			      signature.text.len) >= 0;
 }
 
 /* Returns 1 if it is this host's, else 0, or -1. Only an older version's export names no key. */
@@ -49,9 +49,9 @@ static int is_ours(const struct sweep *sweep, struct store *store, const struct 
 	const char *signer =
 		given->signer[0] ? given->signer : json_get_text(manifest, "key_sha256");
 
-	if (!sweep->host_key)
+	if (!sweep->own_keys.paths.count)
 		return 0;
-	return *signer ? text_equal(signer, key_fingerprint(sweep->host_key).hex)
+	return *signer ? keyring_find(&sweep->own_keys, signer) >= 0
 		       : check_signature(sweep, store, item, e);
 }
 
