@@ -6,10 +6,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/clock.h"
 #include "core/json.h"
+#include "core/log.h"
 #include "core/mem.h"
 #include "core/text.h"
 #include "evidence/layout.h"
+#include "evidence/ledger_pending.h"
 #include "evidence/progress.h"
 
 static void note_changed(struct bundle *bundle, const char *path, int64_t now)
@@ -17,18 +20,19 @@ static void note_changed(struct bundle *bundle, const char *path, int64_t now)
 	BUNDLE_GAP(bundle, GAP_FILE_CHANGED, path, now, now, 1, UNIT_FILES, false);
 }
 
-static json_t *find_dropped(const struct bundle *bundle)
+static struct item item_of(const struct bundle *bundle)
 {
 	struct item item = { .area = AREA_EVIDENCE, .run = bundle->id };
 
 	TEXT_PUT(item.name, "%s", json_get_text(bundle->manifest, "name"));
-	return progress_dropped(bundle->spool, &item);
+	return item;
 }
 
 /* A finished file keeps the hash it was written with, so that verify names it too. */
 static void check_finished_files(struct bundle *bundle, int64_t now)
 {
-	scoped_json json_t *dropped = find_dropped(bundle);
+	const struct item item = item_of(bundle);
+	scoped_json json_t *dropped = progress_dropped(bundle->spool, &item);
 	struct stat st;
 
 	if (json_object_size(dropped))
@@ -103,6 +107,7 @@ static int finish_events(struct bundle *bundle, const struct seal *seal, struct 
 
 static void finish_manifest(struct bundle *bundle, const EVP_PKEY *key, const struct seal *seal)
 {
+	const struct ledger_head head = ledger_sync(bundle->spool);
 	enum completeness completeness = seal->failed ? FAILED : COMPLETE;
 
 	if (completeness == COMPLETE && json_array_size(json_object_get(bundle->manifest, "gaps")))
@@ -111,6 +116,7 @@ static void finish_manifest(struct bundle *bundle, const EVP_PKEY *key, const st
 		   json_build("{so ss ss ss}", "ended", json_time(seal->ended), "end_reason",
 			      seal->end_reason, "completeness", completeness_name(completeness),
 			      "key_sha256", key_fingerprint(key).hex));
+	json_put(bundle->manifest, BUNDLE_LEDGER_HEAD, ledger_head_json(&head));
 }
 
 int seal_bundle(struct bundle *bundle, EVP_PKEY *key, const struct seal *seal, struct digest *hash,
@@ -129,12 +135,39 @@ int seal_bundle(struct bundle *bundle, EVP_PKEY *key, const struct seal *seal, s
 	finish_manifest(bundle, key, seal);
 	if (sealer_finish(&sealer, bundle->manifest, key, hash, e) < 0)
 		return -1;
+	ledger_note(bundle->spool, key,
+		    &(struct ledger_entry){ LEDGER_SEALED, seal->ended, item_of(bundle), *hash,
+					    seal->failed });
 	if (bundle->on_sealed)
 		bundle_retire_journal(bundle);
 	else
 		bundle_forget_journal(bundle);
 	spool_note_seal(bundle->spool);
 	return 0;
+}
+
+void seal_note_open(const struct bundle *bundle, EVP_PKEY *key, enum ledger_event event)
+{
+	ledger_note(bundle->spool, key,
+		    &(struct ledger_entry){ event, clock_wall(), item_of(bundle) });
+}
+
+void seal_note_again(const struct spool *spool, const struct item *run)
+{
+	scoped_free char *path = item_path(spool, run);
+	scoped_json json_t *manifest = item_manifest(spool, run);
+	struct ledger_entry entry = { LEDGER_SEALED, json_get_time(manifest, "ended", clock_wall()),
+				      *run, .failed = completeness_of(manifest) == FAILED };
+	scoped_key EVP_PKEY *key = NULL;
+	struct err e;
+
+	if (seal_read_hash(path, &entry.bundle) < 0)
+		return;
+	key_reload_host(spool, &key);
+	if (key)
+		ledger_note(spool, key, &entry);
+	else if (ledger_pending_add(spool, &entry, &e) < 0)
+		log_error(&e);
 }
 
 int seal_drop_file(const struct spool *spool, const struct item *item, const char *file,

@@ -3,7 +3,7 @@
 
 #include "evidence/bundle.h"
 #include "evidence/item.h"
-#include "evidence/key.h"
+#include "evidence/ledger.h"
 
 struct seal {
 	int64_t ended;
@@ -12,13 +12,19 @@ struct seal {
 };
 
 /*
- * Completes the manifest, signs the bundle and removes its journal. Only files that nobody
- * finished are read. hash becomes the bundle's hash, which is that of its SHA256SUMS.
- * A bundle with on_sealed has its journal retired instead, and on_sealed_start must follow.
- * After an error the journal is still there, so that salvage can try again.
+ * Completes the manifest, signs the bundle, notes that in the ledger and removes its journal. Only
+ * files that nobody finished are read. hash becomes the bundle's hash, which is that of its
+ * SHA256SUMS. A bundle with on_sealed has its journal retired instead, and on_sealed_start must
+ * follow. After an error the journal is still there, so that salvage can try again.
  */
 must_check int seal_bundle(struct bundle *bundle, EVP_PKEY *key, const struct seal *seal,
 			   struct digest *hash, struct err *e);
+
+/* Notes in the ledger that an open bundle's run is armed, or is discarded after that. */
+void seal_note_open(const struct bundle *bundle, EVP_PKEY *key, enum ledger_event event);
+
+/* For a signed bundle that still had its journal, and so may lack its line in the ledger. */
+void seal_note_again(const struct spool *spool, const struct item *run);
 
 /*
  * Removes a file that progress_dropped names from an open bundle, and returns 1. Returns 0 if the

@@ -151,7 +151,13 @@ static int recover_bundle(const struct spool *spool, const char *name, const str
 {
 	scoped_bundle struct bundle bundle = { 0 };
 	struct seal seal = { .end_reason = "interrupted" };
+	struct item run = { .area = AREA_EVIDENCE };
 	struct digest hash;
+
+	TEXT_PUT(run.name, "%s", name);
+	TEXT_PUT(run.run.text, "%s", id);
+	if (item_state(spool, &run) == ITEM_SEALED)
+		seal_note_again(spool, &run);
 	const int open = bundle_reopen(&bundle, spool, name, lock->dir, id, &seal.ended, e);
 
 	if (open <= 0)

@@ -69,6 +69,7 @@ static void seal_previous(struct run *run, struct bundle *previous)
 	struct err e;
 
 	json_put(previous->manifest, "next", json_text(run->bundle.id.text));
+	key_reload_host(run->spool, &run->key);
 	if (seal_bundle(previous, run->key, &seal, &hash, &e) < 0) {
 		log_error(&e);
 		bundle_event(&run->bundle, "previous_not_sealed",
@@ -139,6 +140,7 @@ static void roll(struct run *run)
 	run->previous_failed = inputs_arrived(&run->inputs) < run->inputs.nic_count;
 	run->bundle = next;
 	run->bundle_since = clock_steady();
+	seal_note_open(&run->bundle, run->key, LEDGER_ARMED);
 	bundle_event(&run->bundle, "continued",
 		     json_build("{ss}", "previous", run->previous.id.text));
 	if (run->rollover_request)

@@ -7,6 +7,7 @@
 #include "core/json.h"
 #include "core/log.h"
 #include "evidence/job_facts.h"
+#include "evidence/ledger.h"
 
 static const char *const end_names[] = {
 	[END_INTERFACE_GONE] = "interface_gone",
@@ -56,6 +57,9 @@ int run_save(struct run *run, struct err *e)
 
 	run_describe(run);
 	run->checkpoint_at = clock_steady();
+	if (run->ledger_is_unsynced)
+		ledger_sync(run->spool);
+	run->ledger_is_unsynced = false;
 	return bundle_checkpoint(&run->bundle, e);
 }
 

@@ -36,6 +36,7 @@ struct run {
 	const struct spool *spool;
 	struct run_lock lock;
 	EVP_PKEY *key;
+	bool ledger_is_unsynced; /* from the armed line to the next checkpoint */
 	struct disk_share disk;
 	struct loop loop;
 	int signals;

@@ -224,6 +224,8 @@ struct run *supervisor_arm(const struct spool *spool, struct spec *spec, char *c
 			      spec->policy ? &run->containment.handles : NULL);
 	if (!spec->guest.paused_for_backup)
 		spool_note_start(spool, spec->name, true);
+	seal_note_open(&run->bundle, run->key, LEDGER_ARMED);
+	run->ledger_is_unsynced = true;
 	priority_set(PRIORITY_TAPS);
 	run->tick_at = run->armed_at + RECORDING_TICK;
 	run->clock_offset = clock_wall() - clock_steady();
@@ -376,9 +378,11 @@ static int seal_last(struct run *run, struct err *e)
 	if (backup_start_left_nothing(run)) {
 		log_line("%s was started only for a backup and never ran, so it has no bundle",
 			 run->spec->name);
+		seal_note_open(&run->bundle, run->key, LEDGER_DISCARDED);
 		bundle_discard(&run->bundle);
 		return 0;
 	}
+	key_reload_host(run->spool, &run->key);
 	if (seal_bundle(&run->bundle, run->key, &seal, &hash, e) < 0)
 		return err_wrap(e, "the evidence is kept, but 'tapwitness cleanup' must seal it");
 	on_sealed_start(&run->bundle, run->spec->name);
