@@ -63,7 +63,8 @@ static int collect(struct analysis_state *s, const struct analysis *a, enum inpu
 	if (keys_left_out < 0)
 		return -1;
 	s->tables.totals.cuts[CUT_DECRYPTION] += (uint64_t)keys_left_out;
-	s->tables.hides_secrets = a->options.task == TASK_EXPORT;
+	s->tables.hides_secrets = a->options.task == TASK_EXPORT || a->options.task == TASK_INDEX;
+	s->tables.lists_flows = a->options.task == TASK_INDEX;
 	own_probes_load(&s->tables.probes, a->probes[role]);
 	if (input->manifest &&
 	    input_each_line(input, BUNDLE_EVENTS, on_host_event, &s->tables, NULL, e) < 0)
@@ -208,6 +209,8 @@ static int render(const struct analysis *a, struct analysis_state *s, struct rep
 		render_summary(&r, out);
 	else if (task == TASK_FILES)
 		list_unread(&r, &result->left_out);
+	else if (task == TASK_INDEX)
+		render_index(&r, out);
 	else if (task == TASK_HTML)
 		render_page(&r, out);
 	else if (task == TASK_JSONL)

@@ -42,6 +42,7 @@ enum report_task {
 	TASK_PCAP,
 	TASK_PCAPNG,
 	TASK_FILES,
+	TASK_INDEX,
 	TASK_CONFIRM, /* a self-check; see selfcheck/confirm.h */
 };
 

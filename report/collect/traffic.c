@@ -3,6 +3,7 @@
 #include "core/clock.h"
 #include "core/text.h"
 #include "core/units.h"
+#include "decode/community_id.h"
 #include "decode/fragments.h"
 #include "decode/tunnel.h"
 #include "report/collect/flow.h"
@@ -310,6 +311,20 @@ static void watch_for_leak(struct tables *tables, const struct frame_context *x)
 		tables->totals.answered_though_blocked++;
 }
 
+/* ICMP between two addresses is one flow here, and one for each type to other tools. */
+static void list_flow(struct tables *tables, const struct frame_context *x, bool is_first)
+{
+	if (x->packet.fragment_offset || (x->packet.has_ports && !is_first))
+		return;
+	const struct community_tuple tuple = community_tuple_of(&x->packet);
+	bool fresh;
+	struct listed_flow *listed = map_add(&tables->listed_flows, &tuple, sizeof(tuple), &fresh);
+
+	tables->has_more_flows |= !listed;
+	if (listed && fresh)
+		*listed = (struct listed_flow){ x->frame.mark.time, x->credit->destination };
+}
+
 static void on_frame(void *context, const struct captured *frame)
 {
 	struct traffic *t = context;
@@ -321,8 +336,13 @@ static void on_frame(void *context, const struct captured *frame)
 		x.frame.side = side_by_hint(t, &x.packet);
 	x.side_is_guessed = x.frame.side == SIDE_UNKNOWN;
 	find_flow(t, &x);
+
+	const bool is_first = x.flow && x.flow->judged.first;
+
 	judge(t, &x);
 	find_destination(t, &x);
+	if (x.flow && t->tables->lists_flows)
+		list_flow(t->tables, &x, is_first);
 
 	const size_t payload = payload_of(&x.packet);
 	const bool completes = x.datagram && datagram_is_whole(x.datagram);

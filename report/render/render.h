@@ -15,6 +15,8 @@ void render_text(const struct report *report, bool all, FILE *out);
 void render_summary(const struct report *report, FILE *out);
 void render_json(const struct report *report, FILE *out);
 void render_timeline(const struct report *report, FILE *out);
+/* A bundle's index without the rows that its manifest gives; at most INDEX_DECODED_MAX bytes. */
+void render_index(const struct report *report, FILE *out);
 void render_page(const struct report *report, FILE *out);
 
 /* The narrowest policy for what was allowed. policy is what replay_policy gives. */

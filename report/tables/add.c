@@ -24,6 +24,7 @@ void tables_init(struct tables *tables, const struct ignore_list *ignored,
 				   .earlier_addresses = { sizeof(const char *) },
 				   .responses = { sizeof(struct response), OBSERVATIONS_MAX,
 						  TABLE_BYTES_MAX },
+				   .listed_flows = { sizeof(struct listed_flow), LISTED_FLOWS_MAX },
 				   .hosts = { sizeof(struct host) },
 				   .gateway_rules = { 1, GATEWAY_ROWS_MAX, TABLE_BYTES_MAX },
 				   .gateway_connections = { sizeof(struct gateway_connection) },
@@ -61,6 +62,7 @@ void tables_free(struct tables *tables)
 	map_free(&tables->earlier_addresses);
 	map_free(&tables->responses);
 	map_free(&tables->hosts);
+	map_free(&tables->listed_flows);
 	tls_keys_free(&tables->keys);
 	map_free(&tables->probes.signatures);
 	map_free(&tables->probes.addresses);

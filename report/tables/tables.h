@@ -21,6 +21,7 @@
 #define CONTACTS_MAX 250000
 #define NEIGHBOURS_MAX 4096
 #define OWN_NAMES_MAX 4
+#define LISTED_FLOWS_MAX 100000
 
 enum cut {
 	CUT_FLOWS,
@@ -124,6 +125,12 @@ struct totals {
 	uint64_t contacts_cut;
 };
 
+/* A flow, for an index. The key is its struct community_tuple. */
+struct listed_flow {
+	int64_t time;
+	const struct destination *destination; /* of its first frame, or NULL */
+};
+
 struct gateway_connection {
 	char name[DOMAIN_LEN_MAX + 1];
 	bool caught;
@@ -148,7 +155,10 @@ struct tables {
 	struct map responses;
 	struct map hosts;
 	struct tls_keys keys;
-	bool hides_secrets; /* of the URLs inside TLS, for an export */
+	bool hides_secrets; /* of the URLs inside TLS, for an export or an index */
+	bool lists_flows;
+	struct map listed_flows;
+	bool has_more_flows; /* than are listed */
 	struct link_facts link;
 	struct probe_facts probes;
 	struct contact *contacts;
