@@ -14,7 +14,7 @@ struct bucket_rules {
 must_check int bucket_rules_read(struct bucket_rules *rules, struct store *store,
 				 const struct retention *retention, struct err *e);
 
-/* As lifecycle_check, or NULL. Exports and samples need a rule only once there are some. */
+/* As lifecycle_check, or NULL. All but bundles need a rule only once there are some. */
 json_t *bucket_rules_check(struct bucket_rules *rules, struct store *store, struct err *e);
 
 /* Fills in an upload's lifetimes if the rules can be read at once; not every uploader may. */

@@ -12,6 +12,7 @@
 #include "evidence/seal.h"
 #include "evidence/verify.h"
 #include "retention/expiry_date.h"
+#include "retention/removal_notes.h"
 #include "retention/room.h"
 #include "retention/trash.h"
 
@@ -47,6 +48,7 @@ struct local_expiry {
 	struct sweep *sweep;
 	const struct config *config;
 	struct room room;
+	struct removal_notes notes;
 	bool evicts;                  /* for the budget, or for room */
 	struct candidate *candidates; /* what may be evicted */
 	size_t candidate_count;
@@ -179,6 +181,8 @@ static int remove_item(struct local_expiry *x, const struct item *item, uint64_t
 	struct sweep *s = x->sweep;
 	struct addenda_removal addenda = { s };
 	struct digest hash;
+
+	removal_prepare(s, item);
 	scoped_fd int lock = s->dry_run ? -1 : spool_lock(s->spool, e);
 
 	if (lock < 0 && !s->dry_run)
@@ -199,6 +203,7 @@ static int remove_item(struct local_expiry *x, const struct item *item, uint64_t
 			 e) < 0 ||
 	    each_addendum(&addenda, item, log_addendum, e) < 0)
 		return -1;
+	removal_note(&x->notes, s, item, &hash);
 	if (!s->dry_run && trash_put(s->spool, item, e) < 0) {
 		x->total += bytes;
 		sweep_complain(s, e);
@@ -354,13 +359,14 @@ int expire_items(struct sweep *sweep, const struct config *config, struct err *e
 		free(x.candidates[i].reason);
 	free(x.candidates);
 	room_free(&x.room);
-	if (failed)
-		return -1;
-	for (size_t area = 0; area < AREAS && !sweep->dry_run; area++) {
+	for (size_t area = 0; area < AREAS && !sweep->dry_run && !failed; area++) {
 		if (trash_empty(sweep->spool, (enum area)area, e) < 0 ||
 		    item_each(sweep->spool, (enum area)area, settle_receipt, sweep, e) < 0)
 			sweep_complain(sweep, e);
 	}
+	removal_notes_finish(&x.notes, sweep);
+	if (failed)
+		return -1;
 	if (!sweep->dry_run && item_each_addendum(sweep->spool, NULL, settle_receipt, sweep, e) < 0)
 		sweep_complain(sweep, e);
 	complain_of_room(&x);

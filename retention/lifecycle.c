@@ -35,8 +35,11 @@ void lifecycle_derive(struct lifecycle *plan, const struct store_settings *store
 		{ class_of("raw", store->prefix,
 			   ages[ages[CLASS_RAW] > ages[CLASS_FAILED] ? CLASS_RAW : CLASS_FAILED]),
 		  class_of("export", store->export_prefix, ages[CLASS_EXPORT]),
-		  class_of("samples", store->samples_prefix, retention->samples_remote) }
+		  class_of("samples", store->samples_prefix, retention->samples_remote),
+		  class_of("index", store->index_prefix, ages[CLASS_EXPORT]),
+		  class_of("ledger", store->ledger_prefix, storage_longest_age(retention)) }
 	};
+	plan->classes[LIFECYCLE_CLASSES - 1].gets_no_rule = true;
 	plan->classes[0].uneven = ages[CLASS_RAW] != ages[CLASS_FAILED];
 }
 
@@ -169,10 +172,11 @@ int lifecycle_merge(const struct lifecycle *plan, const char *text, char **merge
 		return -1;
 	for (const struct lifecycle_class *c = plan->classes; c < plan->classes + LIFECYCLE_CLASSES;
 	     c++) {
-		if (c->days && check_prefix(plan, c, e) < 0)
+		if (!c->days || c->gets_no_rule)
+			continue;
+		if (check_prefix(plan, c, e) < 0)
 			return -1;
-		if (c->days)
-			write_rules(&ours, c, plan->versioned);
+		write_rules(&ours, c, plan->versioned);
 	}
 	json_each_item(xml_children(root), n, rule) {
 		const size_t from = json_get_count(rule, "from");

@@ -5,7 +5,7 @@
 
 #include "core/config/storage.h"
 
-#define LIFECYCLE_CLASSES 3
+#define LIFECYCLE_CLASSES 5
 
 /* One of our prefixes. A rule cannot tell raw from failed, so those two share the longer age. */
 struct lifecycle_class {
@@ -14,8 +14,9 @@ struct lifecycle_class {
 	int64_t age;
 	int64_t days; /* rounded up; 0 for "forever" */
 	char id[48];
-	bool needs_rule; /* being kept for ever is a finding; true at first */
-	bool uneven;     /* raw and failed differ */
+	bool needs_rule;   /* being kept for ever is a finding; true at first */
+	bool gets_no_rule; /* age is only the least that others' rules must leave it */
+	bool uneven;       /* raw and failed differ */
 };
 
 struct lifecycle {

@@ -77,14 +77,9 @@ static void weigh(const struct lifecycle_class *c, const json_t *rule, struct ef
 	effect->frees_parts |= xml_child(rule, "AbortIncompleteMultipartUpload") != NULL;
 }
 
-static json_t *check_class(const struct lifecycle_class *c, bool versioned, const json_t *rules)
+static void judge_effect(const struct lifecycle_class *c, bool versioned, struct effect effect,
+			 json_t *problems, json_t *notes)
 {
-	json_t *problems = json_build("[]");
-	json_t *notes = json_build("[]");
-	struct effect effect = { 0 };
-
-	json_each_item(xml_children(rules), n, rule)
-		weigh(c, rule, &effect, problems);
 	if (c->days && !effect.days)
 		json_push(c->needs_rule ? problems : notes,
 			  json_text(c->needs_rule ? "no rule expires it"
@@ -103,11 +98,28 @@ static json_t *check_class(const struct lifecycle_class *c, bool versioned, cons
 		json_push(
 			notes,
 			json_text("no rule removes abandoned parts (MinIO does that without one)"));
-	return json_build("{ss so so so so so so}", "class", c->name, "prefix",
-			  json_text(c->prefix), "days",
-			  c->days ? json_integer(c->days) : json_null(), "expires_after_days",
-			  effect.days ? json_integer(effect.days) : json_null(), "rule",
-			  json_text(effect.rule), "problems", problems, "notes", notes);
+}
+
+static json_t *check_class(const struct lifecycle_class *c, bool versioned, const json_t *rules)
+{
+	json_t *problems = json_build("[]");
+	json_t *notes = json_build("[]");
+	struct effect effect = { 0 };
+
+	json_each_item(xml_children(rules), n, rule)
+		weigh(c, rule, &effect, problems);
+	if (!c->gets_no_rule)
+		judge_effect(c, versioned, effect, problems, notes);
+	else if (effect.days)
+		json_push(
+			notes,
+			json_text(
+				"it should not expire, since 'audit --remote' then finds it cut"));
+	return json_build(
+		"{ss so so so so so so}", "class", c->name, "prefix", json_text(c->prefix), "days",
+		c->days && !c->gets_no_rule ? json_integer(c->days) : json_null(),
+		"expires_after_days", effect.days ? json_integer(effect.days) : json_null(), "rule",
+		json_text(effect.rule), "problems", problems, "notes", notes);
 }
 
 int64_t lifecycle_lifetime(const json_t *rules, const char *prefix)

@@ -9,8 +9,10 @@
 #include "evidence/disk_room.h"
 
 #define FILES_WANTED_MAX 1000
-/* The fewest that a bundle has, with its folders and its receipt. */
-#define FILES_OF_A_BUNDLE 6
+/* The fewest that a bundle has, with its folders and its receipt, less the note that stays. */
+#define FILES_OF_A_BUNDLE 5
+/* The logs and folders in which the first removal is noted. */
+#define FILES_OF_NOTES 4
 
 static int open_evidence(const struct spool *spool, struct statvfs *disk)
 {
@@ -67,6 +69,8 @@ void room_measure(struct room *room, const struct spool *spool, const struct con
 	}
 	room->files_wanted =
 		amount_minus(amount_min(disk.f_files / 10, FILES_WANTED_MAX), disk.f_favail);
+	if (room->files_wanted)
+		room->files_wanted += FILES_OF_NOTES;
 	want_above(room, limits_of(config, "", &disk).min_free, &disk);
 	for (size_t i = 0; i < guests.count; i++) {
 		const struct disk_limits limits = limits_of(config, guests.items[i], &disk);

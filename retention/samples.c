@@ -20,7 +20,8 @@ static bool is_ours(const struct spool *spool, const char *folder, const char *c
 {
 	static const char *const parts[] = { "evidence",    "exports",      "keys",
 					     "run",         SPOOL_RECEIPTS, SPOOL_HOLDS,
-					     SPOOL_ADDENDA, SPOOL_OUTBOX,   SPOOL_JOBS };
+					     SPOOL_ADDENDA, SPOOL_OUTBOX,   SPOOL_JOBS,
+					     SPOOL_INDEX,   SPOOL_CACHE,    SPOOL_LEDGER };
 
 	for (size_t i = 0; i < ARRAY_LEN(parts); i++) {
 		scoped_free char *path = text_format("%s/%s", spool->path, parts[i]);
