@@ -13,6 +13,7 @@ struct queue_options {
 	bool (*is_live)(const struct spool *spool, const char *name);
 	queue_listener *listen;
 	void *context;
+	bool only_records; /* for upload_pass.h: just the indexes and stamps */
 };
 
 /* Returns the exit status, or -1 if the store is away or refuses everything. */

@@ -9,9 +9,11 @@
 #include "core/text.h"
 #include "core/units.h"
 #include "evidence/hold.h"
+#include "evidence/index_file.h"
 #include "evidence/layout.h"
 #include "evidence/progress.h"
 #include "upload/catalog.h"
+#include "upload/index_store.h"
 #include "upload/remote_due.h"
 #include "upload/remote_hold.h"
 #include "upload/s3/listing.h"
@@ -222,6 +224,16 @@ static int on_bundle(void *context, const struct stored *stored, struct err *e)
 		       : 0;
 }
 
+static int remove_key(const struct remote_expiry *x, const struct listed *entry,
+		      const struct sweep_entry *record, struct err *e)
+{
+	if (sweep_remove(x->sweep, record, e) < 0)
+		return -1;
+	return !x->sweep->dry_run && delete_key(x, entry->key, entry->id, e) < 0
+		       ? go_on(x, entry->key, e)
+		       : 0;
+}
+
 static int on_sample(void *context, const struct listed *entry, struct err *e)
 {
 	const struct remote_expiry *x = context;
@@ -240,11 +252,26 @@ static int on_sample(void *context, const struct listed *entry, struct err *e)
 		sweep_keep_young(x->sweep, &record, due.is_disputed);
 		return 0;
 	}
-	if (sweep_remove(x->sweep, &record, e) < 0)
-		return -1;
-	return !x->sweep->dry_run && delete_key(x, entry->key, entry->id, e) < 0
-		       ? go_on(x, entry->key, e)
-		       : 0;
+	return remove_key(x, entry, &record, e);
+}
+
+static int on_index(void *context, const struct listed *entry, struct err *e)
+{
+	const struct remote_expiry *x = context;
+	struct item item;
+	struct due due;
+	const struct sweep_entry record = { true, entry->key, due.reason, entry->size };
+
+	if (!text_ends(entry->rest, INDEX_SUFFIX) || !index_name_parse(entry->rest, &item) ||
+	    entry->is_delete_marker)
+		return 0;
+	if (index_store_due(x->sweep, x->store, entry->key, &item, entry->time, &due, e) < 0)
+		return go_on(x, entry->key, e);
+	if (due.is_disputed)
+		sweep_keep_young(x->sweep, &record, true);
+	if (!due.is_due)
+		return 0;
+	return remove_key(x, entry, &record, e);
 }
 
 static int on_upload(void *context, const struct listed *entry, struct err *e)
@@ -282,7 +309,9 @@ int expiry_run(struct sweep *sweep, struct store *store, struct err *e)
 		    e->code != ENOTSUP && go_on(&x, "cannot look for abandoned parts", e) < 0)
 			return -1;
 	}
-	return listing_each_version(store, store->settings->samples_prefix, on_sample, &x, e) < 0
+	if (listing_each_version(store, store->settings->samples_prefix, on_sample, &x, e) < 0)
+		return -1;
+	return listing_each_version(store, store->settings->index_prefix, on_index, &x, e) < 0
 		       ? -1
 		       : sweep_sync(sweep, e);
 }

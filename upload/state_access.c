@@ -71,6 +71,8 @@ int state_access_for_upload(struct file_access *access, const struct spool *spoo
 {
 	add_common(access, spool);
 	names_add(&access->read, CLOCK_LOG_BOOT_ID);
+	add_folder(&access->read, spool, SPOOL_INDEX);
+	add_folder(&access->read, spool, SPOOL_LEDGER);
 	if (!drops_segments)
 		return 0;
 	return item_each(spool, AREA_EVIDENCE, add_if_open,
@@ -94,4 +96,12 @@ void state_access_for_list(struct file_access *access, const struct spool *spool
 {
 	names_format(&access->read, "%s/" SPOOL_RECEIPTS, spool->path);
 	names_add(&access->read, RECEIPT_NOTE_OVERFLOW);
+}
+
+void state_access_for_audit(struct file_access *access, const struct spool *spool)
+{
+	static const char *const folders[] = { "evidence", "run", SPOOL_LEDGER, SPOOL_RECEIPTS };
+
+	for (size_t i = 0; i < ARRAY_LEN(folders); i++)
+		names_format(&access->read, "%s/%s", spool->path, folders[i]);
 }

@@ -8,8 +8,8 @@
 #include "upload/s3/file_access.h"
 
 /*
- * Reads evidence, journals and holds, and writes receipts. With drops_segments it may also remove
- * files from network/ in the bundles that are open now.
+ * Reads evidence, indexes, the ledger, journals and holds, and writes receipts. With drops_segments
+ * it may also remove files from network/ in the bundles that are open now.
  */
 must_check int state_access_for_upload(struct file_access *access, const struct spool *spool,
 				       bool drops_segments, struct err *e);
@@ -22,6 +22,9 @@ void state_access_for_hold(struct file_access *access, const struct spool *spool
 
 /* Only the lock on holds. */
 void state_access_for_cleanup(struct file_access *access, const struct spool *spool);
+
+/* Reads bundles, journals, the ledger and receipts. */
+void state_access_for_audit(struct file_access *access, const struct spool *spool);
 
 /* Reads receipts. */
 void state_access_for_list(struct file_access *access, const struct spool *spool);

@@ -38,16 +38,22 @@ static int conflict(const struct upload_file *p, struct err *e)
 		      "the store has different content under %s, which was left as it is", p->key);
 }
 
+static bool is_unchanged(const struct upload_file *p, const struct object *object)
+{
+	scoped_json json_t *note = p->data ? NULL : progress_get(p->progress, FILE_NOTE, p->file);
+
+	return note && transfer_is_noted(p) && object->etag[0] &&
+	       text_equal(json_get_text(note, "etag"), object->etag);
+}
+
 /* Anyone who may write can claim a hash, so an object that we did not see arrive is read back. */
 static int compare(const struct upload_file *p, const struct object *object, struct err *e)
 {
-	scoped_json json_t *note = progress_get(p->progress, FILE_NOTE, p->file);
 	struct download copy = { .fd = -1, .limit = p->size };
 
 	if (object->size != p->size)
 		return conflict(p, e);
-	if (transfer_is_noted(p) && object->etag[0] &&
-	    text_equal(json_get_text(note, "etag"), object->etag))
+	if (is_unchanged(p, object))
 		return 0;
 	if (object_download(p->store, p->key, NULL, &copy, e) < 0)
 		return -1;
@@ -77,9 +83,9 @@ static void try_the_condition(const struct upload_file *p, const struct body *bo
 
 static int send_whole(const struct upload_file *p, struct err *e)
 {
-	struct body body;
+	struct body body = p->data ? body_of_bytes(p->data, p->size) : (struct body){ 0 };
 
-	if (body_of_span(&body, p->fd, 0, p->size, NULL, e) < 0 ||
+	if ((!p->data && body_of_span(&body, p->fd, 0, p->size, NULL, e) < 0) ||
 	    upload_file_check(p, &body.sha256, e) < 0 || put_whole(p, &body, e) < 0)
 		return -1;
 	try_the_condition(p, &body);
@@ -102,29 +108,31 @@ static int confirm(const struct upload_file *p, struct object *object, struct er
 /* After a lost reply, "it exists" and "no such upload" may both be our own work. */
 static int deliver(const struct upload_file *p, struct object *object, struct err *e)
 {
+	const bool is_here = p->data || p->fd >= 0;
+	const bool in_parts = !p->data && p->size > p->store->settings->multipart_threshold;
 	struct err refusal = { 0 };
 
 	for (int round = 0; round < ROUNDS; round++) {
 		const bool guarded =
-			!round && p->store->conditional && p->size < NOTE_FROM && p->fd >= 0;
+			!round && p->store->conditional && p->size < NOTE_FROM && is_here;
 		const int present = guarded ? 0 : object_head(p->store, p->key, NULL, object, e);
 
 		if (present > 0) {
-			multipart_abandon(p);
+			if (!p->data)
+				multipart_abandon(p);
 			meter_count(&p->store->meter, round ? 0 : (int64_t)p->size);
 			return compare(p, object, e);
 		}
 		/* AWS hides a missing key from those who cannot list, but honours the condition. */
-		if (present < 0 && (e->code != EACCES || p->fd < 0 || p->store->unconditional))
+		if (present < 0 && (e->code != EACCES || !is_here || p->store->unconditional))
 			return -1;
-		if (p->fd < 0) {
+		if (!is_here) {
 			err_as(e, STATUS_FINDING,
 			       "it was dropped here once stored, and the store has lost it");
 			e->code = ENOENT;
 			return -1;
 		}
-		if ((p->size > p->store->settings->multipart_threshold ? multipart_send(p, e)
-								       : send_whole(p, e)) == 0)
+		if ((in_parts ? multipart_send(p, e) : send_whole(p, e)) == 0)
 			return confirm(p, object, e);
 		if (e->code != EEXIST && e->code != ESTALE)
 			return -1;
@@ -170,4 +178,16 @@ int transfer_file(const struct upload_file *object_file, struct object *object, 
 	    (object_file->size >= NOTE_FROM && transfer_note(object_file, object, e) < 0))
 		return err_wrap(e, "%s", object_file->file);
 	return 0;
+}
+
+int transfer_bytes(struct store *store, const char *key, const struct buffer *bytes,
+		   int64_t retain_until, json_t *metadata, struct err *e)
+{
+	scoped_json json_t *owned = metadata;
+	const struct digest hash = digest_of(bytes->data, bytes->len);
+	const struct upload_file p = { store,      NULL,     key,          key,   -1,
+				       bytes->len, hash.hex, retain_until, owned, bytes->data };
+	struct object object;
+
+	return deliver(&p, &object, e) < 0 ? -1 : ensure_lock(&p, &object, e);
 }

@@ -108,8 +108,7 @@ static json_t *work_out_ages(struct bundle_upload *s)
 		json_get_flag(json_object_get(manifest, "clock"), "synchronized");
 	struct stored_age given = { true, limit, is_vouched_for ? age.certain : 0 };
 
-	TEXT_PUT(given.signer, "%s",
-		 key_fingerprint(s->context->ring->keys[s->verification->signer]).hex);
+	TEXT_PUT(given.signer, "%s", s->verification->signed_by.hex);
 	s->retain_until = upload_file_lock_end(
 		proven_age_disputes(age, now - ended, 0) ? now - age.plausible : ended, limit);
 	return stored_age_headers(&given);

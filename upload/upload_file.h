@@ -14,6 +14,7 @@ struct upload_file {
 	const char *sha256;   /* as the bundle has it */
 	int64_t retain_until; /* for Object Lock */
 	json_t *metadata;     /* more headers, or NULL */
+	const char *data;     /* or NULL. One from memory goes whole, and has no fd or progress */
 };
 
 /* The headers that describe the object, on PUT or when a multipart upload is created. */

@@ -28,16 +28,19 @@ static void md5_end(EVP_MD_CTX *state, struct body *body)
 	EVP_EncodeBlock((uint8_t *)body->md5, raw, sizeof(raw));
 }
 
-struct body body_of_text(const char *text)
+struct body body_of_bytes(const char *data, size_t len)
 {
-	struct body body = { .data = text,
-			     .size = strlen(text),
-			     .sha256 = digest_of(text, strlen(text)) };
+	struct body body = { .data = data, .size = len, .sha256 = digest_of(data, len) };
 	EVP_MD_CTX *md5 = md5_begin();
 
-	digest_add(md5, text, body.size);
+	digest_add(md5, data, len);
 	md5_end(md5, &body);
 	return body;
+}
+
+struct body body_of_text(const char *text)
+{
+	return body_of_bytes(text, strlen(text));
 }
 
 int body_of_span(struct body *body, int fd, uint64_t offset, uint64_t size, EVP_MD_CTX *whole,

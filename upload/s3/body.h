@@ -12,6 +12,7 @@ struct body {
 	char md5[25]; /* base64 */
 };
 
+struct body body_of_bytes(const char *data, size_t len);
 struct body body_of_text(const char *text);
 
 /* Reads the span once, also into whole unless that is NULL. Fails if the file is too short. */

@@ -75,7 +75,7 @@ static const struct rule file_rules[] = {
 	/* Before Linux 6.2, Landlock lets a file that is opened for reading be truncated. */
 	{ SCMP_SYS(openat), { { 2, O_ACCMODE, O_WRONLY }, { 3, SET_ID, 0 } } },
 	{ SCMP_SYS(openat), { { 2, O_ACCMODE, O_RDWR }, { 3, SET_ID, 0 } } },
-	ANY(pwrite64), ANY(ftruncate), ANY(fallocate), ANY(fsync), ANY(flock),
+	ANY(pwrite64), ANY(ftruncate), ANY(fallocate), ANY(fsync), ANY(fdatasync), ANY(flock),
 	WITH(fcntl, 1, F_OFD_GETLK),
 	ANY(mkdir), ANY(mkdirat), ANY(unlink), ANY(unlinkat), ANY(renameat), ANY(renameat2),
 };
