@@ -8,10 +8,11 @@ BPF_CC ?= clang
 PYTHON ?= /usr/bin/python3
 JOBS := $(shell nproc)
 
-FOLDERS := agent capture core decode evidence firewall gateway report retention selfcheck upload
+FOLDERS := agent audit capture core decode evidence firewall gateway report retention search \
+	selfcheck upload
 MODULES := $(filter-out selfcheck/guest,$(shell find $(FOLDERS) -type d | sort))
 # Loaded when they are needed, so only their headers count here.
-LOADED_LIBRARIES := libcurl libarchive
+LOADED_LIBRARIES := libcurl libarchive sqlite3
 LIBRARIES := libnl-route-3.0 libpcap libmnl libnftnl libzstd libssl libcrypto jansson libseccomp libcap-ng expat \
 	libxxhash zlib libcares libbpf
 # llhttp where it exists. HTTP_LIBRARY=http_parser, with a fresh BUILD, takes the other all the same.
@@ -162,7 +163,7 @@ stress:
 	@STRESS=full TAPWITNESS_BUILD=$(abspath $(BUILD)) $(PYTHON) -B -m pytest -n 0 -s -vv \
 		tests/stress/test_*.py tests/stress/growth.py tests/guests/test_recorded_on_kernel.py $(TESTS)
 
-$(BUILD)/bench/%: $(BUILD)/tests/bench/%.o
+$(BUILD)/bench/%: $(BUILD)/tests/bench/%.o $(BUILD)/libtapwitness.a
 	@mkdir -p $(@D)
 	$(LINK)
 
