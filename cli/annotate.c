@@ -8,6 +8,7 @@
 #include "core/json.h"
 #include "core/label.h"
 #include "core/mem.h"
+#include "core/text.h"
 #include "evidence/addendum.h"
 
 #define FLAG_ADDENDUM "addendum", NULL, "add it to a sealed RUN, and print the addendum's path"
@@ -23,10 +24,35 @@ static int suggest_addendum(const struct call *call, struct err *e)
 	return -1;
 }
 
+/* Fills in the name of the guest whose live run RUN is. An id must be that of its open bundle. */
+static int find_live(const struct call *call, struct item_text *guest, struct err *e)
+{
+	const char *run = call->operands[0];
+	struct item item;
+
+	TEXT_PUT(guest->text, "%s", run);
+	if ((!spool_is_id(run) && !strchr(run, '/')) ||
+	    item_find(&call->spool, run, &item, ERR_IGNORED) < 0 || text_equal(item.name, run))
+		return 0;
+	TEXT_PUT(guest->text, "%s", item.name);
+	scoped_json json_t *status = client_status(&call->spool, item.name, CLIENT_TIMEOUT, e);
+
+	if (text_equal(json_get_text(status, "run"), item.run.text))
+		return 0;
+	if (status || e->code == ESRCH)
+		err_usage(e, "%s is not a live run", item_format(&item).text);
+	return suggest_addendum(call, e);
+}
+
 static int send_request(const struct call *call, json_t *request, int fd, struct err *e)
 {
-	scoped_json json_t *reply =
-		client_ask(&call->spool, call->operands[0], request, fd, NULL, CLIENT_TIMEOUT, e);
+	scoped_json json_t *owned = request;
+	struct item_text guest;
+
+	if (find_live(call, &guest, e) < 0)
+		return -1;
+	scoped_json json_t *reply = client_ask(&call->spool, guest.text, json_incref(owned), fd,
+					       NULL, CLIENT_TIMEOUT, e);
 
 	return reply ? 0 : suggest_addendum(call, e);
 }
@@ -67,8 +93,11 @@ static int label(struct call *call, struct err *e)
 /* So that a folder is not attached in part, for what can be known beforehand. */
 static int check_room(const struct call *call, const struct attach_source *source, struct err *e)
 {
-	scoped_json json_t *status =
-		client_status(&call->spool, call->operands[0], CLIENT_TIMEOUT, e);
+	struct item_text guest;
+
+	if (find_live(call, &guest, e) < 0)
+		return -1;
+	scoped_json json_t *status = client_status(&call->spool, guest.text, CLIENT_TIMEOUT, e);
 
 	if (!status)
 		return suggest_addendum(call, e);
@@ -120,8 +149,8 @@ const struct verb verb_label = {
 	.name = "label",
 	.operands = "RUN KEY=VALUE...",
 	.summary = "Add labels to a run",
-	.details = "RUN is a live run's name. A label goes into the manifest, and replaces an\n"
-		   "earlier one with its key. A run has at most 64, of 1024 bytes each.",
+	.details = "RUN is a live run's name or id. A label goes into the manifest, and replaces\n"
+		   "an earlier one with its key. A run has at most 64, of 1024 bytes each.",
 	.flags = FLAGS({ FLAG_ADDENDUM }),
 	.operand_count = { 2, SIZE_MAX },
 	.lenient = true,
@@ -132,9 +161,9 @@ const struct verb verb_attach = {
 	.name = "attach",
 	.operands = "RUN FILE",
 	.summary = "Copy a file or a folder into a run's evidence",
-	.details = "RUN is a live run's name. FILE goes to attachments/ and is sealed with the\n"
-		   "rest; - is stdin. A bundle or an addendum takes at most 32 files, of 16 MiB\n"
-		   "each. A folder's links and devices are left out, and it then exits 3.",
+	.details = "RUN is a live run's name or id. FILE goes to attachments/ and is sealed with\n"
+		   "the rest; - is stdin. A bundle or an addendum takes at most 32 files, of 16\n"
+		   "MiB each. A folder's links and devices are left out, and it then exits 3.",
 	.flags = FLAGS({ "as", "NAME", "its name in the bundle (FILE's own)" }, { FLAG_ADDENDUM }),
 	.operand_count = { 2, 2 },
 	.lenient = true,

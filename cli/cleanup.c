@@ -5,6 +5,7 @@
 #include "agent/host/closed_tap.h"
 #include "agent/host/systemd.h"
 #include "agent/jobs/job_end.h"
+#include "agent/publish/indexer.h"
 #include "agent/supervisor/client.h"
 #include "agent/supervisor/recover.h"
 #include "cli/cli.h"
@@ -13,7 +14,9 @@
 #include "core/mem.h"
 #include "core/process/forked_step.h"
 #include "core/text.h"
+#include "evidence/ledger.h"
 #include "retention/expire.h"
+#include "retention/indexes.h"
 #include "retention/samples.h"
 #include "upload/remote_expiry.h"
 #include "upload/state_access.h"
@@ -185,17 +188,26 @@ static int cleanup(struct call *call, struct err *e)
 	struct cleanup_output out = { cli_flag(call, "json"),
 				      cli_flag(call, "dry-run"),
 				      { "decisions" } };
-	struct sweep sweep = {
-		&call->spool,   &call->config.store,           &call->config.retention,
-		out.dry_run,    cli_flag(call, "trust-clock"), .listen = print_decision,
-		.context = &out
-	};
+	struct indexer indexer = { &call->config, &call->spool };
+	struct sweep sweep = { &call->spool,
+			       &call->config.store,
+			       &call->config.retention,
+			       out.dry_run,
+			       cli_flag(call, "trust-clock"),
+			       .listen = print_decision,
+			       .context = &out,
+			       .index = indexer_before_removal,
+			       .indexer = &indexer };
 
 	sweep.status = out.dry_run ? STATUS_OK : recover_jobs(call);
 	sweep.status = status_worse(sweep.status, salvage(call, &out));
 	sweep.status = status_worse(sweep.status, sweep_rules(&out));
 	sweep_begin(&sweep);
 	if (expire_items(&sweep, &call->config, e) < 0)
+		sweep_complain(&sweep, e);
+	if (!sweep.dry_run && ledger_catch_up(sweep.spool, sweep.store, sweep.retention, e) < 0)
+		log_error(e);
+	if (indexes_expire(&sweep, e) < 0)
 		sweep_complain(&sweep, e);
 	if (samples_expire(&sweep, call->config.folder, e) < 0)
 		sweep_complain(&sweep, e);

@@ -59,7 +59,8 @@ extern const struct verb verb_record, verb_start, verb_stop, verb_rollover, verb
 	verb_hook_install, verb_upload, verb_notify, verb_fetch, verb_presign, verb_hold,
 	verb_lifecycle_show, verb_lifecycle_check, verb_lifecycle_apply, verb_report, verb_export,
 	verb_policy_suggest, verb_selfcheck_plan, verb_selfcheck_confirm, verb_doctor, verb_job_run,
-	verb_job_submit, verb_job_work, verb_job_list, verb_job_recover, verb_ca;
+	verb_job_submit, verb_job_work, verb_job_list, verb_job_recover, verb_ca, verb_key_rotate,
+	verb_index, verb_search, verb_audit;
 
 /* Parses argv for a verb; argv[0] is ignored. Errors have STATUS_USAGE. */
 must_check int cli_parse(struct call *call, int argc, char **argv, struct err *e);
@@ -74,6 +75,9 @@ json_t *cli_labels(const struct call *call, struct err *e);
 /* The configuration first, then the flags. spec_finish is still to be called. Always free spec. */
 must_check int cli_build_spec(const struct call *call, const char *name, struct spec *spec,
 			      struct err *e);
+
+/* For a verb that would otherwise pass a mistyped --state for a host with nothing to find. */
+void cli_warn_of_no_state(const struct call *call);
 
 void cli_print_json(const json_t *value);
 

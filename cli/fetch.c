@@ -10,6 +10,9 @@
 #include "core/process/forked_step.h"
 #include "core/text.h"
 #include "evidence/addendum.h"
+#include "evidence/layout.h"
+#include "evidence/stamp.h"
+#include "upload/fetch_stamp.h"
 
 struct download_job {
 	const struct call *call;
@@ -21,6 +24,8 @@ struct download_job {
 	} found;
 	struct item run; /* what is believed of that */
 	const char *addenda_folder;
+	const char *stamp_folder;
+	const struct verification *verification;
 };
 
 /* A key that may read and not list still gets the bundle. */
@@ -81,6 +86,42 @@ static int download_addenda(void *context, struct err *e)
 	return connected ? (int)status : -1;
 }
 
+static int download_stamp(void *context, struct err *e)
+{
+	const struct download_job *job = context;
+	const struct ledger_head head =
+		ledger_head_of(json_object_get(job->verification->manifest, BUNDLE_LEDGER_HEAD));
+	scoped_file_access struct file_access access = { 0 };
+
+	names_add(&access.write, job->stamp_folder);
+	const bool failed =
+		store_connect(job->store, &access, e) < 0 ||
+		fetch_stamp(job->store, &head, &job->verification->hash, job->stamp_folder, e) < 0;
+
+	store_close(job->store);
+	return failed ? -1 : 0;
+}
+
+/* The bundle is whole without it. */
+static void add_stamp(struct download_job *job, const struct verification *verification)
+{
+	scoped_free char *folder = stamp_folder_beside(cli_flag(job->call, "output"));
+	struct err e;
+
+	if (!job->call->config.timestamp.ca_file ||
+	    !ledger_head_of(json_object_get(verification->manifest, BUNDLE_LEDGER_HEAD)).seq)
+		return;
+	struct download_job stamp_job = *job;
+
+	stamp_job.stamp_folder = folder;
+	stamp_job.verification = verification;
+	if (mkdir(folder, 0700) < 0 && errno != EEXIST)
+		log_line("its time stamp is left out: cannot make %s: %s", folder, strerror(errno));
+	else if (forked_step_call(download_stamp, &stamp_job, &e) < 0)
+		log_line("its time stamp is left out: %s", e.text);
+	rmdir(folder);
+}
+
 /* The child has talked to the store, so its word counts only for which run is the latest. */
 static int check_run(struct download_job *job, struct err *e)
 {
@@ -91,7 +132,8 @@ static int check_run(struct download_job *job, struct err *e)
 
 	if (job->found.addenda > ITEM_ADDENDA_MAX ||
 	    (!item_parse(asked, AREA_EVIDENCE, &job->run) &&
-	     (!item_parse(found, AREA_EVIDENCE, &job->run) || !text_equal(job->run.name, asked))))
+	     (!item_parse(found, AREA_EVIDENCE, &job->run) ||
+	      (!text_equal(job->run.name, asked) && !text_equal(job->run.run.text, asked)))))
 		return err_set(e, 0, "what was fetched is no run of %s", asked);
 	return 0;
 }
@@ -113,6 +155,7 @@ static int complete_and_verify(struct download_job *job, struct err *e)
 	if (status < 0 || verify_bundle(&ref, job->ring, VERIFY_WHOLE, &verification, e) < 0 ||
 	    addenda_verify(addenda, job->ring, &verification, e) < 0)
 		return -1;
+	add_stamp(job, &verification);
 	cli_print_verification(job->call, output, job->ring, &verification);
 	return json_array_size(verification.problems) ? STATUS_FINDING : status;
 }
@@ -144,11 +187,12 @@ static int fetch(struct call *call, struct err *e)
 
 const struct verb verb_fetch = {
 	.name = "fetch",
-	.operands = "NAME/RUN-ID",
+	.operands = "RUN",
 	.summary = "Copy a bundle out of the store, and verify it",
-	.details = "NAME alone is that guest's latest. DIR becomes the bundle; it must be new,\n"
-		   "empty, or the same bundle in part. Exits 3 if no trusted key signed it, or a\n"
-		   "file is changed or missing. Its addenda go to DIR.addenda.",
+	.details = "RUN is NAME/RUN-ID, RUN-ID, or NAME for that guest's latest. DIR becomes the\n"
+		   "bundle; it must be new, empty, or the same bundle in part. Exits 3 if no\n"
+		   "trusted key signed it, or a file is changed or missing. Its addenda go to\n"
+		   "DIR.addenda, and with [timestamp] what dates it goes to DIR.ledger.",
 	.flags = FLAGS({ "output", "DIR", "the folder to fill" },
 		       { "export", NULL, "fetch the run's export instead" }, { FLAG_KEY },
 		       { FLAG_JSON }),

@@ -6,9 +6,11 @@
 #include "core/clock.h"
 #include "core/json.h"
 #include "core/mem.h"
+#include "core/process/forked_step.h"
 #include "core/text.h"
 #include "evidence/layout.h"
 #include "evidence/progress.h"
+#include "upload/fetch.h"
 #include "upload/remote_hold.h"
 #include "upload/s3/listing.h"
 #include "upload/state_access.h"
@@ -59,7 +61,7 @@ static int match_hold(void *context, const struct item *item, struct err *e)
 {
 	struct hold_search *s = context;
 
-	if (!text_equal(item->name, s->name))
+	if (!text_equal(item->name, s->name) && !text_equal(item->run.text, s->name))
 		return 0;
 	s->found = *item;
 	return s->count++
@@ -68,7 +70,40 @@ static int match_hold(void *context, const struct item *item, struct err *e)
 		       : 0;
 }
 
-/* By its id, a run may be one that only the store still has. */
+struct id_search {
+	const struct call *call;
+	struct item found;
+};
+
+static int find_in_store(void *context, struct err *e)
+{
+	struct id_search *s = context;
+	scoped_store struct store store = { 0 };
+	const char *id = s->call->operands[0];
+
+	if (store_open(&store, &s->call->config.store, e) < 0)
+		return -1;
+	if (fetch_find(&store, AREA_EVIDENCE, id, &s->found, e) == 0)
+		return STATUS_OK;
+	return store_is_halted(&store, ERR_IGNORED) || e->status != STATUS_FAILURE
+		       ? -1
+		       : fetch_find(&store, AREA_EXPORTS, id, &s->found, e);
+}
+
+/* Returns the exit status. Of the child's word, only a guest's name is taken. */
+static int find_stored_id(const struct call *call, struct item *item, struct err *e)
+{
+	struct id_search s = { call };
+	const int status = forked_step_run(find_in_store, &s, &s.found, sizeof(s.found), e);
+	scoped_free char *run =
+		text_format("%.*s/%s", NAME_LEN_MAX, s.found.name, call->operands[0]);
+
+	if (status == STATUS_OK && !item_parse(run, AREA_EVIDENCE, item))
+		return err_set(e, 0, "the store has no run %s", call->operands[0]);
+	return status;
+}
+
+/* Returns the exit status. By its id, a run may be one that only the store still has. */
 static int find_run(const struct call *call, struct item *item, struct err *e)
 {
 	const char *rest = item_parse(call->operands[0], AREA_EVIDENCE, item);
@@ -80,7 +115,16 @@ static int find_run(const struct call *call, struct item *item, struct err *e)
 	if (cli_flag(call, "release") && hold_each(&call->spool, match_hold, &search, e) < 0)
 		return -1;
 	*item = search.found;
-	return search.count ? 0 : item_find(&call->spool, call->operands[0], item, e);
+	if (search.count || item_find(&call->spool, call->operands[0], item, e) == 0)
+		return 0;
+	if (!spool_is_id(call->operands[0]) || e->status == STATUS_USAGE)
+		return -1;
+	if (item_each(&call->spool, AREA_EXPORTS, match_hold, &search, e) < 0)
+		return -1;
+	*item = item_in(&search.found, AREA_EVIDENCE);
+	if (search.count)
+		return 0;
+	return call->config.store.endpoint ? find_stored_id(call, item, e) : -1;
 }
 
 static bool is_whole_here(const struct spool *spool, const struct item *item)
@@ -284,9 +328,12 @@ static int hold(struct call *call, struct err *e)
 			e, "say why with --reason TEXT, in at most %d bytes, or give --release",
 			REASON_MAX);
 
-	scoped_fd int lock = find_run(call, &item, e) < 0 || spool_prepare(&call->spool, e) < 0
-				     ? -1
-				     : remote_hold_lock(&call->spool, e);
+	const int status = find_run(call, &item, e);
+
+	if (status != STATUS_OK)
+		return status;
+	scoped_fd int lock =
+		spool_prepare(&call->spool, e) < 0 ? -1 : remote_hold_lock(&call->spool, e);
 
 	if (lock < 0)
 		return -1;

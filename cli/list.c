@@ -2,20 +2,101 @@
 #include <stdio.h>
 
 #include "agent/host/run_lock.h"
+#include "agent/publish/indexer.h"
 #include "cli/list_remote.h"
+#include "cli/run_filter.h"
 #include "core/clock.h"
 #include "core/json.h"
+#include "core/log.h"
 #include "core/mem.h"
 #include "core/text.h"
 #include "evidence/addendum.h"
 #include "evidence/capture_facts.h"
 #include "retention/expiry_date.h"
 
+/* How much a listing indexes for the sake of its verdicts, so that it stays a matter of seconds. */
+#define ON_THE_WAY_MAX 32
+#define ON_THE_WAY_BYTES_MAX (256 * MIB)
+
 struct run_listing {
 	const struct call *call;
+	const struct run_filter *filter;
+	const json_t *labels; /* the KEY=VALUE that a run must all have */
 	int name_width;
 	struct json_rows rows;
+	size_t indexed; /* on the way */
+	uint64_t indexed_bytes;
+	size_t unjudged; /* sealed bundles whose verdict is not known */
 };
+
+static void ignore_attempt(void *context, const struct item *item, const struct err *why)
+{
+	(void)context, (void)item, (void)why;
+}
+
+static void index_on_the_way(struct run_listing *table, const struct item *item)
+{
+	const struct call *call = table->call;
+	struct indexer indexer = { &call->config, &call->spool, .listen = ignore_attempt };
+
+	if (table->indexed == ON_THE_WAY_MAX || call->config_error ||
+	    !key_host_is_readable(&call->spool))
+		return;
+	const uint64_t bytes = item_size(&call->spool, item);
+	scoped_bundle_ref struct bundle_ref ref = item_ref(&call->spool, item);
+
+	if (table->indexed_bytes + bytes > ON_THE_WAY_BYTES_MAX)
+		return;
+	table->indexed++;
+	table->indexed_bytes += bytes;
+	indexer_run_one(&indexer, &ref, item);
+}
+
+/* Null if it is not known. */
+static json_t *find_verdict(struct run_listing *table, const struct item *item)
+{
+	const struct spool *spool = &table->call->spool;
+	scoped_json json_t *source = item->area == AREA_EXPORTS ? item_manifest(spool, item)
+								: index_first_row(spool, item);
+
+	if (!source && item->area == AREA_EVIDENCE) {
+		index_on_the_way(table, item);
+		source = index_first_row(spool, item);
+		table->unjudged += !source;
+	}
+	return json_text(json_string_value(json_object_get(source, "verdict")));
+}
+
+static bool has_label(const json_t *holder, const char *assignment)
+{
+	scoped_free char *key = text_format("%.*s", (int)strcspn(assignment, "="), assignment);
+	const char *value =
+		json_string_value(json_object_get(json_object_get(holder, "labels"), key));
+
+	return value && text_equal(value, assignment + strlen(key) + 1);
+}
+
+/* A run that is not sealed has its labels in its journal. */
+static bool has_labels(const struct run_listing *table, const struct item *item,
+		       const json_t *entry)
+{
+	const struct spool *spool = &table->call->spool;
+	scoped_json json_t *journal =
+		json_array_size(table->labels) && !json_object_get(entry, "labels")
+			? spool_read_journal(spool, item->name, item->run.text)
+			: NULL;
+
+	json_each_item(table->labels, i, label) {
+		bool found = has_label(journal ? json_object_get(journal, "manifest") : entry,
+				       json_as_text(label));
+
+		json_each_item(json_object_get(entry, "addenda"), k, addendum)
+			found |= has_label(addendum, json_as_text(label));
+		if (!found)
+			return false;
+	}
+	return true;
+}
 
 static json_t *describe_sealed(json_t *entry, const json_t *manifest)
 {
@@ -93,6 +174,9 @@ static void print_row(const json_t *entry, int name_width)
 			     json_get_flag(entry, "held") ? "held" : "kept"),
 		       until(entry, "store_expires",
 			     *json_get_text(entry, "stored") ? "no date" : "-"));
+		cli_print_field(*json_get_text(entry, "verdict") ? json_get_text(entry, "verdict")
+								 : "?",
+				14);
 		cli_print_field(json_get_text(entry, "end_reason"), 0);
 	}
 	json_each_member(json_object_get(entry, "labels"), key, value) {
@@ -108,8 +192,15 @@ static int print_item(void *context, const struct item *item, struct err *e)
 {
 	struct run_listing *table = context;
 	scoped_json json_t *entry = describe(table->call, item);
+	const bool is_sealed = text_equal(json_get_text(entry, "state"), "sealed");
 
 	(void)e;
+	if (!run_filter_takes(table->filter, item, json_get_time(entry, "ended", NEVER)) ||
+	    !has_labels(table, item, entry))
+		return 0;
+	json_put(entry, "verdict", is_sealed ? find_verdict(table, item) : json_null());
+	if (!run_filter_takes_verdict(table->filter, json_get_text(entry, "verdict")))
+		return 0;
 	if (cli_flag(table->call, "json"))
 		cli_print_row(&table->rows, entry);
 	else
@@ -126,45 +217,78 @@ static int widest(const struct names *guests)
 	return (int)width;
 }
 
+static int find_guests(const struct run_listing *table, enum area area, struct names *guests,
+		       struct err *e)
+{
+	scoped_names struct names all = { 0 };
+
+	if (spool_guests(&table->call->spool, item_area_name(area), &all, e) < 0)
+		return -1;
+	for (size_t i = 0; i < all.count; i++) {
+		if (run_filter_takes_guest(table->filter, all.items[i]))
+			names_add(guests, all.items[i]);
+	}
+	return 0;
+}
+
 /* Rows are printed as they are read, so that memory does not grow with the evidence. */
+static int list_here(struct run_listing *table, enum area area, struct err *e)
+{
+	const struct call *call = table->call;
+	scoped_names struct names guests = { 0 };
+
+	if (find_guests(table, area, &guests, e) < 0)
+		return -1;
+	table->name_width = widest(&guests);
+	if (!cli_flag(call, "json"))
+		printf("%-*s  %-25s  %-10s%10s%8s  %-10s  %-10s  %-14s%s\n", table->name_width,
+		       "NAME", "RUN", "STATE", "FRAMES", "LOST", "HERE UNTIL", "IN STORE",
+		       "VERDICT", "ENDED BY");
+	for (size_t i = 0; i < guests.count; i++) {
+		if (item_each_of(&call->spool, area, guests.items[i], print_item, table, e) < 0)
+			return -1;
+	}
+	cli_end_rows(call, &table->rows);
+	if (table->unjudged)
+		log_line("the verdict of %zu bundle%s is not known; 'tapwitness index' finds it, "
+			 "or says why not",
+			 table->unjudged, text_plural(table->unjudged));
+	return table->unjudged && table->filter->verdicts.count ? STATUS_LATER : STATUS_OK;
+}
+
 static int list(struct call *call, struct err *e)
 {
 	const enum area area = cli_flag(call, "exports") ? AREA_EXPORTS : AREA_EVIDENCE;
-	const char *name = call->operands[0];
-	scoped_names struct names guests = { 0 };
+	const char *glob = call->operands[0];
+	scoped_run_filter struct run_filter filter = { 0 };
+	scoped_json json_t *labels = cli_labels(call, e);
 
-	if (name && name_check(name, "guest name", e) < 0)
+	if (!labels || cli_read_filter(call, &filter, e) < 0 ||
+	    (glob && cli_add_guests(&filter, glob, e) < 0))
 		return -1;
-	if (cli_flag(call, "remote"))
-		return list_remote(call, area, name, e);
-	if (name)
-		names_add(&guests, name);
-	else if (spool_guests(&call->spool, item_area_name(area), &guests, e) < 0)
-		return -1;
-
-	struct run_listing table = { call, widest(&guests), { "bundles" } };
-
-	if (!cli_flag(call, "json"))
-		printf("%-*s  %-25s  %-10s%10s%8s  %-10s  %-10s  %s\n", table.name_width, "NAME",
-		       "RUN", "STATE", "FRAMES", "LOST", "HERE UNTIL", "IN STORE", "ENDED BY");
-	for (size_t i = 0; i < guests.count; i++) {
-		if (item_each_of(&call->spool, area, guests.items[i], print_item, &table, e) < 0)
-			return -1;
-	}
-	cli_end_rows(call, &table.rows);
-	return STATUS_OK;
+	if (!cli_flag(call, "remote"))
+		return list_here(
+			&(struct run_listing){ call, &filter, labels, .rows = { "bundles" } }, area,
+			e);
+	if (json_array_size(labels) || filter.verdicts.count)
+		return err_usage(e, "the store's listing has no labels or verdicts; use "
+				    "'tapwitness search --remote'");
+	return list_remote(call, area, &filter, e);
 }
 
 const struct verb verb_list = {
 	.name = "list",
-	.operands = "[NAME]",
+	.operands = "[GLOB]",
 	.summary = "List the bundles on this host, or in the store",
-	.details = "Oldest first, as their manifests describe them, with the day on which each\n"
-		   "copy goes. Only verify checks a bundle.",
+	.details = "GLOB is a guest's name, or a pattern such as 'ci-*'. Oldest first, as their\n"
+		   "manifests and indexes describe them, with the day on which each copy goes.\n"
+		   "Only verify checks a bundle.",
 	.flags =
 		FLAGS({ "remote", NULL, "list the store, with every host's bundles" },
 		      { "expiry", NULL, "with --remote, ask when each goes: one request a bundle" },
-		      { "exports", NULL, "list the exports instead" }, { FLAG_JSON }),
+		      { "exports", NULL, "list the exports instead" },
+		      { "label", "KEY=VALUE", "only runs with this label; may be repeated" },
+		      { FLAG_SINCE }, { FLAG_UNTIL }, { FLAG_VERDICT }, { FLAG_JSON }),
 	.operand_count = { 0, 1 },
 	.lenient = true,
 	.run = list,

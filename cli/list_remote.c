@@ -15,6 +15,7 @@
 
 struct remote_listing {
 	const struct call *call;
+	const struct run_filter *filter;
 	struct store *store;
 	struct json_rows rows;
 	struct item last_addendum;
@@ -49,6 +50,9 @@ static int print_stored(void *context, const struct stored *stored, struct err *
 		t->last_addendum = stored->finished ? stored->item : t->last_addendum;
 		return 0;
 	}
+	/* The listing has no end time. A run had ended by the time that it was stored whole. */
+	if (!run_filter_takes(t->filter, &stored->item, stored->finished ? stored->changed : NEVER))
+		return 0;
 	scoped_json json_t *entry = item_json(&stored->item);
 	scoped_free char *counted =
 		text_format("  %u addend%s", addenda, addenda == 1 ? "um" : "a");
@@ -74,11 +78,14 @@ static int print_stored(void *context, const struct stored *stored, struct err *
 	return 0;
 }
 
-int list_remote(const struct call *call, enum area area, const char *name, struct err *e)
+int list_remote(const struct call *call, enum area area, const struct run_filter *filter,
+		struct err *e)
 {
+	const char *name =
+		call->operand_count && name_is_valid(call->operands[0]) ? call->operands[0] : NULL;
 	scoped_store struct store store = { 0 };
 	scoped_file_access struct file_access access = { 0 };
-	struct remote_listing table = { call, &store, { "bundles" } };
+	struct remote_listing table = { call, filter, &store, { "bundles" } };
 
 	if (call->config_error)
 		return STATUS_USAGE;

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cli/cli.h"
-#include "evidence/item.h"
+#include "search/run_filter.h"
 
 /* name is NULL for every guest. Returns as a verb does. */
-must_check int list_remote(const struct call *call, enum area area, const char *name,
+must_check int list_remote(const struct call *call, enum area area, const struct run_filter *filter,
 			   struct err *e);

@@ -25,6 +25,7 @@ static const struct verb *const verbs[] = {
 	&verb_label, &verb_attach, &verb_list, &verb_verify, &verb_report, &verb_export,
 	&verb_job_run, &verb_job_submit, &verb_job_work, &verb_job_list, &verb_job_recover,
 	&verb_upload, &verb_notify, &verb_fetch, &verb_presign, &verb_hold, &verb_cleanup,
+	&verb_search, &verb_index, &verb_audit, &verb_key_rotate,
 	&verb_lifecycle_show, &verb_lifecycle_check, &verb_lifecycle_apply,
 	&verb_reload, &verb_policy_check, &verb_policy_explain, &verb_policy_suggest, &verb_ca,
 	&verb_firewall_render, &verb_firewall_verify, &verb_firewall_remove,

@@ -1,4 +1,6 @@
+#include <errno.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "cli/cli.h"
 #include "core/json.h"
@@ -7,6 +9,14 @@
 #include "core/text.h"
 #include "evidence/addendum.h"
 #include "evidence/gaps.h"
+
+void cli_warn_of_no_state(const struct call *call)
+{
+	scoped_free char *evidence = text_format("%s/evidence", call->spool.path);
+
+	if (access(evidence, F_OK) < 0 && errno == ENOENT)
+		log_line("no run was ever recorded in the state folder %s", call->spool.path);
+}
 
 void cli_print_json(const json_t *value)
 {

@@ -8,5 +8,6 @@
 must_check int cli_load_keyring(const struct call *call, const char *bundle, struct keyring *ring,
 				struct err *e);
 
+/* With the bundle's time stamp, from this host's ledger or the stretch that fetch put beside it. */
 void cli_print_verification(const struct call *call, const char *path, const struct keyring *ring,
 			    const struct verification *verification);

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "agent/host/run_lock.h"
+#include "agent/publish/indexer.h"
 #include "agent/publish/notify.h"
 #include "agent/publish/upload_pass.h"
 #include "cli/trust.h"
@@ -12,8 +13,10 @@
 #include "core/process/forked_step.h"
 #include "core/text.h"
 #include "core/units.h"
+#include "evidence/ledger.h"
 #include "retention/expire.h"
 #include "retention/room.h"
+#include "upload/timestamp.h"
 
 static void print_text(const json_t *outcome)
 {
@@ -85,18 +88,20 @@ static int list_pending(const struct spool *spool, enum status *status, struct e
 	return count;
 }
 
-static int send_queue(const struct call *call, struct json_rows *rows, struct err *e)
+static int send_queue(const struct call *call, struct json_rows *rows, bool only_records,
+		      struct err *e)
 {
 	scoped_keyring struct keyring ring = { 0 };
 	enum status status = STATUS_OK;
 	struct item only;
 	const struct queue_options options = { call->operand_count ? &only : NULL,
-					       cli_flag(call, "again"),
+					       cli_flag(call, "again") && !only_records,
 					       isatty(STDERR_FILENO),
 					       run_lock_is_live,
 					       print_outcome,
-					       rows };
-	const int guests = list_pending(&call->spool, &status, e);
+					       rows,
+					       only_records };
+	const int guests = only_records ? 1 : list_pending(&call->spool, &status, e);
 
 	/* Before its first run a host has no key, and nothing that needs one. */
 	if (guests < 0 ||
@@ -117,11 +122,24 @@ static void log_decision(void *context, const json_t *decision)
 		 json_get_text(decision, "what"), json_get_text(decision, "reason"));
 }
 
-/* The exit status is the upload's, so what this finds is only told. */
+/* The exit status is the upload's, so what these two find is only told. */
+static void catch_up(const struct call *call)
+{
+	struct err e;
+
+	if (ledger_catch_up(&call->spool, &call->config.store, &call->config.retention, &e) < 0)
+		log_error(&e);
+}
+
 static void make_room(const struct call *call)
 {
-	struct sweep sweep = { &call->spool, &call->config.store, &call->config.retention,
-			       .listen = log_decision };
+	struct indexer indexer = { &call->config, &call->spool };
+	struct sweep sweep = { &call->spool,
+			       &call->config.store,
+			       &call->config.retention,
+			       .listen = log_decision,
+			       .index = indexer_before_removal,
+			       .indexer = &indexer };
 	struct err e;
 
 	if (room_is_gone(&call->spool, &call->config))
@@ -131,19 +149,86 @@ static void make_room(const struct call *call)
 	if (expire_items(&sweep, &call->config, &e) < 0)
 		log_error(&e);
 	sweep_end(&sweep);
+	catch_up(call);
 }
+
+struct first_pass {
+	const struct call *call;
+	uint8_t got_through; /* to a store, which is then worth a second pass */
+};
 
 static int send_and_print(void *context, struct err *e)
 {
-	const struct call *call = context;
+	struct first_pass *first = context;
+	const struct call *call = first->call;
 	struct json_rows rows = { "uploads" };
 	int result = STATUS_OK;
 
 	if (call->config.store.endpoint ||
-	    (!cli_flag(call, "if-configured") && !call->config.notify.url))
-		result = send_queue(call, cli_flag(call, "json") ? &rows : NULL, e);
+	    (!cli_flag(call, "if-configured") && !call->config.notify.url &&
+	     !call->config.timestamp.url))
+		result = send_queue(call, cli_flag(call, "json") ? &rows : NULL, false, e);
 	cli_end_rows(call, &rows);
+	first->got_through = call->config.store.endpoint && result >= 0 && result != STATUS_LATER;
 	return result;
+}
+
+static int send_records(void *context, struct err *e)
+{
+	return send_queue(context, NULL, true, e);
+}
+
+static int stamp(void *context, struct err *e)
+{
+	const struct call *call = context;
+
+	return timestamp_obtain(&call->spool, &call->config.timestamp, e);
+}
+
+static bool is_asked_for(void *context, const struct item *run)
+{
+	return item_equal(context, run);
+}
+
+static size_t make_indexes(const struct call *call)
+{
+	struct indexer indexer = { &call->config, &call->spool };
+	scoped_keyring struct keyring ring = { 0 };
+	struct item only;
+	struct err e;
+
+	/* What is wrong with these two has been said already. */
+	if ((call->operand_count && item_find(&call->spool, call->operands[0], &only, &e) < 0) ||
+	    cli_load_keyring(call, NULL, &ring, &e) < 0)
+		return 0;
+	indexer.ring = &ring;
+	indexer.wants = call->operand_count ? is_asked_for : NULL;
+	indexer.context = &only;
+	if (indexer_catch_up(&indexer, &e) < 0)
+		log_error(&e);
+	return indexer.made;
+}
+
+/* After the evidence, which waits for neither the decoder nor the authority. */
+static enum status add_records(struct call *call, bool store_works)
+{
+	bool is_new = call->config.store.endpoint && make_indexes(call);
+	enum status status = STATUS_OK;
+	struct err e;
+
+	if (call->config.timestamp.url && timestamp_is_due(&call->spool)) {
+		if (forked_step_call(stamp, call, &e) == 0)
+			is_new = true;
+		else if (e.status == STATUS_LATER)
+			log_line("%s; the next upload tries again", e.text);
+		else
+			status = log_error(&e);
+	}
+	if (!is_new || !store_works)
+		return status;
+	const int sent = forked_step_run(send_records, call, NULL, 0, &e);
+
+	return status_worse(status, sent < 0 ? log_error(&e) : (enum status)sent);
 }
 
 static int upload(struct call *call, struct err *e)
@@ -162,12 +247,16 @@ static int upload(struct call *call, struct err *e)
 	const bool notifies = call->config.notify.url && !call->operand_count &&
 			      key_host_is_readable(&call->spool);
 
-	if (!lacks_room && !notifies)
-		return send_and_print(call, e);
+	catch_up(call);
 
 	/* What has talked to the store may remove no bundle, and read no key. */
-	int status = forked_step_run(send_and_print, call, NULL, 0, e);
+	struct first_pass first = { call };
+	int status = forked_step_run(send_and_print, &first, &first.got_through,
+				     sizeof(first.got_through), e);
 
+	if (status >= 0)
+		status = (int)status_worse((enum status)status,
+					   add_records(call, first.got_through));
 	if (notifies && status >= 0) {
 		const int told = notify_run(&call->config, &call->spool, NULL, NULL, e);
 
@@ -183,10 +272,12 @@ const struct verb verb_upload = {
 	.name = "upload",
 	.operands = "[RUN]",
 	.summary = "Send sealed bundles to the store",
-	.details = "Sends every bundle and export that has no receipt, or only RUN's, and the\n"
-		   "finished segments of live runs. Exits 4 while the store is away, and 3 if a\n"
-		   "bundle has changed or the store has other content under its keys. With\n"
-		   "[notify], it then does what notify does.",
+	.details =
+		"Sends every bundle and export that has no receipt, or only RUN's, and the\n"
+		"finished segments of live runs; then the ledger and the indexes. Exits 4 while\n"
+		"the store is away, and 3 if a bundle has changed or the store has other content\n"
+		"under its keys. With [timestamp] it has the ledger stamped, and with [notify]\n"
+		"it then does what notify does.",
 	.flags = FLAGS({ "bandwidth", "RATE", "send at most this much, as in 2MiB/s" },
 		       { "again", NULL, "also read back what has a receipt, and mend it" },
 		       { "if-configured", NULL, "without a store, do nothing and exit 0" },

@@ -2,15 +2,56 @@
 
 #include "agent/host/run_lock.h"
 #include "cli/trust.h"
+#include "core/clock.h"
 #include "core/json.h"
 #include "core/mem.h"
+#include "core/text.h"
 #include "evidence/addendum.h"
 #include "evidence/capture_facts.h"
 #include "evidence/gaps.h"
+#include "evidence/ledger.h"
+#include "evidence/stamp.h"
 #include "evidence/verify.h"
 
+struct dating {
+	int64_t before; /* or NEVER */
+	bool has_failed;
+	struct err why;
+};
+
+static struct dating date_bundle(const struct call *call, const char *path,
+				 const struct verification *verification)
+{
+	const char *ca_file = call->config.timestamp.ca_file;
+	scoped_free char *own = ledger_path(&call->spool, "");
+	scoped_free char *beside = stamp_folder_beside(path);
+	struct dating d = { NEVER };
+
+	if (json_array_size(verification->problems))
+		return d;
+	scoped_stamp_trust X509_STORE *trust = ca_file ? stamp_trust_load(ca_file, &d.why) : NULL;
+	int found = ca_file && !trust
+			    ? -1
+			    : stamp_find(beside, trust, &verification->hash, &d.before, &d.why);
+
+	if (!found)
+		found = stamp_find(own, trust, &verification->hash, &d.before, &d.why);
+	d.has_failed = found < 0;
+	return d;
+}
+
+static void print_dating(const struct call *call, const struct dating *d)
+{
+	if (d->before != NEVER)
+		printf("time stamp    existed before %s\n", clock_format_brief(d->before).text);
+	else if (d->has_failed)
+		printf("time stamp    NOT CONFIRMED: %s\n", d->why.text);
+	else if (call->config.timestamp.ca_file)
+		printf("time stamp    none\n");
+}
+
 static void print_json(const char *path, const char *key_path, const EVP_PKEY *key,
-		       const struct verification *verification)
+		       const struct verification *verification, const struct dating *dating)
 {
 	const json_t *manifest = verification->manifest;
 	scoped_json json_t *out = json_build(
@@ -30,6 +71,10 @@ static void print_json(const char *path, const char *key_path, const EVP_PKEY *k
 		   json_build("{ss? so}", "capture", manifest ? capture_mode(manifest) : NULL,
 			      "frames_held",
 			      manifest ? frames_held_json(frames_held_in(manifest)) : json_null()));
+	json_put(out, "signed_by",
+		 json_text(verification->signed_by.hex[0] ? verification->signed_by.hex : NULL));
+	json_put(out, "existed_before", json_time(dating->before));
+	json_put(out, "stamp_problem", json_text(dating->has_failed ? dating->why.text : NULL));
 	json_put(out, "in_store", json_incref(verification->in_store));
 	json_put(out, "addenda", json_incref(verification->addenda));
 	cli_print_json(out);
@@ -45,6 +90,10 @@ static void print_text(const char *path, const char *key_path, const EVP_PKEY *k
 	printf("\ntrusted key   ");
 	cli_print_field(key_path, 0);
 	printf(" (SHA-256 %.16s)\n", key_fingerprint(key).hex);
+	if (verification->signed_by.hex[0] &&
+	    !text_equal(verification->signed_by.hex, key_fingerprint(key).hex))
+		printf("signed by     a key that it was rotated to (SHA-256 %.16s)\n",
+		       verification->signed_by.hex);
 	if (json_array_size(verification->problems))
 		printf("seal          BROKEN\n");
 	else
@@ -77,9 +126,16 @@ static void print_text(const char *path, const char *key_path, const EVP_PKEY *k
 void cli_print_verification(const struct call *call, const char *path, const struct keyring *ring,
 			    const struct verification *verification)
 {
-	(cli_flag(call, "json") ? print_json
-				: print_text)(path, ring->paths.items[verification->signer],
-					      ring->keys[verification->signer], verification);
+	const char *key_path = ring->paths.items[verification->signer];
+	const EVP_PKEY *key = ring->keys[verification->signer];
+	const struct dating dating = date_bundle(call, path, verification);
+
+	if (cli_flag(call, "json")) {
+		print_json(path, key_path, key, verification, &dating);
+		return;
+	}
+	print_text(path, key_path, key, verification);
+	print_dating(call, &dating);
 }
 
 static int verify(struct call *call, struct err *e)
@@ -114,9 +170,10 @@ const struct verb verb_verify = {
 	.name = "verify",
 	.operands = "RUN",
 	.summary = "Check a bundle's signature and every file in it",
-	.details = "RUN is a bundle's path, NAME/RUN-ID, or NAME for that guest's latest. Exits\n"
-		   "3 and names the file if anything was changed, cut, added, removed or wrongly\n"
-		   "signed, and 4 if it could not check. Its addenda are checked with it.",
+	.details = "RUN is a bundle's path, NAME/RUN-ID, RUN-ID, or NAME for that guest's latest.\n"
+		   "Exits 3 and names the file if anything was changed, cut, added, removed or\n"
+		   "wrongly signed, and 4 if it could not check. Its addenda and its time stamp\n"
+		   "are checked with it.",
 	.flags = FLAGS({ FLAG_KEY },
 		       { "require-complete", NULL, "also exit 3 unless the bundle is complete" },
 		       { FLAG_JSON }),

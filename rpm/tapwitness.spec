@@ -1,7 +1,7 @@
 # The version is that of core/version.h. Only rpm's own macros are used, so that the scriptlets that
 # the tests run on Debian are the ones that Rocky gets.
 
-%global triggers tapwitness-cleanup.timer tapwitness-upload.timer tapwitness-upload.path tapwitness-notify.timer tapwitness-notify.path
+%global triggers tapwitness-cleanup.timer tapwitness-upload.timer tapwitness-upload.path tapwitness-notify.timer tapwitness-notify.path tapwitness-index.timer tapwitness-index.path
 %global debug_package %{nil}
 # The Makefile hardens the program itself, and links the self-check in a way of its own.
 %undefine _auto_set_build_flags
@@ -22,6 +22,7 @@ BuildRequires:  make
 BuildRequires:  pkgconfig(expat)
 BuildRequires:  pkgconfig(jansson)
 BuildRequires:  pkgconfig(libarchive)
+BuildRequires:  pkgconfig(sqlite3)
 BuildRequires:  pkgconfig(libbpf) >= 1.1
 BuildRequires:  pkgconfig(libcap-ng)
 BuildRequires:  pkgconfig(libcares)
@@ -41,6 +42,7 @@ BuildRequires:  uthash-devel
 
 # They are loaded at run time, so rpm cannot find these by itself.
 Requires:       libarchive.so.13()(64bit)
+Requires:       libsqlite3.so.0()(64bit)
 Requires:       libcurl.so.4()(64bit)
 Requires(post): systemd
 Requires(preun): systemd

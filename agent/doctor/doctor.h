@@ -33,4 +33,5 @@ void doctor_check_guests(struct doctor *doctor, const char *name);
 bool doctor_check_jobs(struct doctor *doctor, const char *name);
 
 void doctor_check_backlog(struct doctor *doctor);
+void doctor_check_ledger(struct doctor *doctor);
 void doctor_check_store(struct doctor *doctor);

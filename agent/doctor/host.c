@@ -18,6 +18,7 @@
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/process/confine.h"
+#include "core/process/forked_step.h"
 #include "core/text.h"
 #include "core/units.h"
 #include "evidence/key.h"
@@ -138,6 +139,26 @@ static void check_space(struct doctor *d)
 			   units_format_size(spec.max_packets).text);
 }
 
+struct private_key {
+	const char *path;
+	struct {
+		struct digest fingerprint;
+		struct err error;
+	} found;
+};
+
+/* In a child, since OpenSSL leaves traces in memory, and doctor may go on to the store. */
+static int read_private_key(void *context, struct err *e)
+{
+	struct private_key *reading = context;
+	scoped_key EVP_PKEY *key = key_load_private(reading->path, &reading->found.error);
+
+	(void)e;
+	if (key)
+		reading->found.fingerprint = key_fingerprint(key);
+	return key ? STATUS_OK : STATUS_FAILURE;
+}
+
 static void check_key(struct doctor *d)
 {
 	scoped_free char *private_path = text_format("%s/keys/host.key", d->spool->path);
@@ -156,13 +177,20 @@ static void check_key(struct doctor *d)
 		return;
 	}
 
-	scoped_key EVP_PKEY *private = key_load_private(private_path, &e);
-	scoped_key EVP_PKEY *public = private ? key_load_public(public_path, &e) : NULL;
+	struct private_key reading = { private_path };
+	const int status = forked_step_run(read_private_key, &reading, &reading.found,
+					   sizeof(reading.found), &e);
+
+	if (status == STATUS_FAILURE)
+		e = reading.found.error;
+	else if (status > 0)
+		err_set(&e, 0, "cannot read the key %s", private_path);
+	scoped_key EVP_PKEY *public = status == STATUS_OK ? key_load_public(public_path, &e) : NULL;
 
 	if (!public)
 		doctor_say(d, e.code == EACCES ? LEVEL_UNKNOWN : LEVEL_PROBLEM, "key",
 			   "run this as root, or restore the pair from a backup", "%s", e.text);
-	else if (!text_equal(key_fingerprint(private).hex, key_fingerprint(public).hex))
+	else if (!text_equal(reading.found.fingerprint.hex, key_fingerprint(public).hex))
 		doctor_say(d, LEVEL_PROBLEM, "key", "restore the pair from a backup",
 			   "host.pub is not the public half of host.key");
 	else
@@ -230,7 +258,12 @@ static void check_timers(struct doctor *d)
 		return;
 	}
 	check_unit(d, "tapwitness-cleanup.timer");
+	/* Without a store, whatever needs an index makes it. The upload unit cannot. */
 	if (d->config->store.endpoint) {
+		check_unit(d, "tapwitness-index.timer");
+		check_unit(d, "tapwitness-index.path");
+	}
+	if (d->config->store.endpoint || d->config->timestamp.url) {
 		check_unit(d, "tapwitness-upload.timer");
 		check_unit(d, "tapwitness-upload.path");
 	}

@@ -72,6 +72,7 @@ void doctor_check_backlog(struct doctor *d)
 	struct err e;
 
 	check_dead_runs(d);
+	doctor_check_ledger(d);
 	if (d->config->notify.url)
 		check_notices(d);
 	if (!d->config->store.endpoint)
