@@ -10,6 +10,7 @@ import shutil
 
 import pytest
 
+import forge
 import product
 from network import sh
 
@@ -71,6 +72,16 @@ def test_the_bundle_tells_the_same_story(tw):
         ("segfault", "2026-12-25T15:59:29.057256Z")]
     for form in ([], ["--html"], ["--jsonl"]):
         assert "unlisted.example" in tw("report", "vm", *form).stdout
+
+
+def test_the_bundle_is_searched_and_is_from_before_the_ledger(tw):
+    assert tw.json("audit")["local"]["runs"]["before_ledger"] == 1
+    (tw.state / "keys/host.pub").rename(tw.state / "keys/earlier.pub")
+    forge.host_key(tw)
+    matches = tw.json("search", "unlisted.example", "203.0.113.80", "case=format-1")["matches"]
+    assert [match["run"] for match in matches] == [f"vm/{RUN}"] * 3
+    assert "gateway (blocked)" in matches[0]["seen"]
+    assert tw.json("list")["bundles"][0]["verdict"] == "suspicious"
 
 
 def test_the_receipt_and_the_hold_count(tw):

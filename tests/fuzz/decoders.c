@@ -156,8 +156,8 @@ static int open_part(const struct input_reader *reader, const char *file)
 
 static void analyse(struct input_reader reader)
 {
-	static const enum report_task tasks[] = { TASK_EXPORT, TASK_TEXT, TASK_POLICY, TASK_SUMMARY,
-						  TASK_CONFIRM };
+	static const enum report_task tasks[] = { TASK_EXPORT,  TASK_TEXT,  TASK_POLICY,
+						  TASK_SUMMARY, TASK_INDEX, TASK_CONFIRM };
 	static const char plan[] = "open=tcp:203.0.113.80:80,closed=udp:203.0.113.80:4444,"
 				   "open=dns:198.18.0.1:a.example,closed=icmp:[2001:db8::80],"
 				   "closed=proxy:198.18.0.1:b.example:80,nonce=0123456789abcdef";

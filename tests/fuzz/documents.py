@@ -17,6 +17,7 @@ CONFIGS = [*kept("etc/tapwitness.conf"),
              for rest in (b"image = i\nbridge = b\nkernel = k\nparallel = 3\nsamples = s\n",
                           b"hypervisor = proxmox\nguests = 100 101\nsnapshot = s\n")),
            b"[notify]\nurl = https://a.example/b?c\nsecret_file = s\nlink_expires = 1h\n",
+           b"[timestamp]\nurl = http://[::1]:8/b\nca_file = c\ntimeout = 1s\n",
            "[guest 'a b']\r\nIP = ::1 ; c\r\nnetns = n\r\n".encode("utf-16")]
 POLICIES = [*kept("etc/*.policy"), b"[egress]\nallow = tcp a.example:1-9\nrate_limit = 5pps\n"
             b"allow = udp a.example:53 label = a private\nipv6 = on\ndhcp = none\n"
@@ -94,3 +95,23 @@ LIFECYCLE = element("LifecycleConfiguration", *(
         ("tapwitness-exports", element("Filter", element("And", element("Tag", Key="k"),
                                                          Prefix="exports/")),
          element("AbortIncompleteMultipartUpload", DaysAfterInitiation="7"))])).encode()
+
+
+def json_lines(*rows):
+    return "".join(json.dumps(row, separators=(",", ":")) + "\n" for row in rows).encode()
+
+
+KEY = "MCowBQYDK2VwAyEA" + "A" * 43 + "="
+ROTATIONS = [{"old_key": KEY, "new_key": KEY, "signature": "A" * 86 + "=="}]
+LEDGER = json_lines(*(
+    {"ledger": "0" * 16, "seq": seq, "previous": None, "time": TIME, "event": event,
+     "run": f"vm/{RUN}", "sha256": "1" * 64, "raw_seconds": 9, "key_rotations": ROTATIONS}
+    for seq, event in [(1, "armed"), (2, "sealed"), (2, "retention"), (9, "deleted")]))
+INDEXES = [json_lines(*({"kind": kind, "value": value, "source": "flow", "port": 1, "time": TIME}
+                        for kind, value in [("name", "a.example"), ("address", "::1"),
+                                            ("url", "http://a:80?b#c"), ("left_out", "flows")])),
+           bytes(8) + json_lines(ROTATIONS) + struct.pack("<I", len(json_lines(ROTATIONS)))
+           + b"0" * 64 + bytes(64)]
+TERMS = [term.encode() for term in (
+    "*.a[.]example.", "10.0.0.0/8", "[::]/0", "a=b", "hxxps://a:443/b", "tcp/1", "finding:scan",
+    f"date=2001-01-01/v_m_{RUN}.addendum-001.jsonl.zst", f"{1:012}-{0:016}.tsr")]

@@ -90,7 +90,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 	const struct target_entry *const lists[] = { decoder_targets,    gateway_targets,
 						     service_targets,    relay_targets,
 						     settings_targets,   storage_targets,
-						     supervisor_targets, job_targets };
+						     supervisor_targets, job_targets,
+						     record_targets };
 	const char *name = getenv("FUZZ_TARGET");
 
 	for (size_t i = 0; name && i < ARRAY_LEN(lists); i++) {

@@ -18,6 +18,7 @@ extern const struct target_entry settings_targets[];
 extern const struct target_entry storage_targets[];
 extern const struct target_entry supervisor_targets[];
 extern const struct target_entry job_targets[];
+extern const struct target_entry record_targets[];
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len);
 

@@ -56,7 +56,7 @@ def test_a_package_from_a_clone_records_a_guest_and_leaves_the_evidence(
     assert machine("stat", "-c", "%a %U", "/var/lib/tapwitness") == "755 root\n"
     assert machine("ls", "-A", "/etc/tapwitness") == ""
     assert "/etc/libvirt" not in machine("dpkg", "--listfiles", "tapwitness") + text
-    assert machine("systemctl", "--root=/", "is-enabled", *TRIGGERS).split() == ["enabled"] * 5
+    assert machine("systemctl", "--root=/", "is-enabled", *TRIGGERS).split() == ["enabled"] * 7
 
     supervisor = tw.start("--serial", folder / "serial")
     group = machine("id", "-g", "tapwitness").strip()

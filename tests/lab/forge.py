@@ -17,7 +17,7 @@ def stamp(moment, form="%Y-%m-%dT%H:%M:%S.%fZ"):
 def host_key(tw):
     key = tw.state / "keys/host.key"
     if not key.exists():
-        key.parent.mkdir(parents=True)
+        key.parent.mkdir(parents=True, exist_ok=True)
         sh("openssl", "genpkey", "-algorithm", "ed25519", "-out", key)
         sh("openssl", "pkey", "-in", key, "-pubout", "-out", key.with_suffix(".pub"))
     return key

@@ -6,7 +6,8 @@ import product
 from network import sh
 
 TRIGGERS = {"tapwitness-cleanup.timer", "tapwitness-upload.timer", "tapwitness-upload.path",
-            "tapwitness-notify.timer", "tapwitness-notify.path"}
+            "tapwitness-notify.timer", "tapwitness-notify.path", "tapwitness-index.timer",
+            "tapwitness-index.path"}
 
 # Arguments: an empty folder, a folder to share, and one to hide. Lasts until stdin closes.
 OVERLAY = """

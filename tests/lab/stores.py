@@ -19,6 +19,7 @@ from network import sh, wait_until
 KEY_ID = "GK00112233445566778899aabb"
 SECRET = "5ec2e7" * 10 + "abcd"
 REGION = "us-east-1"
+RECORDS = ("index/", "ledger/")
 GARAGE = """
 metadata_dir = "meta"
 data_dir = "data"
@@ -107,6 +108,15 @@ class Bucket:
         pages = self.server.client.get_paginator("list_objects_v2")
         return sorted(entry["Key"] for page in pages.paginate(Bucket=self.name, Prefix=prefix)
                       for entry in page.get("Contents", []))
+
+    def run_keys(self):
+        """Without the indexes and the ledgers, which outlive the bundles."""
+        return [key for key in self.keys() if not key.startswith(RECORDS)]
+
+    def run_versions(self):
+        listing = self.call("list_object_versions")
+        return [entry for kind in ("Versions", "DeleteMarkers") for entry in listing.get(kind, [])
+                if not entry["Key"].startswith(RECORDS)]
 
     def uploads(self, containing):
         """MinIO lists those of every bucket."""

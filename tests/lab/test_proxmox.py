@@ -322,6 +322,7 @@ def test_the_backup_of_a_stopped_vm_leaves_no_bundle(tw, node, guest_image, fold
         node.hook("post-stop")
     assert tw.json("list")["bundles"] == [] and not list((tw.state / "evidence").iterdir())
     assert not (folder / "stopped").exists()
+    assert "discarded" in (tw.state / "ledger/ledger.jsonl").read_text() and tw.json("audit")["ok"]
     assert_clean(tw)
 
 

@@ -65,8 +65,9 @@ def test_under_a_real_systemd(build, checkout, folder, control_group, cleanup):
     log = "".join(path.read_text() for path in folder.glob("out/log"))
     assert re.findall(r"(?m)^ok (.*)$", log) == [
         "veto", "own unit", "restart", "sealed", "detached in another namespace", "cleanup",
-        "stored and expired", "expired in the store", "freed a full disk", "salvaged in a unit",
+        "stored and expired", "indexed and stamped by their units", "expired in the store",
+        "freed a full disk", "salvaged in a unit",
         "a job by its path unit", "a job killed with its unit", "posted by its path unit",
         "a job recovered by the cleanup unit"
     ], log + boot.stdout[-2000:] + boot.stderr
-    assert sum(key.endswith("SHA256SUMS") for key in bucket.keys()) == 6
+    assert sum(key.endswith("SHA256SUMS") for key in bucket.keys()) == 7

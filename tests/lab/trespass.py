@@ -18,6 +18,8 @@ ALLOWED = {
     ("hold", "--release", "vm"): {"read-bundle", "write-receipt", "write-hold"},
     ("fetch", "vm", "--output", "output"): {"write-output"},
     ("list", "--remote"): set(),
+    ("search", "--remote", "a.example"): set(),
+    ("audit", "--remote"): {"read-bundle"},
     ("cleanup", "--remote"): set(),
     ("lifecycle", "check"): set(),
     ("lifecycle", "apply"): set(),

@@ -7,6 +7,7 @@ import pathlib
 import struct
 import subprocess
 
+import authority
 import battery
 import sandbox
 from battery import FORGE, POLICY, WEB
@@ -99,6 +100,27 @@ def jobs():
         ok("a job recovered by the cleanup unit")
 
 
+def records():
+    def stored(suffix):
+        return list(STATE.glob(f"receipts/found/*.{suffix}"))
+
+    with contextlib.closing(authority.Authority(pathlib.Path("/etc/tsa"))) as tsa:
+        write("/etc/tapwitness/tapwitness.conf",
+              pathlib.Path("/out/s3.conf").read_text() + tsa.section)
+        assert "enable --now tapwitness-index.path" in attempt("tapwitness", "doctor").stdout
+        sh("systemctl", "start", "tapwitness-index.path")
+        sh("tapwitness", "record", "--name", "found", "--interface", "tap2", "--", "true")
+        wait_until(lambda: list(STATE.glob("index/*/found_*.zst")))
+        wait_until(lambda: attempt("systemctl", "start", "tapwitness-upload.service")
+                   and stored("index") and "existed before" in sh("tapwitness", "verify", "found"))
+        sh("systemctl", "stop", "tapwitness-index.path")
+        wait_until(lambda: show("tapwitness-index.service", "ActiveState") == "inactive")
+        sh("systemctl", "start", "tapwitness-upload.service")
+    assert "tapwitness" not in sh("systemctl", "--failed")
+    assert json.loads(sh("tapwitness", "audit", "--json"))["local"]["runs"]["expired"] == 5
+    ok("indexed and stamped by their units")
+
+
 def main():
     write("/etc/pve/qemu-server/830.conf", f"net0: virtio={GUEST_MAC},bridge=br0\n")
     write("/etc/tapwitness/tapwitness.conf", "[record]\nring_size = 4MiB\n[guest 830]\n"
@@ -179,6 +201,7 @@ def main():
     assert not list(STATE.glob("evidence/*/2*"))
     assert "tapwitness" not in sh("systemctl", "--failed")
     ok("stored and expired")
+    records()
 
     write("/etc/tapwitness/tapwitness.conf", pathlib.Path("/out/s3.conf").read_text()
           + "[retention]\nsamples_remote = 1s\n")
@@ -201,6 +224,10 @@ def main():
     attempt("cp", "/dev/zero", STATE / "junk")
     sh("systemctl", "start", "tapwitness-upload.service")
     assert not list(STATE.glob("evidence/*/2*"))
+    assert json.loads(sh("tapwitness", "audit", "--json"))["local"]["pending"] == 1
+    os.remove(STATE / "junk")
+    sh("systemctl", "start", "tapwitness-index.service")
+    assert '"deleted"' in (STATE / "ledger/ledger.jsonl").read_text()
     ok("freed a full disk")
 
     write("/etc/tapwitness/tapwitness.conf", "[record]\nring_size = 4MiB\nmin_free = 0\n")

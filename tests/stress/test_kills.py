@@ -158,11 +158,14 @@ def test_kills_leave_truthful_bundles_and_open_nothing(tw, wire, folder, build, 
     wire.tap.close()
     tw("cleanup")
     assert not list(tw.state.glob("evidence/*/*")) and sh("nft", "list", "ruleset") == ""
-    assert {key: bucket.get(key) for key in bucket.keys()} == {
+    assert {key: bucket.get(key) for key in bucket.run_keys()} == {
         f"evidence/{run}/{file}": data
         for run, files in ordeal.sealed.items() for file, data in files.items()}
     deletions = map(json.loads, (tw.state / "deletions.jsonl").read_text().splitlines())
     assert {"/".join(entry["what"].split("/")[-2:]) for entry in deletions} >= set(ordeal.sealed)
+    audit = tw.json("audit", "--remote")
+    assert (audit["local"]["runs"]["expired"] == audit["store"]["runs"]["present"]
+            == tw.json("search", "--remote", "a.example")["searched"] == len(ordeal.sealed))
     ends = collections.Counter(json.loads(files["manifest.json"])["end_reason"]
                                for files in ordeal.sealed.values())
     print(f"{len(plan)} kills; bundles' ends: {dict(ends)}; cut short: {dict(ordeal.torn)}; "

@@ -138,7 +138,7 @@ def test_a_store_that_is_away_for_the_whole_run(tw, wire, contain, build, cleanu
             flows(guest)
     tw.stop()
     assert len(accounts(tw, guest)) == guest.sent
-    assert not bucket.keys() and not list(tw.state.glob("receipts/*/*.json"))
+    assert not bucket.run_keys() and not list(tw.state.glob("receipts/*/*.json"))
     bucket.configure(tw)
     tw("upload")
     assert all(bucket.has(bundle) for bundle in tw.bundles())

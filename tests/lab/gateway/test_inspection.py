@@ -226,6 +226,8 @@ def test_a_download_is_a_finding_and_the_dashboard_gets_no_secret(lab, tw, folde
         data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
         assert not [secret for secret in secrets if secret in data], path
     assert "https://read.example/tool" in (export / "report.json").read_text()
+    assert "hush" not in sh("zstd", "-dc", tw("index").stdout.strip())
+    assert tw.json("search", "https://read.example/tool?token=hush2")["matches"]
 
 
 def test_a_reload_can_start_inspecting_but_not_with_a_bad_ca_file(lab, tw, folder):

@@ -131,6 +131,8 @@ def test_mail_is_taken_and_kept(lab, tw, port):
     [mail] = closed(bundle, kind="mail")
     assert "a@guest.example" in mail["from"] and "b@mail.example" in mail["to"]
     assert "mail" in {finding["kind"] for finding in lab.report()["findings"]}
+    assert len(tw.json("search", "--all", mail["sha256"], "mail.example", f"tcp/{port}",
+                       "finding:mail")["matches"]) == 4
 
 
 def test_what_was_sent_is_kept_within_the_cap_and_the_log_has_its_size(lab, tw, folder):

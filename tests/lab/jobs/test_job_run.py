@@ -50,6 +50,9 @@ def test_the_manifest_binds_image_sample_policy_and_results(tw, box, checkout):
         sha256(box.image), sha256(text.encode()), sha256(box.folder / "policy"),
         sh("sh", "-c", "grep '  results/' SHA256SUMS | sha256sum", cwd=bundle.path)[:64]]
     assert summary["job"]["sample_sha256"] == job["sample_sha256"]
+    assert [match["seen"] for match in tw.json("search", job["sample_sha256"], job["image_sha256"],
+                                               sha256(b"2"))["matches"]] == [
+        ["sample"], ["image"], ["result"]]
     jsonschema.validate(tw.json("report", "box"),
                         json.loads((checkout / "docs/report.schema.json").read_text()))
     assert box.states() == [("done", job["sample_sha256"])] and summary["verdict"] == "no red flags"

@@ -37,6 +37,7 @@ def test_guest_text_stays_text(tw, hostile, report, folder):
         text = tw(*args, "vm").stdout
         assert re.fullmatch(r"[ -~\n]+", text) and "x1b" in text
         assert "<img" not in text or "--json" not in args[-1] and "--html" not in args
+        assert "--json" in args[-1] or "\\\\x1b" not in text, "escaped twice"
     (folder / "suggested").write_text(text)
     assert tw("policy", "explain", folder / "suggested", "udp", f"{WEB}:1",
               status=None).stdout.startswith("deny")

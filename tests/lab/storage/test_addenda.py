@@ -166,7 +166,8 @@ def test_it_expires_with_its_bundle_and_not_before_it_is_stored(tw, minio, annot
     assert len(tw.json("verify", "vm")["addenda"]) == 3
     tw("upload")
     expire(tw)
-    assert not [*tw.state.glob("addenda/*"), *tw.state.glob("receipts/*/*")]
+    assert not list(tw.state.glob("addenda/*"))
+    assert {path.suffix for path in tw.state.glob("receipts/*/*")} == {".index"}
     log = [json.loads(line) for line in (tw.state / "deletions.jsonl").read_text().splitlines()]
     assert [line["what"] for line in log] == [
         bundle.id, *(f"{bundle.id} (addendum {number})" for number in (1, 2, 3))]
@@ -174,7 +175,7 @@ def test_it_expires_with_its_bundle_and_not_before_it_is_stored(tw, minio, annot
     tw("cleanup", "--remote")
     assert len(minio.keys(f"evidence/{bundle.id}.")) == 10
     minio.configure(tw, "[retention]\nraw = 1s\nfailed = 1s")
-    wait_until(lambda: tw("cleanup", "--remote", status=None) and not minio.keys())
+    wait_until(lambda: tw("cleanup", "--remote", status=None) and not minio.run_keys())
 
 
 def test_a_hold_covers_it_also_when_it_comes_later(tw, locked, annotated, add, other):

@@ -159,7 +159,7 @@ def test_a_kill_leaves_no_half_bundle_that_looks_whole(tw):
 def test_a_hold_uses_the_legal_hold(tw, locked):
     def states():
         return {locked.call("head_object", Key=key).get("ObjectLockLegalHoldStatus")
-                for key in locked.keys()}
+                for key in locked.run_keys()}
 
     early = forge.bundle(tw, age=5)
     tw("hold", "vm", "--reason", "before the upload")
@@ -170,7 +170,7 @@ def test_a_hold_uses_the_legal_hold(tw, locked):
     assert states() == {"ON"}
     for bundle in (early, late):
         tw("hold", "--release", bundle.id)
-    assert states() == {"OFF"} and len(locked.call("list_object_versions")["Versions"]) == 10
+    assert states() == {"OFF"} and len(locked.run_versions()) == 10
     tw("hold", "vm/20200101T000000Z-00000000", "--reason", "no such run", status=1)
 
 
@@ -228,7 +228,7 @@ def test_remote_cleanup_frees_versions_and_abandoned_parts(tw, minio, proxy):
     for key in (ours, theirs):
         minio.call("create_multipart_upload", Key=key)
     tw("cleanup", "--remote")
-    assert not {"Versions", "DeleteMarkers"} & minio.call("list_object_versions").keys()
+    assert not minio.run_versions()
     assert [path for method, path in proxy.seen if method == "DELETE"][0].count("SHA256SUMS?")
     assert len(minio.uploads(minio.name)) == 2
     proxy.fault = aged
@@ -267,7 +267,7 @@ def test_a_hold_that_comes_too_late_says_so(tw, minio, proxy):
     tw("upload")
     proxy.once(lambda x: x.command == "DELETE", hold_meanwhile)
     tw("cleanup", "--remote")
-    assert late[0].wait(60) == 1 and not minio.keys()
+    assert late[0].wait(60) == 1 and not minio.run_keys()
 
 
 def test_a_release_that_fails_half_way_is_undone_by_upload(tw, locked, proxy):
@@ -279,4 +279,4 @@ def test_a_release_that_fails_half_way_is_undone_by_upload(tw, locked, proxy):
     tw("hold", "--release", "vm", status=1)
     tw("upload")
     assert {locked.call("head_object", Key=key)["ObjectLockLegalHoldStatus"]
-            for key in locked.keys()} == {"ON"}
+            for key in locked.run_keys()} == {"ON"}

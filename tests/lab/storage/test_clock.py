@@ -97,9 +97,9 @@ def test_the_store_keeps_such_a_run_on_every_host(tw, other, clocks, bucket, old
     other.state.mkdir()
     for host in (tw, other):
         assert "by the store's dates it is only" in host("cleanup", "--remote", status=3).stdout
-    assert len(bucket.keys()) == files
+    assert len(bucket.run_keys()) == files
     other("cleanup", "--remote", "--trust-clock")
-    assert not bucket.keys()
+    assert not bucket.run_keys()
 
 
 @pytest.mark.parametrize("reboots", [False, True])
@@ -201,7 +201,7 @@ def test_one_word_also_covers_what_an_older_version_left_in_the_store(tw, minio,
     tw("cleanup", "--remote", "--trust-clock")
     assert minio.has(bundle)
     proxy.configure()
-    assert tw("cleanup", "--remote").stderr == "" and not minio.keys()
+    assert tw("cleanup", "--remote").stderr == "" and not minio.run_keys()
 
 
 def test_samples_and_parts_in_the_store_go_by_its_own_clock(tw, minio, proxy):
@@ -263,7 +263,7 @@ def test_a_run_stays_for_the_age_that_its_own_host_gave_it(tw, other, bucket):
     assert bucket.has(export, "exports/")
     bucket.configure(tw)
     tw("cleanup", "--remote")
-    assert not bucket.keys(), "its own host may change its mind"
+    assert not bucket.run_keys(), "its own host may change its mind"
 
 
 def test_what_an_older_version_stored_is_left_to_its_own_host(tw, other, minio):

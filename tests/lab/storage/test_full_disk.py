@@ -21,8 +21,10 @@ def fill(request, tw, folder, cleanup):
     else:
         sh("mount", "-t", "tmpfs", "-o", "size=16m,nr_inodes=200,mode=755", "full", tw.state)
     cleanup.callback(sh, "umount", "--lazy", tw.state)
-    for name in ("run", "receipts", "holds"):
+    for name in ("run", "receipts", "holds", "index", "ledger", "ledger/pending"):
         (tw.state / name).mkdir()
+    for name in ("head", "ledger.jsonl", ".pending.lock"):
+        (tw.state / "ledger" / name).touch()
 
     def run():
         (tw.state / "junk").mkdir()
@@ -48,10 +50,11 @@ def test_upload_frees_the_disk_by_itself(tw, minio, fill):
     fill()
     result = tw("upload")
     assert "is full" in result.stderr and result.stdout.count("stored") == 4
-    assert sum(".hold" not in key for key in minio.keys()) == keys and minio.has(held)
+    assert sum(".hold" not in key for key in minio.run_keys()) == keys and minio.has(held)
     assert held.path.exists() and not any(bundle.path.exists() for bundle in bundles)
     assert all(bundle.id in (tw.state / "deletions.jsonl").read_text() for bundle in bundles)
     assert (tw.state / f"receipts/{held.id}.json").exists()
+    assert tw.json("audit")["local"]["runs"]["expired"] == len(bundles)
     assert tw("cleanup").stdout == tw("upload").stdout == ""
     tw("hold", "--release", "held")
     assert not any(map(in_memory, (*bundles, held)))
@@ -60,7 +63,8 @@ def test_upload_frees_the_disk_by_itself(tw, minio, fill):
 @pytest.mark.once
 def test_a_disk_that_stays_full_is_told_of_until_cleanup_may_free_it(tw, minio, fill):
     minio.configure(tw, "[retention]\nmake_room = no")
-    bundle = forge.bundle(tw, size=4 * MIB, age=5)
+    bundle = forge.bundle(tw, size=4 * MIB, age=5, files={
+        name: b"" for name in ("policy.conf", "ruleset.nft", "serial/0.timing", "guest.xml")})
     fill()
     assert "not stored; run 'tapwitness upload'" in tw("cleanup", status=3).stderr
     assert "whose time is not up; make room" in tw("upload").stderr

@@ -39,8 +39,7 @@ def is_kept(bucket):
 
 
 def is_empty(bucket):
-    versions = bucket.kind != "garage" and bucket.call("list_object_versions")
-    return not bucket.keys() and not {"Versions", "DeleteMarkers"} & set(versions or ())
+    return not bucket.run_keys() and (bucket.kind == "garage" or not bucket.run_versions())
 
 
 def hold_as_format_1(bucket, host=None, reason="old"):

@@ -25,7 +25,7 @@ def test_apply_keeps_other_peoples_rules(tw, bucket):
     assert theirs.items() <= rules(bucket).items()
     bucket.configure(tw, prefix="host2/")
     tw("lifecycle", "apply")
-    assert len(rules(bucket)) == 5
+    assert len(rules(bucket)) == 6
     assert tw.json("lifecycle", "check")["classes"][0]["expires_after_days"] == 30
 
 
@@ -131,7 +131,7 @@ def test_an_old_style_rule_keeps_its_meaning_beside_ours_on_aws(tw, proxy, old, 
     proxy.fault = aws = AwsRules(rule.format(old))
     tw("lifecycle", "apply")
     first = aws.xml
-    assert rule.format(new) in first and first.count("<Rule>") == 4
+    assert rule.format(new) in first and first.count("<Rule>") == 5
     tw("lifecycle", "apply")
     assert aws.xml == first
 

@@ -80,7 +80,7 @@ def test_it_is_retried_until_it_is_accepted_and_outlives_its_bundle(tw, minio, r
     assert get(receiver.accepted[1]["report_url"]) == page_of(tw, first)
     tw("cleanup")
     assert not [path for top in ("exports", "receipts", "outbox")
-                for path in (tw.state / top).glob("*/*")]
+                for path in (tw.state / top).glob("*/*") if path.suffix != ".index"]
 
 
 def test_it_waits_for_the_store(tw, proxy, receiver):

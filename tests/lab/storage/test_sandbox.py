@@ -180,12 +180,13 @@ def test_neither_process_outlives_the_other_or_passes_for_a_success(tw, proxy, v
     struck = proxy.once(lambda x: x.path.endswith("SHA256SUMS"), faults.Exchange.stall)
     child = tw.spawn("upload", stderr=subprocess.PIPE)
     wait_until(lambda: struck)
-    [worker] = map(tw.process, workers(child.pid))
+    [step] = map(tw.process, workers(child.pid))
+    [worker] = map(tw.process, workers(step.pid))
     if victim == "worker":
         worker.kill()
         assert child.wait(60) == 1 and b"talks to the store has failed" in child.stderr.read()
     else:
         worker.signal(signal.SIGSTOP)
         child.kill()
-        assert worker.ended(30)
+        assert step.ended(30) and worker.ended(30)
     assert not (tw.state / f"receipts/{bundle.id}.json").exists()

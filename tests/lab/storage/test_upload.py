@@ -55,9 +55,10 @@ def test_a_large_file_goes_in_equal_parts_and_the_list_goes_last(tw, minio, prox
     key = f"evidence/{bundle.id}/serial/0.log"
     sizes = [minio.call("head_object", Key=key, PartNumber=n)["ContentLength"] for n in (1, 2, 3)]
     assert sizes == [5 * MIB, 5 * MIB, MIB]
-    writes = [path for method, path in proxy.seen if method in ("PUT", "POST")]
+    seen = [(method, path) for method, path in proxy.seen if "/index/" not in path]
+    writes = [path for method, path in seen if method in ("PUT", "POST")]
     assert [path.split("/")[-1] for path in writes[-2:]] == ["SHA256SUMS.sig", "SHA256SUMS"]
-    assert proxy.seen[-1] == ("HEAD", writes[-1])
+    assert seen[:seen.index(("PUT", writes[-1])) + 2][-1] == ("HEAD", writes[-1])
 
 
 @pytest.mark.parametrize("size", [1000, 6 * MIB])
@@ -238,7 +239,7 @@ def test_two_at_once_send_each_file_once(tw, minio, proxy):
     for child in [tw.spawn("upload") for _ in range(2)]:
         assert child.wait(60) == 0 and all(receipt(tw, bundle) for bundle in bundles)
     puts = [path for method, path in proxy.seen if method == "PUT"]
-    assert len(puts) == len(set(puts)) == len(minio.keys()) == 12 * 5
+    assert len(puts) == len(set(puts)) == len(minio.keys()) == 12 * 6, "five files and an index"
 
 
 def test_the_bar_and_the_bandwidth_limit(tw, minio):
@@ -260,8 +261,8 @@ def test_segments_of_a_live_run_are_stored_dropped_and_fetched(tw, tap, minio, f
     tw.start("--segment-size", "1MiB")
     tap.send(range(2500), size=1400, noise=True)
     tw.wait_for_frames(2500)
-    wait_until(lambda: tw("upload") and len(minio.keys()) >= 3)
-    assert all(key.endswith(".pcapng.zst") for key in minio.keys())
+    wait_until(lambda: tw("upload") and len(minio.run_keys()) >= 3)
+    assert all(key.endswith(".pcapng.zst") for key in minio.run_keys())
     bundle = tw.bundle(tw("stop", "vm").stdout)
     dropped = bundle.manifest["dropped_segments"]
     assert len(dropped) >= 3 and not any((bundle.path / name).exists() for name in dropped)
@@ -298,7 +299,7 @@ def test_only_a_segment_that_is_gone_is_signed_as_dropped(tw, tap, minio):
     tw.start("--segment-size", "64KiB")
     tw("attach", "vm", tw.config)
     tap.send(range(300), size=1400, noise=True)
-    wait_until(lambda: tw("upload") and len(minio.keys()) >= 3)
+    wait_until(lambda: tw("upload") and len(minio.run_keys()) >= 3)
     [bundle] = tw.bundles()
     gone, kept, misdated = (str(path.relative_to(bundle.path)) for path in bundle.segments()[:3])
     size, stored = (bundle.path / gone).stat().st_size, forge.stamp(1e9)
@@ -335,7 +336,7 @@ def test_object_lock_is_read_back(tw, locked, garage):
     assert not receipt(tw, bundle)
     locked.configure(tw, "[retention]\nraw = 3d", object_lock="compliance", **PARTS)
     tw("upload")
-    for key in locked.keys():
+    for key in locked.run_keys():
         head = locked.call("head_object", Key=key)
         assert head["ObjectLockMode"] == "COMPLIANCE"
         assert abs(head["ObjectLockRetainUntilDate"].timestamp() - time.time() - 2 * 86400) < 600
