@@ -7,6 +7,7 @@ import tempfile
 import capture
 import config_growth
 import containment
+import fleet
 import in_line
 import jobs
 import network
@@ -18,7 +19,8 @@ import storage
 BENCHMARKS = [in_line.frame_cost, in_line.whole_stream, capture.floods, capture.edges,
               capture.first_frames, capture.stream, capture.idle, containment.pinholes,
               containment.hooks, config_growth.growth, storage.upload, storage.many,
-              reports.report, proxies.gateway, proxies.transparent, proxies.inspected, jobs.jobs]
+              reports.report, proxies.gateway, proxies.transparent, proxies.inspected, jobs.jobs,
+              fleet.search, fleet.remote_search, fleet.indexing, fleet.audit, fleet.arming]
 
 
 def main(build, *names):

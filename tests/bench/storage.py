@@ -17,18 +17,20 @@ def upload(tw):
             shutil.rmtree(tw.state / "receipts", ignore_errors=True)
             os.sync()
             milliseconds, peak = run(argv_for(bucket), env={**tw.env, **remote})
-            assert len(bucket.keys()) == sum(p.is_file() for p in evidence.rglob("*"))
+            assert len(bucket.keys()) == sum(path.is_file() for top in ("evidence", "index")
+                                             for path in (tw.state / top).rglob("*"))
             shutil.rmtree(server.folder / "data" / bucket.name)
             peaks.append(peak)
             return milliseconds
         return measure
 
     def rclone(*flags):
-        return lambda bucket: ["rclone", "copy", "--config", "/dev/null", *flags, evidence,
-                               f":s3:{bucket.name}/evidence"]
+        return lambda bucket: ["rclone", "copy", "--config", "/dev/null", *flags, "--include",
+                               "/{evidence,index}/**", tw.state, f":s3:{bucket.name}"]
 
     def race(title):
         ours, theirs = [], []
+        run(tw.argv("index"), env=tw.env)
         for name, flags in [("rclone", []), ("rclone --transfers 8", ["--transfers", "8"])]:
             compare(title, "ms", None if flags else 1,
                     {"upload": contender(lambda _: tw.argv("upload"), ours),
@@ -44,6 +46,7 @@ def upload(tw):
                                 for n in range(8)})
         race("One bundle of 2 GiB")
         shutil.rmtree(evidence)
+        shutil.rmtree(tw.state / "index")
         for n in range(1000):
             forge.bundle(tw, age=n, files={"network/nic.0000.pcapng.zst": os.urandom(20000)})
         race("1,000 small bundles")
