@@ -47,6 +47,11 @@ def show(unit, key):
     return sh("systemctl", "show", "--value", "-p", key, unit).strip()
 
 
+def wait_for_watch(unit):
+    """A path unit sees no change until the service that it started has ended."""
+    wait_until(lambda: show(unit, "SubState") == "waiting", f"{unit} to watch")
+
+
 def jobs():
     def states():
         listing = json.loads(sh("tapwitness", "job", "list", "--json"))
@@ -69,6 +74,7 @@ def jobs():
         request("first")
         wait_until(lambda: "box" in [notice["name"] for notice in receiver.accepted], seconds=60)
         assert receiver.accepted[-1]["job"]["outcome"] == "deadline", receiver.accepted
+        wait_for_watch("tapwitness-job@box.path")
         write(STATE / "queue/box/odd", "")
         wait_until(lambda: states() == ["failed", "refused"])
         wait_until(lambda: show("tapwitness-job@box.service", "ActiveState") == "inactive")
@@ -193,7 +199,7 @@ def main():
 
     write("/etc/tapwitness/tapwitness.conf",
           pathlib.Path("/out/s3.conf").read_text() + "[retention]\nlocal = 0s\n")
-    wait_until(lambda: show("tapwitness-upload.service", "ActiveState") == "inactive")
+    wait_for_watch("tapwitness-upload.path")
     tap = Tap("tap2")
     sh("tapwitness", "record", "--name", "last", "--interface", tap.name, "--", "true")
     wait_until(lambda: len(list(STATE.glob("receipts/*/*.json"))) == 5)
