@@ -4,6 +4,6 @@
 #include "cli/cli.h"
 #include "search/run_filter.h"
 
-/* name is NULL for every guest. Returns as a verb does. */
+/* Returns as a verb does. */
 must_check int list_remote(const struct call *call, enum area area, const struct run_filter *filter,
 			   struct err *e);
