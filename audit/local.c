@@ -212,22 +212,21 @@ static void note_stored(void *chain, const struct ledger_head *head, const char 
 
 static int add_stamps(struct local_audit *l, struct err *e)
 {
-	scoped_free char *folder = ledger_path(l->audit->spool, LEDGER_STAMPS);
-	scoped_names struct names files = { 0 };
-	struct ledger_head head;
+	scoped_free struct ledger_head *heads = NULL;
+	size_t count;
 
-	if (io_list(AT_FDCWD, folder, &files) < 0 && errno != ENOENT && errno != ENOTDIR)
-		return err_set(e, errno, "cannot list %s", folder);
-	if (audit_local_read(l, e) < 0)
+	if (stamp_list(l->audit->spool, &heads, &count, e) < 0 || audit_local_read(l, e) < 0)
 		return -1;
-	for (size_t i = 0; i < files.count; i++) {
-		scoped_free char *path = text_format("%s/%s", folder, files.items[i]);
+	for (size_t i = 0; i < count; i++) {
 		scoped_buffer struct buffer stamp = { 0 };
+		X509_STORE *trust = l->audit->trust;
 
-		if (!stamp_parse_name(files.items[i], &head))
-			continue;
-		stamp.data = io_slurp_at(AT_FDCWD, path, STAMP_MAX, &stamp.len);
-		chain_add_stamp(&l->chain, &head, &stamp, l->audit->trust);
+		if (trust && stamp_read(l->audit->spool, &heads[i], &stamp, e) < 0) {
+			audit_add_for_ledger(&l->chain.found, AUDIT_UNCHECKED, l->chain.id, "%s",
+					     e->text);
+			trust = NULL;
+		}
+		chain_add_stamp(&l->chain, &heads[i], &stamp, trust);
 	}
 	return 0;
 }

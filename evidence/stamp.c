@@ -11,6 +11,7 @@
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
+#include "evidence/ledger.h"
 
 #define HASH_SIZE (DIGEST_HEX_LEN / 2)
 #define BAD_STAMPS_MAX 100
@@ -37,11 +38,43 @@ void stamp_trust_free(X509_STORE **trust)
 	*trust = NULL;
 }
 
+char *stamp_path_of(const struct ledger_head *head)
+{
+	return text_format(LEDGER_STAMPS "/%s" STAMP_SUFFIX, ledger_head_name(head).text);
+}
+
 bool stamp_parse_name(const char *name, struct ledger_head *head)
 {
 	const char *rest = ledger_head_parse_name(name, head);
 
 	return rest && text_equal(rest, STAMP_SUFFIX);
+}
+
+int stamp_list(const struct spool *spool, struct ledger_head **heads, size_t *count, struct err *e)
+{
+	scoped_free char *folder = ledger_path(spool, LEDGER_STAMPS);
+	scoped_names struct names files = { 0 };
+	struct ledger_head head = { 0 };
+
+	*heads = NULL;
+	*count = 0;
+	if (io_list(AT_FDCWD, folder, &files) < 0 && errno != ENOENT && errno != ENOTDIR)
+		return err_set(e, errno, "cannot list %s", folder);
+	for (size_t i = 0; i < files.count; i++) {
+		if (stamp_parse_name(files.items[i], &head))
+			APPEND(*heads, *count, head);
+	}
+	return 0;
+}
+
+int stamp_read(const struct spool *spool, const struct ledger_head *head, struct buffer *stamp,
+	       struct err *e)
+{
+	scoped_free char *file = stamp_path_of(head);
+	scoped_free char *path = ledger_path(spool, file);
+
+	stamp->data = io_slurp_at(AT_FDCWD, path, STAMP_MAX, &stamp->len);
+	return stamp->data ? 0 : err_set(e, errno, "cannot read %s", path);
 }
 
 int stamp_request(const struct digest *hash, struct buffer *request, uint64_t *nonce, struct err *e)

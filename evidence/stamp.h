@@ -16,7 +16,19 @@ X509_STORE *stamp_trust_load(const char *ca_file, struct err *e);
 void stamp_trust_free(X509_STORE **trust);
 #define scoped_stamp_trust __attribute__((cleanup(stamp_trust_free)))
 
+/* "stamps/SEQ-HASH.tsr", which is its place in a ledger's folder, here and in the store. */
+char *stamp_path_of(const struct ledger_head *head);
+
+/* Of the file's name alone. head gets no id, and only the start of its hash. */
 bool stamp_parse_name(const char *name, struct ledger_head *head);
+
+/* The lines of this host's ledger that have a stamp, in order. The caller frees *heads. */
+must_check int stamp_list(const struct spool *spool, struct ledger_head **heads, size_t *count,
+			  struct err *e);
+
+/* Reads one of those into a zeroed buffer. */
+must_check int stamp_read(const struct spool *spool, const struct ledger_head *head,
+			  struct buffer *stamp, struct err *e);
 
 /* Fills request with DER, and draws its nonce. */
 must_check int stamp_request(const struct digest *hash, struct buffer *request, uint64_t *nonce,

@@ -18,8 +18,7 @@ struct stamp_fetch {
 	struct names pieces;
 	struct map stamps; /* the names of their heads */
 	struct buffer lines;
-	uint64_t last; /* of those */
-	const char *stamp;
+	struct ledger_head last; /* of those */
 };
 
 static int on_object(void *context, const struct ledger_object *object, struct err *e)
@@ -42,25 +41,21 @@ static int on_line(void *context, const char *text, size_t len, struct err *e)
 	scoped_ledger_line struct ledger_line line = { 0 };
 
 	if (!ledger_line_parse(text, len, &line) ||
-	    (f->last ? line.head.seq <= f->last
-		     : !text_equal(line.entry.bundle.hex, f->bundle->hex)))
+	    (f->last.seq ? line.head.seq <= f->last.seq
+			 : !text_equal(line.entry.bundle.hex, f->bundle->hex)))
 		return 0;
 	if (f->lines.len > STRETCH_MAX)
 		return err_set(e, 0, "its next stamp is over %s of the ledger away",
 			       units_format_size(STRETCH_MAX).text);
 	buffer_add(&f->lines, text, len);
-	f->last = line.head.seq;
-	const void *found = map_find_text(&f->stamps, ledger_head_name(&line.head).text);
-
-	f->stamp = found ? map_key(&f->stamps, found) : NULL;
-	return found != NULL;
+	f->last = line.head;
+	return map_find_text(&f->stamps, ledger_head_name(&line.head).text) != NULL;
 }
 
 static int save(struct store *store, const struct stamp_fetch *f, const char *id,
 		const char *folder, struct err *e)
 {
-	scoped_free char *key = text_format("%s%s/" LEDGER_STAMPS "/%s" STAMP_SUFFIX,
-					    store->settings->ledger_prefix, id, f->stamp);
+	scoped_free char *key = ledger_store_stamp_key(store->settings, id, &f->last);
 	scoped_reply struct reply reply = { 0 };
 
 	if (object_read(store, key, NULL, STAMP_MAX, &reply, e) < 0)

@@ -45,6 +45,14 @@ char *ledger_store_location(const struct store_settings *settings)
 	return storage_location(settings, settings->ledger_prefix);
 }
 
+char *ledger_store_stamp_key(const struct store_settings *settings, const char *id,
+			     const struct ledger_head *head)
+{
+	scoped_free char *file = stamp_path_of(head);
+
+	return text_format("%s%s/%s", settings->ledger_prefix, id, file);
+}
+
 /* A line that the store had and a power cut took here would look like a fork. */
 uint64_t ledger_store_measure(const struct spool *spool)
 {
@@ -177,27 +185,24 @@ static int send_lines(struct ledger_upload *u, struct err *e)
 
 static int send_stamps(struct ledger_upload *u, struct err *e)
 {
-	scoped_free char *folder = ledger_path(u->context->spool, LEDGER_STAMPS);
-	scoped_names struct names files = { 0 };
-	struct ledger_head head;
+	scoped_free struct ledger_head *heads = NULL;
+	size_t count;
 
-	if (io_list(AT_FDCWD, folder, &files) < 0 && errno != ENOENT && errno != ENOTDIR)
-		return err_set(e, errno, "cannot list %s", folder);
-	for (size_t i = 0; i < files.count; i++) {
-		if (!stamp_parse_name(files.items[i], &head) || head.seq > u->sent.head.seq ||
-		    strcmp(ledger_head_name(&head).text, u->sent.stamp.text) <= 0)
+	if (stamp_list(u->context->spool, &heads, &count, e) < 0)
+		return -1;
+	for (size_t i = 0; i < count; i++) {
+		const struct ledger_head *head = &heads[i];
+		const struct ledger_name name = ledger_head_name(head);
+
+		if (head->seq > u->sent.head.seq || strcmp(name.text, u->sent.stamp.text) <= 0)
 			continue;
-		scoped_free char *path = text_format("%s/%s", folder, files.items[i]);
-		scoped_free char *key = text_format("%s%s/" LEDGER_STAMPS "/%s",
-						    u->context->store->settings->ledger_prefix,
-						    u->sent.head.id, files.items[i]);
+		scoped_free char *key =
+			ledger_store_stamp_key(u->context->store->settings, u->sent.head.id, head);
 		scoped_buffer struct buffer stamp = { 0 };
 
-		stamp.data = io_slurp_at(AT_FDCWD, path, STAMP_MAX, &stamp.len);
-		if (!stamp.data)
-			return err_set(e, errno, "cannot read %s", path);
-		u->sent.stamp = ledger_head_name(&head);
-		if (put(u, key, &stamp, e) < 0 || write_receipt(u, e) < 0)
+		u->sent.stamp = name;
+		if (stamp_read(u->context->spool, head, &stamp, e) < 0 ||
+		    put(u, key, &stamp, e) < 0 || write_receipt(u, e) < 0)
 			return -1;
 	}
 	return 0;

@@ -20,6 +20,9 @@
 /* The URL of ledger_prefix, as those lines have it. */
 char *ledger_store_location(const struct store_settings *settings);
 
+char *ledger_store_stamp_key(const struct store_settings *settings, const char *id,
+			     const struct ledger_head *head);
+
 /*
  * Syncs the ledger and gives its size, or 0. Call it before the bundles are gathered and send no
  * more than that, so that the store has every bundle which its ledger calls sealed.

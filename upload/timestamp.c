@@ -16,8 +16,7 @@
 
 static char *stamp_path(const struct spool *spool, const struct ledger_head *head)
 {
-	scoped_free char *file =
-		text_format(LEDGER_STAMPS "/%s" STAMP_SUFFIX, ledger_head_name(head).text);
+	scoped_free char *file = stamp_path_of(head);
 
 	return ledger_path(spool, file);
 }

@@ -389,6 +389,10 @@ def test_no_stamp_is_kept_or_believed_that_does_not_hold(tw, tsa, folder, cleanu
     assert "NOT CONFIRMED" in tw("verify", first.id).stdout and not stamped(tw, first.id)
     assert problems(tw) == {("damaged", None)}
     tw.config.write_text(tsa.section)
+    [stamp] = (tw.state / "ledger/stamps").glob("*.tsr")
+    stamp.unlink(), stamp.mkdir()
+    [unchecked] = tw.json("audit", status=4)["unchecked"]
+    assert f"cannot read {stamp}" in unchecked["text"]
     shutil.rmtree(first.path), shutil.rmtree(bundle.path)
     records.ledger(tw).write_bytes(records.lines(tw)[0])
     (tw.state / "ledger/head").unlink()
