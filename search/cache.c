@@ -248,14 +248,15 @@ int cache_each_file(struct cache *c, int64_t after, cache_file_visitor *visit, v
 	return finish(c, s, code, e) < 0 ? -1 : forget(c, unwanted, count, e);
 }
 
-/* As in "flow", "flow (blocked)" and "flow (blocked, self_check)". */
+/* As in "flow", "flow (simulated)" and "flow (blocked, self_check)". */
 static char *describe_source(const json_t *row)
 {
 	const char *source = json_get_text(row, "source");
+	const char *action = json_get_text(row, "action");
 	const char *excuse = json_get_text(row, "excuse");
 
-	if (text_equal(json_get_text(row, "action"), "blocked"))
-		return text_format("%s (blocked%s%s)", source, *excuse ? ", " : "", excuse);
+	if (text_equal(action, "blocked") || text_equal(action, "simulated"))
+		return text_format("%s (%s%s%s)", source, action, *excuse ? ", " : "", excuse);
 	return *excuse ? text_format("%s (%s)", source, excuse) : text_copy(source);
 }
 

@@ -46,6 +46,10 @@ static void put(struct index_writer *w, const json_t *from, const char *source, 
 		if (cell && !json_is_null(cell))
 			json_put(row, copied[i], json_incref(cell));
 	}
+	/* So that "allowed" is never said of a host that only a simulation stood for. */
+	if (json_get_flag(from, "simulated") &&
+	    !text_equal(json_get_text(row, "action"), "blocked"))
+		json_put(row, "action", json_text("simulated"));
 	scoped_free char *line = json_line(row);
 	/* The relay takes no DEL, which Jansson leaves as it is. */
 	scoped_free char *plain = text_replace(line, "\x7f", "\\u007f");
@@ -119,7 +123,7 @@ static void put_gateway(struct index_writer *w, json_t *row, const void *entry)
 /* Where it came from is in the question's row, and here would pass for what was answered. */
 static void put_answer(struct index_writer *w, const json_t *answer)
 {
-	static const char *const kept[] = { "first_seen", "name", "excuse" };
+	static const char *const kept[] = { "first_seen", "name", "excuse", "simulated" };
 	scoped_free char *value = text_lower(text_copy(json_get_text(answer, "value")));
 	scoped_json json_t *row = json_build("{}");
 	struct ip ip;

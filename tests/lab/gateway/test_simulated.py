@@ -131,8 +131,10 @@ def test_mail_is_taken_and_kept(lab, tw, port):
     [mail] = closed(bundle, kind="mail")
     assert "a@guest.example" in mail["from"] and "b@mail.example" in mail["to"]
     assert "mail" in {finding["kind"] for finding in lab.report()["findings"]}
-    assert len(tw.json("search", "--all", mail["sha256"], "mail.example", f"tcp/{port}",
-                       "finding:mail")["matches"]) == 4
+    matches = tw.json("search", "--all", mail["sha256"], "mail.example", f"tcp/{port}",
+                      "finding:mail")["matches"]
+    assert len(matches) == 4
+    assert all(seen.endswith(" (simulated)") for match in matches for seen in match["seen"])
 
 
 def test_what_was_sent_is_kept_within_the_cap_and_the_log_has_its_size(lab, tw, folder):
@@ -176,3 +178,6 @@ def test_a_pinhole_works_beside_it_and_is_not_marked(lab, tw):
     tw.stop()
     assert [(row["port"], row["simulated"]) for row in lab.report()["http"]] == [
         (80, False), (81, True)]
+    for term, seen in {"tcp/80": ["flow"],
+                       "tcp/81": ["gateway (simulated)", "flow (simulated)"]}.items():
+        assert [match["seen"] for match in tw.json("search", term)["matches"]] == [seen]
