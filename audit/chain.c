@@ -67,8 +67,10 @@ static void apply(struct chain *c, const struct ledger_entry *entry, uint64_t se
 		r->has_two_hashes |= !text_equal(r->bundle.hex, entry->bundle.hex);
 	else if (entry->bundle.hex[0])
 		r->bundle = entry->bundle;
-	if (entry->event == LEDGER_ARMED && !r->armed)
+	if (entry->event == LEDGER_ARMED && !r->armed) {
 		r->armed = seq ? seq : UINT64_MAX;
+		r->armed_at = entry->time;
+	}
 	if (entry->event == LEDGER_SEALED && !r->sealed) {
 		r->is_sealed = true;
 		r->sealed = seq;

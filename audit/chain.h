@@ -22,6 +22,7 @@ struct run_record {
 	bool failed;
 	uint64_t sealed; /* the line's number, or 0; as is the next */
 	uint64_t deleted;
+	int64_t armed_at;
 	int64_t ended;
 	struct digest bundle;
 };

@@ -131,22 +131,28 @@ static bool is_from_before_store(const struct chain *chain, const struct run_rec
 static void find_last_sealed(const struct chain *chain, struct map *last)
 {
 	map_each(&chain->runs, const struct run_record, r) {
-		uint64_t *armed = map_add_text(last, r->run.name, NULL);
+		struct run_record *latest = map_add_text(last, r->run.name, NULL);
 
-		if (r->is_sealed && r->armed > *armed)
-			*armed = r->armed;
+		if (r->is_sealed && r->armed > latest->armed)
+			*latest = *r;
 	}
+}
+
+/* Both must say so, since a line that was pending is signed late, and a clock can be set back. */
+static bool was_armed_after(const struct run_record *r, const struct run_record *other)
+{
+	return r->armed > other->armed && r->armed_at > other->armed_at;
 }
 
 static void judge_ledger_runs(struct remote_audit *a, struct chain *chain)
 {
-	struct map last_sealed = { sizeof(uint64_t) };
+	struct map last_sealed = { sizeof(struct run_record) };
 	uint64_t *counts = a->result->counts;
 
 	find_last_sealed(chain, &last_sealed);
 	map_each(&chain->runs, const struct run_record, r) {
 		struct stored_run *stored = map_find_text(&a->stored, item_format(&r->run).text);
-		const uint64_t *later = map_find_text(&last_sealed, r->run.name);
+		const struct run_record *latest = map_find_text(&last_sealed, r->run.name);
 
 		if (r->has_two_hashes)
 			audit_add_for_run(a->result, AUDIT_REPLACED, chain->id, &r->run,
@@ -164,7 +170,7 @@ static void judge_ledger_runs(struct remote_audit *a, struct chain *chain)
 					  "its host could not store it");
 		} else if (!r->armed || r->is_discarded || (stored && stored->finished)) {
 			continue;
-		} else if (*later > r->armed) {
+		} else if (was_armed_after(latest, r)) {
 			audit_add_for_run(
 				a->result, AUDIT_NEVER_SEALED, chain->id, &r->run,
 				"was armed and never sealed, and its guest has run again since");

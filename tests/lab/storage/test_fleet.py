@@ -1,6 +1,7 @@
 """Two hosts and one bucket: searching it, auditing it, and dating what is in it."""
 import contextlib
 import datetime
+import fcntl
 import json
 import shutil
 import subprocess
@@ -207,6 +208,18 @@ def test_a_run_that_was_hidden_before_its_upload_or_its_seal_shows(tw, auditor):
     run(tw)
     tw("upload")
     assert problems(auditor, "--remote") == {("removed", hidden.id), ("never_sealed", dead.id)}
+
+
+def test_a_line_that_was_signed_late_accuses_no_live_run(tw, auditor, minio):
+    minio.configure(tw)
+    run(tw, name="first")
+    with open(tw.state / "ledger/head") as head:
+        fcntl.flock(head, fcntl.LOCK_EX)
+        late = run(tw)
+    tw.start()
+    tw("upload")
+    assert records.events(tw).index(("armed", late.id)) > 2
+    assert auditor.json("audit", "--remote")["store"]["runs"]["open"] == 1
 
 
 def test_ordinary_life_raises_no_alarm(tw, auditor, minio):
