@@ -52,7 +52,7 @@ static int read_on(struct local_audit *l, struct err *e)
 	scoped_free struct ledger_entry *entries = NULL;
 	scoped_free char *path = ledger_path(l->audit->spool, LEDGER_FILE);
 
-	if (ledger_pending_list(l->audit->spool, &entries, &l->pending, e) < 0)
+	if (ledger_pending_list(l->audit->spool, SIZE_MAX, &entries, &l->pending, e) < 0)
 		return -1;
 	for (size_t i = 0; i < l->pending; i++)
 		chain_add_pending(&l->chain, &entries[i]);

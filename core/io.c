@@ -305,7 +305,7 @@ void names_free(struct names *names)
 	*names = (struct names){ 0 };
 }
 
-int io_list(int dir, const char *path, struct names *names)
+int io_each_name(int dir, const char *path, io_name_visitor *visit, void *context)
 {
 	scoped_fd int fd = io_open_dir(dir, path);
 	DIR *stream = fd < 0 ? NULL : fdopendir(fd);
@@ -315,15 +315,29 @@ int io_list(int dir, const char *path, struct names *names)
 		return -1;
 	io_take(&fd);
 	for (errno = 0; (entry = readdir(stream)); errno = 0) {
-		if (!text_equal(entry->d_name, ".") && !text_equal(entry->d_name, ".."))
-			names_add(names, entry->d_name);
+		if (!text_equal(entry->d_name, ".") && !text_equal(entry->d_name, "..") &&
+		    !visit(context, entry->d_name))
+			break;
 	}
-	const int cause = errno;
+	const int cause = entry ? 0 : errno;
 
 	closedir(stream);
-	names_sort(names);
 	errno = cause;
 	return cause ? -1 : 0;
+}
+
+static bool add_name(void *names, const char *name)
+{
+	names_add(names, name);
+	return true;
+}
+
+int io_list(int dir, const char *path, struct names *names)
+{
+	if (io_each_name(dir, path, add_name, names) < 0)
+		return -1;
+	names_sort(names);
+	return 0;
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): our own folders are only a few deep */

@@ -80,5 +80,11 @@ void names_sort(struct names *names);
 void names_free(struct names *names);
 #define scoped_names __attribute__((cleanup(names_free)))
 
+/* Returns false to end the walk. It may remove the entry. */
+typedef bool io_name_visitor(void *context, const char *name);
+
+/* Visits what io_list would give, in no order, for a folder that may be too large to hold. */
+must_check int io_each_name(int dir, const char *path, io_name_visitor *visit, void *context);
+
 /* Adds a folder's entries, sorted, without "." and "..". */
 must_check int io_list(int dir, const char *path, struct names *names);

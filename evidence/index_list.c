@@ -29,60 +29,95 @@ void index_list_sort(struct index_list *list)
 	SORT(list->entries, list->count, compare_entries);
 }
 
-static int read_day(struct index_list *list, const char *top, const char *day, struct err *e)
+struct day_walk {
+	int dir;
+	const char *day;
+	index_visitor *visit;
+	void *context;
+	int failure; /* an errno */
+};
+
+static bool visit_file(void *context, const char *file)
 {
-	scoped_free char *path = text_format("%s%s", top, day);
-	scoped_fd int dir = io_open_dir(AT_FDCWD, path);
-	scoped_names struct names files = { 0 };
+	struct day_walk *walk = context;
 	struct index_name name;
 	struct stat st;
 
+	if (fstatat(walk->dir, file, &st, AT_SYMLINK_NOFOLLOW) < 0)
+		walk->failure = errno == ENOENT ? 0 : errno;
+	else if (S_ISREG(st.st_mode) && TEXT_PUT(name.text, "%s/%s", walk->day, file))
+		walk->visit(walk->context, &(struct index_entry){ name.text, clock_of(st.st_ctim),
+								  (uint64_t)st.st_size });
+	return !walk->failure;
+}
+
+static int walk_day(const struct spool *spool, const char *day, index_visitor *visit, void *context,
+		    struct err *e)
+{
+	if (!text_starts(day, "date=") || strlen(day) != strlen("date=2026-12-25"))
+		return 0;
+	scoped_free char *path = text_format("%s/" SPOOL_INDEX "/%s", spool->path, day);
+	scoped_fd int dir = io_open_dir(AT_FDCWD, path);
+	struct day_walk walk = { dir, day, visit, context };
+
 	/* cleanup removes a day's folder once it is empty. */
-	if (dir < 0 || io_list(dir, ".", &files) < 0)
-		return errno == ENOENT || errno == ENOTDIR
-			       ? 0
-			       : err_set(e, errno, "cannot list %s", path);
-	for (size_t i = 0; i < files.count; i++) {
-		if (fstatat(dir, files.items[i], &st, AT_SYMLINK_NOFOLLOW) < 0) {
-			if (errno != ENOENT)
-				return err_set(e, errno, "cannot list %s", path);
-		} else if (S_ISREG(st.st_mode) &&
-			   TEXT_PUT(name.text, "%s/%s", day, files.items[i])) {
-			index_list_add(list, name.text, clock_of(st.st_ctim), (uint64_t)st.st_size);
-		}
-	}
+	if (dir < 0 || io_each_name(dir, ".", visit_file, &walk) < 0)
+		walk.failure = errno == ENOENT || errno == ENOTDIR ? 0 : errno;
+	return walk.failure ? err_set(e, walk.failure, "cannot list %s", path) : 0;
+}
+
+static int list_days(const struct spool *spool, struct names *days, struct err *e)
+{
+	scoped_free char *top = text_format("%s/" SPOOL_INDEX "/", spool->path);
+
+	if (io_list(AT_FDCWD, top, days) < 0 && errno != ENOENT)
+		return err_set(e, errno, "cannot list %s", top);
 	return 0;
 }
 
+int index_each(const struct spool *spool, index_visitor *visit, void *context, struct err *e)
+{
+	scoped_names struct names days = { 0 };
+	int result = list_days(spool, &days, e);
+
+	for (size_t i = 0; i < days.count && result == 0; i++)
+		result = walk_day(spool, days.items[i], visit, context, e);
+	return result;
+}
+
 struct day_reading {
-	const char *top;
+	const struct spool *spool;
 	const struct names *days;
 	struct index_list *lists; /* one for each day */
 };
 
-static int read_if_day(void *context, size_t number, struct err *e)
+static void add_entry(void *list, const struct index_entry *entry)
 {
-	const struct day_reading *r = context;
-	const char *day = r->days->items[number];
-
-	if (!text_starts(day, "date=") || strlen(day) != strlen("date=2026-12-25"))
-		return 0;
-	return read_day(&r->lists[number], r->top, day, e);
+	index_list_add(list, entry->name, entry->changed, entry->size);
 }
 
-/* Days and their files come sorted, and the days' names have one length. */
+static int read_day(void *context, size_t number, struct err *e)
+{
+	const struct day_reading *r = context;
+	const int result =
+		walk_day(r->spool, r->days->items[number], add_entry, &r->lists[number], e);
+
+	index_list_sort(&r->lists[number]);
+	return result;
+}
+
+/* The days come sorted, and their names have one length. */
 int index_list_read(struct index_list *list, const struct spool *spool, struct err *e)
 {
-	scoped_free char *top = text_format("%s/" SPOOL_INDEX "/", spool->path);
 	scoped_names struct names days = { 0 };
 
 	index_list_free(list);
-	if (io_list(AT_FDCWD, top, &days) < 0 && errno != ENOENT)
-		return err_set(e, errno, "cannot list %s", top);
+	if (list_days(spool, &days, e) < 0)
+		return -1;
 	scoped_free struct index_list *lists = mem_zeroed(days.count + 1, sizeof(*lists));
 	struct pool *pool = pool_open(days.count < THREADS ? 1 : THREADS);
-	const int result = pool_for(pool, days.count, read_if_day,
-				    &(struct day_reading){ top, &days, lists }, e);
+	const int result = pool_for(pool, days.count, read_day,
+				    &(struct day_reading){ spool, &days, lists }, e);
 
 	pool_close(pool);
 	for (size_t i = 0; i < days.count; i++) {

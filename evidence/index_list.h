@@ -23,6 +23,13 @@ void index_list_sort(struct index_list *list);
 /* This host's, sorted, with the notes of missing ones. Their names are not checked yet. */
 must_check int index_list_read(struct index_list *list, const struct spool *spool, struct err *e);
 
+/* The entry lasts for the call, which may remove its file. */
+typedef void index_visitor(void *context, const struct index_entry *entry);
+
+/* Visits the same without holding them: day by day, and in no order within one. */
+must_check int index_each(const struct spool *spool, index_visitor *visit, void *context,
+			  struct err *e);
+
 const struct index_entry *index_list_find(const struct index_list *list, const char *name);
 bool index_list_has(const struct index_list *list, const struct item *item);
 

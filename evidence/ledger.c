@@ -24,6 +24,8 @@
 #define RETENTION_FILE "retention"
 #define LOCK_TIMEOUT SECOND
 #define LOCK_PAUSE (MILLISECOND / 2)
+/* One cleanup can leave an entry for every bundle, and memory must not grow with those. */
+#define PENDING_BATCH 4096
 
 struct writer {
 	const struct spool *spool;
@@ -322,15 +324,15 @@ static int state_ages(const struct writer *w, EVP_PKEY *key, json_t *ages, struc
 	return io_replace(w->dir, RETENTION_FILE, note, 0600, false) < 0 ? cannot_write(w, e) : 0;
 }
 
-/* A kill repeats lines, and loses none. */
-static int sign_pending(const struct writer *w, EVP_PKEY *key, struct err *e)
+/* Returns 1 if more may be pending, else 0, or -1. A kill repeats lines, and loses none. */
+static int sign_batch(const struct writer *w, EVP_PKEY *key, struct err *e)
 {
 	scoped_free struct ledger_entry *entries = NULL;
 	struct ledger_head head;
 	size_t count;
 	size_t done = 0;
 
-	if (ledger_pending_list(w->spool, &entries, &count, e) < 0)
+	if (ledger_pending_list(w->spool, PENDING_BATCH, &entries, &count, e) < 0)
 		return -1;
 	while (done < count && append(w, key, fields_of(&entries[done]), e) == 0)
 		done++;
@@ -340,7 +342,16 @@ static int sign_pending(const struct writer *w, EVP_PKEY *key, struct err *e)
 		if (ledger_pending_remove(w->spool, &entries[i], e) < 0)
 			return -1;
 	}
-	return done < count ? -1 : 0;
+	return done < count ? -1 : count == PENDING_BATCH;
+}
+
+static int sign_pending(const struct writer *w, EVP_PKEY *key, struct err *e)
+{
+	int result = 1;
+
+	while (result > 0)
+		result = sign_batch(w, key, e);
+	return result;
 }
 
 static int catch_up(void *context, struct err *e)
@@ -366,7 +377,7 @@ int ledger_catch_up(const struct spool *spool, const struct store_settings *stor
 		return 0;
 	scoped_json json_t *ages = store->endpoint ? unstated_ages(spool, store, retention) : NULL;
 
-	if (ledger_pending_list(spool, &entries, &count, e) < 0)
+	if (ledger_pending_list(spool, 1, &entries, &count, e) < 0)
 		return -1;
 	return count || ages ? forked_step_call(catch_up, &(struct catch_up){ spool, ages }, e) : 0;
 }

@@ -97,22 +97,43 @@ int ledger_pending_remove(const struct spool *spool, const struct ledger_entry *
 						   : 0;
 }
 
-int ledger_pending_list(const struct spool *spool, struct ledger_entry **entries, size_t *count,
-			struct err *e)
+struct listing {
+	struct ledger_entry *entries;
+	size_t count;
+	size_t limit;
+};
+
+static bool add_entry(void *context, const char *name)
 {
-	scoped_free char *path = folder_path(spool);
-	scoped_names struct names names = { 0 };
+	struct listing *l = context;
 	struct ledger_entry entry;
 
-	*entries = NULL;
-	*count = 0;
-	if (io_list(AT_FDCWD, path, &names) < 0 && errno != ENOENT && errno != ENOTDIR)
-		return err_set(e, errno, "cannot list %s", path);
-	for (size_t i = 0; i < names.count; i++) {
-		if (parse_name(names.items[i], &entry))
-			APPEND(*entries, *count, entry);
-	}
-	return 0;
+	if (parse_name(name, &entry))
+		APPEND(l->entries, l->count, entry);
+	return l->count < l->limit;
+}
+
+static int compare_entries(const void *a, const void *b)
+{
+	const struct ledger_entry *x = a;
+	const struct ledger_entry *y = b;
+
+	return x->time == y->time ? COMPARE(x->event, y->event) : COMPARE(x->time, y->time);
+}
+
+int ledger_pending_list(const struct spool *spool, size_t limit, struct ledger_entry **entries,
+			size_t *count, struct err *e)
+{
+	scoped_free char *path = folder_path(spool);
+	struct listing l = { .limit = limit };
+	int result = 0;
+
+	if (io_each_name(AT_FDCWD, path, add_entry, &l) < 0 && errno != ENOENT && errno != ENOTDIR)
+		result = err_set(e, errno, "cannot list %s", path);
+	SORT(l.entries, l.count, compare_entries);
+	*entries = l.entries;
+	*count = l.count;
+	return result;
 }
 
 int ledger_pending_lock(const struct spool *spool, struct err *e)

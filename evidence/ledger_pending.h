@@ -14,9 +14,9 @@ must_check int ledger_pending_add(const struct spool *spool, const struct ledger
 must_check int ledger_pending_remove(const struct spool *spool, const struct ledger_entry *entry,
 				     struct err *e);
 
-/* Oldest first. The caller frees *entries either way. */
-must_check int ledger_pending_list(const struct spool *spool, struct ledger_entry **entries,
-				   size_t *count, struct err *e);
+/* Any of them up to limit, oldest first. The caller frees *entries either way. */
+must_check int ledger_pending_list(const struct spool *spool, size_t limit,
+				   struct ledger_entry **entries, size_t *count, struct err *e);
 
 /* Waits for the right to sign them, which lasts until the result is closed. */
 must_check int ledger_pending_lock(const struct spool *spool, struct err *e);

@@ -78,6 +78,14 @@ static int expire_index(struct sweep *sweep, const struct index_entry *entry, st
 	return sweep->dry_run ? 0 : remove_file(sweep->spool, &item, suffix, e);
 }
 
+static void expire_or_complain(void *sweep, const struct index_entry *entry)
+{
+	struct err e;
+
+	if (expire_index(sweep, entry, &e) < 0)
+		sweep_complain(sweep, &e);
+}
+
 /* Each search rewrites the lock. */
 static int expire_cache(const struct sweep *sweep, int dir, const char *lock_name, struct err *e)
 {
@@ -100,15 +108,10 @@ int indexes_expire(struct sweep *sweep, struct err *e)
 {
 	scoped_free char *path = text_format("%s/" SPOOL_CACHE, sweep->spool->path);
 	scoped_fd int caches = sweep->dry_run ? -1 : io_open_dir(AT_FDCWD, path);
-	scoped_index_list struct index_list list = { 0 };
 	scoped_names struct names files = { 0 };
 
-	if (index_list_read(&list, sweep->spool, e) < 0)
+	if (index_each(sweep->spool, expire_or_complain, sweep, e) < 0)
 		return -1;
-	for (size_t i = 0; i < list.count; i++) {
-		if (expire_index(sweep, &list.entries[i], e) < 0)
-			sweep_complain(sweep, e);
-	}
 	if (caches >= 0 && io_list(caches, ".", &files) < 0)
 		return err_set(e, errno, "cannot list %s", path);
 	for (size_t i = 0; i < files.count; i++) {

@@ -40,7 +40,7 @@ void doctor_check_ledger(struct doctor *d)
 
 	if (d->config->timestamp.ca_file)
 		check_stamp(d);
-	if (ledger_pending_list(d->spool, &entries, &pending, &e) < 0) {
+	if (ledger_pending_list(d->spool, SIZE_MAX, &entries, &pending, &e) < 0) {
 		doctor_say(d, LEVEL_UNKNOWN, "ledger", "run this as root", "%s", e.text);
 		return;
 	}

@@ -10,6 +10,7 @@ import battery
 import forge
 import network
 import packets
+import records
 from network import sh, wait_until
 
 pytestmark = pytest.mark.once
@@ -113,6 +114,13 @@ def test_a_hundred_thousand_bundles(tw, cleanup):
         tw.config.write_text("[retention]\nraw = 1s\n")
         figures["cleanup, all due"] = Measured(tw, "cleanup").usage()
         assert not os.listdir(tw.state / "evidence")
+        # With no key, that has left a line to sign and a note in index/ for each.
+        forge.host_key(tw)
+        tw.config.write_text("[retention]\nraw = 1s\nexport = 1s\n")
+        figures["cleanup, notes and lines"] = Measured(tw, "cleanup").usage()
+        assert len(records.lines(tw)) == count and not os.listdir(tw.state / "index")
+        for top in ("keys", "ledger"):
+            shutil.rmtree(tw.state / top)
         return figures
 
     judge(measure(10000), measure(100000), more_mib=4)
