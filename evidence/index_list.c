@@ -30,10 +30,11 @@ void index_list_sort(struct index_list *list)
 }
 
 struct day_walk {
-	int dir;
 	const char *day;
 	index_visitor *visit;
 	void *context;
+	bool in_order; /* which holds the day's names in memory */
+	int dir;
 	int failure; /* an errno */
 };
 
@@ -51,17 +52,29 @@ static bool visit_file(void *context, const char *file)
 	return !walk->failure;
 }
 
-static int walk_day(const struct spool *spool, const char *day, index_visitor *visit, void *context,
-		    struct err *e)
+static int visit_files(struct day_walk *walk)
 {
-	if (!text_starts(day, "date=") || strlen(day) != strlen("date=2026-12-25"))
-		return 0;
-	scoped_free char *path = text_format("%s/" SPOOL_INDEX "/%s", spool->path, day);
-	scoped_fd int dir = io_open_dir(AT_FDCWD, path);
-	struct day_walk walk = { dir, day, visit, context };
+	scoped_names struct names files = { 0 };
 
+	if (!walk->in_order)
+		return io_each_name(walk->dir, ".", visit_file, walk);
+	if (io_list(walk->dir, ".", &files) < 0)
+		return -1;
+	for (size_t i = 0; i < files.count && !walk->failure; i++)
+		visit_file(walk, files.items[i]);
+	return 0;
+}
+
+static int walk_day(const struct spool *spool, struct day_walk walk, struct err *e)
+{
+	if (!text_starts(walk.day, "date=") || strlen(walk.day) != strlen("date=2026-12-25"))
+		return 0;
+	scoped_free char *path = text_format("%s/" SPOOL_INDEX "/%s", spool->path, walk.day);
+	scoped_fd int dir = io_open_dir(AT_FDCWD, path);
+
+	walk.dir = dir;
 	/* cleanup removes a day's folder once it is empty. */
-	if (dir < 0 || io_each_name(dir, ".", visit_file, &walk) < 0)
+	if (dir < 0 || visit_files(&walk) < 0)
 		walk.failure = errno == ENOENT || errno == ENOTDIR ? 0 : errno;
 	return walk.failure ? err_set(e, walk.failure, "cannot list %s", path) : 0;
 }
@@ -81,7 +94,7 @@ int index_each(const struct spool *spool, index_visitor *visit, void *context, s
 	int result = list_days(spool, &days, e);
 
 	for (size_t i = 0; i < days.count && result == 0; i++)
-		result = walk_day(spool, days.items[i], visit, context, e);
+		result = walk_day(spool, (struct day_walk){ days.items[i], visit, context }, e);
 	return result;
 }
 
@@ -99,14 +112,13 @@ static void add_entry(void *list, const struct index_entry *entry)
 static int read_day(void *context, size_t number, struct err *e)
 {
 	const struct day_reading *r = context;
-	const int result =
-		walk_day(r->spool, r->days->items[number], add_entry, &r->lists[number], e);
+	const struct day_walk walk = { r->days->items[number], add_entry, &r->lists[number],
+				       .in_order = true };
 
-	index_list_sort(&r->lists[number]);
-	return result;
+	return walk_day(r->spool, walk, e);
 }
 
-/* The days come sorted, and their names have one length. */
+/* Days and their files come sorted, and the days' names have one length. */
 int index_list_read(struct index_list *list, const struct spool *spool, struct err *e)
 {
 	scoped_names struct names days = { 0 };
