@@ -74,9 +74,17 @@ def jobs():
         request("first")
         wait_until(lambda: "box" in [notice["name"] for notice in receiver.accepted], seconds=60)
         assert receiver.accepted[-1]["job"]["outcome"] == "deadline", receiver.accepted
-        wait_for_watch("tapwitness-job@box.path")
         write(STATE / "queue/box/odd", "")
         wait_until(lambda: states() == ["failed", "refused"])
+        wait_for_watch("tapwitness-job@box.path")
+
+        # What came unseen is found too, and what the worker sets aside does not start it again.
+        sh("systemctl", "stop", "tapwitness-job@box.path")
+        write(STATE / "queue/box/folder/file", "")
+        sh("systemctl", "start", "tapwitness-job@box.path")
+        wait_until(lambda: states() == ["failed", "refused", "refused"], "the folder's refusal")
+        wait_for_watch("tapwitness-job@box.path")
+        assert [path.name[:9] for path in STATE.glob("queue/box/*")] == [".refused-"]
         wait_until(lambda: show("tapwitness-job@box.service", "ActiveState") == "inactive")
         ok("a job by its path unit")
 
