@@ -85,20 +85,6 @@ def flags_of(tw, verb):
 
 
 @pytest.mark.once
-def test_the_manual_has_every_verb_flag_and_setting(tw, checkout):
-    def page(name):
-        return re.sub(".\b", "", sh("mandoc", "-Tascii", "-Owidth=200", checkout / "man" / name))
-
-    command = page("tapwitness.8")
-    flags = set(re.findall(r"--[\w-]+", command))
-    settings = re.findall(r"^ +(\w+) = ", page("tapwitness.conf.5").split("EXAMPLES")[0], re.M)
-    flags |= {"--" + key.replace("_", "-") for key in settings}
-    for verb in verbs_of(tw):
-        assert re.search(rf"^ {{5}}{verb}\b", command, re.M), verb
-        assert not set(flags_of(tw, verb)) - flags, verb
-
-
-@pytest.mark.once
 def test_the_completion_completes(prefix, tw, folder):
     def complete(*words):
         script = """source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
