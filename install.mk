@@ -12,19 +12,19 @@ TARGET = $(DESTDIR)$(PREFIX)
 # $(call place,MODE,FILES,FOLDER[,NAME]). The sources name paths under /usr, which move to PREFIX.
 place = $(Q)set -e; umask 022; mkdir -p '$(3)'; for file in $(2); do \
 	to='$(3)'/$(or $(4),$$(basename $$file)); $(RM) "$$to"; \
-	sed -E 's,/usr/(sbin|share)/tapwitness,$(PREFIX)/\1/tapwitness,g' $$file >"$$to"; \
+	sed -E 's,/usr/(s?bin|share)/tapwitness,$(PREFIX)/\1/tapwitness,g' $$file >"$$to"; \
 	chmod $(1) "$$to"; done
 
 .PHONY: install deb rpm
 
-# The program reads /etc/tapwitness whatever PREFIX is.
+# The program reads /etc/tapwitness whatever PREFIX is. The packages own that folder; this writes
+# nothing outside PREFIX and UNITDIR.
 install: all
 	$(call say,INSTALL,$(TARGET))
 	$(Q)install -D -m 755 $(BUILD)/tapwitness '$(TARGET)/sbin/tapwitness'
 	$(Q)install -D -m 755 $(BUILD)/tapwitness-selfcheck '$(TARGET)/bin/tapwitness-selfcheck'
 	$(call place,755,units/tapwitness-wrap,$(TARGET)/sbin)
 	$(call place,644,man/*.1,$(TARGET)/share/man/man1)
-	$(Q)test -d '$(DESTDIR)/etc/tapwitness' || install -d '$(DESTDIR)/etc/tapwitness'
 	$(call place,644,man/*.5,$(TARGET)/share/man/man5)
 	$(call place,644,man/*.8,$(TARGET)/share/man/man8)
 	$(call place,644,units/completion.bash,$(TARGET)/share/bash-completion/completions,tapwitness)

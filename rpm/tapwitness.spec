@@ -69,6 +69,7 @@ Hooks for Proxmox VE and libvirt are included, and are not turned on.
 
 %install
 %make_install PREFIX=%{_prefix}
+install -d -m 755 %{buildroot}/etc/tapwitness
 
 # Only the triggers are started, restarted and stopped; runs have transient units. They are enabled
 # outright, since under the usual presets nothing would ever be uploaded or expire.

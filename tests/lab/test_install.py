@@ -23,7 +23,7 @@ def prefix(build, checkout, folder):
 def test_install_follows_prefix_and_destdir(prefix, folder):
     files = files_in(prefix.resolve())
     assert len(files) == len(files_in(folder / "stage"))
-    assert (folder / "stage/etc/tapwitness").is_dir()
+    assert os.listdir(folder / "stage") == [folder.parts[1]]
     programs = {"sbin/tapwitness", "bin/tapwitness-selfcheck", "share/tapwitness/hooks/proxmox",
                 "share/tapwitness/hooks/libvirt", "share/tapwitness/hooks/libvirt-network",
                 "sbin/tapwitness-wrap", "share/tapwitness/guest/tapwitness-guest-job"}
@@ -34,6 +34,21 @@ def test_install_follows_prefix_and_destdir(prefix, folder):
         assert path.parent.stat().st_mode & 0o777 == 0o755, name
         if not name.startswith(("sbin/", "bin/")):
             assert not re.search(r"/usr/\w+/tapwitness|/stage/", path.read_text()), name
+
+
+@pytest.mark.once
+def test_a_user_can_install_into_a_folder_of_their_own(build, checkout, folder):
+    """The tree is mounted where that user can reach it."""
+    for name in ("tree", "build", "home"):
+        (folder / name).mkdir()
+    os.chown(folder / "home", 65534, 65534)
+    sh("unshare", "--mount", "sh", "-ec", f"""
+        mount --bind {checkout} {folder}/tree; mount --bind {build} {folder}/build
+        setpriv --reuid 65534 --regid 65534 --clear-groups make -C {folder}/tree --assume-old=all \
+            install BUILD={folder}/build PREFIX={folder}/home/x""")
+    assert sh(folder / "home/x/sbin/tapwitness", "--version").startswith("tapwitness ")
+    assert f"{folder}/home/x/share/tapwitness/examples" in (
+        folder / "home/x/share/man/man8/tapwitness.8").read_text()
 
 
 @pytest.mark.once
