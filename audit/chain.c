@@ -378,9 +378,12 @@ void chain_finish(struct chain *c, struct audit_result *result)
 	report_unbelieved(c);
 	check_links(c);
 	check_heads(c);
-	if (c->forks)
-		PROBLEM(c, AUDIT_FORKED, "the ledger was forked: %s, and %" PRIu64 " more differ",
-			c->first_fork, c->forks - 1);
+	if (c->forks == 1)
+		PROBLEM(c, AUDIT_FORKED, "the ledger was forked: %s", c->first_fork);
+	else if (c->forks)
+		PROBLEM(c, AUDIT_FORKED, "the ledger was forked: %s, and %" PRIu64 " more %s",
+			c->first_fork, c->forks - 1,
+			text_agreeing(c->forks - 1, "differs", "differ"));
 	if (c->last.seq)
 		json_push(c->found.ledgers,
 			  json_build("{ss so so ss so so}", "ledger", c->id, "host",

@@ -205,8 +205,8 @@ static void judge_listed(struct remote_audit *a, const struct stored_run *s,
 		audit_add_for_run(a->result, AUDIT_REPLACED, s->chain->id, &s->run, text);
 	} else if (s->files < files &&
 		   !may_be_gone(a, s->chain, s->record, spool_id_time(&s->run.run))) {
-		TEXT_PUT(text, "has only %" PRIu64 " of its %" PRIu64 " files in the store",
-			 s->files, files);
+		TEXT_PUT(text, "has only %" PRIu64 " of its %" PRIu64 " file%s in the store",
+			 s->files, files, text_plural(files));
 		audit_add_for_run(a->result, AUDIT_REMOVED, s->chain->id, &s->run, text);
 	} else {
 		a->result->counts[COUNT_PRESENT]++;

@@ -123,8 +123,8 @@ static int send_files(const struct call *call, const struct attach_source *sourc
 				 json_build("{ss ss ss*}", "op", "attach", "name", file->name,
 					    "source", file->source),
 				 copy, e) < 0)
-			return i ? err_wrap(e, "only %zu of %zu files were attached", i,
-					    source->count)
+			return i ? err_wrap(e, "only %zu of %zu files %s attached", i,
+					    source->count, text_agreeing(i, "was", "were"))
 				 : -1;
 	}
 	return 0;
@@ -148,9 +148,12 @@ static int attach(struct call *call, struct err *e)
 const struct verb verb_label = {
 	.name = "label",
 	.operands = "RUN KEY=VALUE...",
+	.operand_help =
+		OPERANDS({ "RUN", "a live run's name or id; with --addendum, a sealed run" },
+			 { "KEY=VALUE", "a label" }),
 	.summary = "Add labels to a run",
-	.details = "RUN is a live run's name or id. A label goes into the manifest, and replaces\n"
-		   "an earlier one with its key. A run has at most 64, of 1024 bytes each.",
+	.details = "A label goes into the manifest, and replaces an earlier one with its key. A "
+		   "run has at most 64, of 1024 bytes each.",
 	.flags = FLAGS({ FLAG_ADDENDUM }),
 	.operand_count = { 2, SIZE_MAX },
 	.lenient = true,
@@ -160,10 +163,13 @@ const struct verb verb_label = {
 const struct verb verb_attach = {
 	.name = "attach",
 	.operands = "RUN FILE",
+	.operand_help =
+		OPERANDS({ "RUN", "a live run's name or id; with --addendum, a sealed run" },
+			 { "FILE", "a file or a folder; - is standard input" }),
 	.summary = "Copy a file or a folder into a run's evidence",
-	.details = "RUN is a live run's name or id. FILE goes to attachments/ and is sealed with\n"
-		   "the rest; - is stdin. A bundle or an addendum takes at most 32 files, of 16\n"
-		   "MiB each. A folder's links and devices are left out, and it then exits 3.",
+	.details = "FILE goes to attachments/ and is sealed with the rest. A bundle or an addendum "
+		   "takes at most 32 files, of 16 MiB each. A folder's links and devices are left "
+		   "out, and it then exits 3.",
 	.flags = FLAGS({ "as", "NAME", "its name in the bundle (FILE's own)" }, { FLAG_ADDENDUM }),
 	.operand_count = { 2, 2 },
 	.lenient = true,

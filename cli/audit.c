@@ -230,8 +230,8 @@ static int audit(struct call *call, struct err *e)
 const struct verb verb_audit = {
 	.name = "audit",
 	.summary = "Check against the ledger that no run is missing",
-	.details = "Exits 3 and names the run if one was removed outside retention, replaced, or\n"
-		   "armed and never sealed, or if the ledger was cut or forked; and 4 if it could\n"
+	.details = "Exits 3 and names the run if one was removed outside retention, replaced, or "
+		   "armed and never sealed, or if the ledger was cut or forked; and 4 if it could "
 		   "not check everything. Only verify and fetch read all of a bundle's files.",
 	.flags =
 		FLAGS({ "remote", NULL, "also check every host's ledger and runs in the store" },

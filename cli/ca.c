@@ -16,10 +16,10 @@ static int print_root(struct call *call, struct err *e)
 
 const struct verb verb_ca = {
 	.name = "ca",
-	.operands = "",
-	.summary = "Print the root certificate that an inspected guest must trust",
-	.details = "Prints it in PEM, and makes it on first use, which takes root. Its key stays\n"
-		   "in the state folder. Put the certificate into guests' images and nowhere else.",
+	.summary = "Print the root that an inspected guest must trust",
+	.details = "Prints the certificate in PEM, and makes it on first use, which takes root. "
+		   "Its key stays in the state folder. Put the certificate into guests' images and "
+		   "nowhere else.",
 	.operand_count = { 0, 0 },
 	.lenient = true,
 	.run = print_root,

@@ -222,11 +222,11 @@ static int cleanup(struct call *call, struct err *e)
 
 const struct verb verb_cleanup = {
 	.name = "cleanup",
-	.summary = "Expire evidence, salvage dead runs, and remove orphaned rules",
-	.details = "Removes what [retention] says is due, but never a live run, a held bundle\n"
-		   "or, with a store configured, one that is not stored. Exits 3 if those keep\n"
-		   "it over its budget or the disk full, if a bundle is damaged, or if a second\n"
-		   "clock disputes an age. A run that was killed is sealed as 'gaps'.",
+	.summary = "Expire evidence, salvage dead runs, remove stray rules",
+	.details = "Removes what [retention] says is due, but never a live run, a held bundle or, "
+		   "with a store configured, one that is not stored. Exits 3 if those keep it over "
+		   "its budget or the disk full, if a bundle is damaged, or if a second clock "
+		   "disputes an age. A run that was killed is sealed as 'gaps'.",
 	.flags = FLAGS({ "remote", NULL, "also expire our keys in the store" },
 		       { "trust-clock", NULL, "go by this host's clock, and by the dates it gave" },
 		       { FLAG_DRY_RUN }, { FLAG_JSON }),

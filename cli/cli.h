@@ -12,6 +12,18 @@ struct flag {
 	const char *help;
 };
 
+/* A word of a verb's usage line. */
+struct operand_help {
+	const char *word;
+	const char *help;
+};
+
+#define OPERANDS(...) ((const struct operand_help[]){ __VA_ARGS__, { 0 } })
+#define OPERAND_RUN "RUN", "NAME/RUN-ID, RUN-ID, or NAME for that guest's latest run"
+#define OPERAND_BUNDLE                                                                             \
+	"RUN", "a bundle's path, NAME/RUN-ID, RUN-ID, or NAME for that guest's latest run"
+#define OPERAND_NAME "NAME", "the guest's name"
+
 #define FLAGS(...) ((const struct flag[]){ __VA_ARGS__, { 0 } })
 #define FLAG_JSON "json", NULL, "print JSON"
 #define FLAG_DRY_RUN "dry-run", NULL, "only say what would be done"
@@ -26,26 +38,35 @@ struct call {
 	const struct verb *verb;
 	struct given_flag *flags;
 	size_t flag_count;
-	char **operands; /* ends with NULL */
+	const char *name; /* of the guest, for a verb that takes one; NULL if none was given */
+	char **operands;  /* without that name; ends with NULL */
 	size_t operand_count;
 	struct config config;
 	const struct err *config_error; /* for a lenient verb: why config is empty, or NULL */
 	struct spool spool;
 };
 
+enum guest_name {
+	GUEST_NAME_NONE,
+	GUEST_NAME_OPTIONAL,
+	GUEST_NAME_REQUIRED,
+};
+
 struct verb {
-	const char *name;     /* one word, or two as in "policy check" */
-	const char *operands; /* for the usage line; NULL if it takes none */
-	const char *summary;
-	const char *details;
-	const struct flag *flags; /* ends with a NULL name; may be NULL */
+	const char *name;                        /* one word, or two as in "policy check" */
+	const char *operands;                    /* for the usage line; NULL if it takes none */
+	const struct operand_help *operand_help; /* for each of those; ends with a NULL word */
+	const char *summary;                     /* at most 56 characters, to fit the overview */
+	const char *details;                     /* wrapped when it is printed */
+	const struct flag *flags;                /* ends with a NULL name; may be NULL */
+	enum guest_name guest_name;              /* given as the first operand, or with --name */
 	struct {
 		size_t min, max;
-	} operand_count;
+	} operand_count; /* without the guest's name */
 	/* So many last arguments come from another program, and are never taken as flags. */
 	int foreign_operands;
 	bool takes_settings; /* every key of struct spec is also a flag */
-	bool takes_command;  /* flags end at the first operand */
+	bool takes_command;  /* its operands are all that follows "--" */
 	/* Works on with a broken configuration, so that a typo cannot keep a run from ending. */
 	bool lenient;
 	/* Returns the exit status, or -1 with e set. */

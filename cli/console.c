@@ -89,7 +89,8 @@ static enum step read_view(struct console *c, struct err *e)
 	if (len < (ssize_t)offsetof(struct view_message, bytes))
 		return len < 0 && errno == EAGAIN ? STEP_MORE : open_view(c, e);
 	if (message.skipped)
-		log_line("this view fell behind, and skips %" PRIu64 " bytes", message.skipped);
+		log_line("this view fell behind, and skips %" PRIu64 " byte%s", message.skipped,
+			 text_plural(message.skipped));
 	show(c, message.bytes, (size_t)len - offsetof(struct view_message, bytes));
 	return fflush(stdout) == 0 ? STEP_MORE : STEP_DONE;
 }
@@ -183,7 +184,7 @@ static int console(struct call *call, struct err *e)
 	if (cli_flag(call, "port") &&
 	    units_number(cli_flag(call, "port"), 0, SPEC_PORTS_MAX - 1, &c.port, e) < 0)
 		return err_wrap(e, "--port");
-	scoped_fd int control = c.control = client_connect(&call->spool, call->operands[0], e);
+	scoped_fd int control = c.control = client_connect(&call->spool, call->name, e);
 	scoped_fd int signals = c.signals = control < 0 ? -1 : catch_signals(e);
 
 	if (signals < 0 || (geteuid() == 0 && confine_drop_privileges(e) < 0))
@@ -198,14 +199,15 @@ static int console(struct call *call, struct err *e)
 const struct verb verb_console = {
 	.name = "console",
 	.operands = "NAME",
+	.operand_help = OPERANDS({ OPERAND_NAME }),
 	.summary = "Watch a live run's serial console",
-	.details = "Shows the last 2 KiB and all that follows, until the run ends. Any byte that\n"
-		   "is not printable ASCII is shown as \\xNN, so the guest cannot drive the\n"
-		   "terminal.",
+	.details =
+		"Shows the last 2 KiB and all that follows, until the run ends. Any byte that is "
+		"not printable ASCII is shown as \\xNN, so the guest cannot drive the terminal.",
 	.flags = FLAGS(
 		{ "interactive", NULL, "send stdin to the guest, and record it; Ctrl-] leaves" },
 		{ "port", "N", "which of the run's serial ports (0)" }),
-	.operand_count = { 1, 1 },
+	.guest_name = GUEST_NAME_REQUIRED,
 	.lenient = true,
 	.run = console,
 };

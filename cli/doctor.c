@@ -35,7 +35,7 @@ static int doctor(struct call *call, struct err *e)
 	if (call->config_error) {
 		doctor_check_libvirt_hooks(&d);
 	} else {
-		const char *name = call->operands[0];
+		const char *name = call->name;
 		const bool names_job = doctor_check_jobs(&d, name) && name;
 
 		if (!names_job)
@@ -59,14 +59,14 @@ static int doctor(struct call *call, struct err *e)
 const struct verb verb_doctor = {
 	.name = "doctor",
 	.operands = "[NAME]",
+	.operand_help = OPERANDS({ "NAME", "a guest's name, or a job profile's" }),
 	.summary = "Find what would make a run fail, or only seem to work",
-	.details = "Checks the host, and NAME or every managed guest, and gives a remedy for\n"
-		   "each finding. Exits 3 for a problem, and else 4 if something could not be\n"
-		   "checked.",
+	.details = "Checks the host, and NAME or every managed guest, and gives a remedy for each "
+		   "finding. Exits 3 for a problem, and else 4 if something could not be checked.",
 	.flags = FLAGS(
 		{ "store", NULL, "also write to the store, read it back, and check its rules" },
 		{ FLAG_JSON }),
-	.operand_count = { 0, 1 },
+	.guest_name = GUEST_NAME_OPTIONAL,
 	.lenient = true,
 	.run = doctor,
 };

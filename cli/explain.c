@@ -217,11 +217,15 @@ static int explain(struct call *call, struct err *e)
 const struct verb verb_policy_explain = {
 	.name = "policy explain",
 	.operands = "FILE PROTO ADDRESS[:PORT]...",
-	.summary = "Say what a policy does with a packet or a name, and by which rule",
-	.details = "Prints one line for each, starting with allow or deny, and exits 0 for both.\n"
-		   "PROTO is tcp, udp, icmp or a number. This host's addresses count. A name may\n"
-		   "stand for ADDRESS, and 'dns NAME' or 'POST https://NAME/PATH' asks what the\n"
-		   "gateway would do. Nothing is sent but the look-up of a name.",
+	.operand_help = OPERANDS(
+		{ "FILE", "the policy" },
+		{ "PROTO", "tcp, udp, icmp or a number; dns; or an HTTP method" },
+		{ "ADDRESS[:PORT]", "an address or a name, and a port; after a method, a URL" }),
+	.summary = "Say what a policy does with a packet or a name, and why",
+	.details = "Prints one line for each ADDRESS, starting with allow or deny and naming the "
+		   "rule, and exits 0 for both. This host's addresses count. 'dns NAME' or 'POST "
+		   "https://NAME/PATH' asks what the gateway would do. Nothing is sent but the "
+		   "look-up of a name.",
 	.flags = FLAGS({ "inbound", NULL, "ADDRESS is a peer, and PORT the guest's" },
 		       { FLAG_JSON }),
 	.operand_count = { 3, SIZE_MAX },

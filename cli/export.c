@@ -191,9 +191,10 @@ static int export(struct call *call, struct err *e)
 const struct verb verb_export = {
 	.name = "export",
 	.operands = "RUN",
+	.operand_help = OPERANDS({ OPERAND_BUNDLE }),
 	.summary = "Write the copy of a run that a dashboard may read",
-	.details = "The report as JSON and HTML, the console's tail, and one pcap if that is\n"
-		   "within 64 MiB. It goes into exports/ in the state folder, is stored and\n"
+	.details = "The report as JSON and HTML, the console's tail, and one pcap if that is "
+		   "within 64 MiB. It goes into exports/ in the state folder, is stored and "
 		   "expired like a bundle, and says what was left out. Prints its path.",
 	.flags = FLAGS({ "output", "DIR", "write it into this new folder instead" },
 		       { "pcap", "FILE", "write only the pcap, of any size; - is standard output" },

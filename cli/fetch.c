@@ -188,11 +188,12 @@ static int fetch(struct call *call, struct err *e)
 const struct verb verb_fetch = {
 	.name = "fetch",
 	.operands = "RUN",
+	.operand_help = OPERANDS({ OPERAND_RUN }),
 	.summary = "Copy a bundle out of the store, and verify it",
-	.details = "RUN is NAME/RUN-ID, RUN-ID, or NAME for that guest's latest. DIR becomes the\n"
-		   "bundle; it must be new, empty, or the same bundle in part. Exits 3 if no\n"
-		   "trusted key signed it, or a file is changed or missing. Its addenda go to\n"
-		   "DIR.addenda, and with [timestamp] what dates it goes to DIR.ledger.",
+	.details =
+		"DIR becomes the bundle; it must be new, empty, or the same bundle in part. Exits "
+		"3 if no trusted key signed it, or a file is changed or missing. Its addenda go to "
+		"DIR.addenda, and with [timestamp] what dates it goes to DIR.ledger.",
 	.flags = FLAGS({ "output", "DIR", "the folder to fill" },
 		       { "export", NULL, "fetch the run's export instead" }, { FLAG_KEY },
 		       { FLAG_JSON }),

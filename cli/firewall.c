@@ -25,11 +25,6 @@ static bool kernel_hooks_by_name(void)
 	return uname(&host) == 0 && strverscmp(host.release, "6.16") >= 0;
 }
 
-static const char *guest_name(const struct call *call)
-{
-	return call->operand_count ? call->operands[0] : cli_flag(call, "name");
-}
-
 static int render(struct call *call, struct err *e)
 {
 	scoped_spec struct spec spec;
@@ -38,7 +33,7 @@ static int render(struct call *call, struct err *e)
 	scoped_ruleset struct ruleset ruleset = { 0 };
 	struct guest guest = { .hooks_by_name = kernel_hooks_by_name() };
 
-	if (cli_build_spec(call, guest_name(call) ? guest_name(call) : "guest", &spec, e) < 0)
+	if (cli_build_spec(call, call->name ? call->name : "guest", &spec, e) < 0)
 		return -1;
 	if (!spec.policy)
 		return err_usage(e, "%s has no policy; give --policy FILE, or a guest that has one",
@@ -141,7 +136,7 @@ static int verify_run(const struct call *call, const struct tap_handles *handles
 
 static int gather_findings(const struct call *call, json_t *findings, struct err *e)
 {
-	const char *name = guest_name(call);
+	const char *name = call->name;
 	__attribute__((cleanup(closed_links_free))) struct closed_links closed = { .guest = name };
 	scoped_tap_handles struct tap_handles handles = { .nft = -1 };
 	scoped_names struct names guests = { 0 };
@@ -183,7 +178,7 @@ static void print_finding(const json_t *finding)
 
 static int verify(struct call *call, struct err *e)
 {
-	const char *name = guest_name(call);
+	const char *name = call->name;
 	scoped_json json_t *findings = json_build("[]");
 	scoped_json json_t *all = json_build("{sO}", "guests", findings);
 	enum status status = STATUS_OK;
@@ -241,13 +236,10 @@ static int remove_locked(const struct call *call, const char *name, bool dry_run
 
 static int remove_rules(struct call *call, struct err *e)
 {
-	const char *name = guest_name(call);
+	const char *name = call->name;
 	const bool dry_run = cli_flag(call, "dry-run");
 	scoped_run_lock struct run_lock lock = { 0 };
 
-	if (!name)
-		return err_usage(e,
-				 "an argument is missing; write 'tapwitness firewall remove NAME'");
 	if (name_check(name, "guest name", e) < 0 ||
 	    (!dry_run && spool_prepare(&call->spool, e) < 0))
 		return -1;
@@ -268,17 +260,16 @@ static int remove_rules(struct call *call, struct err *e)
 	return STATUS_OK;
 }
 
-#define FLAG_NAME "name", "NAME", "the same as the argument"
-
 const struct verb verb_firewall_render = {
 	.name = "firewall render",
 	.operands = "[NAME]",
+	.operand_help =
+		OPERANDS({ "NAME", "the guest whose section of the configuration applies" }),
 	.summary = "Print the rules that a run would install, as nft text",
-	.details = "Takes the flags of record, and needs neither root nor the tap. With no\n"
-		   "--interface it assumes tap0. A run also gives the table an owner, where the\n"
+	.details = "Takes the flags of record, and needs neither root nor the tap. With no "
+		   "--interface it assumes tap0. A run also gives the table an owner, where the "
 		   "kernel can.",
-	.flags = FLAGS({ FLAG_NAME }),
-	.operand_count = { 0, 1 },
+	.guest_name = GUEST_NAME_OPTIONAL,
 	.takes_settings = true,
 	.run = render,
 };
@@ -286,12 +277,13 @@ const struct verb verb_firewall_render = {
 const struct verb verb_firewall_verify = {
 	.name = "firewall verify",
 	.operands = "[NAME]",
+	.operand_help = OPERANDS({ "NAME", "only this guest" }),
 	.summary = "Compare the kernel's rules with what was installed",
-	.details = "Covers live runs, dead ones, and taps that were closed when their run ended.\n"
-		   "Exits 3 if rules are missing or differ, or NAME has none, and 4 if it could\n"
+	.details = "Covers live runs, dead ones, and taps that were closed when their run ended. "
+		   "Exits 3 if rules are missing or differ, or NAME has none, and 4 if it could "
 		   "not check.",
-	.flags = FLAGS({ FLAG_NAME }, { FLAG_JSON }),
-	.operand_count = { 0, 1 },
+	.flags = FLAGS({ FLAG_JSON }),
+	.guest_name = GUEST_NAME_OPTIONAL,
 	.lenient = true,
 	.run = verify,
 };
@@ -299,11 +291,12 @@ const struct verb verb_firewall_verify = {
 const struct verb verb_firewall_remove = {
 	.name = "firewall remove",
 	.operands = "NAME",
+	.operand_help = OPERANDS({ OPERAND_NAME }),
 	.summary = "Take a guest's rules away, and open its taps",
-	.details = "For a guest whose run has ended or died. Its taps are put back as they were,\n"
+	.details = "For a guest whose run has ended or died. Its taps are put back as they were, "
 		   "so a guest that still runs is no longer contained.",
-	.flags = FLAGS({ FLAG_NAME }, { FLAG_DRY_RUN }),
-	.operand_count = { 0, 1 },
+	.flags = FLAGS({ FLAG_DRY_RUN }),
+	.guest_name = GUEST_NAME_REQUIRED,
 	.lenient = true,
 	.run = remove_rules,
 };

@@ -190,7 +190,8 @@ static int place_here(const struct call *call, struct store *store, const struct
 static void print_remote_hold(const struct remote_hold *remote)
 {
 	if (remote->legal)
-		printf("The store has %zu objects under legal hold.\n", remote->objects);
+		printf("The store has %zu object%s under legal hold.\n", remote->objects,
+		       text_plural(remote->objects));
 	else if (remote->expires != NEVER)
 		printf("The store has no legal hold: the bucket will still delete its copy on "
 		       "%.10s.\n",
@@ -343,9 +344,10 @@ static int hold(struct call *call, struct err *e)
 const struct verb verb_hold = {
 	.name = "hold",
 	.operands = "[RUN]",
+	.operand_help = OPERANDS({ OPERAND_RUN }),
 	.summary = "Keep a run's evidence from expiring",
-	.details = "Covers its bundle and its export, here and, with Object Lock, in the store.\n"
-		   "Otherwise it says when the bucket will still delete its copy. Without RUN,\n"
+	.details = "Covers its bundle and its export, here and, with Object Lock, in the store. "
+		   "Otherwise it says when the bucket will still delete its copy. Without RUN, "
 		   "lists the holds.",
 	.flags = FLAGS(
 		{ "reason", "TEXT", "why it is held" }, { "release", NULL, "end this host's hold" },

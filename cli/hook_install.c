@@ -52,11 +52,11 @@ static int hook_install(struct call *call, struct err *e)
 const struct verb verb_hook_install = {
 	.name = "hook install",
 	.operands = "libvirt|proxmox",
-	.summary = "Put the hook where the hypervisor runs it, or take it away",
-	.details =
-		"Writes scripts that call this program with this --config and --state, and says\n"
-		"what is left to do. It refuses if the hypervisor could not run them, or if\n"
-		"another file is in the way. It touches no daemon and no guest.",
+	.operand_help = OPERANDS({ "libvirt|proxmox", "the hypervisor on this host" }),
+	.summary = "Put the hook where the hypervisor runs it, or remove it",
+	.details = "Writes scripts that call this program with this --config and --state, and says "
+		   "what is left to do. It refuses if the hypervisor could not run them, or if "
+		   "another file is in the way. It touches no daemon and no guest.",
 	.flags = FLAGS({ "remove", NULL, "take the hook away" },
 		       { "storage", "NAME", "the Proxmox storage for the snippet (local)" },
 		       { "trust-selinux", NULL, "libvirt may run hooks under the SELinux policy" },

@@ -122,9 +122,10 @@ static int make_indexes(struct call *call, struct err *e)
 const struct verb verb_index = {
 	.name = "index",
 	.operands = "[RUN]",
+	.operand_help = OPERANDS({ OPERAND_BUNDLE }),
 	.summary = "Make the indexes that search reads",
-	.details = "Indexes every sealed bundle and addendum that has no index, and prints the\n"
-		   "paths. With RUN, which may be the path of a fetched bundle, it makes that\n"
+	.details = "Indexes every sealed bundle and addendum that has no index, and prints the "
+		   "paths. With RUN, which may be the path of a fetched bundle, it makes that "
 		   "run's afresh. Exits 3 if a seal is broken. The package runs it at each seal.",
 	.flags = FLAGS({ FLAG_KEY }, { FLAG_JSON }),
 	.operand_count = { 0, 1 },

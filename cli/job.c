@@ -112,11 +112,12 @@ static int recover(struct call *call, struct err *e)
 const struct verb verb_job_run = {
 	.name = "job run",
 	.operands = "PROFILE FILE",
+	.operand_help = OPERANDS({ "PROFILE", "the name of a [job PROFILE] section" },
+				 { "FILE", "the sample" }),
 	.summary = "Run a sample in a fresh guest, and print the summary",
-	.details =
-		"[job PROFILE] fixes the image, the policy, the command and the deadline. Every\n"
-		"attempt is sealed. Exits 0 whatever the verdict if the guest reported and the\n"
-		"bundle is complete, 3 if not, 1 if the job failed, and 4 if no guest is idle.",
+	.details = "[job PROFILE] fixes the image, the policy, the command and the deadline. Every "
+		   "attempt is sealed. Exits 0 whatever the verdict if the guest reported and the "
+		   "bundle is complete, 3 if not, 1 if the job failed, and 4 if no guest is idle.",
 	.flags = FLAGS({ "label", "KEY=VALUE", "a note for the manifest; can be repeated" }),
 	.operand_count = { 2, 2 },
 	.run = run,
@@ -125,8 +126,10 @@ const struct verb verb_job_run = {
 const struct verb verb_job_submit = {
 	.name = "job submit",
 	.operands = "PROFILE SHA256",
+	.operand_help = OPERANDS({ "PROFILE", "the name of a [job PROFILE] section" },
+				 { "SHA256", "the sample's hash, as sha256sum prints it" }),
 	.summary = "Ask for a sample to be run",
-	.details = "Creates the empty file SHA256.request in the profile's queue, and needs no\n"
+	.details = "Creates the empty file SHA256.request in the profile's queue, and needs no "
 		   "other right. Exits 4 if the queue is full.",
 	.operand_count = { 2, 2 },
 	.run = submit,
@@ -135,10 +138,12 @@ const struct verb verb_job_submit = {
 const struct verb verb_job_work = {
 	.name = "job work",
 	.operands = "[PROFILE]",
+	.operand_help = OPERANDS(
+		{ "PROFILE", "the name of a [job PROFILE] section; needed if there are several" }),
 	.summary = "Run the requested jobs until the queue is empty",
-	.details = "Finds each sample by its hash, runs it unless that has been done, and\n"
-		   "publishes its export. Exits 3 if a job failed or a request was refused, and\n"
-		   "4 if a request has to wait.",
+	.details = "Finds each sample by its hash, runs it unless that has been done, and "
+		   "publishes its export. Exits 3 if a job failed or a request was refused, and 4 "
+		   "if a request has to wait.",
 	.operand_count = { 0, 1 },
 	.run = work,
 };

@@ -112,10 +112,10 @@ static int list_jobs(struct call *call, struct err *e)
 const struct verb verb_job_list = {
 	.name = "job list",
 	.operands = "[PROFILE]",
+	.operand_help = OPERANDS({ "PROFILE", "only the jobs of this [job PROFILE] section" }),
 	.summary = "List the jobs that are queued, running, done and failed",
-	.details =
-		"A job is done if its guest reported, whatever the verdict. The latest requests\n"
-		"that were refused are listed too.",
+	.details = "A job is done if its guest reported, whatever the verdict. The latest requests "
+		   "that were refused are listed too.",
 	.flags = FLAGS({ FLAG_JSON }),
 	.operand_count = { 0, 1 },
 	.run = list_jobs,

@@ -35,9 +35,9 @@ static int rotate(struct call *call, struct err *e)
 const struct verb verb_key_rotate = {
 	.name = "key rotate",
 	.summary = "Replace the host's signing key",
-	.details = "The old key signs the new one, and its secret half is then removed. Old\n"
-		   "bundles still verify, and live runs are sealed with the new key. This\n"
-		   "revokes nothing: a reader stops trusting a key by removing it.",
+	.details = "The old key signs the new one, and its secret half is then removed. Old "
+		   "bundles still verify, and live runs are sealed with the new key. This revokes "
+		   "nothing: a reader stops trusting a key by removing it.",
 	.flags = FLAGS({ FLAG_JSON }),
 	.run = rotate,
 };

@@ -145,7 +145,7 @@ const struct verb verb_lifecycle_show = {
 const struct verb verb_lifecycle_check = {
 	.name = "lifecycle check",
 	.summary = "Compare the bucket's rules with [retention]",
-	.details = "Exits 3 if a rule would expire evidence too early, or none expires it, and 4\n"
+	.details = "Exits 3 if a rule would expire evidence too early, or none expires it, and 4 "
 		   "if it may not look.",
 	.flags = FLAGS({ FLAG_JSON }),
 	.run = check,
@@ -154,8 +154,8 @@ const struct verb verb_lifecycle_check = {
 const struct verb verb_lifecycle_apply = {
 	.name = "lifecycle apply",
 	.summary = "Write our rules into the bucket, and check them",
-	.details = "Other people's rules keep their meaning. The new ones also apply to what\n"
-		   "is already stored. It needs a key that may change the bucket's settings.",
+	.details = "Other people's rules keep their meaning. The new ones also apply to what is "
+		   "already stored. It needs a key that may change the bucket's settings.",
 	.flags = FLAGS({ "shorten", NULL, "allow a shorter age than the one in force" },
 		       { FLAG_DRY_RUN }, { FLAG_JSON }),
 	.run = apply,

@@ -279,10 +279,10 @@ static int list(struct call *call, struct err *e)
 const struct verb verb_list = {
 	.name = "list",
 	.operands = "[GLOB]",
+	.operand_help = OPERANDS({ "GLOB", "a guest's name, or a pattern such as 'ci-*'" }),
 	.summary = "List the bundles on this host, or in the store",
-	.details = "GLOB is a guest's name, or a pattern such as 'ci-*'. Oldest first, as their\n"
-		   "manifests and indexes describe them, with the day on which each copy goes.\n"
-		   "Only verify checks a bundle.",
+	.details = "Oldest first, as their manifests and indexes describe them, with the day on "
+		   "which each copy goes. Only verify checks a bundle.",
 	.flags =
 		FLAGS({ "remote", NULL, "list the store, with every host's bundles" },
 		      { "expiry", NULL, "with --remote, ask when each goes: one request a bundle" },

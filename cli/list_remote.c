@@ -55,7 +55,7 @@ static int print_stored(void *context, const struct stored *stored, struct err *
 		return 0;
 	scoped_json json_t *entry = item_json(&stored->item);
 	scoped_free char *counted =
-		text_format("  %u addend%s", addenda, addenda == 1 ? "um" : "a");
+		text_format("  %u %s", addenda, text_agreeing(addenda, "addendum", "addenda"));
 	const int known = find_expiry(t, stored, &expires, e);
 
 	if (known < 0)

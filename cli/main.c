@@ -39,13 +39,18 @@ static const struct confined_program *const children[] = { &recorder_program, &s
 							   &gateway_program,  &report_program,
 							   &confirm_program,  &results_program };
 
+static void print_summary(const struct verb *verb)
+{
+	printf("  %-22s%s\n", verb->name, verb->summary);
+}
+
 static void print_overview(void)
 {
 	printf("Usage: tapwitness [--config FILE] [--state DIR] VERB [FLAGS] [ARGUMENTS]\n\n"
 	       "Records an untrusted guest from outside, into a sealed bundle of evidence.\n\n");
 	for (size_t i = 0; i < ARRAY_LEN(verbs); i++)
-		printf("  %-22s%s\n", verbs[i]->name, verbs[i]->summary);
-	printf("\nEvery verb has --help. --version prints the version.\n"
+		print_summary(verbs[i]);
+	printf("\n'tapwitness help VERB' explains a verb. --version prints the version.\n"
 	       "Exit status: 0 success, 1 failure, 2 usage or configuration,\n"
 	       "3 a check found something, 4 try again later or could not check.\n");
 }
@@ -90,26 +95,68 @@ static const struct verb *take_verb(int *argc, char **argv, int first)
 	return NULL;
 }
 
-/* The first word of a verb of two, without a second that fits. */
-static int incomplete_verb(const char *word, const char *next, struct err *e)
+/* Whether the verb has two words, and this is the first. */
+static bool is_in_group(const struct verb *verb, const char *word)
 {
-	scoped_free char *start = text_format("%s ", word);
-	const bool wants_help = next && (text_equal(next, "--help") || text_equal(next, "-h"));
-	bool known = false;
+	return text_starts(verb->name, word) && verb->name[strlen(word)] == ' ';
+}
 
+static bool is_group(const char *word)
+{
 	for (size_t i = 0; i < ARRAY_LEN(verbs); i++) {
-		if (!text_starts(verbs[i]->name, start))
-			continue;
-		known = true;
-		if (wants_help)
-			printf("tapwitness %-22s%s\n", verbs[i]->name, verbs[i]->summary);
+		if (is_in_group(verbs[i], word))
+			return true;
 	}
-	if (known && wants_help)
-		return STATUS_OK;
-	if (known)
-		return err_usage(e, "'%s' needs a second word; see 'tapwitness %s --help'", word,
+	return false;
+}
+
+static int print_group(const char *word)
+{
+	printf("Usage: tapwitness %s VERB [FLAGS] [ARGUMENTS]\n\n", word);
+	for (size_t i = 0; i < ARRAY_LEN(verbs); i++) {
+		if (is_in_group(verbs[i], word))
+			print_summary(verbs[i]);
+	}
+	return STATUS_OK;
+}
+
+static bool asks_for_help(const char *word)
+{
+	return word &&
+	       (text_equal(word, "--help") || text_equal(word, "-h") || text_equal(word, "help"));
+}
+
+/* For words that are no verb. next is the one after word, or NULL. */
+static int no_verb(const char *word, const char *next, struct err *e)
+{
+	if (!is_group(word))
+		return err_usage(e, "unknown verb '%s'; see 'tapwitness --help'", word);
+	if (asks_for_help(next))
+		return print_group(word);
+	if (next && *next != '-')
+		return err_usage(e, "unknown verb '%s %s'; see 'tapwitness %s --help'", word, next,
 				 word);
-	return err_usage(e, "unknown verb '%s'; see 'tapwitness --help'", word);
+	return err_usage(e, "'%s' needs a second word; see 'tapwitness %s --help'", word, word);
+}
+
+/* at is the index of the first word after "help". */
+static int help(int argc, char **argv, int at, struct err *e)
+{
+	if (at == argc || *argv[at] == '-' || asks_for_help(argv[at])) {
+		print_overview();
+		return STATUS_OK;
+	}
+	const char *word = argv[at];
+	const struct verb *verb = take_verb(&argc, argv, at);
+	const char *next = argv[skip_globals(argc, argv, verb ? at : at + 1)];
+
+	if (!verb)
+		return no_verb(word, next ? next : "--help", e);
+	if (next && !asks_for_help(next))
+		return err_usage(e, "unexpected argument '%s'; write 'tapwitness help %s'", next,
+				 verb->name);
+	cli_print_help(verb);
+	return STATUS_OK;
 }
 
 static int load_context(struct call *call, struct err *e)
@@ -157,13 +204,13 @@ static int dispatch(int argc, char **argv, struct err *e)
 		printf("tapwitness " TAPWITNESS_VERSION "\n");
 		return STATUS_OK;
 	}
-	if (text_equal(word, "--help") || text_equal(word, "-h") || text_equal(word, "help")) {
-		print_overview();
-		return STATUS_OK;
-	}
+	if (asks_for_help(word))
+		return help(argc, argv, skip_globals(argc, argv, first + 1), e);
 	const struct verb *verb = take_verb(&argc, argv, first);
 
-	return verb ? run_verb(verb, argc, argv, e) : incomplete_verb(word, argv[first + 1], e);
+	if (!verb)
+		return no_verb(word, argv[skip_globals(argc, argv, first + 1)], e);
+	return run_verb(verb, argc, argv, e);
 }
 
 /* With one of these closed, an evidence file could take its number and receive our messages. */

@@ -34,9 +34,9 @@ static int notify(struct call *call, struct err *e)
 const struct verb verb_notify = {
 	.name = "notify",
 	.summary = "Post each sealed run's summary to a workflow",
-	.details = "Exports and stores every run that the url in [notify] has not accepted yet,\n"
-		   "and posts its summary there, signed and with a link to its page. Exits 4\n"
-		   "while any still waits.",
+	.details = "Exports and stores every run that the url in [notify] has not accepted yet, "
+		   "and posts its summary there, signed and with a link to its page. Exits 4 while "
+		   "any still waits.",
 	.flags = FLAGS({ "waive", NULL, "post nothing, now or later, for the runs so far" },
 		       { "if-configured", NULL, "without [notify], do nothing and exit 0" },
 		       { FLAG_JSON }),

@@ -80,7 +80,7 @@ static json_t *ask_for_record(const struct call *call, const char *name, struct 
 /* Names are resolved here, so that a slow resolver cannot make the supervisor miss a lease. */
 static int reload(struct call *call, struct err *e)
 {
-	const char *name = call->operands[0];
+	const char *name = call->name;
 	scoped_json json_t *record = ask_for_record(call, name, e);
 
 	if (!record)
@@ -112,6 +112,7 @@ static int reload(struct call *call, struct err *e)
 const struct verb verb_policy_check = {
 	.name = "policy check",
 	.operands = "FILE",
+	.operand_help = OPERANDS({ "FILE", "the policy" }),
 	.summary = "Check a policy, and warn of what is probably not meant",
 	.details = "Errors start with file:line: and exit 2. Warnings go to stderr and exit 0.",
 	.flags = FLAGS({ FLAG_JSON }),
@@ -123,13 +124,14 @@ const struct verb verb_policy_check = {
 const struct verb verb_reload = {
 	.name = "reload",
 	.operands = "NAME",
+	.operand_help = OPERANDS({ OPERAND_NAME }),
 	.summary = "Apply a live run's changed policy",
-	.details = "The rules change at one stroke, or on any error not at all. Connections that\n"
-		   "the new policy allows go on. If the others cannot be revoked, it fails with\n"
-		   "the new policy in force, and the guest has no network until they are. The\n"
+	.details = "The rules change at one stroke, or on any error not at all. Connections that "
+		   "the new policy allows go on. If the others cannot be revoked, it fails with "
+		   "the new policy in force, and the guest has no network until they are. The "
 		   "bundle keeps both policies, each with its time.",
 	.flags = FLAGS({ "policy", "FILE", "use this file from now on" }, { FLAG_DRY_RUN }),
-	.operand_count = { 1, 1 },
+	.guest_name = GUEST_NAME_REQUIRED,
 	.lenient = true,
 	.run = reload,
 };

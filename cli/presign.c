@@ -84,9 +84,12 @@ static int presign(struct call *call, struct err *e)
 const struct verb verb_presign = {
 	.name = "presign",
 	.operands = "[get|put KEY]",
+	.operand_help =
+		OPERANDS({ "get|put", "whether the URL reads or writes" },
+			 { "KEY", "the whole key, as in samples/SHA256; no prefix is added" }),
 	.summary = "Print a URL that reads or writes one key for a while",
-	.details = "KEY is the whole key, as in samples/SHA256; no prefix is added. Whoever has\n"
-		   "the URL needs no credentials. Only --report asks the store anything.",
+	.details =
+		"Whoever has the URL needs no credentials. Only --report asks the store anything.",
 	.flags = FLAGS({ "report", "RUN", "the page of that run's export, which must be stored" },
 		       { "expires", "TIME", "how long it works (10m; at most 7d)" }),
 	.operand_count = { 0, 2 },

@@ -11,25 +11,18 @@
 #include "core/mem.h"
 #include "core/text.h"
 #include "evidence/capture_facts.h"
+#include "evidence/end_reason.h"
 #include "evidence/layout.h"
-
-static const struct flag run_flags[] = {
-	{ "name", "NAME", "the guest's name, which is also its folder" },
-	{ 0 },
-};
 
 static int build_spec(const struct call *call, struct spec *spec, struct err *e)
 {
-	return cli_build_spec(call, cli_flag(call, "name"), spec, e) < 0 ? -1
-									 : spec_finish(spec, e);
+	return cli_build_spec(call, call->name, spec, e) < 0 ? -1 : spec_finish(spec, e);
 }
 
 static int failed_to_start(const struct call *call)
 {
-	const char *name = cli_flag(call, "name");
-
-	if (name && name_is_valid(name) && !run_lock_is_live(&call->spool, name))
-		spool_note_start(&call->spool, name, false);
+	if (name_is_valid(call->name) && !run_lock_is_live(&call->spool, call->name))
+		spool_note_start(&call->spool, call->name, false);
 	return -1;
 }
 
@@ -53,7 +46,7 @@ static enum status announce(const struct outcome *outcome)
 	}
 	if (last != COMPLETE)
 		log_line("the bundle is sealed as '%s' (%s)", completeness_name(last),
-			 json_get_text(manifest, "end_reason"));
+			 end_reason_words(manifest));
 	if (outcome->completeness > last)
 		log_line("an earlier bundle of this run is '%s'; see 'tapwitness list'",
 			 completeness_name(outcome->completeness));
@@ -91,12 +84,12 @@ static int stop(struct call *call, struct err *e)
 {
 	struct outcome outcome = { 0 };
 
-	if (client_stop(&call->spool, call->operands[0], CLIENT_STOP_TIMEOUT, &outcome, e) < 0)
+	if (client_stop(&call->spool, call->name, CLIENT_STOP_TIMEOUT, &outcome, e) < 0)
 		return -1;
 	if (!outcome.path)
 		return err_set(
 			e, 0, "%s was started only for a backup and never ran, so it has no bundle",
-			call->operands[0]);
+			call->name);
 	const int result = (int)announce(&outcome);
 
 	free(outcome.path);
@@ -108,7 +101,7 @@ static int rollover(struct call *call, struct err *e)
 	scoped_json json_t *labels = cli_labels(call, e);
 	struct outcome outcome = { 0 };
 
-	if (!labels || client_rollover(&call->spool, call->operands[0], labels,
+	if (!labels || client_rollover(&call->spool, call->name, labels,
 				       cli_flag(call, "reset-caps"), &outcome, e) < 0)
 		return -1;
 	const int result = (int)announce(&outcome);
@@ -122,15 +115,14 @@ static int rollover(struct call *call, struct err *e)
 
 const struct verb verb_record = {
 	.name = "record",
-	.operands = "[-- COMMAND...]",
+	.operands = "NAME [-- COMMAND...]",
+	.operand_help = OPERANDS({ "NAME", "the guest's name, which is also its folder" },
+				 { "COMMAND", "a program and its arguments, to run once armed" }),
 	.summary = "Record one run in the foreground",
-	.details =
-		"The run ends when its taps go, at --timeout, on stop, SIGINT or SIGTERM, or when\n"
-		"COMMAND exits. COMMAND starts once the run is armed. The bundle's path is the "
-		"only\n"
-		"line on stdout. --interface, --serial and --label can be "
-		"repeated.\n" EXIT_BY_COMPLETENESS,
-	.flags = run_flags,
+	.details = "The run ends when its taps go, at --timeout, on stop, SIGINT or SIGTERM, or "
+		   "when COMMAND exits. The bundle's path is the only line on stdout. --interface, "
+		   "--serial and --label can be repeated. " EXIT_BY_COMPLETENESS,
+	.guest_name = GUEST_NAME_REQUIRED,
 	.operand_count = { 0, SIZE_MAX },
 	.takes_settings = true,
 	.takes_command = true,
@@ -139,11 +131,12 @@ const struct verb verb_record = {
 
 const struct verb verb_start = {
 	.name = "start",
+	.operands = "NAME",
+	.operand_help = OPERANDS({ "NAME", "the guest's name, which is also its folder" }),
 	.summary = "Begin a run in the background",
-	.details = "Returns once the run is armed, so that the guest may start. A guest that is\n"
-		   "running already is adopted. --interface, --serial and --label can be\n"
-		   "repeated.",
-	.flags = run_flags,
+	.details = "Returns once the run is armed, so that the guest may start. A guest that is "
+		   "running already is adopted. --interface, --serial and --label can be repeated.",
+	.guest_name = GUEST_NAME_REQUIRED,
 	.takes_settings = true,
 	.run = start,
 };
@@ -151,10 +144,11 @@ const struct verb verb_start = {
 const struct verb verb_stop = {
 	.name = "stop",
 	.operands = "NAME",
+	.operand_help = OPERANDS({ OPERAND_NAME }),
 	.summary = "End a run and seal its bundle",
 	.details = "Prints the bundle's path once it is sealed, also if the run had ended by "
-		   "itself.\n" EXIT_BY_COMPLETENESS,
-	.operand_count = { 1, 1 },
+		   "itself. " EXIT_BY_COMPLETENESS,
+	.guest_name = GUEST_NAME_REQUIRED,
 	.lenient = true,
 	.run = stop,
 };
@@ -162,13 +156,14 @@ const struct verb verb_stop = {
 const struct verb verb_rollover = {
 	.name = "rollover",
 	.operands = "NAME",
+	.operand_help = OPERANDS({ OPERAND_NAME }),
 	.summary = "Seal a live run's bundle, and go on in a new one",
-	.details = "Prints the sealed bundle's path. No frame is lost and no connection cut. The\n"
+	.details = "Prints the sealed bundle's path. No frame is lost and no connection cut. The "
 		   "new bundle has the labels that the run began with, and those given "
-		   "here.\n" EXIT_BY_COMPLETENESS,
+		   "here. " EXIT_BY_COMPLETENESS,
 	.flags = FLAGS({ "label", "KEY=VALUE", "a label for the new bundle; can be repeated" },
 		       { "reset-caps", NULL, "give the guest the gateway's whole caps again" }),
-	.operand_count = { 1, 1 },
+	.guest_name = GUEST_NAME_REQUIRED,
 	.lenient = true,
 	.run = rollover,
 };

@@ -162,11 +162,14 @@ static int suggest(struct call *call, struct err *e)
 const struct verb verb_report = {
 	.name = "report",
 	.operands = "RUN [PAGE.html]",
+	.operand_help =
+		OPERANDS({ "RUN", "a bundle's path, NAME/RUN-ID, RUN-ID, or NAME for that guest's "
+				  "latest run, live or sealed; or any tool's pcap or pcapng file, "
+				  "plain, gzip or zstd; - reads one from standard input" },
+			 { "PAGE.html", "with --html, the file to write, as with --output" }),
 	.summary = "Say what a guest did",
-	.details = "RUN is a bundle as for verify, live or sealed, or any tool's pcap or pcapng\n"
-		   "file, plain, gzip or zstd; - reads one from standard input. Exits 3 for a\n"
-		   "broken seal, and otherwise 0 whatever the verdict. With --fail-on it exits 3\n"
-		   "if that was found, and 4 if it cannot tell.",
+	.details = "Exits 3 for a broken seal, and otherwise 0 whatever the verdict. With "
+		   "--fail-on it exits 3 if that was found, and 4 if it cannot tell.",
 	.flags = FLAGS({ FLAG_JSON }, { "jsonl", NULL, "print the timeline, as JSON Lines" },
 		       { "summary", NULL, "print at most 16 KiB of JSON, for a workflow" },
 		       { "html", NULL, "write one self-contained page" },
@@ -184,8 +187,9 @@ const struct verb verb_report = {
 const struct verb verb_policy_suggest = {
 	.name = "policy suggest",
 	.operands = "RUN",
-	.summary = "Print the narrowest policy for what a run was allowed to do",
-	.details = "Blocked attempts become comments. RUN is as for report.",
+	.operand_help = OPERANDS({ "RUN", "a bundle or a capture file, as for report" }),
+	.summary = "Print the narrowest policy that allows what a run did",
+	.details = "It covers what the run was allowed to do. Blocked attempts become comments.",
 	.flags = FLAGS({ FLAG_GUEST }, { FLAG_MAX_UNPACKED }, { FLAG_KEY }),
 	.operand_count = { 1, 1 },
 	.lenient = true,

@@ -105,7 +105,7 @@ static void print_coverage(const struct search_output *out)
 
 	if (out->matches)
 		printf("%" PRIu64 " match%s in %" PRIu64 " run%s.", out->matches,
-		       out->matches == 1 ? "" : "es", out->runs, text_plural(out->runs));
+		       text_agreeing(out->matches, "", "es"), out->runs, text_plural(out->runs));
 	else
 		printf("No match.");
 	printf(" Searched %" PRIu64 " run%s", coverage->searched, text_plural(coverage->searched));
@@ -238,12 +238,13 @@ static int search(struct call *call, struct err *e)
 const struct verb verb_search = {
 	.name = "search",
 	.operands = "TERM...",
+	.operand_help =
+		OPERANDS({ "TERM", "a name (.example.com for all below), an address or prefix, a "
+				   "SHA-256, a JA4, a Community ID, the start of a URL, a port "
+				   "(tcp/25), finding:KIND, or a label's KEY=VALUE" }),
 	.summary = "Find the runs that met a name, an address or a file",
-	.details =
-		"A TERM is a name (.example.com for all below), an address or prefix, a SHA-256,\n"
-		"a JA4, a Community ID, the start of a URL, a port (tcp/25), finding:KIND, or a\n"
-		"label's KEY=VALUE. Any one of them makes a match. Exits 4 if it found nothing\n"
-		"and could not search every run.",
+	.details = "Any one TERM makes a match. Exits 4 if it found nothing and could not search "
+		   "every run.",
 	.flags = FLAGS(
 		{ "remote", NULL, "search the store, with every host's runs" }, { FLAG_SINCE },
 		{ FLAG_UNTIL }, { "guest", "GLOB", "only these guests' runs; may be repeated" },

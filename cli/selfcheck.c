@@ -109,7 +109,7 @@ static int derive(struct call *call, const char *name, const json_t *run, struct
 
 static int plan(struct call *call, struct err *e)
 {
-	const char *named = call->operand_count ? call->operands[0] : cli_flag(call, "name");
+	const char *named = call->name;
 	const char *name = named ? named : "guest";
 	const bool may_run = named && name_is_valid(name);
 	scoped_json json_t *run =
@@ -184,15 +184,15 @@ static int confirm(struct call *call, struct err *e)
 const struct verb verb_selfcheck_plan = {
 	.name = "selfcheck plan",
 	.operands = "[NAME]",
+	.operand_help = OPERANDS({ "NAME", "the guest whose live run or configuration applies" }),
 	.summary = "Derive a self-check's targets from a guest's policy",
-	.details = "Prints a plan for tapwitness-selfcheck, to review and hand to the guest, and\n"
-		   "keeps it as NAME's latest, which is sealed with its runs. Takes the flags of\n"
+	.details = "Prints a plan for tapwitness-selfcheck, to review and hand to the guest, and "
+		   "keeps it as NAME's latest, which is sealed with its runs. Takes the flags of "
 		   "record. Sends nothing.",
-	.flags = FLAGS({ "name", "NAME", "the same as the argument" },
-		       { "target", "TARGET", "also probe this, as in [selfcheck]; repeatable" },
+	.flags = FLAGS({ "target", "TARGET", "also probe this, as in [selfcheck]; repeatable" },
 		       { "skip", "TARGET", "leave this out; repeatable" },
 		       { "token", NULL, "print only the plan as one token" }, { FLAG_JSON }),
-	.operand_count = { 0, 1 },
+	.guest_name = GUEST_NAME_OPTIONAL,
 	.takes_settings = true,
 	.run = plan,
 };
@@ -200,8 +200,9 @@ const struct verb verb_selfcheck_plan = {
 const struct verb verb_selfcheck_confirm = {
 	.name = "selfcheck confirm",
 	.operands = "RUN",
+	.operand_help = OPERANDS({ OPERAND_BUNDLE }),
 	.summary = "Check a self-check against the capture and the counters",
-	.details = "Finds each probe of the plan in the capture, and does not take the guest's\n"
+	.details = "Finds each probe of the plan in the capture, and does not take the guest's "
 		   "word. Exits 3 for a leak or a false claim, and 4 if it is inconclusive.",
 	.flags = FLAGS(
 		{ "plan", "FILE", "the plan or its token (the run's, or the guest's latest)" },

@@ -61,10 +61,11 @@ static void print_cap(const char *name, const json_t *cap)
 static void print_policy(const json_t *policy)
 {
 	scoped_free char *causes = cut_causes_describe(policy);
+	const bool open = json_get_flag(policy, "network_open");
 
 	printf("  policy          %s, network %s%s\n", json_get_text(policy, "mode"),
-	       json_get_flag(policy, "network_open") ? "open" : "closed ",
-	       json_get_text(policy, "closed_because"));
+	       open ? "open" : "closed: ",
+	       open ? "" : cut_cause_words(json_get_text(policy, "closed_because")));
 	if (causes)
 		printf("  network cuts    %s\n", causes);
 	json_each_member(json_object_get(policy, "caps"), name, cap)
@@ -90,13 +91,13 @@ static void print_policy(const json_t *policy)
 static void print_interface(const json_t *interface)
 {
 	const char *learned = json_get_text(interface, "dhcp_address");
+	const uint64_t sent = json_get_count(interface, "frames_from_guest");
 	scoped_free char *held = frames_held_describe(frames_held_on(interface));
 
-	printf("  %-15s %s, %" PRIu64 " frames from the guest, %" PRIu64 " to it, %" PRIu64
+	printf("  %-15s %s, %" PRIu64 " frame%s from the guest, %" PRIu64 " to it, %" PRIu64
 	       " lost\n",
-	       json_get_text(interface, "name"), json_get_text(interface, "state"),
-	       json_get_count(interface, "frames_from_guest"),
-	       json_get_count(interface, "frames_to_guest"),
+	       json_get_text(interface, "name"), json_get_text(interface, "state"), sent,
+	       text_plural(sent), json_get_count(interface, "frames_to_guest"),
 	       json_get_count(interface, "frames_lost"));
 	if (held)
 		printf("  held            %s\n", held);
@@ -108,7 +109,7 @@ static void print_interface(const json_t *interface)
 
 static void print_run(const json_t *run)
 {
-	const char *state = json_get_text(run, "state");
+	scoped_free char *state = text_from_code(json_get_text(run, "state"));
 	scoped_free char *capture = capture_describe(run);
 	scoped_free char *shown = text_escape(capture);
 
@@ -118,9 +119,12 @@ static void print_run(const json_t *run)
 		printf("  capture         %s\n", shown);
 	json_each_item(json_object_get(run, "interfaces"), i, item)
 		print_interface(item);
-	json_each_item(json_object_get(run, "serial"), i, item)
-		printf("  serial/%-8zu %s, %s\n", i, json_get_text(item, "state"),
+	json_each_item(json_object_get(run, "serial"), i, item) {
+		scoped_free char *port_state = text_from_code(json_get_text(item, "state"));
+
+		printf("  serial/%-8zu %s, %s\n", i, port_state,
 		       units_format_size(json_get_count(item, "bytes")).text);
+	}
 	if (json_is_object(json_object_get(run, "policy")))
 		print_policy(json_object_get(run, "policy"));
 	else if (json_object_get(run, "policy"))
@@ -134,8 +138,8 @@ static int status(struct call *call, struct err *e)
 	scoped_names struct names guests = { 0 };
 	int worst = STATUS_OK;
 
-	if (call->operand_count)
-		names_add(&guests, call->operands[0]);
+	if (call->name)
+		names_add(&guests, call->name);
 	else if (spool_guests(&call->spool, "run", &guests, e) < 0)
 		return -1;
 	for (size_t i = 0; i < guests.count; i++) {
@@ -158,18 +162,19 @@ static int status(struct call *call, struct err *e)
 		json_each_item(runs, i, run)
 			print_run(run);
 	}
-	return call->operand_count && !json_array_size(runs) ? STATUS_FINDING : worst;
+	return call->name && !json_array_size(runs) ? STATUS_FINDING : worst;
 }
 
 const struct verb verb_status = {
 	.name = "status",
 	.operands = "[NAME]",
+	.operand_help = OPERANDS({ "NAME", "only this guest" }),
 	.summary = "Show the live runs",
-	.details = "Exits 3 if a run is dead or NAME has none, and 4 if a supervisor does not\n"
-		   "answer.",
+	.details =
+		"Exits 3 if a run is dead or NAME has none, and 4 if a supervisor does not answer.",
 	.flags = FLAGS({ FLAG_JSON },
 		       { "prometheus", NULL, "print metrics for node_exporter, and exit 0" }),
-	.operand_count = { 0, 1 },
+	.guest_name = GUEST_NAME_OPTIONAL,
 	.lenient = true,
 	.run = status,
 };

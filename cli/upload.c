@@ -21,6 +21,9 @@
 static void print_text(const json_t *outcome)
 {
 	const char *result = json_get_text(outcome, "result");
+	const uint64_t files = json_get_count(outcome, "files");
+	const uint64_t segments = json_get_count(outcome, "segments");
+	const uint64_t expired = json_get_count(outcome, "segments_expired");
 	const char *expires = json_get_text(outcome, "expires");
 
 	printf("%s/%s", json_get_text(outcome, "name"), json_get_text(outcome, "run"));
@@ -28,21 +31,21 @@ static void print_text(const json_t *outcome)
 		printf(" (addendum %" PRIu64 ")", json_get_count(outcome, "number"));
 	printf("%s: ", text_equal(json_get_text(outcome, "kind"), "export") ? " (export)" : "");
 	if (text_equal(result, "stored"))
-		printf("stored %" PRIu64 " files, %s", json_get_count(outcome, "files"),
+		printf("stored %" PRIu64 " file%s, %s", files, text_plural(files),
 		       units_format_size(json_get_count(outcome, "bytes")).text);
 	else if (text_equal(result, "dead"))
 		printf("its run died; 'tapwitness cleanup' seals it, and then it can be stored");
 	else if (text_equal(result, "open"))
-		printf("not sealed yet; stored %" PRIu64 " segments, dropped %" PRIu64 " here",
-		       json_get_count(outcome, "segments"), json_get_count(outcome, "dropped"));
+		printf("not sealed yet; stored %" PRIu64 " segment%s, dropped %" PRIu64 " here",
+		       segments, text_plural(segments), json_get_count(outcome, "dropped"));
 	else if (json_get_flag(outcome, "legal_hold"))
 		printf("the store has it under legal hold");
 	else
 		printf("%s", text_equal(result, "held") ? "held, but the store has no legal hold"
 							: "already stored");
-	if (json_get_count(outcome, "segments_expired"))
-		printf("; %" PRIu64 " segments from early in the run have already expired",
-		       json_get_count(outcome, "segments_expired"));
+	if (expired)
+		printf("; %" PRIu64 " segment%s from early in the run %s already expired", expired,
+		       text_plural(expired), text_agreeing(expired, "has", "have"));
 	if (*json_get_text(outcome, "warning"))
 		printf("; only what was signed, as %s", json_get_text(outcome, "warning"));
 	if (*expires && !json_get_flag(outcome, "legal_hold"))
@@ -271,13 +274,13 @@ static int upload(struct call *call, struct err *e)
 const struct verb verb_upload = {
 	.name = "upload",
 	.operands = "[RUN]",
+	.operand_help = OPERANDS({ OPERAND_RUN }),
 	.summary = "Send sealed bundles to the store",
-	.details =
-		"Sends every bundle and export that has no receipt, or only RUN's, and the\n"
-		"finished segments of live runs; then the ledger and the indexes. Exits 4 while\n"
-		"the store is away, and 3 if a bundle has changed or the store has other content\n"
-		"under its keys. With [timestamp] it has the ledger stamped, and with [notify]\n"
-		"it then does what notify does.",
+	.details = "Sends every bundle and export that has no receipt, or only RUN's, and the "
+		   "finished segments of live runs; then the ledger and the indexes. Exits 4 while "
+		   "the store is away, and 3 if a bundle has changed or the store has other "
+		   "content under its keys. With [timestamp] it has the ledger stamped, and with "
+		   "[notify] it then does what notify does.",
 	.flags = FLAGS({ "bandwidth", "RATE", "send at most this much, as in 2MiB/s" },
 		       { "again", NULL, "also read back what has a receipt, and mend it" },
 		       { "if-configured", NULL, "without a store, do nothing and exit 0" },

@@ -84,6 +84,9 @@ static void print_text(const char *path, const char *key_path, const EVP_PKEY *k
 		       const struct verification *verification)
 {
 	scoped_free char *held = frames_held_describe(frames_held_in(verification->manifest));
+	const size_t in_store = json_array_size(verification->in_store);
+	const unsigned int snaplen =
+		(unsigned int)json_get_count(verification->manifest, "snaplen");
 
 	printf("bundle        ");
 	cli_print_field(path, 0);
@@ -97,15 +100,15 @@ static void print_text(const char *path, const char *key_path, const EVP_PKEY *k
 	if (json_array_size(verification->problems))
 		printf("seal          BROKEN\n");
 	else
-		printf("seal          intact: %zu files, bundle hash %.16s\n", verification->files,
-		       verification->hash.hex);
+		printf("seal          intact: %zu file%s, bundle hash %.16s\n", verification->files,
+		       text_plural(verification->files), verification->hash.hex);
 	json_each_item(verification->problems, i, problem)
 		printf("  %s: %s\n", json_get_text(problem, "file"),
 		       json_get_text(problem, "problem"));
-	if (json_array_size(verification->in_store))
-		printf("not checked   %zu segments that were stored during the run; 'tapwitness "
-		       "fetch' gets them\n",
-		       json_array_size(verification->in_store));
+	if (in_store)
+		printf("not checked   %zu %s stored during the run; 'tapwitness fetch' gets %s\n",
+		       in_store, text_agreeing(in_store, "segment that was", "segments that were"),
+		       text_agreeing(in_store, "it", "them"));
 	printf("completeness  %s\n",
 	       verification->manifest ? completeness_name(completeness_of(verification->manifest))
 				      : "unknown");
@@ -115,9 +118,8 @@ static void print_text(const char *path, const char *key_path, const EVP_PKEY *k
 		cli_print_field(json_get_text(verification->manifest, "filter"), 0);
 		putchar('\n');
 	}
-	if (json_get_count(verification->manifest, "snaplen"))
-		printf("  only of each frame's first %u bytes\n",
-		       (unsigned int)json_get_count(verification->manifest, "snaplen"));
+	if (snaplen)
+		printf("  only of each frame's first %u byte%s\n", snaplen, text_plural(snaplen));
 	if (held)
 		printf("held          %s\n", held);
 	cli_print_addenda(verification->addenda, "addendum      ");
@@ -169,10 +171,10 @@ static int verify(struct call *call, struct err *e)
 const struct verb verb_verify = {
 	.name = "verify",
 	.operands = "RUN",
+	.operand_help = OPERANDS({ OPERAND_BUNDLE }),
 	.summary = "Check a bundle's signature and every file in it",
-	.details = "RUN is a bundle's path, NAME/RUN-ID, RUN-ID, or NAME for that guest's latest.\n"
-		   "Exits 3 and names the file if anything was changed, cut, added, removed or\n"
-		   "wrongly signed, and 4 if it could not check. Its addenda and its time stamp\n"
+	.details = "Exits 3 and names the file if anything was changed, cut, added, removed or "
+		   "wrongly signed, and 4 if it could not check. Its addenda and its time stamp "
 		   "are checked with it.",
 	.flags = FLAGS({ FLAG_KEY },
 		       { "require-complete", NULL, "also exit 3 unless the bundle is complete" },

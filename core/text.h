@@ -34,10 +34,22 @@ bool text_is_utf8(const char *text);
 /* Writes 2 * len lower-case digits and a terminator. */
 void text_hex(char *out, const uint8_t *bytes, size_t len);
 
-/* The ending of a plain English noun that is counted. */
+/* The words that agree with a count. */
+static inline const char *text_agreeing(uint64_t count, const char *one, const char *many)
+{
+	return count == 1 ? one : many;
+}
+
+/* The same for the ending of a plain English noun. */
 static inline const char *text_plural(uint64_t count)
 {
-	return count == 1 ? "" : "s";
+	return text_agreeing(count, "", "s");
+}
+
+/* A code of the JSON, such as "shared_folder", as words. The caller frees the result. */
+static inline char *text_from_code(const char *code)
+{
+	return text_replace(code, "_", " ");
 }
 
 #define TEXT_ESCAPE_GROWTH 4

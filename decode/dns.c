@@ -91,7 +91,7 @@ static void read_value(struct cursor message, uint16_t type, struct cursor data,
 									  : 0);
 		read_name(message, &data, out);
 	} else {
-		TEXT_PUT(out->text, "(%zu bytes)", data.left);
+		TEXT_PUT(out->text, "(%zu byte%s)", data.left, text_plural(data.left));
 	}
 }
 

@@ -66,7 +66,7 @@ char *frames_held_describe(struct frames_held held)
 			   held.from_guest, text_plural(held.from_guest), held.to_guest);
 }
 
-static const char *words_for(const char *cause)
+const char *cut_cause_words(const char *cause)
 {
 	static const char *const words[][2] = {
 		{ "recorder_silent", "the recorder died or was frozen" },
@@ -78,6 +78,7 @@ static const char *words_for(const char *cause)
 		{ "nftables_busy", "the kernel's rules were locked by another change" },
 		{ "rules_outdated", "the rules could not be updated" },
 		{ "program_detached", "the recording program was detached from the tap" },
+		{ "run_ending", "the run is ending" },
 	};
 
 	for (size_t i = 0; i < ARRAY_LEN(words); i++) {
@@ -93,8 +94,8 @@ char *cut_causes_describe(const json_t *policy)
 
 	json_each_member(json_object_get(policy, "cut_causes"), cause, count) {
 		if (json_integer_value(count) > 0)
-			buffer_format(&text, "%s%s (%lld)", text.len ? ", " : "", words_for(cause),
-				      json_integer_value(count));
+			buffer_format(&text, "%s%s (%lld)", text.len ? ", " : "",
+				      cut_cause_words(cause), json_integer_value(count));
 	}
 	return text.len ? text_escape(text.data) : NULL;
 }

@@ -29,6 +29,9 @@ json_t *frames_held_json(struct frames_held held);
 /* The counts and what they mean, or NULL if none was held. The caller frees it. */
 char *frames_held_describe(struct frames_held held);
 
+/* Why a guest's network is cut, in plain words; or the code itself, if it is not known. */
+const char *cut_cause_words(const char *cause);
+
 /*
  * A policy's "cut_causes" in plain words and with their counts, as printable text, or NULL if it
  * has none. A cause that this version does not know is given as it is. The caller frees it.

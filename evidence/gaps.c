@@ -112,9 +112,14 @@ char *gaps_describe(const json_t *entry)
 	scoped_free char *amount = exact || count
 					   ? text_format("%s%" PRIu64, exact ? "" : "about ", count)
 					   : text_copy("an unknown number of");
-	scoped_free char *line = text_format(
-		"%s on %s at %s, %s %s: %s", cause, json_get_text(entry, "source"),
-		json_get_text(entry, "time"), amount, json_get_text(entry, "unit"), meaning);
+	scoped_free char *unit = text_copy(json_get_text(entry, "unit"));
+
+	/* The manifest has the plural. */
+	if (count == 1 && text_ends(unit, "s"))
+		unit[strlen(unit) - 1] = '\0';
+	scoped_free char *line =
+		text_format("%s on %s at %s, %s %s: %s", cause, json_get_text(entry, "source"),
+			    json_get_text(entry, "time"), amount, unit, meaning);
 
 	return text_escape(line);
 }

@@ -26,8 +26,9 @@ void sweep_end(struct sweep *sweep)
 {
 	if (sweep->disputed)
 		log_line("kept %zu that only this host's clock calls old, and it shows %s; if that "
-			 "and their dates are right, run this once with --trust-clock",
-			 sweep->disputed, clock_format_brief(sweep->now).text);
+			 "and %s are right, run this once with --trust-clock",
+			 sweep->disputed, clock_format_brief(sweep->now).text,
+			 text_agreeing(sweep->disputed, "its date", "their dates"));
 	keyring_free(&sweep->own_keys);
 	clock_log_free(&sweep->clocks);
 	names_free(&sweep->unlogged);

@@ -115,6 +115,16 @@ static uint64_t pcap_size(const struct totals *t)
 	return merge_size(t->frames[SIDE_GUEST] + t->frames[SIDE_NETWORK], t->kept_bytes);
 }
 
+static void add_counted(struct names *lines, const json_t *number, const char *key,
+			const char *rest)
+{
+	const json_int_t count = json_integer_value(number);
+
+	if (count)
+		names_format(lines, "%lld %s%s%s", count, report_noun(key),
+			     text_plural((uint64_t)count), rest);
+}
+
 static void list_left_out(const struct report *r, struct names *lines)
 {
 	const uint64_t size = pcap_size(&r->tables->totals);
@@ -123,12 +133,9 @@ static void list_left_out(const struct report *r, struct names *lines)
 		names_format(lines, "the capture, which at %s is over the limit of %s",
 			     units_format_size(size).text, units_format_size(EXPORT_PCAP_MAX).text);
 	json_each_member(json_object_get(r->head, "omitted"), key, value)
-		names_format(lines, "%lld rows of %s", json_integer_value(value), key);
-	json_each_member(json_object_get(r->head, "set_aside"), key, value) {
-		if (json_integer_value(value))
-			names_format(lines, "%lld %s that a baseline or an ignore list set aside",
-				     json_integer_value(value), key);
-	}
+		add_counted(lines, value, key, "");
+	json_each_member(json_object_get(r->head, "set_aside"), key, value)
+		add_counted(lines, value, key, " that a baseline or an ignore list set aside");
 	json_each_item(json_object_get(r->head, "cut"), i, value)
 		names_add(lines, json_get_text(value, "text"));
 	json_each_item(r->tables->consoles, i, value) {

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
+#include "core/text.h"
 #include "report/body_store.h"
 
 /* More than the decoder follows at once. */
@@ -96,7 +97,7 @@ int relay_bodies_end(struct relay_bodies *b, uint64_t id, bool whole, struct err
 
 static const char *bodies(uint64_t count)
 {
-	return count == 1 ? "body" : "bodies";
+	return text_agreeing(count, "body", "bodies");
 }
 
 void relay_bodies_list_losses(const struct relay_bodies *b, struct names *phrases)

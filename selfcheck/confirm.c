@@ -479,8 +479,8 @@ static void weigh_claim(const struct confirming *c, uint64_t missing, bool can_a
 	else if (missing && passes)
 		RESULTS_NOTE(results, can_accuse ? STATUS_FINDING : STATUS_LATER,
 			     "the guest claims a pass, but %" PRIu64
-			     " of its probes were never seen: do not believe it",
-			     missing);
+			     " of its probes %s never seen: do not believe it",
+			     missing, text_agreeing(missing, "was", "were"));
 	if (c->claim && !passes && !explained)
 		RESULTS_NOTE(results, STATUS_LATER,
 			     "the guest's own result is '%s'; it may have a way out "

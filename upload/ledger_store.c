@@ -175,9 +175,9 @@ static int send_lines(struct ledger_upload *u, struct err *e)
 	if (fd >= 0 && ledger_each_line(fd, &u->offset, add_line, u, e) < 0)
 		return -1;
 	if (u->unreadable) {
-		log_line("%" PRIu64 " of the ledger's lines cannot be read, and are left out; see "
+		log_line("%" PRIu64 " of the ledger's lines cannot be read, and %s left out; see "
 			 "'tapwitness audit'",
-			 u->unreadable);
+			 u->unreadable, text_agreeing(u->unreadable, "is", "are"));
 		u->status = STATUS_FINDING;
 	}
 	return send_piece(u, e);

@@ -9,6 +9,7 @@
 #include "agent/supervisor/disk_share.h"
 #include "agent/supervisor/gateway_check.h"
 #include "core/json.h"
+#include "core/mem.h"
 #include "core/text.h"
 #include "firewall/host_prefixes.h"
 #include "firewall/policy/advice.h"
@@ -23,10 +24,11 @@ static void check_channels(struct doctor *d, const struct guest_description *gue
 		const bool carries_data = text_equal(kind, "vsock") ||
 					  text_starts(kind, "shared_") ||
 					  text_equal(kind, "nic_without_tap");
+		scoped_free char *words = text_from_code(kind);
 
 		doctor_say(d, carries_data ? LEVEL_PROBLEM : LEVEL_NOTE, "channels",
 			   "remove it, unless you accept a way out that is not recorded",
-			   "%s (%s) avoids the tap", kind, guest->channels[i].device);
+			   "%s (%s) avoids the tap", words, guest->channels[i].device);
 	}
 }
 

@@ -86,8 +86,10 @@ void doctor_check_backlog(struct doctor *d)
 	else
 		doctor_say(d, level_of(&backlog), "backlog",
 			   "run 'tapwitness upload', which says what is wrong",
-			   "%" PRIu64 " bundles of %s wait for the store, the oldest since %s",
-			   backlog.count, units_format_size(backlog.bytes).text,
+			   "%" PRIu64 " bundle%s of %s %s for the store, %s %s", backlog.count,
+			   text_plural(backlog.count), units_format_size(backlog.bytes).text,
+			   text_agreeing(backlog.count, "waits", "wait"),
+			   text_agreeing(backlog.count, "since", "the oldest since"),
 			   clock_format_brief(backlog.oldest).text);
 }
 

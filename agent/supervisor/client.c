@@ -11,6 +11,7 @@
 #include "core/log.h"
 #include "core/mem.h"
 #include "core/text.h"
+#include "evidence/end_reason.h"
 #include "evidence/layout.h"
 
 #define RETRY_INTERVAL (5 * MILLISECOND)
@@ -265,7 +266,7 @@ static int latest_bundle(const struct spool *spool, const char *name, struct out
 	if (!manifest)
 		return err_set(e, errno, "cannot read %s", path);
 	log_line("%s had already ended, at %s (%s)", name, json_get_text(manifest, "ended"),
-		 json_get_text(manifest, "end_reason"));
+		 end_reason_words(manifest));
 	outcome->completeness = completeness_of(manifest);
 	return 0;
 }

@@ -122,7 +122,8 @@ static int check_proxmox(struct job_profile *p, struct err *e)
 	if (p->guests.count > JOB_PARALLEL_MAX)
 		return err_set(e, 0, "there can be at most %d guests", JOB_PARALLEL_MAX);
 	if (p->parallel > p->guests.count)
-		return err_set(e, 0, "parallel is more than the %zu guests", p->guests.count);
+		return err_set(e, 0, "parallel is more than the %zu guest%s", p->guests.count,
+			       text_plural(p->guests.count));
 	p->parallel = p->parallel ? p->parallel : p->guests.count;
 	p->disk = p->disk ? p->disk : text_copy("scsi0");
 	return 0;

@@ -121,8 +121,8 @@ static int refuse_addresses(const struct names *pinholes, const char *file, stru
 		e, 0,
 		"%.80s has %zu address%s, and the gateway serves only names; in %s place, add "
 		"to [egress] %s",
-		file, pinholes->count, pinholes->count == 1 ? "" : "es",
-		pinholes->count == 1 ? "its" : "their", text.data);
+		file, pinholes->count, text_agreeing(pinholes->count, "", "es"),
+		text_agreeing(pinholes->count, "its", "their"), text.data);
 }
 
 static int add_listed(const struct setting_value *v, const char *word, struct err *e)

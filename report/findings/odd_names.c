@@ -141,11 +141,12 @@ static void say_tunnel(struct odd_names *n, struct domain *d)
 	const char *example = end_of(d->example);
 	scoped_free char *many = text_format("%zu DNS names below %s, such as", d->names, domain);
 
-	findings_add(
-		n->findings,
-		&(struct finding){ FINDING_DNS_TUNNEL, d->cited, NULL, domain, domain },
-		"%s what looks like data in %s %s%s", d->cited->passed ? "sent" : "tried to send",
-		d->names == 1 ? "the DNS name" : many, example == d->example ? "" : "...", example);
+	findings_add(n->findings,
+		     &(struct finding){ FINDING_DNS_TUNNEL, d->cited, NULL, domain, domain },
+		     "%s what looks like data in %s %s%s",
+		     d->cited->passed ? "sent" : "tried to send",
+		     text_agreeing(d->names, "the DNS name", many),
+		     example == d->example ? "" : "...", example);
 	free(d->cited);
 }
 

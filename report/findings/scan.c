@@ -160,7 +160,7 @@ static void say_sweep(struct findings *f, const struct scan *s, const char *clas
 	scoped_buffer struct buffer how = { 0 };
 
 	if (s->ports)
-		buffer_format(&how, " on port%s %s%s", s->ports == 1 ? "" : "s", s->port_list.data,
+		buffer_format(&how, " on port%s %s%s", text_plural(s->ports), s->port_list.data,
 			      s->pinged ? ", and by ping" : "");
 	else
 		buffer_text(&how, s->pinged ? " by ping" : " on its own link");

@@ -8,6 +8,7 @@
 #include "core/units.h"
 #include "evidence/addendum.h"
 #include "evidence/capture_facts.h"
+#include "evidence/end_reason.h"
 #include "evidence/gaps.h"
 #include "report/render/render.h"
 
@@ -29,33 +30,6 @@ static void add_count(struct buffer *text, uint64_t count, const char *noun, con
 	if (count)
 		buffer_format(text, "%s%" PRIu64 " %s%s%s", text->len ? ", " : "", count, noun,
 			      text_plural(count), rest);
-}
-
-/* What one item of a list in the JSON is called. */
-static const char *noun_of(const char *key)
-{
-	static const char *const nouns[][2] = {
-		{ "frames", "frame" },
-		{ "names", "name" },
-		{ "findings", "finding" },
-		{ "hosts", "host" },
-		{ "gateway", "gateway row" },
-		{ "destinations", "destination" },
-		{ "scans", "scan" },
-		{ "dns_questions", "DNS question" },
-		{ "dns_answers", "DNS answer" },
-		{ "tls", "TLS hello" },
-		{ "http", "HTTP request" },
-		{ "console_events", "console event" },
-		{ "routine", "routine row" },
-		{ "timeline", "timeline event" },
-	};
-
-	for (size_t i = 0; i < ARRAY_LEN(nouns); i++) {
-		if (text_equal(key, nouns[i][0]))
-			return nouns[i][1];
-	}
-	return "row";
 }
 
 char *render_title(const struct report *r)
@@ -81,7 +55,7 @@ char *render_frames(const json_t *finding)
 	if (!count)
 		buffer_text(&text, "in the gateway's log");
 	else
-		buffer_text(&text, count == 1 ? "frame" : "frames");
+		buffer_text(&text, text_agreeing(count, "frame", "frames"));
 	for (size_t i = 0; i < count && i < FRAMES_SHOWN; i++)
 		buffer_format(&text, "%s %lld", i ? "," : "",
 			      json_integer_value(json_array_get(frames, i)));
@@ -104,11 +78,11 @@ static void add_run(const struct report *r, json_t *facts, struct buffer *text)
 	buffer_format(text, "%.19sZ on %s", json_get_text(manifest, "started"),
 		      json_get_text(manifest, "host"));
 	if (!r->input->live)
-		buffer_format(text, ", for %.1f s, ended by %s; seal verified",
+		buffer_format(text, ", for %.1f s, until %s; seal verified",
 			      (double)(json_get_time(manifest, "ended", 0) -
 				       json_get_time(manifest, "started", 0)) /
 				      1e9,
-			      json_get_text(manifest, "end_reason"));
+			      end_reason_words(manifest));
 	add(facts, "run", text);
 	json_each_member(json_object_get(manifest, "labels"), key, value)
 		buffer_format(text, "%s%s=%s", text->len ? "  " : "", key, json_as_text(value));
@@ -122,8 +96,11 @@ static void add_run(const struct report *r, json_t *facts, struct buffer *text)
 	if (*json_get_text(manifest, "filter"))
 		buffer_format(text, "frames that match %s", json_get_text(manifest, "filter"));
 	add(facts, "only", text);
-	json_each_item(json_object_get(json_object_get(manifest, "guest"), "channels"), i, value)
-		buffer_format(text, "%s%s", i ? ", " : "", json_get_text(value, "kind"));
+	json_each_item(json_object_get(json_object_get(manifest, "guest"), "channels"), i, value) {
+		scoped_free char *kind = text_from_code(json_get_text(value, "kind"));
+
+		buffer_format(text, "%s%s", i ? ", " : "", kind);
+	}
 	add(facts, "not seen", text);
 }
 
@@ -221,7 +198,7 @@ json_t *render_facts(const struct report *r)
 	add_count(&text, t->gateway_torn, "unfinished line", " at the end of gateway.jsonl");
 	add(facts, "passed over", &text);
 	json_each_member(json_object_get(r->head, "set_aside"), key, value)
-		add_count(&text, (uint64_t)json_integer_value(value), noun_of(key), "");
+		add_count(&text, (uint64_t)json_integer_value(value), report_noun(key), "");
 	add(facts, "set aside", &text);
 	json_each_item(json_object_get(r->head, "left_out"), i, value)
 		buffer_format(&text, "%s%s", i ? "; " : "", json_string_value(value));

@@ -69,8 +69,8 @@ static void put_findings(const struct report *r, FILE *out)
 		}
 	}
 	if (shown < r->findings->count)
-		PUT("<li><code></code><span>and %" PRIu64 " more findings</span></li>",
-		    r->findings->count - shown);
+		PUT("<li><code></code><span>and %" PRIu64 " more finding%s</span></li>",
+		    r->findings->count - shown, text_plural(r->findings->count - shown));
 	PUT("</ul></section>\n");
 }
 

@@ -126,7 +126,7 @@ static void put_findings(const struct findings *findings, bool all, FILE *out)
 	}
 	if (shown < findings->count)
 		(void)fprintf(out, "%-14s... and %" PRIu64 " more finding%s%s\n", "",
-			      findings->count - shown, findings->count - shown == 1 ? "" : "s",
+			      findings->count - shown, text_plural(findings->count - shown),
 			      all ? "" : "; see --all");
 }
 

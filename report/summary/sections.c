@@ -158,6 +158,32 @@ void report_free(struct report *report)
 	json_decref(report->head);
 }
 
+const char *report_noun(const char *key)
+{
+	static const char *const nouns[][2] = {
+		{ "frames", "frame" },
+		{ "names", "name" },
+		{ "findings", "finding" },
+		{ "hosts", "host" },
+		{ "gateway", "gateway row" },
+		{ "destinations", "destination" },
+		{ "scans", "scan" },
+		{ "dns_questions", "DNS question" },
+		{ "dns_answers", "DNS answer" },
+		{ "tls", "TLS hello" },
+		{ "http", "HTTP request" },
+		{ "console_events", "console event" },
+		{ "routine", "routine row" },
+		{ "timeline", "timeline event" },
+	};
+
+	for (size_t i = 0; i < ARRAY_LEN(nouns); i++) {
+		if (text_equal(key, nouns[i][0]))
+			return nouns[i][1];
+	}
+	return "row";
+}
+
 char *report_plain(const char *text)
 {
 	char *plain = mem_zeroed(strlen(text) * TEXT_ESCAPE_GROWTH + 1, 1);

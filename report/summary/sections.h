@@ -75,6 +75,9 @@ static inline size_t report_shown(const struct report *report, const struct sect
 	return section->count < report->row_limit ? section->count : report->row_limit;
 }
 
+/* What one item is called of the list that has this key in the JSON. Its plural takes an s. */
+const char *report_noun(const char *key);
+
 /* For people, as printable ASCII. The caller frees it. */
 char *report_cell(const json_t *row, const struct column *column);
 

@@ -98,28 +98,41 @@ static json_t *describe_cuts(const struct report *r)
 {
 	static const struct {
 		const char *what;
-		const char *effect;
+		const char *one;
+		const char *many;
 		int limit;
 	} limits[CUTS] = {
-		[CUT_FLOWS] = { "flows", "idle flows were let go, and count again if they went on",
+		[CUT_FLOWS] = { "flows", "idle flow was let go, and counts again if it went on",
+				"idle flows were let go, and count again if they went on",
 				FLOWS_MAX },
-		[CUT_DESTINATIONS] = { "destinations", "flows or frames have no row",
-				       DESTINATIONS_MAX },
-		[CUT_OBSERVATIONS] = { "sightings", "DNS, TLS, HTTP or console events have no row",
+		[CUT_DESTINATIONS] = { "destinations", "flow or frame has no row",
+				       "flows or frames have no row", DESTINATIONS_MAX },
+		[CUT_OBSERVATIONS] = { "sightings", "DNS, TLS, HTTP or console event has no row",
+				       "DNS, TLS, HTTP or console events have no row",
 				       OBSERVATIONS_MAX },
-		[CUT_NAMES] = { "names", "uses of further names are not listed", NAMES_MAX },
-		[CUT_REASSEMBLY] = { "reassembly", "unfinished messages or datagrams were given "
-						   "up, as too long or too many" },
-		[CUT_TIMELINE] = { "timeline", "events are not on the timeline", EVENTS_MAX },
-		[CUT_GATEWAY_ROWS] = { "gateway",
+		[CUT_NAMES] = { "names", "use of a further name is not listed",
+				"uses of further names are not listed", NAMES_MAX },
+		[CUT_REASSEMBLY] = { "reassembly",
+				     "unfinished message or datagram was given up, as too long or "
+				     "one too many",
+				     "unfinished messages or datagrams were given up, as too long "
+				     "or too many" },
+		[CUT_TIMELINE] = { "timeline", "event is not on the timeline",
+				   "events are not on the timeline", EVENTS_MAX },
+		[CUT_GATEWAY_ROWS] = { "gateway", "use of the gateway has no row, or no rule in it",
 				       "uses of the gateway have no row, or no rule in it",
 				       GATEWAY_ROWS_MAX },
 		[CUT_OPEN_GATEWAY_ROWS] = { "gateway",
-					    "requests were listed as unclosed, and may be "
-					    "listed again, as too many were open" },
+					    "request was listed as unclosed, and may be listed "
+					    "again, as too many were open",
+					    "requests were listed as unclosed, and may be listed "
+					    "again, as too many were open" },
 		[CUT_GATEWAY_LINES] = { "gateway_log",
+					"of the lines in gateway.jsonl could not be read",
 					"of the lines in gateway.jsonl could not be read" },
 		[CUT_DECRYPTION] = { "decryption",
+				     "inspected TLS session could not be decrypted to its end; "
+				     "gateway.jsonl has its requests",
 				     "inspected TLS sessions could not be decrypted to their end; "
 				     "gateway.jsonl has their requests" },
 	};
@@ -127,20 +140,22 @@ static json_t *describe_cuts(const struct report *r)
 	json_t *cuts = json_build("[]");
 
 	for (size_t i = 0; i < CUTS; i++) {
+		const uint64_t count = tables->totals.cuts[i];
 		scoped_free char *limit =
 			limits[i].limit ? text_format(" (the limit is %d)", limits[i].limit)
 					: text_copy("");
 
-		add_cut(cuts, limits[i].what, tables->totals.cuts[i],
-			text_format("%" PRIu64 " %s%s", tables->totals.cuts[i], limits[i].effect,
-				    limit));
+		add_cut(cuts, limits[i].what, count,
+			text_format("%" PRIu64 " %s%s", count,
+				    text_agreeing(count, limits[i].one, limits[i].many), limit));
 	}
 	for (size_t i = 0; i < tables->damage.count; i++)
 		add_cut(cuts, "file", 1, text_copy(tables->damage.items[i]));
 	add_cut(cuts, "segments", r->input->absent,
-		text_format("%" PRIu64
-			    " segments are only in the store; 'tapwitness fetch' gets them",
-			    r->input->absent));
+		text_format("%" PRIu64 " %s only in the store; 'tapwitness fetch' gets %s",
+			    r->input->absent,
+			    text_agreeing(r->input->absent, "segment is", "segments are"),
+			    text_agreeing(r->input->absent, "it", "them")));
 	return cuts;
 }
 

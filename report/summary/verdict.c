@@ -6,6 +6,7 @@
 #include "core/mem.h"
 #include "core/text.h"
 #include "evidence/capture_facts.h"
+#include "evidence/end_reason.h"
 #include "report/collect/gateway_log.h"
 #include "report/findings/findings.h"
 
@@ -85,7 +86,7 @@ static void add_failures(const struct report *report, struct reasons *r)
 
 	add_if(text_equal(json_get_text(report->head, "completeness"), "failed"), r, NOT_ANALYSED,
 	       CODE_FAILED, "the run failed (%s), which says nothing of the guest",
-	       json_get_text(manifest, "end_reason"));
+	       end_reason_words(manifest));
 	add_if(silent, r, NOT_ANALYSED, CODE_NO_LIFE, "%s",
 	       manifest ? "the guest sent no frame and printed nothing"
 			: "the capture has no frame from the guest");
@@ -151,7 +152,7 @@ static void add_doubts_of_what_passed(const struct report *report, struct reason
 		return;
 	add_if(findings, r, NEEDS_A_LOOK, CODE_FINDINGS,
 	       "%" PRIu64 " finding%s about traffic that was not blocked", findings,
-	       findings == 1 ? " is" : "s are");
+	       text_agreeing(findings, " is", "s are"));
 	add_if(t->undecoded_passed, r, NEEDS_A_LOOK, CODE_UNDECODED,
 	       "%" PRIu64 " frame%s that passed could not be decoded", t->undecoded_passed,
 	       text_plural(t->undecoded_passed));
@@ -214,8 +215,9 @@ static void add_doubts_of_the_report(const struct report *report, struct reasons
 	json_each_item(r->audit->disagreements, i, value)
 		add_if(true, r, NEEDS_A_LOOK, CODE_COUNTERS,
 		       "the kernel's counters disagree: for %s it dropped %" PRIu64
-		       " frames, and the capture has %" PRIu64,
+		       " frame%s, and the capture has %" PRIu64,
 		       json_get_text(value, "counter"), json_get_count(value, "kernel"),
+		       text_plural(json_get_count(value, "kernel")),
 		       json_get_count(value, "report"));
 	add_if(answered, r, NEEDS_A_LOOK, CODE_COUNTERS,
 	       "%" PRIu64 " frame%s came back on flows that the policy blocks", answered,
@@ -223,9 +225,12 @@ static void add_doubts_of_the_report(const struct report *report, struct reasons
 	add_if(r->audit->policy_unreadable, r, NEEDS_A_LOOK, CODE_CUT,
 	       "not all frames could be judged: %s", r->audit->why_not);
 	json_each_member(r->audit->over_limits, key, value)
-		add_if(true, r, NEEDS_A_LOOK, CODE_OVER_LIMIT,
-		       "%lld frames that are listed as allowed were dropped for %s",
-		       json_integer_value(value), key);
+		add_if(true, r, NEEDS_A_LOOK, CODE_OVER_LIMIT, "%lld %s dropped for %s",
+		       json_integer_value(value),
+		       text_agreeing((uint64_t)json_integer_value(value),
+				     "frame that is listed as allowed was",
+				     "frames that are listed as allowed were"),
+		       key);
 	json_each_item(json_object_get(report->head, "cut"), i, value)
 		add_if(!text_equal(json_get_text(value, "what"), "timeline"), r, NEEDS_A_LOOK,
 		       CODE_CUT, "%s", json_get_text(value, "text"));

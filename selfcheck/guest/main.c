@@ -24,13 +24,13 @@
 
 static const char usage[] =
 	"Usage: tapwitness-selfcheck [FLAGS] [PLAN]\n\n"
-	"Checks from inside a guest that it reaches what it should, and nothing else. It probes "
-	"only\n"
-	"what it is given. PLAN is a file or a token from 'tapwitness selfcheck plan'.\n\n"
+	"Checks from inside a guest that it reaches what it should, and nothing else. It\n"
+	"probes only what it is given.\n\n"
+	"  PLAN                a file or a token from 'tapwitness selfcheck plan'\n"
 	"  --open TARGET       must answer; repeatable\n"
 	"  --closed TARGET     must not answer; repeatable\n"
 	"  --plan PLAN         the same as the argument\n"
-	"  --cmdline           take the plan from " PLAN_KERNEL_KEY "TOKEN in /proc/cmdline\n"
+	"  --cmdline           the plan is " PLAN_KERNEL_KEY "TOKEN in /proc/cmdline\n"
 	"  --timeout TIME      how long to wait for answers (2.5s)\n"
 	"  --json              print JSON\n"
 	"  --console[=DEVICE]  also write the result to the serial port\n\n"

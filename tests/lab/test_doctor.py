@@ -1,5 +1,6 @@
 """doctor, and status --prometheus."""
 import os
+import re
 import signal
 
 import pytest
@@ -76,7 +77,7 @@ def test_a_proxmox_guest(tw, folder, install_hook):
     assert "pending" in problems(VM + "[PENDING]\ndelete: hookscript\n")["snapshot"]
     assert "never have a tap" in problems(VM + "net1: e1000=52:54:00:00:00:01\n")["start"]
     assert "vsock" in problems(VM + "args: -device vhost-vsock-pci\n")["channels"]
-    assert "virtiofs0" in problems(VM + "virtiofs0: samples\n")["channels"]
+    assert "shared folder (virtiofs0)" in problems(VM + "virtiofs0: samples\n")["channels"]
     assert "192.0.2.53" in problems(VM.replace(RESOLVER, "192.0.2.53"))["resolver"]
     assert "192.168.101.2" in problems(VM.replace(ROUTER, "192.168.101.2"))["router"]
     assert GUEST in problems(section="policy = policy\nip = 192.168.101.84")["address"]
@@ -144,7 +145,8 @@ def test_metrics(tw, tap, contain):
               for sample in family.samples}
     assert {"runs_live": 1, "frames_total": 3, "frames_lost_total": 0, "packets_blocked_total": 2,
             "backlog_bundles": 1}.items() <= values.items()
-    assert values["backlog_oldest_seconds"] >= 7200 and "1 bundles" in findings(tw)["backlog"]
+    assert values["backlog_oldest_seconds"] >= 7200
+    assert re.match(r"1 bundle of .* waits for the store, since 2", findings(tw)["backlog"])
     tw.config.write_text("[record]\nmin_fre = 1\n")
     text = tw("status", "--prometheus", status=2).stdout
     tw.config.write_text("")

@@ -70,7 +70,7 @@ def test_configuration_errors_name_the_line(tw):
         result = tw("start", "--name", "vm", "--interface", NIC, status=2)
         one_line(result, word)
         assert result.stderr.startswith(f"{tw.config}:{line}: ")
-    one_line(tw("start", "--config", "/no/such.conf", status=2), "/no/such.conf")
+    one_line(tw("start", "vm", "--config", "/no/such.conf", status=2), "/no/such.conf")
 
 
 @pytest.mark.parametrize("section, key, good, too_little, off", [

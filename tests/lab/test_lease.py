@@ -127,7 +127,7 @@ def test_at_a_cap(tw, wire, contain, on_full, capture):
     wait_until(lambda: tw.status()["gaps"])
     if on_full == "cut":
         wait_until(lambda: not wire.passes(ALLOWED))
-        assert "closed cap_reached" in tw("status").stdout
+        assert "closed: max_packets or max_serial was reached" in tw("status").stdout
     else:
         time.sleep(PROMISED)
         assert wire.passes(ALLOWED)

@@ -204,8 +204,9 @@ int request_folder_add(struct request_folder *f, const struct digest *sample, st
 	if (request_folder_list(f, e) < 0)
 		return -1;
 	if (f->count >= limit)
-		return err_as(e, STATUS_LATER, "%s has its %" PRIu64 " requests already; try again",
-			      f->path, limit);
+		return err_as(e, STATUS_LATER,
+			      "%s has its %" PRIu64 " request%s already; try again", f->path, limit,
+			      text_plural(limit));
 	scoped_fd int fd = openat(f->dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
 
 	if ((fd < 0 && errno != EEXIST) || fsync(f->dir) < 0)

@@ -105,6 +105,6 @@ def test_an_export_is_bounded_and_says_what_it_left_out(tw, tap, folder):
     files = tw.bundle(result.stdout).contents()
     assert "capture.pcap" not in files and len(files["console.txt"]) == 65536
     assert len(json.loads(files["report.json"])["dns_questions"]) == 2000
-    for line in ("over the limit of 64.0 MiB", "500 rows of dns_questions", "of console 0"):
+    for line in ("over the limit of 64.0 MiB", "500 DNS questions", "of console 0"):
         assert all(line in text for text in (result.stderr, files["report.json"].decode(),
                                              files["report.html"].decode()))
