@@ -78,7 +78,7 @@ static void remove_argument(int *argc, char **argv, int at)
 }
 
 /* Takes the verb's words out of argv, which leaves the global flags for it to parse. */
-static const struct verb *take_verb(int *argc, char **argv, int first)
+static bool take_verb(int *argc, char **argv, int first, const struct verb **verb)
 {
 	const int second = skip_globals(*argc, argv, first + 1);
 	scoped_free char *two_words =
@@ -90,9 +90,10 @@ static const struct verb *take_verb(int *argc, char **argv, int first)
 		else if (!text_equal(verbs[i]->name, argv[first]))
 			continue;
 		remove_argument(argc, argv, first);
-		return verbs[i];
+		*verb = verbs[i];
+		return true;
 	}
-	return NULL;
+	return false;
 }
 
 /* Whether the verb has two words, and this is the first. */
@@ -147,10 +148,11 @@ static int help(int argc, char **argv, int at, struct err *e)
 		return STATUS_OK;
 	}
 	const char *word = argv[at];
-	const struct verb *verb = take_verb(&argc, argv, at);
-	const char *next = argv[skip_globals(argc, argv, verb ? at : at + 1)];
+	const struct verb *verb;
+	const bool known = take_verb(&argc, argv, at, &verb);
+	const char *next = argv[skip_globals(argc, argv, known ? at : at + 1)];
 
-	if (!verb)
+	if (!known)
 		return no_verb(word, next ? next : "--help", e);
 	if (next && !asks_for_help(next))
 		return err_usage(e, "unexpected argument '%s'; write 'tapwitness help %s'", next,
@@ -206,9 +208,9 @@ static int dispatch(int argc, char **argv, struct err *e)
 	}
 	if (asks_for_help(word))
 		return help(argc, argv, skip_globals(argc, argv, first + 1), e);
-	const struct verb *verb = take_verb(&argc, argv, first);
+	const struct verb *verb;
 
-	if (!verb)
+	if (!take_verb(&argc, argv, first, &verb))
 		return no_verb(word, argv[skip_globals(argc, argv, first + 1)], e);
 	return run_verb(verb, argc, argv, e);
 }
