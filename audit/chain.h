@@ -63,7 +63,6 @@ struct chain {
 
 void chain_init(struct chain *chain, const char *id, const struct keyring *ring);
 void chain_free(struct chain *chain);
-#define scoped_chain __attribute__((cleanup(chain_free)))
 
 ledger_visitor chain_add_line;
 

@@ -168,8 +168,8 @@ int hold_markers_put_shared(struct store *store, const struct item *item, bool *
 	struct object object;
 	const int present = object_head(store, key, NULL, &object, e);
 
-	if (present < 0 || (!present && object_create(store, put_of(key, &body), NULL, e) < 0 &&
-			    e->code != EEXIST))
+	if (present < 0 ||
+	    (!present && object_create(store, put_of(key, &body), e) < 0 && e->code != EEXIST))
 		return -1;
 	return protect(store, key, legal, e);
 }

@@ -120,7 +120,7 @@ static int complete(const struct multipart *m, struct err *e)
 		p->store,
 		(struct s3_request){ "POST", p->key, json_build("{ss}", "uploadId", m->id),
 				     .body = &body, .root = "CompleteMultipartUploadResult" },
-		NULL, e);
+		e);
 }
 
 static int send_parts(struct multipart *m, struct err *e)

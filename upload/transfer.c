@@ -64,7 +64,7 @@ static int put_whole(const struct upload_file *p, const struct body *body, struc
 {
 	const struct s3_request request = { "PUT", p->key, NULL, upload_file_headers(p), body };
 
-	return object_create(p->store, request, NULL, e);
+	return object_create(p->store, request, e);
 }
 
 /*

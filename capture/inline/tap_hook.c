@@ -17,7 +17,7 @@ static struct tc_place place_on(int link)
 	return (struct tc_place){ link, TC_INGRESS, 1 };
 }
 
-bool tap_hook_has_tcx(void)
+static bool has_tcx(void)
 {
 	return bpf_prog_query(LOOPBACK_INDEX, ATTACH_TCX_INGRESS, 0, NULL, NULL,
 			      &(uint32_t){ 0 }) == 0;
@@ -25,14 +25,14 @@ bool tap_hook_has_tcx(void)
 
 int32_t tap_hook_hold_verdict(void)
 {
-	return tap_hook_has_tcx() ? TC_ACT_SHOT : TC_ACT_STOLEN;
+	return has_tcx() ? TC_ACT_SHOT : TC_ACT_STOLEN;
 }
 
 int tap_hook_attach(struct tap_hook *hook, const struct inline_program *program, int link,
 		    bool may_add_qdisc, struct err *e)
 {
 	const struct tc_place place = place_on(link);
-	struct tap_hook next = { link, tap_hook_has_tcx(), -1 };
+	struct tap_hook next = { link, has_tcx(), -1 };
 
 	tap_hook_detach(hook);
 	if (next.is_tcx) {

@@ -18,8 +18,6 @@ struct tap_hook {
 	int tcx; /* the attachment */
 };
 
-bool tap_hook_has_tcx(void);
-
 /* The verdict that drops a frame and is not counted among the rate limiter's drops. */
 int32_t tap_hook_hold_verdict(void);
 

@@ -52,12 +52,6 @@ void tcp_conn_close(struct tcp_conn *conn)
 	*conn = (struct tcp_conn){ .fd = -1 };
 }
 
-static void note_error(struct tcp_conn *conn)
-{
-	conn->broken = true;
-	conn->error = errno;
-}
-
 /*
  * Each record would be a packet of its own, and a packet to the guest costs more than to encrypt
  * it. What goes to a server is not gathered, since it must count against a cap as it leaves.
@@ -160,13 +154,13 @@ size_t tcp_conn_read(struct tcp_conn *conn, void *data, size_t size)
 
 	if (len > 0) {
 		if (!socket_buffers_note(&conn->buffers, conn->fd, BUFFER_RECEIVE, (size_t)len))
-			note_error(conn);
+			conn->broken = true;
 		return (size_t)len;
 	}
 	conn->may_read = false;
 	conn->ended = len == 0 || errno != EAGAIN;
 	if (len < 0 && conn->ended)
-		note_error(conn);
+		conn->broken = true;
 	return 0;
 }
 
@@ -201,7 +195,7 @@ size_t tcp_conn_flush(struct tcp_conn *conn, uint64_t most)
 		return 0;
 	/* Before the bytes go in, since the buffer may have grown while it was empty. */
 	if (!socket_buffers_note(&conn->buffers, conn->fd, BUFFER_SEND, len)) {
-		note_error(conn);
+		conn->broken = true;
 		return 0;
 	}
 	const char *data = conn->out.data + conn->sent;
@@ -211,7 +205,7 @@ size_t tcp_conn_flush(struct tcp_conn *conn, uint64_t most)
 	if (sent < 0) {
 		conn->may_write = false;
 		if (errno != EAGAIN)
-			note_error(conn);
+			conn->broken = true;
 		return 0;
 	}
 	conn->sent += (size_t)sent;
@@ -228,7 +222,7 @@ void tcp_conn_set_abrupt(struct tcp_conn *conn, bool abrupt)
 
 	if (abrupt != conn->abrupt &&
 	    setsockopt(conn->fd, SOL_SOCKET, SO_LINGER, &linger, sizeof(linger)) < 0)
-		note_error(conn);
+		conn->broken = true;
 	conn->abrupt = abrupt;
 }
 
@@ -252,6 +246,6 @@ void tcp_conn_shut(struct tcp_conn *conn)
 		return;
 	tcp_conn_set_abrupt(conn, false);
 	if (!conn->shut && shutdown(conn->fd, SHUT_WR) < 0)
-		note_error(conn);
+		conn->broken = true;
 	conn->shut = true;
 }

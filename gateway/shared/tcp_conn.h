@@ -17,7 +17,6 @@ struct tcp_conn {
 	bool ended;  /* nothing more will come */
 	bool broken; /* nothing more can be sent */
 	bool shut;   /* we have said that nothing more will be */
-	int error;   /* why it broke */
 	bool abrupt;
 	struct buffer out;
 	size_t sent;      /* of out */

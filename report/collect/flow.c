@@ -5,6 +5,16 @@
 #define PORT_DNS 53
 #define IDLE (3 * MINUTE)
 
+/* Without padding. */
+struct flow_key {
+	struct ip guest;
+	struct ip peer;
+	uint16_t guest_port;
+	uint16_t peer_port;
+	uint16_t protocol;
+	uint16_t nic;
+};
+
 static void close_flow(struct flows *flows, struct flow *flow, bool early)
 {
 	decoding_finish(&flows->decoders, &flow->decoding, early);
@@ -78,8 +88,7 @@ static struct flow *start_flow(struct flows *flows, const struct packet *p, uint
 	const struct flow_key key = key_of(p, nic, *side);
 	struct flow *flow = map_add(&flows->table, &key, sizeof(key), NULL);
 
-	*flow = (struct flow){ map_key(&flows->table, flow),
-			       { .inbound = *side == SIDE_NETWORK
+	*flow = (struct flow){ { .inbound = *side == SIDE_NETWORK
 						    ? !looks_like_a_reply(p)
 						    : packet_is_tcp(p) && looks_like_a_reply(p),
 				 .first = true },

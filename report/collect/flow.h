@@ -6,18 +6,7 @@
 /* Past this the least recently used are let go, so that a flood does not blind the rest. */
 #define FLOWS_MAX 100000
 
-/* Without padding. */
-struct flow_key {
-	struct ip guest;
-	struct ip peer;
-	uint16_t guest_port;
-	uint16_t peer_port;
-	uint16_t protocol;
-	uint16_t nic;
-};
-
 struct flow {
-	const struct flow_key *key;
 	struct replay_flow judged;
 	bool has_ports;
 	bool used;          /* since it was last up for eviction */

@@ -86,7 +86,7 @@ static bool lists_name(const struct ignore_list *ignored, const char *name)
 	return name && ignored->names.entries.count && domains_match(&ignored->names, name, NULL);
 }
 
-bool ignore_list_lists(const struct ignore_list *ignored, const char *name)
+static bool lists_host(const struct ignore_list *ignored, const char *name)
 {
 	struct ip ip;
 
@@ -96,7 +96,7 @@ bool ignore_list_lists(const struct ignore_list *ignored, const char *name)
 
 bool ignore_list_has_name(const struct ignore_list *ignored, const char *name)
 {
-	return ignore_list_lists(ignored, name) ||
+	return lists_host(ignored, name) ||
 	       (ignored->known.count && knows(ignored, text_format("name %s", name)));
 }
 

@@ -20,8 +20,7 @@ void ignore_list_learn(struct ignore_list *ignored, const struct tables *baselin
 /* A host name as in domains.h, an address or a prefix. */
 must_check int ignore_list_add(struct ignore_list *ignored, const char *entry, struct err *e);
 
-/* These two leave the baseline out: that it knew a host does not explain all that is done there. */
-bool ignore_list_lists(const struct ignore_list *ignored, const char *name);
+/* Leaves the baseline out: that it knew a host does not explain all that is done there. */
 bool ignore_list_lists_place(const struct ignore_list *ignored, const struct endpoint *place);
 
 bool ignore_list_has_name(const struct ignore_list *ignored, const char *name);

@@ -14,7 +14,7 @@
 #define OF_A_FILE (READ | LANDLOCK_ACCESS_FS_WRITE_FILE)
 #define WRITE (OF_A_FILE | REMOVE | LANDLOCK_ACCESS_FS_MAKE_REG | LANDLOCK_ACCESS_FS_MAKE_DIR)
 
-bool file_access_is_supported(void)
+static bool has_landlock(void)
 {
 	return syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION) > 0;
 }
@@ -52,7 +52,7 @@ int file_access_enforce(const struct file_access *access, struct err *e)
 {
 	const struct landlock_ruleset_attr handled = { .handled_access_fs = HANDLED };
 
-	if (!file_access_is_supported())
+	if (!has_landlock())
 		return 0;
 
 	scoped_fd int ruleset =

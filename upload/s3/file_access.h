@@ -16,7 +16,5 @@ struct file_access {
 /* Returns 1, or 0 if the kernel has no Landlock, or -1. It binds this thread and its later ones. */
 must_check int file_access_enforce(const struct file_access *access, struct err *e);
 
-bool file_access_is_supported(void);
-
 void file_access_free(struct file_access *access);
 #define scoped_file_access __attribute__((cleanup(file_access_free)))

@@ -59,7 +59,7 @@ static int take_connection(struct http *http)
 		return io_take(&socket);
 	socket = http_process_connect(&http->worker, http->timeout);
 	if (socket >= 0 && http->certificates &&
-	    wire_send(socket, WIRE_TRUST, 0, http->certificates, http->certificates_len) < 0)
+	    wire_send(socket, WIRE_TRUST, http->certificates, http->certificates_len) < 0)
 		return -1;
 	return io_take(&socket);
 }

@@ -53,7 +53,7 @@ static int send_piece(struct http_attempt *a, size_t wanted)
 	else if (body && io_read_at(body->fd, piece, len, body->offset + a->sent) != (ssize_t)len)
 		return err_set(a->e, errno, "cannot read it");
 	count_sent(a, a->sent + len);
-	return wire_send(a->socket, WIRE_BODY, 0, piece, len) < 0 ? lost_worker(a, errno) : 0;
+	return wire_send(a->socket, WIRE_BODY, piece, len) < 0 ? lost_worker(a, errno) : 0;
 }
 
 static void add_header(struct reply *reply, char *line)
@@ -161,7 +161,7 @@ static int fetch_tree(struct http_attempt *a)
 
 	if (!len || (reply->status / 100 == 2 && !a->exchange->expects_xml))
 		return 0;
-	if (wire_send(a->socket, WIRE_XML, 0, reply->text.data + blank, len) < 0 ||
+	if (wire_send(a->socket, WIRE_XML, reply->text.data + blank, len) < 0 ||
 	    wire_receive(a->socket, &frame, &a->payload, TREE_GROWTH * len + KIB) < 0)
 		return lost_worker(a, errno);
 	if (frame.kind != WIRE_TREE)
@@ -185,7 +185,7 @@ enum http_outcome http_attempt_run(int socket, const char *request,
 	buffer_clear(&reply->text);
 	if (download)
 		download->size = 0;
-	if (wire_send(socket, WIRE_REQUEST, 0, request, strlen(request)) < 0)
+	if (wire_send(socket, WIRE_REQUEST, request, strlen(request)) < 0)
 		lost_worker(&a, errno);
 	else
 		outcome = serve_worker(&a, reusable);

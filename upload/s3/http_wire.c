@@ -34,9 +34,9 @@ static int receive_all(int socket, void *data, size_t len)
 	return 0;
 }
 
-int wire_send(int socket, enum wire_kind kind, uint32_t number, const void *payload, size_t len)
+int wire_send(int socket, enum wire_kind kind, const void *payload, size_t len)
 {
-	const struct wire_frame frame = { kind, number, (uint32_t)len };
+	const struct wire_frame frame = { kind, 0, (uint32_t)len };
 
 	if (len > UINT32_MAX) {
 		errno = EMSGSIZE;

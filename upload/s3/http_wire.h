@@ -38,8 +38,7 @@ struct wire_frame {
 };
 
 /* Returns -1 with errno set, and never raises SIGPIPE. */
-must_check int wire_send(int socket, enum wire_kind kind, uint32_t number, const void *payload,
-			 size_t len);
+must_check int wire_send(int socket, enum wire_kind kind, const void *payload, size_t len);
 
 /* For a sender of many small frames: the first adds one to a queue, and the second empties that. */
 void wire_queue(struct buffer *queue, enum wire_kind kind, uint32_t number, const void *payload,

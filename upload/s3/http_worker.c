@@ -192,7 +192,7 @@ static int parse(const struct connection *c, const struct buffer *text)
 	scoped_json json_t *tree = xml_parse(text->data, text->len, ERR_IGNORED);
 	scoped_free char *line = tree ? json_line(tree) : NULL;
 
-	return wire_send(c->parent, WIRE_TREE, 0, line, line ? strlen(line) : 0);
+	return wire_send(c->parent, WIRE_TREE, line, line ? strlen(line) : 0);
 }
 
 static void *serve(void *context)

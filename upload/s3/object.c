@@ -95,8 +95,7 @@ int object_download(struct store *store, const char *key, const char *version,
 			  NULL, e);
 }
 
-int object_create(struct store *store, struct s3_request request, struct reply *reply,
-		  struct err *e)
+int object_create(struct store *store, struct s3_request request, struct err *e)
 {
 	scoped_json json_t *query = request.query;
 	scoped_json json_t *headers = request.headers ? request.headers : json_build("{}");
@@ -106,7 +105,7 @@ int object_create(struct store *store, struct s3_request request, struct reply *
 		request.headers = json_deep_copy(headers);
 		if (conditional)
 			json_put(request.headers, "if-none-match", json_text("*"));
-		if (store_call(store, request, reply, e) == 0) {
+		if (store_call(store, request, NULL, e) == 0) {
 			store->unconditional = store->unconditional || !conditional;
 			return 0;
 		}

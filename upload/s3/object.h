@@ -34,8 +34,7 @@ must_check int object_download(struct store *store, const char *key, const char 
 			       struct download *download, struct err *e);
 
 /* Sends the request that makes a key appear, on condition that it does not exist yet. */
-must_check int object_create(struct store *store, struct s3_request request, struct reply *reply,
-			     struct err *e);
+must_check int object_create(struct store *store, struct s3_request request, struct err *e);
 
 /* PUT ?setting with XML, on an object or with a NULL key on the bucket. Takes over headers. */
 must_check int object_configure(struct store *store, const char *key, const char *version,
