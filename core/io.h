@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include "core/err.h"
+#include "core/names.h"
 
 /* Closes *fd if it is open and sets it to -1. Keeps errno. */
 void io_close(int *fd);
@@ -64,21 +65,6 @@ char *io_parent(const char *path);
 
 /* Removes a file, or a folder of ours with all in it. Follows no link. What is gone is no error. */
 int io_remove_tree(int dir, const char *name);
-
-struct names {
-	char **items;
-	size_t count;
-};
-
-void names_add(struct names *names, const char *name);
-void names_format(struct names *names, const char *fmt, ...) printf_like(2, 3);
-bool names_has(const struct names *names, const char *name);
-
-/* All of them, end to end. The caller frees it. */
-char *names_join(const struct names *names);
-void names_sort(struct names *names);
-void names_free(struct names *names);
-#define scoped_names __attribute__((cleanup(names_free)))
 
 /* Returns false to end the walk. It may remove the entry. */
 typedef bool io_name_visitor(void *context, const char *name);

@@ -159,34 +159,31 @@ const char *xml_attribute(const json_t *element, const char *name)
 }
 
 struct printer {
-	struct names pieces;
+	struct buffer text;
 	xml_redactor *redact;
 	const char *replacement;
 };
 
-static void put(struct printer *p, char *piece)
-{
-	names_add(&p->pieces, piece);
-	free(piece);
-}
-
 static void put_text(struct printer *p, const char *element, const char *attribute,
 		     const char *value)
 {
-	put(p, xml_escape(p->redact(element, attribute, value) ? p->replacement : value));
+	scoped_free char *escaped =
+		xml_escape(p->redact(element, attribute, value) ? p->replacement : value);
+
+	buffer_text(&p->text, escaped);
 }
 
 static void put_start_tag(struct printer *p, const json_t *element)
 {
 	const char *name = json_get_text(element, "name");
 
-	put(p, text_format("<%s", name));
+	buffer_format(&p->text, "<%s", name);
 	json_each_member(json_object_get(element, "attributes"), key, value) {
-		put(p, text_format(" %s='", key));
+		buffer_format(&p->text, " %s='", key);
 		put_text(p, name, key, json_string_value(value));
-		names_add(&p->pieces, "'");
+		buffer_text(&p->text, "'");
 	}
-	names_add(&p->pieces, json_array_size(xml_children(element)) ? ">" : "/>");
+	buffer_text(&p->text, json_array_size(xml_children(element)) ? ">" : "/>");
 }
 
 char *xml_format(const json_t *root, xml_redactor *redact, const char *replacement)
@@ -204,7 +201,7 @@ char *xml_format(const json_t *root, xml_redactor *redact, const char *replaceme
 		const json_t *child = json_array_get(xml_children(element), open[depth - 1].next++);
 
 		if (child && redact(name, NULL, NULL)) {
-			names_add(&p.pieces, replacement);
+			buffer_text(&p.text, replacement);
 			open[depth - 1].next = json_array_size(xml_children(element));
 		} else if (json_is_string(child)) {
 			put_text(&p, name, NULL, json_string_value(child));
@@ -214,13 +211,10 @@ char *xml_format(const json_t *root, xml_redactor *redact, const char *replaceme
 			open[depth++].next = 0;
 		} else {
 			if (json_array_size(xml_children(element)))
-				put(&p, text_format("</%s>", name));
+				buffer_format(&p.text, "</%s>", name);
 			depth--;
 		}
 	}
-	names_add(&p.pieces, "\n");
-	char *text = names_join(&p.pieces);
-
-	names_free(&p.pieces);
-	return text;
+	buffer_text(&p.text, "\n");
+	return buffer_take(&p.text);
 }
