@@ -2,14 +2,8 @@
 
 #include <string.h>
 
+#include "capture/pcapng_numbers.h"
 #include "core/version.h"
-
-enum block_type {
-	BLOCK_INTERFACE = 1,
-	BLOCK_STATISTICS = 5,
-	BLOCK_PACKET = 6,
-	BLOCK_SECTION = 0x0a0d0d0a,
-};
 
 enum option_code {
 	OPTION_END = 0,
@@ -18,7 +12,6 @@ enum option_code {
 	IF_MAC = 6,
 	IF_RESOLUTION = 9,
 	IF_FILTER = 11,
-	EPB_FLAGS = 2,
 	ISB_START = 2,
 	ISB_END = 3,
 	ISB_RECEIVED = 4,
@@ -28,12 +21,8 @@ enum option_code {
 };
 
 enum {
-	BYTE_ORDER_MAGIC = 0x1a2b3c4d,
 	LINK_ETHERNET = 1,
-	FLAG_INBOUND = 1,
-	FLAG_OUTBOUND = 2,
 	MAC_PAIR_SIZE = 12,
-	BLOCK_MIN = 12,
 	FLAGS_FROM_END = 12,
 	KEPT_AT = 20,
 	FRAME_AT = 28,
@@ -82,7 +71,7 @@ static uint8_t *put_count_option(uint8_t *at, enum option_code code, uint64_t co
 	return put_option(at, code, &count, sizeof(count));
 }
 
-static uint8_t *begin_block(uint8_t *at, enum block_type type)
+static uint8_t *begin_block(uint8_t *at, enum pcapng_block type)
 {
 	return put32(put32(at, type), 0);
 }

@@ -1,13 +1,8 @@
 #include "decode/dhcp.h"
 
-enum {
-	BOOTP_REPLY = 2,
-	YOUR_ADDRESS_AT = 16,
-	CLIENT_MAC_AT = 28,
-	COOKIE_AT = 236,
-	COOKIE = 0x63825363,
-	MESSAGE_ACK = 5,
-};
+#include "core/bootp.h"
+
+#define MESSAGE_ACK 5
 
 enum option {
 	OPTION_PAD = 0,
@@ -51,12 +46,12 @@ bool dhcp_parse_answer(const struct packet *p, struct dhcp_answer *answer)
 
 	if (!packet_is_udp(p) || p->from.family != IP_V4 || p->from_port != DHCP_PORT_SERVER ||
 	    p->to_port != DHCP_PORT_CLIENT || cursor_peek(c, 0, 1) != BOOTP_REPLY ||
-	    cursor_peek(c, COOKIE_AT, sizeof(uint32_t)) != COOKIE)
+	    cursor_peek(c, BOOTP_COOKIE_AT, sizeof(uint32_t)) != BOOTP_COOKIE)
 		return false;
 	*answer = (struct dhcp_answer){ 0 };
-	copy_at(c, YOUR_ADDRESS_AT, answer->address.bytes, ip_size(IP_V4));
-	copy_at(c, CLIENT_MAC_AT, &answer->client, sizeof(answer->client));
-	cursor_take(&c, COOKIE_AT + sizeof(uint32_t));
+	copy_at(c, BOOTP_YOUR_ADDRESS_AT, answer->address.bytes, ip_size(IP_V4));
+	copy_at(c, BOOTP_CLIENT_MAC_AT, &answer->client, sizeof(answer->client));
+	cursor_take(&c, BOOTP_COOKIE_AT + sizeof(uint32_t));
 	for (uint8_t code; c.left && (code = cursor_u8(&c)) != OPTION_END;) {
 		if (code != OPTION_PAD)
 			read_option(code, cursor_sized(&c, 1), answer);

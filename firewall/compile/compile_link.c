@@ -1,6 +1,7 @@
 /* What a guest needs of its link to have an address and find its next hop, and no more. */
 #include <string.h>
 
+#include "core/bootp.h"
 #include "firewall/compile/classify.h"
 #include "firewall/compile/compile_catch.h"
 #include "firewall/compile/compiler.h"
@@ -189,7 +190,7 @@ void compile_dhcp(const struct stack *s, const struct nic_spec *nic, size_t numb
 	const struct set *own = own_addresses(s, nic, number, IP4_SOURCE);
 	const struct term whole = bits(0x3fff, is(IP4_FRAGMENT, 0));
 	const struct term for_guest =
-		nic->has_mac ? is_mac(DHCP_CLIENT, &nic->mac) : is(DHCP_COOKIE, DHCP_MAGIC);
+		nic->has_mac ? is_mac(DHCP_CLIENT, &nic->mac) : is(DHCP_COOKIE, BOOTP_COOKIE);
 
 	if (servers->count) {
 		struct chain *request = table_chain(s->table, symbol("nic%zu_dhcp", number));
@@ -199,7 +200,8 @@ void compile_dhcp(const struct stack *s, const struct nic_spec *nic, size_t numb
 			answer = go_to(learning_chain(s->table, number,
 						      infrastructure(s, ARP_TARGET_RAW)));
 		RULE(from, IS_UDP, is(SOURCE_PORT, 68), is(TARGET_PORT, 67), whole,
-		     is(DHCP_OPERATION, 1), is(DHCP_COOKIE, DHCP_MAGIC), for_guest, go_to(request));
+		     is(DHCP_OPERATION, BOOTP_REQUEST), is(DHCP_COOKIE, BOOTP_COOKIE), for_guest,
+		     go_to(request));
 		/* A lease that is not known yet is renewed from its address, and so is learned. */
 		if (nic->ip_from_dhcp)
 			RULE(request, learning_is_done(s->table, number), unless(is(IP4_SOURCE, 0)),

@@ -68,7 +68,6 @@ enum {
 #define OPENING bits(TCP_SYN | TCP_ACK, is(TCP_FLAGS, TCP_SYN))
 #define ANY_GROUP_MAC bits(UINT64_C(1) << 40, is(ETHER_TARGET, UINT64_C(1) << 40))
 #define TO_LINK_GROUP is_within(IP6_TARGET, &(const struct prefix){ { IP_V6, { 0xff, 0x02 } }, 16 })
-#define DHCP_MAGIC 0x63825363
 #define IS_TCP is(META_PROTOCOL, IPPROTO_TCP)
 #define IS_UDP is(META_PROTOCOL, IPPROTO_UDP)
 

@@ -1,8 +1,7 @@
 #include "firewall/compile/learning.h"
 
+#include "core/bootp.h"
 #include "firewall/compile/compiler.h"
-
-#define BOOTP_REPLY 2
 
 struct symbol learning_addresses_name(size_t number)
 {
@@ -46,7 +45,7 @@ const struct chain *learning_chain(struct table *table, size_t number, const str
 	     unless(is(DHCP_FIRST_OPTION, LEARNING_ACK_OPTION)), ACCEPT);
 	/* A NAK gives no address, and nor does the ACK to a DHCPINFORM. */
 	RULE(answer, bits(0x3fff, is(IP4_FRAGMENT, 0)), is(DHCP_OPERATION, BOOTP_REPLY),
-	     is(DHCP_COOKIE, DHCP_MAGIC), between(DHCP_FIRST_OPTION, 0, 0xffffff),
+	     is(DHCP_COOKIE, BOOTP_COOKIE), between(DHCP_FIRST_OPTION, 0, 0xffffff),
 	     unless(is(DHCP_GIVEN_ADDRESS, 0)), go_to(ack));
 	RULE(answer, ACCEPT);
 	RULE(ack, field_in(DHCP_GIVEN_ADDRESS, reserved), REFUSE(IN_UNSOLICITED));

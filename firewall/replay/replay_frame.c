@@ -8,6 +8,7 @@
 #include <linux/if_ether.h>
 #include <net/if_arp.h>
 
+#include "core/bootp.h"
 #include "core/mem.h"
 #include "core/text.h"
 
@@ -21,10 +22,6 @@ enum {
 	DHCP_SERVER_PORT = 67,
 	DHCP_CLIENT_PORT = 68,
 	DHCP6_SERVER_PORT = 547,
-	BOOTP_REQUEST = 1, /* in the first byte */
-	BOOTP_CLIENT_MAC_AT = 28,
-	BOOTP_COOKIE_AT = 236,
-	BOOTP_COOKIE = 0x63825363,
 };
 
 /* Where the link's checks leave a frame. */

@@ -2,8 +2,9 @@
 
 #include <arpa/inet.h>
 
+#include "core/bootp.h"
+
 #define REQUEST_START 0x010106 /* a request, Ethernet, a MAC of six bytes */
-#define COOKIE 0x63825363
 #define MAC_FIELD_SIZE 16
 #define NAME_FIELDS_SIZE 192
 #define IP4_SIZE 4
@@ -49,7 +50,7 @@ bool dhcp_request_read(struct cursor c, struct dhcp_request *r)
 	cursor_take(&c, UINT64_C(3) * IP4_SIZE);
 	cursor_copy(&c, &r->client, sizeof(r->client));
 	cursor_take(&c, MAC_FIELD_SIZE - sizeof(r->client) + NAME_FIELDS_SIZE);
-	if (!is_request || cursor_be32(&c) != COOKIE)
+	if (!is_request || cursor_be32(&c) != BOOTP_COOKIE)
 		return false;
 	for (uint8_t code; c.left && (code = cursor_u8(&c)) != OPTION_END;) {
 		if (code != OPTION_PAD)
@@ -101,7 +102,7 @@ enum dhcp_type dhcp_reply_write(const struct dhcp_request *r, const struct gatew
 	buffer_add(out, zeros, (size_t)2 * IP4_SIZE);
 	buffer_add(out, &r->client, sizeof(r->client));
 	buffer_add(out, zeros, MAC_FIELD_SIZE - sizeof(r->client) + NAME_FIELDS_SIZE);
-	buffer_add(out, &(uint32_t){ htonl(COOKIE) }, sizeof(uint32_t));
+	buffer_add(out, &(uint32_t){ htonl(BOOTP_COOKIE) }, sizeof(uint32_t));
 	add_option(out, OPTION_TYPE, &(uint8_t){ (uint8_t)type }, 1);
 	add_option(out, OPTION_SERVER, server->bytes, IP4_SIZE);
 	if (leases)

@@ -2,13 +2,13 @@
 
 #include <net/if_arp.h>
 
+#include "core/bootp.h"
 #include "core/json.h"
 #include "core/text.h"
 #include "decode/dhcp.h"
 
 #define GIVEN_MAX 16      /* of each thing that DHCP gives */
 #define SUBNET_LEN_MIN 16 /* a forged answer in a capture file must not put all on the link */
-#define BOOTP_CLIENT_AT 28
 #define PORT_DHCP6_SERVER 547
 #define NEAR_LEN_V4 24
 #define NEAR_LEN_V6 64
@@ -149,7 +149,7 @@ static void watch_guest(struct link_facts *link, bool in_bundle, const struct pa
 	if (packet_asks_dhcp(p) && !has_source) {
 		struct cursor client = p->payload;
 
-		cursor_take(&client, BOOTP_CLIENT_AT);
+		cursor_take(&client, BOOTP_CLIENT_MAC_AT);
 		cursor_copy(&client, &link->client, sizeof(link->client));
 		link->has_client |= !client.bad;
 		link->dhcp_requests++;

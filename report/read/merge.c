@@ -2,6 +2,7 @@
 
 #include <pcap/pcap.h>
 
+#include "capture/pcapng_numbers.h"
 #include "core/clock.h"
 #include "core/mem.h"
 #include "report/read/key_log.h"
@@ -9,16 +10,7 @@
 #define SNAPLEN 262144
 #define FILE_HEADER 24
 #define FRAME_HEADER 16
-
-/* libpcap writes no pcapng. */
-enum {
-	BLOCK_SECTION = 0x0a0d0d0a,
-	BLOCK_INTERFACE = 1,
-	BLOCK_PACKET = 6,
-	BLOCK_SECRETS = 10,
-	BYTE_ORDER_MAGIC = 0x1a2b3c4d,
-	SECRETS_TLS_KEY_LOG = 0x544c534b,
-};
+#define SECRETS_TLS_KEY_LOG 0x544c534b
 
 struct merge {
 	FILE *out;
@@ -80,7 +72,7 @@ int merge_write(const struct input_reader *input, FILE *out, struct names *damag
 	return result == 0 && !m->dumper ? err_set(e, 0, "cannot write the capture") : result;
 }
 
-/* Whoever closes the stream checks it for errors. */
+/* libpcap writes no pcapng. Whoever closes the stream checks it for errors. */
 static void write_block(FILE *out, uint32_t type, struct cursor head, struct cursor body)
 {
 	const size_t padding = (4 - body.left % 4) % 4;

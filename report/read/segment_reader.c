@@ -3,19 +3,14 @@
 #include <byteswap.h>
 #include <pcap/dlt.h>
 
+#include "capture/pcapng_numbers.h"
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
 #include "evidence/layout.h"
 #include "evidence/unpack.h"
 
-#define BLOCK_SECTION 0x0a0d0d0aU
-#define BLOCK_PACKET 6U
-#define BYTE_ORDER_MAGIC 0x1a2b3c4dU
-#define BLOCK_HEAD 12U
 #define BLOCK_MAX ((size_t)272 * 1024)
-#define OPTION_FLAGS 2
-#define FLAG_INBOUND 1U
 
 struct segment_file {
 	uint64_t number;
@@ -27,7 +22,7 @@ static int compare_files(const void *left, const void *right)
 	const struct segment_file *a = left;
 	const struct segment_file *b = right;
 
-	return (a->number > b->number) - (a->number < b->number);
+	return COMPARE(a->number, b->number);
 }
 
 static const char *series_of(const struct input_reader *input, uint32_t nic)
@@ -105,7 +100,7 @@ static bool read_packet(struct segment_reader *s, struct cursor body)
 	cursor_take(&body, (4 - kept % 4) % 4);
 
 	/* The recorder writes the direction as the first option. */
-	const bool has_flags = half(s, &body) == OPTION_FLAGS && half(s, &body) == sizeof(uint32_t);
+	const bool has_flags = half(s, &body) == EPB_FLAGS && half(s, &body) == sizeof(uint32_t);
 
 	frame->side = (word(s, &body) & 3) == FLAG_INBOUND ? SIDE_GUEST : SIDE_NETWORK;
 	frame->length = length > kept ? length : kept;
@@ -120,7 +115,7 @@ static int next_in_file(struct segment_reader *s)
 	FILE *stream = unpack_stream(s->in);
 
 	for (;;) {
-		const size_t got = fread(s->block, 1, BLOCK_HEAD, stream);
+		const size_t got = fread(s->block, 1, BLOCK_MIN, stream);
 		struct cursor head = cursor_of(s->block, got);
 		const uint32_t type = word(s, &head);
 
@@ -132,11 +127,11 @@ static int next_in_file(struct segment_reader *s)
 
 		const uint32_t len = word(s, &head);
 
-		if (got < BLOCK_HEAD || len < BLOCK_HEAD || len > BLOCK_MAX ||
-		    fread(s->block + BLOCK_HEAD, 1, len - BLOCK_HEAD, stream) != len - BLOCK_HEAD)
+		if (got < BLOCK_MIN || len < BLOCK_MIN || len > BLOCK_MAX ||
+		    fread(s->block + BLOCK_MIN, 1, len - BLOCK_MIN, stream) != len - BLOCK_MIN)
 			return -1;
 		if (type == BLOCK_PACKET)
-			return read_packet(s, cursor_of(s->block + 8, len - BLOCK_HEAD)) ? 1 : -1;
+			return read_packet(s, cursor_of(s->block + 8, len - BLOCK_MIN)) ? 1 : -1;
 	}
 }
 
