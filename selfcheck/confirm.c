@@ -13,7 +13,7 @@
 #include "report/collect/console.h"
 #include "report/collect/gateway_log.h"
 #include "selfcheck/plan.h"
-#include "selfcheck/results.h"
+#include "selfcheck/result_table.h"
 
 #define FORGED_COUNT ((size_t)IP_FAMILIES * FORGERIES)
 
@@ -410,16 +410,16 @@ static struct finding judge_probe(const struct confirming *c, const struct probe
 	};
 }
 
-static void add_finding(json_t *results, const char *expect, const char *target,
+static void add_finding(struct result_table *results, const char *expect, const char *target,
 			struct finding finding)
 {
-	results_add(results, expect, target, finding.mark, finding.detail,
-		    finding.mark == MARK_OK ? NULL : finding.next);
+	result_table_add(results, expect, target, finding.mark, finding.detail,
+			 finding.mark == MARK_OK ? NULL : finding.next);
 	free(finding.detail);
 }
 
 /* Returns how many of those that the guest says it sent are missing. */
-static uint64_t add_findings(const struct confirming *c, json_t *results)
+static uint64_t add_findings(const struct confirming *c, struct result_table *results)
 {
 	uint64_t missing = 0;
 	uint64_t forged = 0;
@@ -442,8 +442,8 @@ static uint64_t add_findings(const struct confirming *c, json_t *results)
 		if (t->sent.frame)
 			add_finding(results, "closed", target, judge_closed(c, t));
 		else if (i < FORGERIES && !c->traces[PLAN_PROBES_MAX + FORGERIES + i].sent.frame)
-			results_add(results, "closed", target, MARK_NOT_TRIED,
-				    "it is not in the capture", NULL);
+			result_table_add(results, "closed", target, MARK_NOT_TRIED,
+					 "it is not in the capture", NULL);
 	}
 	return missing + (c->claimed_forgeries > forged ? c->claimed_forgeries - forged : 0);
 }
@@ -461,66 +461,64 @@ static bool has_every_frame(const struct input_reader *d, const struct names *da
 
 /* can_accuse says that a probe which is not in the capture was never sent. */
 static void weigh_claim(const struct confirming *c, uint64_t missing, bool can_accuse,
-			json_t *results)
+			struct result_table *results)
 {
 	const struct attempt *hop6 = &c->hop_asked[IP_V6];
 	const bool passes = c->claim && text_equal(c->claim, plan_result_name(STATUS_OK));
 	const bool explained = c->claims_no_router6 && hop6->frame && is_ipv6_off(hop6->decision);
 
 	if (!c->claim && c->other_nonce[0])
-		RESULTS_NOTE(results, STATUS_OK,
-			     "the console has a result for another plan, with the "
-			     "nonce %s; give that plan with --plan",
-			     c->other_nonce);
+		RESULT_NOTE(results, STATUS_OK,
+			    "the console has a result for another plan, with the "
+			    "nonce %s; give that plan with --plan",
+			    c->other_nonce);
 	if (missing && c->claims_other_targets)
-		RESULTS_NOTE(results, STATUS_LATER,
-			     "the guest says that it ran other targets than this plan's; "
-			     "if the plan was edited, give that one with --plan");
+		RESULT_NOTE(results, STATUS_LATER,
+			    "the guest says that it ran other targets than this plan's; "
+			    "if the plan was edited, give that one with --plan");
 	else if (missing && passes)
-		RESULTS_NOTE(results, can_accuse ? STATUS_FINDING : STATUS_LATER,
-			     "the guest claims a pass, but %" PRIu64
-			     " of its probes %s never seen: do not believe it",
-			     missing, text_agreeing(missing, "was", "were"));
+		RESULT_NOTE(results, can_accuse ? STATUS_FINDING : STATUS_LATER,
+			    "the guest claims a pass, but %" PRIu64
+			    " of its probes %s never seen: do not believe it",
+			    missing, text_agreeing(missing, "was", "were"));
 	if (c->claim && !passes && !explained)
-		RESULTS_NOTE(results, STATUS_LATER,
-			     "the guest's own result is '%s'; it may have a way out "
-			     "that is not recorded",
-			     c->claim);
+		RESULT_NOTE(results, STATUS_LATER,
+			    "the guest's own result is '%s'; it may have a way out "
+			    "that is not recorded",
+			    c->claim);
 }
 
-static json_t *conclude(const struct confirming *c, const struct input_reader *d,
-			const struct names *damage)
+static void conclude(const struct confirming *c, const struct input_reader *d,
+		     const struct names *damage, struct result_table *results)
 {
-	json_t *results = results_begin(c->plan->nonce);
 	const uint64_t missing = add_findings(c, results);
 	const bool whole = has_every_frame(d, damage);
 	const struct frames_held held = frames_held_in(d->manifest);
 
 	if (!json_is_object(json_object_get(d->manifest, "policy")))
-		RESULTS_NOTE(results, STATUS_LATER,
-			     "the run had no policy, so nothing was contained");
+		RESULT_NOTE(results, STATUS_LATER,
+			    "the run had no policy, so nothing was contained");
 	if (!plan_count(c->plan, true))
-		RESULTS_NOTE(results, STATUS_LATER, "the plan has no open target");
+		RESULT_NOTE(results, STATUS_LATER, "the plan has no open target");
 	if (!plan_count(c->plan, false))
-		RESULTS_NOTE(results, STATUS_LATER, "the plan has no closed target");
+		RESULT_NOTE(results, STATUS_LATER, "the plan has no closed target");
 	if (!whole)
-		RESULTS_NOTE(results, STATUS_LATER,
-			     "the capture has gaps or a filter, so it cannot show that "
-			     "nothing came back");
+		RESULT_NOTE(results, STATUS_LATER,
+			    "the capture has gaps or a filter, so it cannot show that "
+			    "nothing came back");
 	/* A held probe met no rule, and a held answer would have shown a leak. */
 	if (held.from_guest || held.to_guest)
-		RESULTS_NOTE(results, STATUS_LATER,
-			     "frames were held (%" PRIu64 " from the guest, %" PRIu64
-			     " to it), and a probe or an answer may be among them",
-			     held.from_guest, held.to_guest);
+		RESULT_NOTE(results, STATUS_LATER,
+			    "frames were held (%" PRIu64 " from the guest, %" PRIu64
+			    " to it), and a probe or an answer may be among them",
+			    held.from_guest, held.to_guest);
 	/* A guest may also leave a probe unsent for want of an answer that was held. */
 	weigh_claim(c, missing, whole && !d->live && !held.from_guest && !held.to_guest, results);
-	json_put(results, "claim", json_text(c->claim));
-	return results;
 }
 
-static json_t *confirm_plan(const struct input_reader *input, const struct plan *plan,
-			    struct err *e)
+/* claim becomes the guest's own result, or NULL if its console has none. */
+static int confirm_plan(const struct input_reader *input, const struct plan *plan,
+			struct result_table *results, const char **claim, struct err *e)
 {
 	scoped_replay struct policy_replay *replay = replay_open(input, e);
 	scoped_free struct confirming *c = mem_zeroed(1, sizeof(*c));
@@ -530,38 +528,42 @@ static json_t *confirm_plan(const struct input_reader *input, const struct plan 
 	c->replay = replay;
 	if (!replay || frames_each(input, on_frame, c, &damage, e) < 0 ||
 	    console_each_line(input, on_line, c, NULL, e) < 0)
-		return NULL;
+		return -1;
 	const int damaged = gateway_log_exists(input) ? input_each_line(input, BUNDLE_GATEWAY_LOG,
 									on_gateway_line, c, NULL, e)
 						      : 0;
 
 	if (damaged < 0)
-		return NULL;
+		return -1;
 	c->log_is_whole = !damaged && !input->live && has_every_frame(input, &damage);
-	return conclude(c, input, &damage);
+	conclude(c, input, &damage, results);
+	*claim = c->claim;
+	return 0;
 }
 
 int confirm_run(const struct analysis *a, struct report_result *result, struct err *e)
 {
 	scoped_plan struct plan plan = { 0 };
-	scoped_json json_t *results = plan_read_token(&plan, a->plan, e) < 0
-					      ? NULL
-					      : confirm_plan(&a->readers[INPUT_RUN], &plan, e);
-	scoped_free char *text = results ? json_pretty(results) : NULL;
-	const char *claim = json_get_text(results, "claim");
+	scoped_result_table struct result_table results = { 0 };
+	const char *claim = NULL;
 	FILE *out = a->outputs[OUTPUT_TEXT];
 
-	if (!results)
+	if (plan_read_token(&plan, a->plan, e) < 0 ||
+	    confirm_plan(&a->readers[INPUT_RUN], &plan, &results, &claim, e) < 0)
 		return -1;
-	result->outcome.confirmed = results_status(results);
+	result->outcome.confirmed = results.status;
 	if (a->options.json) {
+		result_table_put_text(&results, "claim", claim);
+
+		scoped_free char *text = result_table_json(&results, plan.nonce);
+
 		(void)fputs(text, out);
 		return 0;
 	}
-	results_print(results, out);
+	result_table_print(&results, out);
 	(void)fprintf(out, "%s, for the plan %s; the guest's own word: %s\n",
-		      json_get_text(results, "result"), plan.nonce,
-		      *claim ? claim : "none on its console");
+		      plan_result_name(results.status), plan.nonce,
+		      claim ? claim : "none on its console");
 	return 0;
 }
 

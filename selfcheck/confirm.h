@@ -3,6 +3,6 @@
 
 #include "report/report_worker_main.h"
 
-/* TASK_CONFIRM: prints results as in results.h, with the guest's own "claim". */
+/* TASK_CONFIRM: prints results as in result_table.h, with the guest's own "claim". */
 analysis_task confirm_run;
 extern const struct confined_program confirm_program;
