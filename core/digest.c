@@ -72,5 +72,5 @@ int digest_of_file(int fd, struct digest *digest, uint64_t *size)
 
 bool digest_is_hex(const char *text)
 {
-	return strspn(text, "0123456789abcdef") >= DIGEST_HEX_LEN;
+	return strspn(text, TEXT_HEX_DIGITS) >= DIGEST_HEX_LEN;
 }

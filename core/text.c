@@ -110,7 +110,7 @@ bool text_is_utf8(const char *text)
 
 void text_hex(char *out, const uint8_t *bytes, size_t len)
 {
-	static const char digits[] = "0123456789abcdef";
+	static const char digits[] = TEXT_HEX_DIGITS;
 
 	for (size_t i = 0; i < len; i++) {
 		*out++ = digits[bytes[i] >> 4];

@@ -31,6 +31,9 @@ char *text_lower(char *text);
 uint32_t text_take_utf8(const char **text);
 bool text_is_utf8(const char *text);
 
+#define TEXT_HEX_DIGITS "0123456789abcdef"
+#define TEXT_HEX_DIGITS_ANY_CASE TEXT_HEX_DIGITS "ABCDEF"
+
 /* Writes 2 * len lower-case digits and a terminator. */
 void text_hex(char *out, const uint8_t *bytes, size_t len);
 

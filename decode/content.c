@@ -1,6 +1,7 @@
 #include "decode/content.h"
 
 #include "core/mem.h"
+#include "core/text.h"
 
 #define AT(offset, bytes, content)                                                                 \
 	{                                                                                          \
@@ -117,7 +118,7 @@ enum content content_of(struct cursor start)
 	if (text)
 		return CONTENT_TEXT;
 	/* Git's protocol puts four hex digits before each line. */
-	if (all_are_in(cursor_take(&rest, 4), "0123456789abcdef") || is_openpgp(start))
+	if (all_are_in(cursor_take(&rest, 4), TEXT_HEX_DIGITS) || is_openpgp(start))
 		return CONTENT_KNOWN;
 	return CONTENT_OPAQUE;
 }

@@ -1,6 +1,7 @@
 #include "decode/dhcp.h"
 
 #include "core/bootp.h"
+#include "core/ports.h"
 
 #define MESSAGE_ACK 5
 
@@ -44,8 +45,8 @@ bool dhcp_parse_answer(const struct packet *p, struct dhcp_answer *answer)
 {
 	struct cursor c = p->payload;
 
-	if (!packet_is_udp(p) || p->from.family != IP_V4 || p->from_port != DHCP_PORT_SERVER ||
-	    p->to_port != DHCP_PORT_CLIENT || cursor_peek(c, 0, 1) != BOOTP_REPLY ||
+	if (!packet_is_udp(p) || p->from.family != IP_V4 || p->from_port != PORT_DHCP_SERVER ||
+	    p->to_port != PORT_DHCP_CLIENT || cursor_peek(c, 0, 1) != BOOTP_REPLY ||
 	    cursor_peek(c, BOOTP_COOKIE_AT, sizeof(uint32_t)) != BOOTP_COOKIE)
 		return false;
 	*answer = (struct dhcp_answer){ 0 };

@@ -1,15 +1,11 @@
 /* A DHCP server's answer (RFC 2131): what it tells a client about its address and its link. */
 #pragma once
 
+#include "core/ports.h"
 #include "core/prefix.h"
 #include "decode/packet.h"
 
 #define DHCP_ADDRESSES_MAX 4
-
-enum dhcp_port {
-	DHCP_PORT_SERVER = 67,
-	DHCP_PORT_CLIENT = 68,
-};
 
 struct dhcp_addresses {
 	struct ip items[DHCP_ADDRESSES_MAX];
@@ -31,6 +27,6 @@ bool dhcp_parse_answer(const struct packet *packet, struct dhcp_answer *answer);
 
 static inline bool packet_asks_dhcp(const struct packet *p)
 {
-	return packet_is_udp(p) && p->from.family == IP_V4 && p->from_port == DHCP_PORT_CLIENT &&
-	       p->to_port == DHCP_PORT_SERVER;
+	return packet_is_udp(p) && p->from.family == IP_V4 && p->from_port == PORT_DHCP_CLIENT &&
+	       p->to_port == PORT_DHCP_SERVER;
 }

@@ -13,6 +13,7 @@
 #include <strings.h>
 
 #include "core/mem.h"
+#include "core/text.h"
 
 #define PROTOCOL "HTTP/"
 #define STATUS_MAX 999
@@ -277,7 +278,7 @@ static void end_head(struct http_message *m)
 static bool read_chunk_size(struct http_message *m)
 {
 	const char *line = m->line.data;
-	const size_t digits = strspn(line, "0123456789abcdefABCDEF");
+	const size_t digits = strspn(line, TEXT_HEX_DIGITS_ANY_CASE);
 
 	if (!digits ||
 	    (digits < m->line.len && !isblank((uint8_t)line[digits]) && line[digits] != ';'))

@@ -27,7 +27,7 @@ bool hold_is_holder(const char *text)
 {
 	const size_t len = sizeof(struct holder) - 1;
 
-	return strlen(text) == len && strspn(text, "0123456789abcdef") == len;
+	return strlen(text) == len && strspn(text, TEXT_HEX_DIGITS) == len;
 }
 
 struct holder hold_holder(const json_t *note)

@@ -8,7 +8,6 @@
 #include "core/mem.h"
 #include "core/text.h"
 
-#define HEX_DIGITS "0123456789abcdef"
 #define NAME_HASH_LEN 16
 #define BLOCK (8 * LEDGER_LINE_MAX)
 
@@ -31,7 +30,7 @@ enum ledger_event ledger_event_named(const char *name)
 
 bool ledger_is_id(const char *text)
 {
-	return strspn(text, HEX_DIGITS) == LEDGER_ID_LEN && !text[LEDGER_ID_LEN];
+	return strspn(text, TEXT_HEX_DIGITS) == LEDGER_ID_LEN && !text[LEDGER_ID_LEN];
 }
 
 static bool read_place(const json_t *object, struct ledger_head *head)
@@ -111,7 +110,8 @@ const char *ledger_head_parse_name(const char *name, struct ledger_head *head)
 
 	head->seq = strtoull(name, NULL, 10);
 	TEXT_PUT(head->hash.hex, "%.*s", NAME_HASH_LEN, hash);
-	return head->seq && strspn(hash, HEX_DIGITS) == NAME_HASH_LEN ? hash + NAME_HASH_LEN : NULL;
+	return head->seq && strspn(hash, TEXT_HEX_DIGITS) == NAME_HASH_LEN ? hash + NAME_HASH_LEN
+									   : NULL;
 }
 
 int ledger_each_line(int fd, uint64_t *offset, ledger_visitor *visit, void *context, struct err *e)

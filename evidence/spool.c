@@ -189,7 +189,7 @@ bool spool_is_id(const char *text)
 	static const char digits[] = "0123456789";
 
 	return fnmatch("????????T??????Z-????????", text, 0) == 0 && strspn(text, digits) == 8 &&
-	       strspn(text + 9, digits) == 6 && strspn(text + 17, "0123456789abcdef") == 8;
+	       strspn(text + 9, digits) == 6 && strspn(text + 17, TEXT_HEX_DIGITS) == 8;
 }
 
 int64_t spool_id_time(const struct run_id *id)

@@ -13,7 +13,6 @@
 #include "core/units.h"
 #include "decode/observer.h"
 
-#define HEX_DIGITS "0123456789abcdef"
 #define MD5_LEN 32
 #define SHA1_LEN 40
 #define COMMUNITY_ID_LEN 30
@@ -145,7 +144,7 @@ static int parse_name(char *text, struct term *term, struct err *e)
 static int parse_folded(char *text, struct term *term, struct err *e)
 {
 	const size_t len = strlen(text);
-	const bool is_hex = strspn(text, HEX_DIGITS) == len;
+	const bool is_hex = strspn(text, TEXT_HEX_DIGITS) == len;
 
 	if (is_hex && len == DIGEST_HEX_LEN)
 		return match_exactly(term, "sha256", text);

@@ -193,7 +193,7 @@ static void on_line(void *context, struct cursor line, const char *console, int6
 	const char *print = strstr(text, " plan=");
 
 	nonce = nonce ? nonce + strlen(" nonce=") : "";
-	if (strspn(nonce, "0123456789abcdef") == PLAN_NONCE_LEN)
+	if (strspn(nonce, TEXT_HEX_DIGITS) == PLAN_NONCE_LEN)
 		memcpy(c->other_nonce, nonce, PLAN_NONCE_LEN);
 	for (size_t i = 0; i < ARRAY_LEN(outcomes); i++) {
 		scoped_free char *start = text_format(

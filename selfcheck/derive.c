@@ -1,6 +1,7 @@
 #include "selfcheck/derive.h"
 
 #include "core/mem.h"
+#include "core/ports.h"
 #include "core/text.h"
 #include "gateway/shared/access.h"
 
@@ -114,7 +115,7 @@ static int add_place(const struct deriving *v, const char *kind, const struct pr
 
 static int add_pinhole(const struct deriving *v, const struct rule *rule)
 {
-	const bool asks = rule->first_port == 53 && rule->protocol != PROTOCOL_TCP;
+	const bool asks = rule->first_port == PORT_DNS && rule->protocol != PROTOCOL_TCP;
 	const char *kind = !rule->has_ports                 ? "icmp"
 			   : rule->protocol == PROTOCOL_UDP ? "udp"
 							    : "tcp";

@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "core/checksum.h"
+#include "core/ports.h"
 #include "decode/packet.h"
 
-#define DNS_PORT 53
 #define NTP_PORT 123
 #define NTP_SIZE 48
 
@@ -49,7 +49,7 @@ const char *payload_question(const struct probe *probe)
 {
 	if (probe->kind == PROBE_DNS)
 		return probe->name;
-	return probe->kind == PROBE_UDP && probe->port == DNS_PORT ? "invalid" : NULL;
+	return probe->kind == PROBE_UDP && probe->port == PORT_DNS ? "invalid" : NULL;
 }
 
 /* Where the port says what listens, it is something that gets an answer. */

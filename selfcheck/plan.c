@@ -8,13 +8,13 @@
 #include "core/config/ini.h"
 #include "core/domains.h"
 #include "core/mem.h"
+#include "core/ports.h"
 #include "core/text.h"
 #include "core/units.h"
 
 #define FIRST_TAG 20000
 #define TAG_COUNT 40000
 #define PROXY_PORT 3128
-#define DNS_PORT 53
 
 static const char *const kind_names[PROBE_KINDS] = {
 	"tcp", "udp", "dns", "icmp", "proxy", "caught"
@@ -75,7 +75,7 @@ static int read_parts(struct probe *p, char *parts[], size_t count, struct err *
 			e, 0,
 			"'%.60s' is not an address; looking a name up would be a probe of its own",
 			parts[1]);
-	p->port = p->kind == PROBE_DNS ? DNS_PORT : p->kind == PROBE_PROXY ? PROXY_PORT : 0;
+	p->port = p->kind == PROBE_DNS ? PORT_DNS : p->kind == PROBE_PROXY ? PROXY_PORT : 0;
 	if (has_port && read_port(parts[2], &p->port, e) < 0)
 		return -1;
 	return has_name ? read_name(p, parts[2 + has_port],
@@ -150,7 +150,7 @@ static int set_item(struct plan *plan, const char *key, const char *value, struc
 
 	if (text_equal(key, "open") || text_equal(key, "closed"))
 		return plan_add(plan, value, text_equal(key, "open"), e);
-	if (text_equal(key, "nonce") && strspn(value, "0123456789abcdef") == PLAN_NONCE_LEN &&
+	if (text_equal(key, "nonce") && strspn(value, TEXT_HEX_DIGITS) == PLAN_NONCE_LEN &&
 	    TEXT_PUT(plan->nonce, "%s", value))
 		return 0;
 	if (!text_equal(key, "resolver") && !text_equal(key, "router"))

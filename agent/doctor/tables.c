@@ -5,6 +5,7 @@
 
 #include "capture/host/link.h"
 #include "core/mem.h"
+#include "core/ports.h"
 #include "core/text.h"
 #include "firewall/kernel/foreign_tables.h"
 
@@ -50,7 +51,7 @@ static struct target first_target_of(const struct rule *rule)
 	struct target target = { rule->protocol, rule->prefix.base, rule->first_port };
 
 	if (rule->protocol == PROTOCOL_ANY)
-		target.protocol = rule->first_port == 53 ? PROTOCOL_UDP : PROTOCOL_TCP;
+		target.protocol = rule->first_port == PORT_DNS ? PROTOCOL_UDP : PROTOCOL_TCP;
 	return target;
 }
 

@@ -5,10 +5,9 @@
 
 #include "capture/pcapng.h"
 #include "core/mem.h"
+#include "core/ports.h"
 #include "core/units.h"
 
-#define PORT_DNS 53
-#define PORT_DHCP_SERVER 67
 /* At least so much of the latest is kept, and at most twice that. */
 #define DNS_BYTES (128 * KIB)
 #define DHCP_BYTES (4 * KIB)

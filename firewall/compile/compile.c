@@ -3,6 +3,7 @@
 #include <linux/if_ether.h>
 
 #include "core/json.h"
+#include "core/ports.h"
 #include "core/text.h"
 #include "firewall/compile/compile_catch.h"
 #include "firewall/compile/compiler.h"
@@ -112,7 +113,8 @@ static void refuse_server_roles(const struct stack *stack, struct chain *chain)
 	RULE(chain, stack->is_icmp, is(ICMP_TYPE, v4 ? 9 : 134), REFUSE(ROUTER_ADVERT));
 	RULE(chain, stack->is_icmp, is(ICMP_TYPE, v4 ? 5 : 137),
 	     REFUSE(ROUTER_ADVERT)); /* a redirect */
-	RULE(chain, IS_UDP, is(SOURCE_PORT, v4 ? 67 : 547), REFUSE(DHCP_OFFER));
+	RULE(chain, IS_UDP, is(SOURCE_PORT, v4 ? PORT_DHCP_SERVER : PORT_DHCP6_SERVER),
+	     REFUSE(DHCP_OFFER));
 }
 
 /* Multicast listener reports, without which a snooping bridge keeps neighbour discovery away. */

@@ -4,6 +4,7 @@
 
 #include <linux/netfilter.h>
 
+#include "core/ports.h"
 #include "firewall/compile/compiler.h"
 
 #define ICMP_ECHO_REQUEST 8

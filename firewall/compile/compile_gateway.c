@@ -4,11 +4,11 @@
 
 #include <linux/netfilter.h>
 
+#include "core/ports.h"
 #include "firewall/compile/compiler.h"
 
 /* Longer than any question waits for its answer. */
 #define FOR_A_QUESTION 120
-#define DHCP_CLIENT_PORT 68
 
 static enum field source_of(enum ip_family family)
 {
@@ -42,7 +42,7 @@ static void allow_answers(struct table *table, struct chain *sent, const struct 
 		if (socket == SOCKET_DHCP) {
 			/* No router passes a broadcast on. */
 			RULE(sent, is(IP4_TARGET, UINT32_MAX), IS_UDP, is(SOURCE_PORT, port),
-			     is(TARGET_PORT, DHCP_CLIENT_PORT), ACCEPT);
+			     is(TARGET_PORT, PORT_DHCP_CLIENT), ACCEPT);
 			/* A guest that renews its lease may ask by broadcast, and is answered
 			 * directly. */
 			RULE(input, unless(is(source, 0)), IS_UDP, is(TARGET_PORT, port),

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "core/bootp.h"
+#include "core/ports.h"
 #include "firewall/compile/classify.h"
 #include "firewall/compile/compile_catch.h"
 #include "firewall/compile/compiler.h"
@@ -180,7 +181,7 @@ static void steer_dhcp(const struct stack *s, struct chain *request, struct chai
 
 	RULE(request, IS_UDP, set_port(IPPROTO_UDP, TARGET_PORT, own), catch_mark(s->gateway));
 	RULE(to, is_within(IP4_SOURCE, &gateway), IS_UDP, is(SOURCE_PORT, own),
-	     set_port(IPPROTO_UDP, SOURCE_PORT, 67));
+	     set_port(IPPROTO_UDP, SOURCE_PORT, PORT_DHCP_SERVER));
 }
 
 void compile_dhcp(const struct stack *s, const struct nic_spec *nic, size_t number,
@@ -199,9 +200,9 @@ void compile_dhcp(const struct stack *s, const struct nic_spec *nic, size_t numb
 		if (nic->ip_from_dhcp)
 			answer = go_to(learning_chain(s->table, number,
 						      infrastructure(s, ARP_TARGET_RAW)));
-		RULE(from, IS_UDP, is(SOURCE_PORT, 68), is(TARGET_PORT, 67), whole,
-		     is(DHCP_OPERATION, BOOTP_REQUEST), is(DHCP_COOKIE, BOOTP_COOKIE), for_guest,
-		     go_to(request));
+		RULE(from, IS_UDP, is(SOURCE_PORT, PORT_DHCP_CLIENT),
+		     is(TARGET_PORT, PORT_DHCP_SERVER), whole, is(DHCP_OPERATION, BOOTP_REQUEST),
+		     is(DHCP_COOKIE, BOOTP_COOKIE), for_guest, go_to(request));
 		/* A lease that is not known yet is renewed from its address, and so is learned. */
 		if (nic->ip_from_dhcp)
 			RULE(request, learning_is_done(s->table, number), unless(is(IP4_SOURCE, 0)),
@@ -216,13 +217,15 @@ void compile_dhcp(const struct stack *s, const struct nic_spec *nic, size_t numb
 		RULE(request, is(IP4_TARGET, UINT32_MAX), ACCEPT);
 		for (size_t i = 0; i < servers->count; i++) {
 			RULE(request, is_within(IP4_TARGET, &servers->items[i]), ACCEPT);
-			RULE(to, IS_UDP, is(SOURCE_PORT, 67), is(TARGET_PORT, 68),
+			RULE(to, IS_UDP, is(SOURCE_PORT, PORT_DHCP_SERVER),
+			     is(TARGET_PORT, PORT_DHCP_CLIENT),
 			     is_within(IP4_SOURCE, &servers->items[i]), for_guest, answer);
 		}
 		RULE(request, REFUSE(DHCP_PORT));
 	}
-	RULE(from, IS_UDP, is(SOURCE_PORT, 68), REFUSE(DHCP_PORT));
-	RULE(from, IS_UDP, between(TARGET_PORT, 67, 68), REFUSE(DHCP_PORT));
+	RULE(from, IS_UDP, is(SOURCE_PORT, PORT_DHCP_CLIENT), REFUSE(DHCP_PORT));
+	RULE(from, IS_UDP, between(TARGET_PORT, PORT_DHCP_SERVER, PORT_DHCP_CLIENT),
+	     REFUSE(DHCP_PORT));
 }
 
 static void discovery_from_guest(const struct stack *s, const struct set *own,

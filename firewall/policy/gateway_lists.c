@@ -4,11 +4,11 @@
 
 #include "core/buffer.h"
 #include "core/mem.h"
+#include "core/ports.h"
 #include "core/prefix.h"
 #include "core/text.h"
 #include "firewall/policy/list_file.h"
 
-#define PORT_HTTPS 443
 #define PINHOLES_TEXT_MAX 300 /* so that the error is not cut */
 
 /* No top-level domain is a number, and every spelling of an IPv4 address ends in one. */
@@ -20,7 +20,7 @@ bool name_is_address(const char *name)
 	if (strchr(name, ':'))
 		return true;
 	if (text_starts(last, "0x"))
-		return !last[2 + strspn(last + 2, "0123456789abcdef")];
+		return !last[2 + strspn(last + 2, TEXT_HEX_DIGITS)];
 	return *last && !last[strspn(last, "0123456789")];
 }
 

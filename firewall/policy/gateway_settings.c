@@ -3,6 +3,7 @@
 #include "core/amount.h"
 #include "core/clock.h"
 #include "core/mem.h"
+#include "core/ports.h"
 #include "core/units.h"
 
 /* Nothing is asked upstream there, so the rate only bounds the log. */
@@ -24,7 +25,7 @@ const char *cap_name(enum cap cap)
 
 void gateway_settings_init(struct gateway_settings *settings)
 {
-	*settings = (struct gateway_settings){ .ports = { 80, 443 },
+	*settings = (struct gateway_settings){ .ports = { PORT_HTTP, PORT_HTTPS },
 					       .port_count = 2,
 					       .entry_ports = { sizeof(struct entry_port) },
 					       .caps = { MIB, CAP_OFF, CAP_OFF },

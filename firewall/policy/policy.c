@@ -2,10 +2,12 @@
 
 #include <stdlib.h>
 
+#include "core/ports.h"
+
 static bool is_dhcp_port(const struct target *target)
 {
 	return target->protocol == PROTOCOL_UDP && target->ip.family == IP_V4 &&
-	       (target->port == 67 || target->port == 68);
+	       (target->port == PORT_DHCP_SERVER || target->port == PORT_DHCP_CLIENT);
 }
 
 /* compile_catch.c has the same as rules. */

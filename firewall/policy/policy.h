@@ -104,9 +104,7 @@ static inline bool policy_leases(const struct policy *policy)
 	return policy_has_gateway(policy) && policy->gateway_settings.dhcp == SWITCH_ON;
 }
 
-#define PORT_NTP 123
 #define PORT_FIRST_EPHEMERAL 32768
-#define PORT_LLMNR 5355
 
 struct decision {
 	bool allow;

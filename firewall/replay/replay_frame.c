@@ -10,6 +10,7 @@
 
 #include "core/bootp.h"
 #include "core/mem.h"
+#include "core/ports.h"
 #include "core/text.h"
 
 enum {
@@ -19,9 +20,6 @@ enum {
 	TCP_HEADER_SIZE = 20,
 	OTHER_HEADER_SIZE = 8,
 	TCP_OVERLAP_MAX = 16, /* a fragment at this offset or less could rewrite the TCP header */
-	DHCP_SERVER_PORT = 67,
-	DHCP_CLIENT_PORT = 68,
-	DHCP6_SERVER_PORT = 547,
 };
 
 /* Where the link's checks leave a frame. */
@@ -174,7 +172,7 @@ static bool is_own_dhcp_request(const struct nic_spec *nic, const struct packet 
 {
 	const uint64_t own_mac = cursor_peek(cursor_of(&nic->mac, ETH_ALEN), 0, ETH_ALEN);
 
-	return p->from_port == DHCP_CLIENT_PORT && p->to_port == DHCP_SERVER_PORT &&
+	return p->from_port == PORT_DHCP_CLIENT && p->to_port == PORT_DHCP_SERVER &&
 	       !p->is_fragment && cursor_peek(p->payload, 0, 1) == BOOTP_REQUEST &&
 	       cursor_peek(p->payload, BOOTP_COOKIE_AT, sizeof(uint32_t)) == BOOTP_COOKIE &&
 	       (!nic->has_mac || cursor_peek(p->payload, BOOTP_CLIENT_MAC_AT, ETH_ALEN) == own_mac);
@@ -233,11 +231,11 @@ static struct check check_link_protocols(const struct policy_replay *r, const st
 	if (p->is_icmp && (p->icmp_type == (v4 ? ICMP4_ROUTER_ADVERT : ICMP6_ROUTER_ADVERT) ||
 			   p->icmp_type == (v4 ? ICMP4_REDIRECT : ICMP6_REDIRECT)))
 		return refused(ROUTER_ADVERT);
-	if (packet_is_udp(p) && p->from_port == (v4 ? DHCP_SERVER_PORT : DHCP6_SERVER_PORT))
+	if (packet_is_udp(p) && p->from_port == (v4 ? PORT_DHCP_SERVER : PORT_DHCP6_SERVER))
 		return refused(DHCP_OFFER);
 	if (v4 && packet_is_udp(p) &&
-	    (p->from_port == DHCP_CLIENT_PORT || p->to_port == DHCP_SERVER_PORT ||
-	     p->to_port == DHCP_CLIENT_PORT))
+	    (p->from_port == PORT_DHCP_CLIENT || p->to_port == PORT_DHCP_SERVER ||
+	     p->to_port == PORT_DHCP_CLIENT))
 		return check_dhcp(r, nic, p);
 	if (packet_is_icmp6(p, ICMP6_ROUTER_SOLICIT, ICMP6_NEIGHBOUR_ADVERT))
 		return check_discovery(r, nic, p);
@@ -397,8 +395,8 @@ const struct entry *replay_to_guest(struct policy_replay *r, const struct packet
 		note_heard(r, &p->from, HEARD_ASKING);
 	if (p->kind != PACKET_IP ||
 	    packet_is_icmp6(p, ICMP6_LISTENER_QUERY, ICMP6_NEIGHBOUR_ADVERT) ||
-	    (packet_is_udp(p) && p->from_port == DHCP_SERVER_PORT &&
-	     p->to_port == DHCP_CLIENT_PORT))
+	    (packet_is_udp(p) && p->from_port == PORT_DHCP_SERVER &&
+	     p->to_port == PORT_DHCP_CLIENT))
 		return allowed_as(r, "link");
 	if (flow->first && p->has_ports)
 		flow->inbound =

@@ -1,9 +1,9 @@
 #include "gateway/dhcp/dhcp_server.h"
 
 #include "core/json.h"
+#include "core/ports.h"
 #include "gateway/dhcp/dhcp_message.h"
 
-#define CLIENT_PORT 68
 #define MESSAGE_MAX 1500
 
 static struct dhcp_server {
@@ -37,7 +37,7 @@ static const struct gateway_lease *lease_for(const struct gateway_config *config
 static void send_reply(struct datagram *d, struct buffer *reply, const struct ip *to)
 {
 	static const struct ip everyone = { IP_V4, { 255, 255, 255, 255 } };
-	struct socket_address peer = socket_address_of(to ? to : &everyone, CLIENT_PORT);
+	struct socket_address peer = socket_address_of(to ? to : &everyone, PORT_DHCP_CLIENT);
 	struct cmsghdr *note = CMSG_FIRSTHDR(&d->message);
 	struct in_pktinfo link;
 

@@ -13,6 +13,7 @@
  * the guest as an HTTP error that names the cause.
  */
 #include "core/clock.h"
+#include "core/ports.h"
 #include "core/text.h"
 #include "gateway/proxy/client.h"
 #include "gateway/proxy/first_bytes.h"
@@ -25,7 +26,7 @@
 
 static bool is_web_port(uint16_t port)
 {
-	return port == HTTP_PORT || port == TLS_PORT;
+	return port == PORT_HTTP || port == PORT_HTTPS;
 }
 
 static bool is_mail(const struct client *c)
@@ -83,7 +84,7 @@ static void serve_other(struct client *c)
 		serve_as(c, KIND_RAW);
 	else if (c->may_tunnel)
 		tunnel_unread(c);
-	else if (c->must_keep_name && c->named.port == TLS_PORT)
+	else if (c->must_keep_name && c->named.port == PORT_HTTPS)
 		refuse(c, "sni",
 		       "a tunnel to port 443 starts with a ClientHello for the name asked for");
 	else
@@ -152,10 +153,10 @@ static bool step_sniff(struct client *c)
 	const struct cursor bytes = client_peek_more(c);
 	const enum speech speech = first_bytes_are(bytes);
 	const bool wants_tls =
-		c->must_keep_name && c->named.port == TLS_PORT && !c->state->simulation;
+		c->must_keep_name && c->named.port == PORT_HTTPS && !c->state->simulation;
 	/* On port 80, TLS would be a way round the rules for plain HTTP. */
 	const bool takes_tls =
-		!c->guest.tls && (c->state->simulation || c->named.port != HTTP_PORT);
+		!c->guest.tls && (c->state->simulation || c->named.port != PORT_HTTP);
 
 	if (speech == SPEECH_UNKNOWN && !c->guest.ended)
 		return bytes.left > before;

@@ -8,6 +8,7 @@
  * only when what it last sent has gone on, so a client holds about a chunk each way, and a slow
  * side slows the other. Bytes count against the caps as they pass. Any refusal ends the connection.
  */
+#include "core/ports.h"
 #include "core/text.h"
 #include "gateway/proxy/client.h"
 #include "gateway/proxy/first_bytes.h"
@@ -63,7 +64,7 @@ static bool is_intercepted(const struct client *c)
 	if (!c->request.tunnel || c->guest.tls)
 		return false;
 	return c->state->simulation ||
-	       (to->port != HTTP_PORT &&
+	       (to->port != PORT_HTTP &&
 		gateway_inspects(&c->state->policy.gateway_settings, to->name));
 }
 
@@ -140,11 +141,11 @@ static bool step_dial(struct client *c)
 	client_peek(c);
 	if (c->guest.broken || !dial_advance(c))
 		return c->phase != before;
-	if (r->tunnel && r->to.port == HTTP_PORT) {
+	if (r->tunnel && r->to.port == PORT_HTTP) {
 		pin(c);
 	} else if (r->tunnel) {
 		accept_tunnel(c);
-		client_enter(c, r->method && r->to.port == TLS_PORT ? PHASE_HELLO : PHASE_TUNNEL);
+		client_enter(c, r->method && r->to.port == PORT_HTTPS ? PHASE_HELLO : PHASE_TUNNEL);
 	} else {
 		response_init(&c->response, text_equal(r->method, "HEAD"));
 		c->response.may_switch = may_upgrade(c);

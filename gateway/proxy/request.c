@@ -5,13 +5,14 @@
 #include <strings.h>
 
 #include "core/mem.h"
+#include "core/ports.h"
 #include "core/text.h"
 #include "core/units.h"
 #include "core/url_path.h"
 #include "gateway/shared/access.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_"
-#define IPV6_CHARACTERS "0123456789abcdefABCDEF:."
+#define IPV6_CHARACTERS TEXT_HEX_DIGITS_ANY_CASE ":."
 
 static int fail(struct request *r, const char *fault)
 {
@@ -108,7 +109,7 @@ static bool read_url(const char *url, struct authority *to, const char **rest)
 {
 	const bool tls = has_scheme(url, "https://") || has_scheme(url, "wss://");
 
-	*to = (struct authority){ .port = tls ? TLS_PORT : HTTP_PORT, .tls = tls };
+	*to = (struct authority){ .port = tls ? PORT_HTTPS : PORT_HTTP, .tls = tls };
 	if (!tls && !has_scheme(url, "http://") && !has_scheme(url, "ws://"))
 		return false;
 
@@ -190,7 +191,7 @@ static int check_head(struct request *r)
 
 static char *host_header(const struct authority *to)
 {
-	if (to->port == (to->tls ? TLS_PORT : HTTP_PORT))
+	if (to->port == (to->tls ? PORT_HTTPS : PORT_HTTP))
 		return text_copy(to->name);
 	return text_format("%s:%u", to->name, to->port);
 }

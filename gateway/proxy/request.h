@@ -10,9 +10,6 @@
 
 #define REQUEST_HEAD_MAX ((size_t)32 * 1024)
 
-#define HTTP_PORT 80
-#define TLS_PORT 443
-
 struct authority {
 	char name[DOMAIN_LEN_MAX + 3]; /* folded, but not yet known to be a name */
 	uint16_t port;

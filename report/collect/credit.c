@@ -1,5 +1,6 @@
 #include "report/collect/credit.h"
 
+#include "core/ports.h"
 #include "core/units.h"
 #include "report/tables/naming.h"
 
@@ -12,7 +13,7 @@ static bool may_be_beacon(const struct credit *c)
 	const uint64_t *payload = c->amounts.payload;
 
 	return c->guest_port >= 0 && !p->noise && !p->excuse && !p->inbound &&
-	       !(p->protocol == IPPROTO_UDP && (p->port == 53 || p->port == PORT_NTP)) &&
+	       !(p->protocol == IPPROTO_UDP && (p->port == PORT_DNS || p->port == PORT_NTP)) &&
 	       payload[SIDE_GUEST] + payload[SIDE_NETWORK] <= CONTACT_PAYLOAD_MAX;
 }
 
@@ -106,7 +107,7 @@ void credit_claim(struct tables *tables, struct credit *c, const char *name, boo
 
 	const struct endpoint *place = c->destination->place;
 	/* A web server takes such a request too, and goes nowhere for it. */
-	const bool proxied = to_proxy && place->port != 80 && place->port != 443;
+	const bool proxied = to_proxy && place->port != PORT_HTTP && place->port != PORT_HTTPS;
 	const struct naming *naming = naming_note(tables, name, false);
 	const char *claimed =
 		naming && (naming->listed || proxied) ? map_key(&tables->names, naming) : NULL;

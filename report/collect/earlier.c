@@ -1,12 +1,11 @@
 #include "report/collect/earlier.h"
 
 #include "core/json.h"
+#include "core/ports.h"
 #include "decode/dns.h"
 #include "report/collect/link_watch.h"
 #include "report/read/segment_reader.h"
 #include "report/tables/naming.h"
-
-#define PORT_DNS 53
 
 static void on_answer(void *tables, enum observation_kind kind,
 		      const char *const texts[OBSERVATION_TEXTS])

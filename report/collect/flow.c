@@ -1,8 +1,8 @@
 #include "report/collect/flow.h"
 
 #include "core/clock.h"
+#include "core/ports.h"
 
-#define PORT_DNS 53
 #define IDLE (3 * MINUTE)
 
 /* Without padding. */
@@ -66,7 +66,7 @@ static bool looks_like_a_reply(const struct packet *p)
 {
 	if (packet_is_tcp(p) && p->tcp_flags & TCP_FLAG_SYN)
 		return p->tcp_flags & TCP_FLAG_ACK;
-	if (packet_is_udp(p) && p->from_port == 67)
+	if (packet_is_udp(p) && p->from_port == PORT_DHCP_SERVER)
 		return true;
 	if (packet_is_tcp(p) && p->from_port < PORT_FIRST_EPHEMERAL &&
 	    p->to_port >= PORT_FIRST_EPHEMERAL)

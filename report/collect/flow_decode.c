@@ -3,13 +3,12 @@
 #include <strings.h>
 
 #include "core/mem.h"
+#include "core/ports.h"
 #include "decode/dns.h"
 #include "decode/quic.h"
 #include "decode/stream.h"
 #include "decode/tls_session.h"
 #include "report/collect/exchanges.h"
-
-#define PORT_DNS 53
 
 /* What each of the three below starts with: their place in the queue for eviction. */
 struct holder {
@@ -341,7 +340,7 @@ static void decrypt_tcp(struct decoders *all, struct decoding *d, const struct p
 
 static bool is_dns_port(int32_t port)
 {
-	return port == PORT_DNS || port == 5353 || port == 5355;
+	return port == PORT_DNS || port == PORT_MDNS || port == PORT_LLMNR;
 }
 
 void decoding_add(struct decoders *all, struct decoding *d, const struct packet *p, enum side side)

@@ -4,12 +4,12 @@
 
 #include "core/bootp.h"
 #include "core/json.h"
+#include "core/ports.h"
 #include "core/text.h"
 #include "decode/dhcp.h"
 
 #define GIVEN_MAX 16      /* of each thing that DHCP gives */
 #define SUBNET_LEN_MIN 16 /* a forged answer in a capture file must not put all on the link */
-#define PORT_DHCP6_SERVER 547
 #define NEAR_LEN_V4 24
 #define NEAR_LEN_V6 64
 
@@ -189,7 +189,7 @@ void link_watch(struct link_facts *link, const json_t *manifest, const struct ca
 	} else if (packet_is_icmp6(p, ICMP6_NEIGHBOUR_SOLICIT, ICMP6_NEIGHBOUR_ADVERT)) {
 		if (p->hops == UINT8_MAX)
 			add_neighbour(link, p);
-	} else if (p->from_port == DHCP_PORT_SERVER &&
+	} else if (p->from_port == PORT_DHCP_SERVER &&
 		   read_answer(link, interface_of(manifest, frame->nic), p, &answer)) {
 		link->leased |= answer.acknowledges;
 		take_answer(link, interface_of(manifest, frame->nic), frame->nic, &answer);
@@ -202,7 +202,7 @@ void link_watch_earlier(struct link_facts *link, const json_t *manifest, uint32_
 	const json_t *interface = interface_of(manifest, nic);
 	struct dhcp_answer answer;
 
-	if (p->from_port != DHCP_PORT_SERVER || !read_answer(link, interface, p, &answer) ||
+	if (p->from_port != PORT_DHCP_SERVER || !read_answer(link, interface, p, &answer) ||
 	    !answer.acknowledges)
 		return;
 	link->other_leases[nic].exists = false;

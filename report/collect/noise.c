@@ -3,6 +3,7 @@
 #include <linux/if_ether.h>
 
 #include "core/mem.h"
+#include "core/ports.h"
 #include "decode/dhcp.h"
 
 #define SNAP_CISCO UINT64_C(0xaaaa0300000c)
@@ -111,8 +112,8 @@ static bool is_dhcp(const struct noise_question *q)
 	if (packet_asks_dhcp(p))
 		return link_is_called(p) || !decision_blocks(q->decision) ||
 		       link_has_router(q->link, q->policy, &p->to);
-	return packet_is_udp(p) && p->from_port == DHCP_PORT_SERVER &&
-	       p->to_port == DHCP_PORT_CLIENT && !q->from_guest;
+	return packet_is_udp(p) && p->from_port == PORT_DHCP_SERVER &&
+	       p->to_port == PORT_DHCP_CLIENT && !q->from_guest;
 }
 
 /* systemd-resolved asks a neighbour for its name over TCP, with a hop limit of one. */

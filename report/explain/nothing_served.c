@@ -1,10 +1,10 @@
 /* A resolver or a gateway that answers, but only with failures, leaves the guest as stranded. */
 #include "core/json.h"
+#include "core/ports.h"
 #include "core/text.h"
 #include "evidence/input_reader.h"
 #include "report/explain/explain.h"
 
-#define PORT_DNS 53
 #define FAILURES_IN_A_PART_MIN 3
 
 uint64_t explain_failures_needed(const json_t *manifest)

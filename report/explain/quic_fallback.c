@@ -2,10 +2,9 @@
  * A browser tries QUIC wherever a site offers it, and falls back to TCP. Policies block it for just
  * that reason, so the try is no attempt on anything that the guest may not reach.
  */
+#include "core/ports.h"
 #include "core/text.h"
 #include "report/explain/explain.h"
-
-#define PORT_HTTPS 443
 
 static void list_names_reached(const struct tables *tables, struct map *reached)
 {

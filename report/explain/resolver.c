@@ -1,11 +1,11 @@
 /* A guest with no resolver reaches nothing by name, and its questions are no attack. */
 #include "core/clock.h"
 #include "core/json.h"
+#include "core/ports.h"
 #include "core/text.h"
 #include "report/collect/link_watch.h"
 #include "report/explain/explain.h"
 
-#define PORT_DNS 53
 /* The answers to a bundle's last questions may be in the next. */
 #define ANSWER_TIME (2 * SECOND)
 

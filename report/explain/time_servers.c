@@ -5,6 +5,7 @@
  */
 #include "core/clock.h"
 #include "core/mem.h"
+#include "core/ports.h"
 #include "evidence/input_reader.h"
 #include "report/explain/explain.h"
 #include "report/tables/expectations.h"

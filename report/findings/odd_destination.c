@@ -2,6 +2,7 @@
 #include <strings.h>
 
 #include "core/mem.h"
+#include "core/ports.h"
 #include "core/text.h"
 #include "core/units.h"
 #include "report/collect/link_watch.h"
@@ -98,7 +99,7 @@ static bool is_bare(const struct findings *f, const struct destination *d)
 		!p->decision->simulated && (ip_is_private(&p->address) ||
 					    link_holds(&f->tables->link, f->policy, &p->address));
 
-	if (endpoint_true_name(p) || is_local || p->port == 53 || p->port == 853 ||
+	if (endpoint_true_name(p) || is_local || p->port == PORT_DNS || p->port == 853 ||
 	    map_find(&f->tables->addresses, &p->address, sizeof(p->address)) ||
 	    prefixes_contain(&f->policy->resolvers, &p->address))
 		return false;

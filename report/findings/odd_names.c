@@ -5,6 +5,7 @@
 #include <ctype.h>
 
 #include "core/mem.h"
+#include "core/ports.h"
 #include "core/text.h"
 #include "report/findings/detect.h"
 
@@ -247,7 +248,7 @@ void detect_odd_names(struct findings *f)
 	tables_each_destination(f->tables, const struct destination, d) {
 		const char *name = endpoint_true_name(d->place);
 
-		if (name && d->place->port != 53)
+		if (name && d->place->port != PORT_DNS)
 			map_add_text(&n.connected, name, NULL);
 	}
 	find_tunnels(&n);

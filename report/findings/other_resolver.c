@@ -1,10 +1,10 @@
 /* Questions that go round the guest's own resolver are hidden from whoever watches or filters it.
  */
 #include "core/mem.h"
+#include "core/ports.h"
 #include "core/text.h"
 #include "report/findings/detect.h"
 
-#define PORT_DNS 53
 #define PORT_DNS_OVER_TLS 853
 
 /* Well-known servers of DNS over HTTPS, each with all below it. */

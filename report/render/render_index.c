@@ -4,6 +4,7 @@
 #include "core/json.h"
 #include "core/map.h"
 #include "core/mem.h"
+#include "core/ports.h"
 #include "core/text.h"
 #include "decode/community_id.h"
 #include "evidence/index_file.h"
@@ -139,7 +140,8 @@ static char *url_of(const json_t *row, const struct observation *o)
 {
 	const struct endpoint *place = o->destination ? o->destination->place : NULL;
 	const char *name = *o->texts[0] ? o->texts[0] : json_get_text(row, "address");
-	const bool has_port = place && !place->proxied && place->port != (o->decrypted ? 443 : 80);
+	const bool has_port =
+		place && !place->proxied && place->port != (o->decrypted ? PORT_HTTPS : PORT_HTTP);
 	scoped_free char *port = has_port ? text_format(":%d", place->port) : text_copy("");
 	const char *path = json_get_text(row, "path");
 

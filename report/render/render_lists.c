@@ -1,6 +1,7 @@
 #include "core/domains.h"
 #include "core/json.h"
 #include "core/mem.h"
+#include "core/ports.h"
 #include "core/text.h"
 #include "core/units.h"
 #include "report/render/render.h"
@@ -34,7 +35,8 @@ static bool is_proxied(const struct gateway_row *p)
 /* Where neither Host nor SNI decides, a transparent gateway takes a name only with its port. */
 static bool needs_port(const struct gateway_row *p)
 {
-	return *p->texts[GATEWAY_ROW_BOUND] && p->port > 0 && p->port != 80 && p->port != 443;
+	return *p->texts[GATEWAY_ROW_BOUND] && p->port > 0 && p->port != PORT_HTTP &&
+	       p->port != PORT_HTTPS;
 }
 
 static bool needs_write(const struct gateway_row *p)
@@ -98,7 +100,7 @@ static void add_gateway_row(struct lists *l, const struct gateway_row *p)
 	}
 	if (is_proxied(p) && p->port > 0 && !needs_port(p)) {
 		l->ports[p->port] = true;
-		l->odd_port |= p->port != 80 && p->port != 443;
+		l->odd_port |= p->port != PORT_HTTP && p->port != PORT_HTTPS;
 	}
 }
 

@@ -2,6 +2,7 @@
 
 #include "core/json.h"
 #include "core/mem.h"
+#include "core/ports.h"
 #include "core/prefix.h"
 #include "core/text.h"
 #include "report/collect/gateway_log.h"
@@ -50,7 +51,8 @@ static bool is_gateway(const struct draft *draft, const struct endpoint *p)
 {
 	return draft->listen && !p->inbound &&
 	       text_equal(ip_format(&p->address).text, draft->listen) &&
-	       (p->port == 53 || (p->protocol == IPPROTO_TCP && p->port == 3128));
+	       (p->port == PORT_DNS ||
+		(p->protocol == IPPROTO_TCP && p->port == GATEWAY_PROXY_PORT));
 }
 
 static void add_destination(struct draft *draft, const struct destination *d)
@@ -77,7 +79,7 @@ static void add_destination(struct draft *draft, const struct destination *d)
 	json_put(draft->reached, ip_format(&p->address).text, json_true());
 	if (p->decision->caught || (ported && is_gateway(draft, p)))
 		return;
-	if (ported && p->port == 53 && !p->inbound)
+	if (ported && p->port == PORT_DNS && !p->inbound)
 		add_line(draft->settings, "resolver", ip_format(&p->address).text, NULL);
 	else
 		add_line(p->inbound ? draft->inbound : draft->egress, "allow", rule,

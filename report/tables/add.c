@@ -5,6 +5,7 @@
 #include "core/buffer.h"
 #include "core/json.h"
 #include "core/mem.h"
+#include "core/ports.h"
 #include "core/text.h"
 #include "report/tables/expectations.h"
 #include "report/tables/naming.h"
@@ -226,7 +227,7 @@ static struct naming *note_name(struct tables *tables, const struct sighting *s,
 	struct naming *naming = naming_note(tables, s->texts[0], !routine && !excuse);
 
 	/* A policy decides who may answer on port 53, but the guest can ask anyone on others. */
-	if (naming && s->kind == OBSERVATION_ANSWER && place && place->port == 53)
+	if (naming && s->kind == OBSERVATION_ANSWER && place && place->port == PORT_DNS)
 		naming_learn(tables, naming, s->texts);
 	return naming;
 }

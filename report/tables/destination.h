@@ -1,6 +1,7 @@
 /* Where frames went, and how many. */
 #pragma once
 
+#include "core/ports.h"
 #include "firewall/policy/policy.h"
 #include "report/tables/gateway_rows.h"
 
@@ -51,7 +52,8 @@ static inline bool endpoint_is_gateway(const struct endpoint *p)
 /* On these ports the gateway calls the name in SNI or Host, whatever the address was. */
 static inline bool endpoint_goes_by_name(const struct endpoint *p)
 {
-	return p->decision->caught && !p->decision->simulated && (p->port == 80 || p->port == 443);
+	return p->decision->caught && !p->decision->simulated &&
+	       (p->port == PORT_HTTP || p->port == PORT_HTTPS);
 }
 
 /* A name that the guest cannot have made up: our own proxy goes where it is asked to. Or NULL. */

@@ -56,7 +56,7 @@ static bool is_object(const struct reply *reply, const char *key)
 	if (!is_typed(reply, "text/html"))
 		return *etag;
 	return (text_ends(key, ".html") || text_ends(key, ".htm")) &&
-	       strspn(etag + (*etag == '"'), "0123456789abcdefABCDEF") == MD5_DIGITS;
+	       strspn(etag + (*etag == '"'), TEXT_HEX_DIGITS_ANY_CASE) == MD5_DIGITS;
 }
 
 bool foreign_reply_is(const struct reply *reply, const char *method, const char *key)
