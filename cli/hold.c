@@ -10,6 +10,7 @@
 #include "core/text.h"
 #include "evidence/layout.h"
 #include "evidence/progress.h"
+#include "upload/catalog.h"
 #include "upload/fetch.h"
 #include "upload/remote_hold.h"
 #include "upload/s3/listing.h"
@@ -145,15 +146,7 @@ static bool is_here(const struct spool *spool, const struct item *item)
 
 static int is_in_store(struct store *store, const struct item *item, struct err *e)
 {
-	int found = 0;
-
-	for (size_t area = 0; store->settings && !found && area < AREAS; area++) {
-		const struct item part = item_in(item, (enum area)area);
-		scoped_free char *prefix = store_key(store, &part, "/", "");
-
-		found = listing_has_any(store, prefix, e);
-	}
-	return found;
+	return store->settings ? catalog_has_run(store, item, e) : 0;
 }
 
 /* Does nothing if it is open, or if none is configured. */

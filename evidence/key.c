@@ -196,6 +196,11 @@ EVP_PKEY *key_load_public(const char *path, struct err *e)
 	return read_key(path, HALF_PUBLIC, e);
 }
 
+char *key_private_path(const struct spool *spool)
+{
+	return text_format("%s/keys/" PRIVATE_NAME, spool->path);
+}
+
 char *key_public_path(const struct spool *spool)
 {
 	return text_format("%s/keys/" PUBLIC_NAME, spool->path);
@@ -270,7 +275,7 @@ bool key_signed(EVP_PKEY *key, const void *data, size_t len, const void *signatu
 
 bool key_host_is_readable(const struct spool *spool)
 {
-	scoped_free char *path = text_format("%s/keys/host.key", spool->path);
+	scoped_free char *path = key_private_path(spool);
 
 	return access(path, R_OK) == 0;
 }

@@ -11,6 +11,7 @@ EVP_PKEY *key_load_host(const struct spool *spool, struct err *e);
 EVP_PKEY *key_load_private(const char *path, struct err *e);
 EVP_PKEY *key_load_public(const char *path, struct err *e);
 bool key_host_is_readable(const struct spool *spool);
+char *key_private_path(const struct spool *spool);
 char *key_public_path(const struct spool *spool);
 
 /* For a process that has had the key for a while. It keeps the one it has if none can be loaded. */

@@ -73,7 +73,7 @@ static int add_statement(const struct spool *spool, EVP_PKEY *old, const EVP_PKE
 
 int key_rotate(const struct spool *spool, struct key_change *change, struct err *e)
 {
-	scoped_free char *path = text_format("%s/keys/host.key", spool->path);
+	scoped_free char *path = key_private_path(spool);
 
 	if (!key_host_is_readable(spool))
 		return err_set(e, errno, "cannot read the key %s", path);

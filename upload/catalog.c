@@ -67,3 +67,16 @@ int catalog_each(struct store *store, enum area area, const char *name, catalog_
 	return listing_each(store, LIST_OBJECTS, prefix, on_key, &g, e) < 0 ? -1
 									    : finish_group(&g, e);
 }
+
+int catalog_has_run(struct store *store, const struct item *item, struct err *e)
+{
+	int found = 0;
+
+	for (size_t area = 0; !found && area < AREAS; area++) {
+		const struct item part = item_in(item, (enum area)area);
+		scoped_free char *prefix = store_key(store, &part, "/", "");
+
+		found = listing_has_any(store, prefix, e);
+	}
+	return found;
+}

@@ -20,3 +20,6 @@ typedef int catalog_visitor(void *context, const struct stored *stored, struct e
  * guest. */
 must_check int catalog_each(struct store *store, enum area area, const char *name,
 			    catalog_visitor *visit, void *context, struct err *e);
+
+/* Returns 1 if the store has any of the run's bundle or its export, else 0, or -1. */
+must_check int catalog_has_run(struct store *store, const struct item *item, struct err *e);

@@ -11,6 +11,7 @@
 #include "core/text.h"
 #include "core/units.h"
 #include "evidence/index_list.h"
+#include "upload/catalog.h"
 #include "upload/remote_due.h"
 #include "upload/s3/listing.h"
 #include "upload/stored_age.h"
@@ -129,20 +130,6 @@ int index_store_send(const struct upload_context *context, const struct item *on
 	return result < 0 ? -1 : (int)u.status;
 }
 
-/* Returns 1 if the store has the run's bundle or its export, else 0, or -1. */
-static int has_run(struct store *store, const struct item *item, struct err *e)
-{
-	int found = 0;
-
-	for (size_t area = 0; !found && area < AREAS; area++) {
-		const struct item part = item_in(item, (enum area)area);
-		scoped_free char *prefix = store_key(store, &part, "/", "");
-
-		found = listing_has_any(store, prefix, e);
-	}
-	return found;
-}
-
 int index_store_due(const struct sweep *sweep, struct store *store, const char *key,
 		    const struct item *item, int64_t came, struct due *due, struct err *e)
 {
@@ -153,7 +140,7 @@ int index_store_due(const struct sweep *sweep, struct store *store, const char *
 	*due = (struct due){ .reason = "its time is not up" };
 	if (clock_after(came, limit) > sweep->now)
 		return 0;
-	const int is_needed = has_run(store, item, e);
+	const int is_needed = catalog_has_run(store, item, e);
 
 	TEXT_PUT(due->reason, "the store still has its run");
 	if (is_needed)

@@ -23,7 +23,7 @@ static void check_channels(struct doctor *d, const struct guest_description *gue
 		const char *kind = guest->channels[i].kind;
 		const bool carries_data = text_equal(kind, "vsock") ||
 					  text_starts(kind, "shared_") ||
-					  text_equal(kind, "nic_without_tap");
+					  text_equal(kind, CHANNEL_NIC_WITHOUT_TAP);
 		scoped_free char *words = text_from_code(kind);
 
 		doctor_say(d, carries_data ? LEVEL_PROBLEM : LEVEL_NOTE, "channels",

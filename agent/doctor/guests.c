@@ -140,25 +140,14 @@ static bool check_proxmox(struct doctor *d, const char *vmid, bool asked_for)
 	return true;
 }
 
-/* A running domain's definition is inside its status. */
-static json_t *read_domain(const char *path, struct err *e)
-{
-	scoped_free char *text = ini_read(path, NULL, e);
-	scoped_json json_t *root = text ? xml_parse(text, strlen(text), e) : NULL;
-	json_t *domain = json_incref(xml_is(root, "domain") ? root : xml_child(root, "domain"));
-
-	if (text && !domain)
-		err_set(e, 0, "%s is not a domain's XML", path);
-	return domain;
-}
-
 static bool check_libvirt(struct doctor *d, const char *title, enum libvirt_hooked hooked)
 {
 	scoped_free char *folder = libvirt_folder(d->config);
 	scoped_free char *defined = text_format("%s/qemu/%s.xml", folder, title);
 	scoped_free char *status = text_format(LIBVIRT_RUN_DIR "/%s.xml", title);
 	struct err e;
-	scoped_json json_t *domain = read_domain(access(status, F_OK) == 0 ? status : defined, &e);
+	scoped_json json_t *domain =
+		libvirt_read_definition(access(status, F_OK) == 0 ? status : defined, "domain", &e);
 	scoped_free char *pid_file = text_format(LIBVIRT_RUN_DIR "/%s.pid", title);
 	scoped_hook struct hook hook = { 0 };
 	struct guest_claims claims = { 0 };

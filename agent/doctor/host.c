@@ -24,12 +24,6 @@
 #include "evidence/key.h"
 #include "firewall/kernel/enforcer.h"
 
-static int accept_any(const struct guest *guest, void *context, struct err *e)
-{
-	(void)guest, (void)context, (void)e;
-	return 0;
-}
-
 static void try_rules(struct doctor *d)
 {
 	char nothing[] = "";
@@ -45,7 +39,7 @@ static void try_rules(struct doctor *d)
 	enforcer.guest = (struct guest){
 		{ "tapwitness_doctor" }, { { { "lo" }, 1 } }, 1, enforcer.guest.hooks_by_name
 	};
-	if (!ready || enforcer_install(&enforcer, &policy, accept_any, NULL, &e) < 0) {
+	if (!ready || enforcer_install(&enforcer, &policy, NULL, NULL, &e) < 0) {
 		doctor_say(d, LEVEL_PROBLEM, "kernel",
 			   "use Linux 6.1 or later, with nf_tables for the netdev family",
 			   "no policy can be enforced: %s", e.text);
@@ -161,7 +155,7 @@ static int read_private_key(void *context, struct err *e)
 
 static void check_key(struct doctor *d)
 {
-	scoped_free char *private_path = text_format("%s/keys/host.key", d->spool->path);
+	scoped_free char *private_path = key_private_path(d->spool);
 	scoped_free char *public_path = key_public_path(d->spool);
 	struct stat st;
 	struct err e;

@@ -12,16 +12,15 @@
 
 #define NETWORK_RUN_DIR "/run/libvirt/network"
 
-/* A running network's definition is inside its status. */
-static json_t *read_network(const char *path, struct err *e)
+json_t *libvirt_read_definition(const char *path, const char *kind, struct err *e)
 {
 	scoped_free char *text = ini_read(path, NULL, e);
 	scoped_json json_t *root = text ? xml_parse(text, strlen(text), e) : NULL;
-	json_t *network = json_incref(xml_is(root, "network") ? root : xml_child(root, "network"));
+	json_t *definition = json_incref(xml_is(root, kind) ? root : xml_child(root, kind));
 
-	if (text && !network)
-		err_set(e, 0, "%s is not a network's XML", path);
-	return network;
+	if (text && !definition)
+		err_set(e, 0, "%s is not a %s's XML", path, kind);
+	return definition;
 }
 
 /* Sets *found, unless the folder has no such network. A NIC names it, or else its bridge. */
@@ -41,7 +40,7 @@ static int find_in(const char *folder, const json_t *source, json_t **found, str
 			  : !text_ends(files.items[i], ".xml"))
 			continue;
 		scoped_free char *path = text_format("%s/%s", folder, files.items[i]);
-		scoped_json json_t *network = read_network(path, e);
+		scoped_json json_t *network = libvirt_read_definition(path, "network", e);
 
 		if (!network)
 			return -1;

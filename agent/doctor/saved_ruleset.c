@@ -89,12 +89,6 @@ static int save_and_load(struct err *e)
 	return saved ? load("-f", saved, e) : -1;
 }
 
-static int accept_any(const struct guest *guest, void *context, struct err *e)
-{
-	(void)guest, (void)context, (void)e;
-	return 0;
-}
-
 /* A guest can put any protocol there, and nft lists it by whatever name /etc/protocols has. */
 static int add_every_protocol(const struct enforcer *enforcer, struct err *e)
 {
@@ -128,7 +122,7 @@ static int install_trial(struct enforcer *enforcer, struct err *e)
 	enforcer->guest.nics[enforcer->guest.nic_count++] =
 		(struct guest_nic){ { .name = "lo", .has_mac = true, .ip_from_dhcp = true },
 				    loopback };
-	if (enforcer_install(enforcer, &policy, accept_any, NULL, e) < 0 ||
+	if (enforcer_install(enforcer, &policy, NULL, NULL, e) < 0 ||
 	    add_every_protocol(enforcer, e) < 0 || enforcer_take_snapshot(enforcer, e) < 0)
 		return -1;
 	return enforcer_lease(enforcer, &loopback, 1, LEASE_MAX_MS, e);

@@ -103,8 +103,7 @@ static int check_made_up_range(const struct policy *policy, struct err *e)
 {
 	scoped_prefixes struct prefixes host = { 0 };
 
-	if (policy->mode != MODE_SIMULATED &&
-	    !(policy_is_transparent(policy) && policy->gateway_settings.parent.port))
+	if (!given_are_made_up(policy))
 		return 0;
 	if (host_prefixes(&host, e) < 0)
 		return -1;

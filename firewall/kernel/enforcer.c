@@ -133,7 +133,7 @@ int enforcer_install(struct enforcer *enforcer, const struct policy *policy, enf
 		} else if (!enforcer->installed && enforcer->guest.hooks_by_name &&
 			   e->code == ENOENT) {
 			enforcer->guest.hooks_by_name = false;
-			if (check(&enforcer->guest, context, e) < 0)
+			if (check && check(&enforcer->guest, context, e) < 0)
 				return -1;
 		} else {
 			return -1;

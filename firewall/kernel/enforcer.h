@@ -42,6 +42,7 @@ typedef int enforcer_check(const struct guest *guest, void *context, struct err 
 /*
  * Installs the policy with no lease, in place of any tables of the same name. The first call finds
  * out what the kernel can do, and asks check before it settles for hooks that need their link.
+ * check may be NULL.
  */
 must_check int enforcer_install(struct enforcer *enforcer, const struct policy *policy,
 				enforcer_check *check, void *context, struct err *e);

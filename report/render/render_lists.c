@@ -76,7 +76,7 @@ static void add_gateway_row(struct lists *l, const struct gateway_row *p)
 		l->unfit++;
 		return;
 	}
-	if (gateway_row_is(p, GATEWAY_ROW_DECISION, "refused")) {
+	if (gateway_row_is_refused(p)) {
 		scoped_free char *comment = line_for(writes ? "# write" : "# read", p);
 
 		json_put(l->refused, comment, json_text(p->texts[GATEWAY_ROW_REASON]));

@@ -236,9 +236,8 @@ static json_t *where_it_led(const struct gateway_row *p)
 	return json_build("{sb sn so so ss so}", "simulated", p->simulated, "protocol", "address",
 			  text_or_null(p->texts[GATEWAY_ROW_ADDRESS]), "port",
 			  port_or_null(p->port), "action",
-			  gateway_row_is(p, GATEWAY_ROW_DECISION, "refused") ? "blocked"
-									     : "allowed",
-			  "rule", text_or_null(p->texts[GATEWAY_ROW_RULE]));
+			  gateway_row_is_refused(p) ? "blocked" : "allowed", "rule",
+			  text_or_null(p->texts[GATEWAY_ROW_RULE]));
 }
 
 static void put_what(json_t *row, const char *source, const char *event, const char *name,
