@@ -16,7 +16,7 @@ struct audit {
 /* The audit of this host, which also takes heads from that of the store. The caller frees chain. */
 struct local_audit {
 	const struct audit *audit;
-	struct chain chain;
+	struct ledger_chain chain;
 	uint64_t offset;
 	bool is_read;
 	size_t pending; /* entries that have no line yet */

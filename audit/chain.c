@@ -23,19 +23,19 @@ struct later_head {
 #define PROBLEM(chain, problem, ...)                                                               \
 	audit_add_for_ledger(&(chain)->found, problem, (chain)->id, __VA_ARGS__)
 
-void chain_init(struct chain *c, const char *id, const struct keyring *ring)
+void chain_init(struct ledger_chain *c, const char *id, const struct keyring *ring)
 {
-	*c = (struct chain){ .lines = { sizeof(struct chain_line) },
-			     .runs = { sizeof(struct run_record) },
-			     .retired = { sizeof(uint64_t) },
-			     .heads = { sizeof(struct later_head) },
-			     .stamped = NEVER };
+	*c = (struct ledger_chain){ .lines = { sizeof(struct chain_line) },
+				    .runs = { sizeof(struct run_record) },
+				    .retired = { sizeof(uint64_t) },
+				    .heads = { sizeof(struct later_head) },
+				    .stamped = NEVER };
 	TEXT_PUT(c->id, "%s", id);
 	keyring_copy(&c->ring, ring);
 	audit_result_init(&c->found);
 }
 
-void chain_free(struct chain *c)
+void chain_free(struct ledger_chain *c)
 {
 	keyring_free(&c->ring);
 	audit_result_free(&c->found);
@@ -46,12 +46,12 @@ void chain_free(struct chain *c)
 	free(c->ages);
 }
 
-static struct chain_line *line_at(const struct chain *c, uint64_t seq)
+static struct chain_line *line_at(const struct ledger_chain *c, uint64_t seq)
 {
 	return map_find(&c->lines, &seq, sizeof(seq));
 }
 
-struct run_record *chain_run(struct chain *c, const struct item *run)
+struct run_record *chain_run(struct ledger_chain *c, const struct item *run)
 {
 	struct run_record *record = map_add_text(&c->runs, item_format(run).text, NULL);
 
@@ -59,7 +59,7 @@ struct run_record *chain_run(struct chain *c, const struct item *run)
 	return record;
 }
 
-static void apply(struct chain *c, const struct ledger_entry *entry, uint64_t seq)
+static void apply(struct ledger_chain *c, const struct ledger_entry *entry, uint64_t seq)
 {
 	struct run_record *r = chain_run(c, &entry->run);
 
@@ -84,7 +84,7 @@ static void apply(struct chain *c, const struct ledger_entry *entry, uint64_t se
 	r->is_discarded |= entry->event == LEDGER_DISCARDED;
 }
 
-void chain_add_pending(struct chain *c, const struct ledger_entry *entry)
+void chain_add_pending(struct ledger_chain *c, const struct ledger_entry *entry)
 {
 	apply(c, entry, 0);
 }
@@ -96,7 +96,7 @@ static int64_t age_in(const json_t *fields, const char *key)
 	return seconds && seconds < NEVER / SECOND ? (int64_t)seconds * SECOND : NEVER;
 }
 
-static void report_some(struct chain *c, uint64_t *count, const char *what)
+static void report_some(struct ledger_chain *c, uint64_t *count, const char *what)
 {
 	if (*count)
 		PROBLEM(c, AUDIT_DAMAGED,
@@ -105,7 +105,7 @@ static void report_some(struct chain *c, uint64_t *count, const char *what)
 	*count = 0;
 }
 
-static void report_unbelieved(struct chain *c)
+static void report_unbelieved(struct ledger_chain *c)
 {
 	report_some(c, &c->unreadable, "that cannot be read");
 	report_some(c, &c->wrongly_signed,
@@ -113,7 +113,7 @@ static void report_unbelieved(struct chain *c)
 	report_some(c, &c->by_unknown_key, "that no trusted key signed");
 }
 
-static bool is_retired(const struct chain *c, const char *fingerprint, uint64_t seq)
+static bool is_retired(const struct ledger_chain *c, const char *fingerprint, uint64_t seq)
 {
 	const uint64_t *from = map_find_text(&c->retired, fingerprint);
 
@@ -121,7 +121,7 @@ static bool is_retired(const struct chain *c, const char *fingerprint, uint64_t 
 }
 
 /* Whoever has stolen a key that was replaced can sign a rotation of their own with it. */
-static void follow_keys(struct chain *c, const struct ledger_line *line)
+static void follow_keys(struct ledger_chain *c, const struct ledger_line *line)
 {
 	scoped_json json_t *rotations = json_build("[]");
 
@@ -135,7 +135,7 @@ static void follow_keys(struct chain *c, const struct ledger_line *line)
 }
 
 /* Goes back from the key of a line that is believed, through those that it has replaced. */
-static void retire_keys(struct chain *c, const struct ledger_line *line, int signer)
+static void retire_keys(struct ledger_chain *c, const struct ledger_line *line, int signer)
 {
 	const json_t *rotations = json_object_get(line->fields, KEY_ROTATIONS);
 	struct digest later = c->ring.fingerprints[signer];
@@ -160,7 +160,7 @@ static void retire_keys(struct chain *c, const struct ledger_line *line, int sig
 	}
 }
 
-static bool is_believed(struct chain *c, const struct ledger_line *line)
+static bool is_believed(struct ledger_chain *c, const struct ledger_line *line)
 {
 	const char *signer = json_get_text(line->fields, "key_sha256");
 
@@ -182,9 +182,9 @@ static bool is_believed(struct chain *c, const struct ledger_line *line)
 	return true;
 }
 
-bool chain_restart(struct chain *c)
+bool chain_restart(struct ledger_chain *c)
 {
-	struct chain old = *c;
+	struct ledger_chain old = *c;
 
 	if (!c->has_unknown_key || !c->has_earlier_keys)
 		return false;
@@ -194,7 +194,7 @@ bool chain_restart(struct chain *c)
 	return true;
 }
 
-static void keep_line(struct chain *c, const struct ledger_line *line)
+static void keep_line(struct ledger_chain *c, const struct ledger_line *line)
 {
 	const uint64_t seq = line->head.seq;
 	struct chain_line *kept = map_add(&c->lines, &seq, sizeof(seq), NULL);
@@ -214,13 +214,13 @@ static void keep_line(struct chain *c, const struct ledger_line *line)
 }
 
 /* After a fork every line differs, so they make one problem. */
-static void note_fork(struct chain *c, uint64_t seq, const char *witness)
+static void note_fork(struct ledger_chain *c, uint64_t seq, const char *witness)
 {
 	if (!c->forks++)
 		TEXT_PUT(c->first_fork, "%s has another line %" PRIu64, witness, seq);
 }
 
-static void note_retention(struct chain *c, const struct ledger_line *line)
+static void note_retention(struct ledger_chain *c, const struct ledger_line *line)
 {
 	const char *store = json_get_text(line->fields, "store_sha256");
 
@@ -235,7 +235,7 @@ static void note_retention(struct chain *c, const struct ledger_line *line)
 
 int chain_add_line(void *chain, const char *text, size_t len, struct err *e)
 {
-	struct chain *c = chain;
+	struct ledger_chain *c = chain;
 	scoped_ledger_line struct ledger_line line = { 0 };
 
 	(void)e;
@@ -266,7 +266,8 @@ int chain_add_line(void *chain, const char *text, size_t len, struct err *e)
 }
 
 /* Returns whether the chain has a line with that number. */
-static bool compare_head(struct chain *c, const struct ledger_head *head, const char *witness)
+static bool compare_head(struct ledger_chain *c, const struct ledger_head *head,
+			 const char *witness)
 {
 	const struct chain_line *line = text_equal(head->id, c->id) ? line_at(c, head->seq) : NULL;
 
@@ -275,7 +276,7 @@ static bool compare_head(struct chain *c, const struct ledger_head *head, const 
 	return line;
 }
 
-void chain_note_head(struct chain *c, const struct ledger_head *head, const char *witness)
+void chain_note_head(struct ledger_chain *c, const struct ledger_head *head, const char *witness)
 {
 	if (!head->seq || compare_head(c, head, witness))
 		return;
@@ -287,8 +288,8 @@ void chain_note_head(struct chain *c, const struct ledger_head *head, const char
 	TEXT_PUT(latest->witness, "%s", witness);
 }
 
-void chain_add_stamp(struct chain *c, const struct ledger_head *head, const struct buffer *stamp,
-		     X509_STORE *trust)
+void chain_add_stamp(struct ledger_chain *c, const struct ledger_head *head,
+		     const struct buffer *stamp, X509_STORE *trust)
 {
 	const struct chain_line *line = line_at(c, head->seq);
 	struct ledger_head named = *head;
@@ -307,7 +308,7 @@ void chain_add_stamp(struct chain *c, const struct ledger_head *head, const stru
 }
 
 /* The first statement also stands for the time before it. */
-int64_t chain_shortest_age(const struct chain *c, const struct run_record *record,
+int64_t chain_shortest_age(const struct ledger_chain *c, const struct run_record *record,
 			   int64_t otherwise)
 {
 	int64_t shortest = c->age_count ? NEVER : otherwise;
@@ -325,7 +326,7 @@ static int compare_lines(const void *a, const void *b)
 		       (*(const struct chain_line *const *)b)->seq);
 }
 
-static void check_links(struct chain *c)
+static void check_links(struct ledger_chain *c)
 {
 	scoped_free const struct chain_line **sorted =
 		mem_zeroed(c->lines.count + 1, sizeof(*sorted));
@@ -353,7 +354,7 @@ static void check_links(struct chain *c)
 	}
 }
 
-static void check_heads(struct chain *c)
+static void check_heads(struct ledger_chain *c)
 {
 	map_each(&c->heads, const struct later_head, later) {
 		const struct ledger_head *head = &later->head;
@@ -373,7 +374,7 @@ static void check_heads(struct chain *c)
 	}
 }
 
-void chain_finish(struct chain *c, struct audit_result *result)
+void chain_finish(struct ledger_chain *c, struct audit_result *result)
 {
 	report_unbelieved(c);
 	check_links(c);

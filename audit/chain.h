@@ -32,7 +32,7 @@ struct stated_ages {
 	int64_t ages[2]; /* by whether the run failed */
 };
 
-struct chain {
+struct ledger_chain {
 	char id[LEDGER_ID_LEN + 1]; /* "" until a line is believed, unless the caller knows it */
 	struct keyring ring;
 	struct audit_result found;
@@ -61,8 +61,8 @@ struct chain {
 	struct digest store;
 };
 
-void chain_init(struct chain *chain, const char *id, const struct keyring *ring);
-void chain_free(struct chain *chain);
+void chain_init(struct ledger_chain *chain, const char *id, const struct keyring *ring);
+void chain_free(struct ledger_chain *chain);
 
 ledger_visitor chain_add_line;
 
@@ -70,24 +70,25 @@ ledger_visitor chain_add_line;
  * A key that is trusted also vouches for its own ledger's earlier keys. If lines were passed over
  * for want of those, this empties the chain, which keeps them, and returns true: read it all again.
  */
-bool chain_restart(struct chain *chain);
+bool chain_restart(struct ledger_chain *chain);
 
 /* For an entry that has no line yet. */
-void chain_add_pending(struct chain *chain, const struct ledger_entry *entry);
+void chain_add_pending(struct ledger_chain *chain, const struct ledger_entry *entry);
 
 /* Finds or adds. */
-struct run_record *chain_run(struct chain *chain, const struct item *run);
+struct run_record *chain_run(struct ledger_chain *chain, const struct item *run);
 
 /* witness is what has the head, as in "the store". */
-void chain_note_head(struct chain *chain, const struct ledger_head *head, const char *witness);
+void chain_note_head(struct ledger_chain *chain, const struct ledger_head *head,
+		     const char *witness);
 
 /* head is from the stamp's name. With a NULL trust, the stamp only counts as a head. */
-void chain_add_stamp(struct chain *chain, const struct ledger_head *head,
+void chain_add_stamp(struct ledger_chain *chain, const struct ledger_head *head,
 		     const struct buffer *stamp, X509_STORE *trust);
 
 /* The least that the host has kept such a run for since its seal, or otherwise if it never said. */
-int64_t chain_shortest_age(const struct chain *chain, const struct run_record *record,
+int64_t chain_shortest_age(const struct ledger_chain *chain, const struct run_record *record,
 			   int64_t otherwise);
 
 /* Moves what is wrong with the ledger itself into result. */
-void chain_finish(struct chain *chain, struct audit_result *result);
+void chain_finish(struct ledger_chain *chain, struct audit_result *result);

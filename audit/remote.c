@@ -25,7 +25,7 @@ struct stored_run {
 	uint64_t files;
 	int64_t changed;
 	bool finished;
-	struct chain *chain; /* these two are NULL unless a ledger calls it sealed */
+	struct ledger_chain *chain; /* these two are NULL unless a ledger calls it sealed */
 	const struct run_record *record;
 };
 
@@ -47,17 +47,17 @@ struct remote_audit {
 	pthread_mutex_t lock; /* of the result and the chains, while bundles are read */
 };
 
-static struct chain *chain_for(struct remote_audit *a, const char *id)
+static struct ledger_chain *chain_for(struct remote_audit *a, const char *id)
 {
 	bool fresh;
-	struct chain *chain = map_add_text(&a->chains, id, &fresh);
+	struct ledger_chain *chain = map_add_text(&a->chains, id, &fresh);
 
 	if (fresh)
 		chain_init(chain, id, a->audit->ring);
 	return chain;
 }
 
-static bool is_strangers(const struct chain *chain)
+static bool is_strangers(const struct ledger_chain *chain)
 {
 	return chain->has_unknown_key && !chain->last.seq;
 }
@@ -73,7 +73,7 @@ static void keep_head(void *context, const struct ledger_head *head, const char 
 static int add_object(void *context, const struct ledger_object *object, struct err *e)
 {
 	struct remote_audit *a = context;
-	struct chain *chain = chain_for(a, object->head.id);
+	struct ledger_chain *chain = chain_for(a, object->head.id);
 	scoped_reply struct reply stamp = { 0 };
 	int result = 0;
 
@@ -109,10 +109,10 @@ static int add_stored(void *context, const struct stored *stored, struct err *e)
 }
 
 /* This host's own ledger may have stated a shorter age that is not stored yet. */
-static bool may_be_gone(const struct remote_audit *a, const struct chain *chain,
+static bool may_be_gone(const struct remote_audit *a, const struct ledger_chain *chain,
 			const struct run_record *r, int64_t from)
 {
-	const struct chain *own = &a->local->chain;
+	const struct ledger_chain *own = &a->local->chain;
 	const int64_t configured = a->audit->retention->ages[r->failed ? CLASS_FAILED : CLASS_RAW];
 	const bool own_is_later =
 		text_equal(own->id, chain->id) && own->age_count > chain->age_count;
@@ -122,13 +122,13 @@ static bool may_be_gone(const struct remote_audit *a, const struct chain *chain,
 }
 
 /* Retention had deleted it before its host came to this store. */
-static bool is_from_before_store(const struct chain *chain, const struct run_record *r)
+static bool is_from_before_store(const struct ledger_chain *chain, const struct run_record *r)
 {
 	return r->deleted && r->deleted < chain->store_since;
 }
 
 /* A guest's dead run is salvaged before its next one is armed. */
-static void find_last_sealed(const struct chain *chain, struct map *last)
+static void find_last_sealed(const struct ledger_chain *chain, struct map *last)
 {
 	map_each(&chain->runs, const struct run_record, r) {
 		struct run_record *latest = map_add_text(last, r->run.name, NULL);
@@ -144,7 +144,7 @@ static bool was_armed_after(const struct run_record *r, const struct run_record 
 	return r->armed > other->armed && r->armed_at > other->armed_at;
 }
 
-static void judge_ledger_runs(struct remote_audit *a, struct chain *chain)
+static void judge_ledger_runs(struct remote_audit *a, struct ledger_chain *chain)
 {
 	struct map last_sealed = { sizeof(struct run_record) };
 	uint64_t *counts = a->result->counts;
@@ -219,7 +219,7 @@ static void judge_unlisted(struct remote_audit *a, const struct stored_run *s,
 	scoped_json json_t *manifest = json_loadb(text->data, text->len, 0, NULL);
 	const json_t *named = json_object_get(manifest, BUNDLE_LEDGER_HEAD);
 	const struct ledger_head head = ledger_head_of(named);
-	const struct chain *known = map_find_text(&a->chains, head.id);
+	const struct ledger_chain *known = map_find_text(&a->chains, head.id);
 	scoped_free char *witness = text_format("the bundle %s", item_format(&s->run).text);
 
 	if (!named) {
@@ -263,9 +263,9 @@ static int read_bundle(void *context, size_t number, struct err *e)
 }
 
 /* Wiping a ledger and going on leaves two in the store. Hosts that share a key have two names. */
-static void check_restart(const struct remote_audit *a, const struct chain *chain)
+static void check_restart(const struct remote_audit *a, const struct ledger_chain *chain)
 {
-	map_each(&a->chains, const struct chain, earlier) {
+	map_each(&a->chains, const struct ledger_chain, earlier) {
 		if (earlier != chain && earlier->last.seq &&
 		    earlier->first_time < chain->first_time &&
 		    text_equal(earlier->host, chain->host) &&
@@ -277,9 +277,9 @@ static void check_restart(const struct remote_audit *a, const struct chain *chai
 	}
 }
 
-static void finish_chain(struct remote_audit *a, struct chain *chain)
+static void finish_chain(struct remote_audit *a, struct ledger_chain *chain)
 {
-	struct chain *own = &a->local->chain;
+	struct ledger_chain *own = &a->local->chain;
 
 	if (is_strangers(chain)) {
 		audit_add_for_ledger(
@@ -298,7 +298,7 @@ static int read_ledgers(struct remote_audit *a, struct err *e)
 {
 	if (ledger_store_each(a->store, NULL, add_object, a, e) < 0)
 		return -1;
-	map_each(&a->chains, struct chain, chain) {
+	map_each(&a->chains, struct ledger_chain, chain) {
 		const bool is_restarted = chain_restart(chain);
 
 		a->read_until = chain->last.seq;
@@ -326,7 +326,7 @@ static void finish(struct remote_audit *a, int kept_heads)
 		audit_add_for_ledger(
 			a->result, AUDIT_UNCHECKED, "",
 			"the store has no ledger and no bundle under the prefixes in [s3]");
-	map_each(&a->chains, struct chain, chain) {
+	map_each(&a->chains, struct ledger_chain, chain) {
 		finish_chain(a, chain);
 		if (kept_heads >= 0 && chain->last.seq && !is_kept(a, &chain->last) &&
 		    kept_heads_add(kept_heads, &chain->last, a->location, &e) < 0)
@@ -350,7 +350,7 @@ static int run_checks(struct remote_audit *a, struct err *e)
 		chain_note_head(chain_for(a, a->kept[i].id), &a->kept[i],
 				i < a->receipt_count ? "this host's receipt of an upload"
 						     : "an earlier audit here");
-	map_each(&a->chains, struct chain, chain)
+	map_each(&a->chains, struct ledger_chain, chain)
 		judge_ledger_runs(a, chain);
 	map_each(&a->stored, const struct stored_run, stored) {
 		if (stored->finished)
@@ -368,14 +368,14 @@ int audit_remote(struct local_audit *local, struct store *store, int kept_heads,
 				  store,
 				  result,
 				  location,
-				  .chains = { sizeof(struct chain) },
+				  .chains = { sizeof(struct ledger_chain) },
 				  .stored = { sizeof(struct stored_run) },
 				  .lock = PTHREAD_MUTEX_INITIALIZER };
 	const int checked = run_checks(&a, e);
 
 	if (checked == 0)
 		finish(&a, kept_heads);
-	map_each(&a.chains, struct chain, chain)
+	map_each(&a.chains, struct ledger_chain, chain)
 		chain_free(chain);
 	map_free(&a.chains);
 	map_free(&a.stored);

@@ -179,7 +179,7 @@ static int expire_remote(struct sweep *sweep, struct err *e)
 			return -1;
 		state_access_for_cleanup(&access, sweep->spool);
 	}
-	return store_connect(&store, &access, e) < 0 ? -1 : expiry_run(sweep, &store, e);
+	return store_connect(&store, &access, e) < 0 ? -1 : remote_expiry_run(sweep, &store, e);
 }
 
 /* Each step goes on after another has failed, since a full disk is repaired by a later one. */

@@ -132,7 +132,7 @@ static void explain_access(const struct explanation *x, const struct question *q
 			       !gateway_inspects(&x->policy.gateway_settings, q->name);
 	json_t *more = json_build("{ss ss}", "name", q->name, "reason", access.reason);
 
-	if (access.kind == RULED_AUDITED)
+	if (access.kind == ACCESS_AUDITED)
 		json_put(more, "note", json_text("let through, and logged as audited"));
 	else if (is_unseen)
 		json_put(more, "note", json_text("not inspected, so only upload_cap limits it"));

@@ -3,8 +3,8 @@
 
 #include "agent/host/run_lock.h"
 #include "agent/publish/indexer.h"
+#include "cli/filter_flags.h"
 #include "cli/list_remote.h"
-#include "cli/run_filter.h"
 #include "core/clock.h"
 #include "core/json.h"
 #include "core/log.h"

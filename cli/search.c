@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "agent/publish/indexer.h"
-#include "cli/run_filter.h"
+#include "cli/filter_flags.h"
 #include "cli/trust.h"
 #include "core/clock.h"
 #include "core/json.h"
@@ -187,7 +187,7 @@ static int run_search(const struct call *call, struct search asked, struct err *
 	return !out.matches && search->coverage->missed.count ? STATUS_LATER : STATUS_OK;
 }
 
-static int check_finding(const struct term *term, struct err *e)
+static int check_finding(const struct search_term *term, struct err *e)
 {
 	for (enum finding_kind kind = 0; term->is_finding && kind < FINDING_KINDS; kind++) {
 		scoped_free char *key = term_key("finding", finding_kind_name(kind));
@@ -198,7 +198,7 @@ static int check_finding(const struct term *term, struct err *e)
 	return term->is_finding ? err_usage(e, "there is no such kind of finding") : 0;
 }
 
-static int parse_terms(const struct call *call, struct term *terms, struct err *e)
+static int parse_terms(const struct call *call, struct search_term *terms, struct err *e)
 {
 	for (size_t i = 0; i < call->operand_count; i++) {
 		scoped_free char *shown = text_escape(call->operands[i]);
@@ -212,7 +212,7 @@ static int parse_terms(const struct call *call, struct term *terms, struct err *
 
 static int search(struct call *call, struct err *e)
 {
-	scoped_free struct term *terms = mem_zeroed(call->operand_count, sizeof(*terms));
+	scoped_free struct search_term *terms = mem_zeroed(call->operand_count, sizeof(*terms));
 	scoped_run_filter struct run_filter filter = { 0 };
 	scoped_keyring struct keyring ring = { 0 };
 	scoped_coverage struct coverage coverage;

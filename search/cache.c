@@ -351,8 +351,8 @@ int cache_follow_keys(struct cache *c, struct keyring *ring, struct err *e)
 	return finish(c, s, code, e);
 }
 
-static int find_term(struct cache *c, sqlite3_stmt *find, const struct term *term, size_t number,
-		     struct err *e)
+static int find_term(struct cache *c, sqlite3_stmt *find, const struct search_term *term,
+		     size_t number, struct err *e)
 {
 	scoped_free char *after = term->exact ? text_format("%s\x01", term->exact) : NULL;
 
@@ -361,7 +361,8 @@ static int find_term(struct cache *c, sqlite3_stmt *find, const struct term *ter
 	return term->low ? RUN(c, find, e, NUMBER(number), { term->low }, { term->high }) : 0;
 }
 
-int cache_find(struct cache *c, const struct term *terms, size_t count, bool all, struct err *e)
+int cache_find(struct cache *c, const struct search_term *terms, size_t count, bool all,
+	       struct err *e)
 {
 	scoped_free char *keep_whole = text_format(
 		"DELETE FROM temp.matches WHERE run NOT IN (SELECT run FROM temp.matches "

@@ -79,8 +79,8 @@ struct match {
 
 /* Finds the matches, and lets go of the lock. With all, only those of runs that match every term.
  */
-must_check int cache_find(struct cache *cache, const struct term *terms, size_t count, bool all,
-			  struct err *e);
+must_check int cache_find(struct cache *cache, const struct search_term *terms, size_t count,
+			  bool all, struct err *e);
 
 /* Visits what was found, oldest run first. */
 must_check int cache_each_match(struct cache *cache,

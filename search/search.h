@@ -13,7 +13,7 @@
 
 struct search {
 	const struct spool *spool;
-	const struct term *terms;
+	const struct search_term *terms;
 	size_t term_count;
 	bool all_terms;
 	bool rebuild;

@@ -75,19 +75,19 @@ char *term_key(const char *kind, const char *value)
 }
 
 /* Takes over start. Keys are UTF-8, in which no byte is 0xff. */
-static void match_start(struct term *term, char *start)
+static void match_start(struct search_term *term, char *start)
 {
 	term->low = start;
 	term->high = text_format("%s\xff", start);
 }
 
-static int match_exactly(struct term *term, const char *kind, const char *value)
+static int match_exactly(struct search_term *term, const char *kind, const char *value)
 {
 	term->exact = term_key(kind, value);
 	return 0;
 }
 
-static int match_url(struct term *term, const char *url)
+static int match_url(struct search_term *term, const char *url)
 {
 	/* An index has \xNN for a byte outside ASCII. What was copied from a report already does.
 	 */
@@ -101,7 +101,7 @@ static int match_url(struct term *term, const char *url)
 	return 0;
 }
 
-static int parse_prefix(const char *text, struct term *term, struct err *e)
+static int parse_prefix(const char *text, struct search_term *term, struct err *e)
 {
 	struct prefix prefix;
 	struct ip after;
@@ -114,7 +114,7 @@ static int parse_prefix(const char *text, struct term *term, struct err *e)
 	return 0;
 }
 
-static int parse_port(const char *text, struct term *term, struct err *e)
+static int parse_port(const char *text, struct search_term *term, struct err *e)
 {
 	uint64_t port;
 
@@ -125,7 +125,7 @@ static int parse_port(const char *text, struct term *term, struct err *e)
 	return match_exactly(term, "port", usual);
 }
 
-static int parse_name(char *text, struct term *term, struct err *e)
+static int parse_name(char *text, struct search_term *term, struct err *e)
 {
 	const char *below = text + text_starts(text, "*.");
 	const char *name = below + (*below == '.');
@@ -141,7 +141,7 @@ static int parse_name(char *text, struct term *term, struct err *e)
 	return *text == '*' ? 0 : match_exactly(term, "name", name);
 }
 
-static int parse_folded(char *text, struct term *term, struct err *e)
+static int parse_folded(char *text, struct search_term *term, struct err *e)
 {
 	const size_t len = strlen(text);
 	const bool is_hex = strspn(text, TEXT_HEX_DIGITS) == len;
@@ -167,9 +167,9 @@ static bool is_label(const char *text)
 	return strchr(text, '=') && name_is_valid(key);
 }
 
-int term_parse(const char *text, struct term *term, struct err *e)
+int term_parse(const char *text, struct search_term *term, struct err *e)
 {
-	*term = (struct term){ text };
+	*term = (struct search_term){ text };
 	if (!text_is_utf8(text))
 		return err_usage(e, "it is not UTF-8 text");
 	if (is_label(text))
@@ -194,7 +194,7 @@ int term_parse(const char *text, struct term *term, struct err *e)
 	return parse_folded(text_lower(plain), term, e);
 }
 
-void term_free(struct term *term)
+void term_free(struct search_term *term)
 {
 	free(term->exact);
 	free(term->low);

@@ -9,7 +9,7 @@
 #define TERMS_MAX 10000
 
 /* A key matches if it is exact, or lies from low up to and not including high. Any may be NULL. */
-struct term {
+struct search_term {
 	const char *text; /* borrowed */
 	char *exact;
 	char *low;
@@ -19,8 +19,8 @@ struct term {
 };
 
 /* Errors have STATUS_USAGE. Free term either way. */
-must_check int term_parse(const char *text, struct term *term, struct err *e);
-void term_free(struct term *term);
+must_check int term_parse(const char *text, struct search_term *term, struct err *e);
+void term_free(struct search_term *term);
 
 /* The key of a row's value, or NULL if no term finds that kind. "port" is as in tcp/443. */
 char *term_key(const char *kind, const char *value);

@@ -296,7 +296,7 @@ static int on_upload(void *context, const struct listed *entry, struct err *e)
 		       : 0;
 }
 
-int expiry_run(struct sweep *sweep, struct store *store, struct err *e)
+int remote_expiry_run(struct sweep *sweep, struct store *store, struct err *e)
 {
 	struct remote_expiry x = { sweep, store, AREA_EVIDENCE };
 

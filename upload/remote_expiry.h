@@ -5,4 +5,4 @@
 #include "upload/s3/store.h"
 
 /* Bundles, exports, samples and abandoned parts, of every host that shares the prefixes. */
-must_check int expiry_run(struct sweep *sweep, struct store *store, struct err *e);
+must_check int remote_expiry_run(struct sweep *sweep, struct store *store, struct err *e);

@@ -71,13 +71,13 @@ static int open_socket(const struct spool *spool, const char *name, int64_t time
 		if (dir >= 0 && fd >= 0 &&
 		    connect(fd, (const struct sockaddr *)&address, sizeof(address)) == 0)
 			return io_take(&fd);
-		const int64_t patience = errno == EAGAIN ? timeout : CLIENT_TIMEOUT;
+		const int64_t limit = errno == EAGAIN ? timeout : CLIENT_TIMEOUT;
 
 		if (!run_lock_is_live(spool, name)) {
 			err_set(e, 0, "%s has no live run; see 'tapwitness status'", name);
 			return coded(e, ESRCH);
 		}
-		if (clock_steady() - began > patience)
+		if (clock_steady() - began > limit)
 			return takes_no_requests(name, e);
 		clock_sleep(RETRY_INTERVAL);
 	}

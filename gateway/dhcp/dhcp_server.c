@@ -56,7 +56,7 @@ static void send_reply(struct datagram *d, struct buffer *reply, const struct ip
 
 static void log_lease(const struct dhcp_request *request, const struct gateway_lease *lease)
 {
-	static const struct access_decision decision = { RULED_ALLOWED, CLASS_NONE, "leased",
+	static const struct access_decision decision = { ACCESS_ALLOWED, CLASS_NONE, "leased",
 							 "dhcp = on" };
 
 	access_log_write(&server.state->log, "dhcp",

@@ -91,7 +91,7 @@ static void on_reply(void *context, const uint8_t *reply, size_t len)
 
 	if (!reply || !answer_rebuild(&answer, &q->question, &state->policy, reply, len,
 				      q->stream ? NS_MAXMSG : NS_PACKETSZ)) {
-		access_set(&q->decision, RULED_FAILED, "upstream", "the upstream gave no answer");
+		access_set(&q->decision, ACCESS_FAILED, "upstream", "the upstream gave no answer");
 		answer_start(&answer, &q->question, ns_r_servfail);
 	}
 	if (!log_query(q, &answer))
@@ -120,7 +120,7 @@ static void decide(struct query *q, struct answer *answer)
 		q->asked = gateway_admit_name(state, q->question.name, &q->decision);
 	} else {
 		/* "No such record" lets a client that asks for HTTPS records go on to A. */
-		access_set(&q->decision, RULED_REFUSED, "dns_type",
+		access_set(&q->decision, ACCESS_REFUSED, "dns_type",
 			   "records of this type are not served");
 		answer_start(answer, &q->question, ns_r_noerror);
 	}
@@ -149,7 +149,7 @@ static void serve(struct query *q, const uint8_t *message)
 	const bool in_rate = repeats ? gateway_takes_repeat(state) : gateway_takes_question(state);
 
 	if (!read)
-		access_set(&q->decision, RULED_REFUSED, "framing", "that is no DNS question");
+		access_set(&q->decision, ACCESS_REFUSED, "framing", "that is no DNS question");
 	else if (in_rate)
 		decide(q, &answer);
 	else

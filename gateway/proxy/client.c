@@ -20,7 +20,7 @@ static struct cursor unread(const struct client *c)
 
 struct cursor client_peek_more(struct client *c)
 {
-	static char chunk[CHUNK_SIZE];
+	static char chunk[CLIENT_CHUNK_SIZE];
 
 	if (c->unread_at == c->unread.len) {
 		buffer_clear(&c->unread);

@@ -18,7 +18,7 @@
 #include "gateway/simulate/simulation.h"
 #include "gateway/simulate/smtp.h"
 
-#define CHUNK_SIZE ((size_t)128 * 1024)
+#define CLIENT_CHUNK_SIZE ((size_t)128 * 1024)
 #define ATTEMPTS_MAX 4
 
 enum phase {
@@ -118,7 +118,7 @@ struct client {
 	size_t hello_len; /* of what is unread, the hello's reader has had this much */
 
 	struct tcp_conn server;
-	struct authority serving; /* whom that line is to */
+	struct authority serving; /* whom that connection is to */
 	struct ip address;
 	bool has_address;
 	bool reused;

@@ -105,10 +105,10 @@ static void call_next(struct client *c)
 		c->deadline = d->tried < d->candidates.count ? clock_steady() + NEXT_CALL_AFTER
 							     : d->attempts[0].deadline;
 	} else if (denial) {
-		TRANSACTION_ABORT(c, RULED_REFUSED, "denied_address", "%s", denial);
+		TRANSACTION_ABORT(c, ACCESS_REFUSED, "denied_address", "%s", denial);
 	} else {
 		TRANSACTION_ABORT(
-			c, RULED_FAILED, "upstream", "%s%s", d->by_parent ? "parent_proxy: " : "",
+			c, ACCESS_FAILED, "upstream", "%s%s", d->by_parent ? "parent_proxy: " : "",
 			d->cause ? strerrordesc_np(d->cause) : "the resolver gave no address");
 	}
 }
@@ -143,7 +143,7 @@ static void look_up(struct client *c)
 	const char *name = c->request.to.name;
 
 	if (!upstream_knows(state->upstream, name, ns_t_a) && !gateway_takes_question(state)) {
-		TRANSACTION_ABORT(c, RULED_REFUSED, "dns_rate",
+		TRANSACTION_ABORT(c, ACCESS_REFUSED, "dns_rate",
 				  "more questions than dns_rate allows");
 		return;
 	}
@@ -229,7 +229,7 @@ static bool take_attempt(struct client *c, struct attempt *attempt)
 	if (tcp_conn_adopt(&c->server, &c->state->loop, fd, c->guest.owner) &&
 	    socket_buffers_init(&c->server.buffers, fd, &c->state->budget, false))
 		return true;
-	TRANSACTION_ABORT(c, RULED_FAILED, "upstream", "%s", strerrordesc_np(errno));
+	TRANSACTION_ABORT(c, ACCESS_FAILED, "upstream", "%s", strerrordesc_np(errno));
 	return false;
 }
 
@@ -261,7 +261,7 @@ static bool start_tls(struct client *c)
 	SSL *tls = tls_trust_session(c->state->trust, c->request.to.name);
 
 	if (!tls) {
-		TRANSACTION_ABORT(c, RULED_FAILED, "upstream", "TLS: %s", tls_failure_text());
+		TRANSACTION_ABORT(c, ACCESS_FAILED, "upstream", "TLS: %s", tls_failure_text());
 		return false;
 	}
 	tcp_conn_start_tls(&c->server, tls, cursor_of("", 0));
@@ -277,10 +277,10 @@ static bool is_secured(struct client *c)
 	if (state != HANDSHAKE_WAITS)
 		tls_trust_note_handshake(c->state->trust, c->server.tls);
 	if (state == HANDSHAKE_FAILED && complaint)
-		TRANSACTION_ABORT(c, RULED_FAILED, "upstream_certificate",
+		TRANSACTION_ABORT(c, ACCESS_FAILED, "upstream_certificate",
 				  "the server's certificate cannot be trusted: %s", complaint);
 	else if (state == HANDSHAKE_FAILED)
-		TRANSACTION_ABORT(c, RULED_FAILED, "upstream", "TLS: %s", tls_failure_text());
+		TRANSACTION_ABORT(c, ACCESS_FAILED, "upstream", "TLS: %s", tls_failure_text());
 	return state == HANDSHAKE_DONE;
 }
 
@@ -294,7 +294,7 @@ static void ask_parent(struct client *c)
 	response_init(&c->response, true);
 	client_enter(c, PHASE_PARENT);
 	if (send(c->server.fd, words, strlen(words), MSG_NOSIGNAL) != (ssize_t)strlen(words))
-		TRANSACTION_ABORT(c, RULED_FAILED, "upstream", "parent_proxy hung up");
+		TRANSACTION_ABORT(c, ACCESS_FAILED, "upstream", "parent_proxy hung up");
 }
 
 /* A byte at a time, since the server's own first words may follow at once. */
@@ -313,10 +313,10 @@ static bool parent_agrees(struct client *c)
 	if (r->whole && r->status / 100 == 2)
 		return true;
 	if (r->whole)
-		TRANSACTION_ABORT(c, RULED_FAILED, "upstream", "parent_proxy answered %u",
+		TRANSACTION_ABORT(c, ACCESS_FAILED, "upstream", "parent_proxy answered %u",
 				  r->status);
 	else
-		TRANSACTION_ABORT(c, RULED_FAILED, "upstream",
+		TRANSACTION_ABORT(c, ACCESS_FAILED, "upstream",
 				  "parent_proxy gave no answer in HTTP");
 	return false;
 }

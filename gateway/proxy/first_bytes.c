@@ -6,24 +6,24 @@
 #define METHOD_MAX 16
 #define VERSION " HTTP/1."
 
-enum speech first_bytes_are(struct cursor bytes)
+enum client_protocol first_bytes_are(struct cursor bytes)
 {
 	size_t method = 0;
 
 	if (cursor_peek(bytes, 0, 1) == TLS_HANDSHAKE && bytes.left == 1)
-		return SPEECH_UNKNOWN;
+		return SPEAKS_UNKNOWN;
 	if (cursor_peek(bytes, 0, 2) == (TLS_HANDSHAKE << 8 | TLS_MAJOR))
-		return SPEECH_TLS;
+		return SPEAKS_TLS;
 	while (method <= METHOD_MAX && isupper((int)cursor_peek(bytes, method, 1)))
 		method++;
 	if (method == bytes.left)
-		return SPEECH_UNKNOWN;
+		return SPEAKS_UNKNOWN;
 	if (!method || method > METHOD_MAX || cursor_peek(bytes, method, 1) != ' ')
-		return SPEECH_OTHER;
+		return SPEAKS_OTHER;
 	const uint8_t *end = memchr(bytes.at, '\n', bytes.left);
 
 	if (!end)
-		return bytes.left < FIRST_LINE_MAX ? SPEECH_UNKNOWN : SPEECH_HTTP;
-	return memmem(bytes.at, (size_t)(end - bytes.at), VERSION, strlen(VERSION)) ? SPEECH_HTTP
-										    : SPEECH_OTHER;
+		return bytes.left < FIRST_LINE_MAX ? SPEAKS_UNKNOWN : SPEAKS_HTTP;
+	return memmem(bytes.at, (size_t)(end - bytes.at), VERSION, strlen(VERSION)) ? SPEAKS_HTTP
+										    : SPEAKS_OTHER;
 }

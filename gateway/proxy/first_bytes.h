@@ -6,11 +6,11 @@
 #define TLS_HANDSHAKE 22 /* the first byte of a hello */
 #define FIRST_LINE_MAX ((size_t)8 * 1024)
 
-enum speech {
-	SPEECH_UNKNOWN, /* so far; never from FIRST_LINE_MAX bytes on */
-	SPEECH_TLS,
-	SPEECH_HTTP,
-	SPEECH_OTHER,
+enum client_protocol {
+	SPEAKS_UNKNOWN, /* so far; never from FIRST_LINE_MAX bytes on */
+	SPEAKS_TLS,
+	SPEAKS_HTTP,
+	SPEAKS_OTHER,
 };
 
-enum speech first_bytes_are(struct cursor bytes);
+enum client_protocol first_bytes_are(struct cursor bytes);

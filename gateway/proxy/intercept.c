@@ -71,10 +71,10 @@ static void refuse(struct client *c, const char *reason, const char *why)
 {
 	transaction_begin_as(c, KIND_TUNNEL);
 	if (!*c->named.name && !is_web_port(c->named.port))
-		access_set(&c->transaction.decision, RULED_REFUSED, "not_given",
+		access_set(&c->transaction.decision, ACCESS_REFUSED, "not_given",
 			   "the guest was given this address for no listed name");
 	else if (!*c->named.name || access_passes(&c->transaction.decision))
-		access_set(&c->transaction.decision, RULED_REFUSED, reason, "%s", why);
+		access_set(&c->transaction.decision, ACCESS_REFUSED, reason, "%s", why);
 	transaction_abort(c);
 }
 
@@ -151,20 +151,20 @@ static bool step_sniff(struct client *c)
 {
 	const size_t before = c->unread.len - c->unread_at;
 	const struct cursor bytes = client_peek_more(c);
-	const enum speech speech = first_bytes_are(bytes);
+	const enum client_protocol protocol = first_bytes_are(bytes);
 	const bool wants_tls =
 		c->must_keep_name && c->named.port == PORT_HTTPS && !c->state->simulation;
 	/* On port 80, TLS would be a way round the rules for plain HTTP. */
 	const bool takes_tls =
 		!c->guest.tls && (c->state->simulation || c->named.port != PORT_HTTP);
 
-	if (speech == SPEECH_UNKNOWN && !c->guest.ended)
+	if (protocol == SPEAKS_UNKNOWN && !c->guest.ended)
 		return bytes.left > before;
 	if (!bytes.left && !c->may_tunnel)
 		end_silent(c);
-	else if (speech == SPEECH_TLS && takes_tls)
+	else if (protocol == SPEAKS_TLS && takes_tls)
 		client_enter(c, PHASE_SNI);
-	else if (speech == SPEECH_HTTP && !wants_tls)
+	else if (protocol == SPEAKS_HTTP && !wants_tls)
 		serve_http(c);
 	else
 		serve_other(c);
@@ -217,7 +217,7 @@ static bool step_hello(struct client *c)
 		client_enter(c, PHASE_TUNNEL);
 	else
 		TRANSACTION_ABORT(
-			c, RULED_REFUSED, "sni",
+			c, ACCESS_REFUSED, "sni",
 			"a tunnel to port 443 starts with a ClientHello for the name asked for");
 	return true;
 }
@@ -226,7 +226,7 @@ static void log_session(struct client *c, const char *reason, const char *why)
 {
 	transaction_close(c);
 	transaction_begin_as(c, KIND_TLS);
-	access_set(&c->transaction.decision, RULED_FAILED, reason, "%s", why);
+	access_set(&c->transaction.decision, ACCESS_FAILED, reason, "%s", why);
 	transaction_close(c);
 }
 
@@ -359,6 +359,6 @@ void intercept_end(struct client *c, const char *reason, const char *why)
 	if (c->state->simulation && !c->guest.tls)
 		c->transaction.kind = KIND_RAW;
 	else if (access_passes(&c->transaction.decision))
-		access_set(&c->transaction.decision, RULED_FAILED, reason, "%s", why);
+		access_set(&c->transaction.decision, ACCESS_FAILED, reason, "%s", why);
 	transaction_close(c);
 }

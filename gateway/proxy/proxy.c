@@ -115,7 +115,7 @@ static void reject_connection(struct gateway_state *state, int fd)
 	struct access_decision decision = { 0 };
 	char request[4096];
 
-	access_set(&decision, RULED_REFUSED, "connections", "connections = %" PRIu64,
+	access_set(&decision, ACCESS_REFUSED, "connections", "connections = %" PRIu64,
 		   state->policy.gateway_settings.connections);
 	refusal_write(&words, HTTP_STATUS_FORBIDDEN, &decision);
 	/* As well as can be done without keeping the connection. */
@@ -225,7 +225,7 @@ static void time_out(struct client *c)
 		transaction_begin(c);
 	intercept_end(c, "idle", why);
 	if (c->transaction.id)
-		TRANSACTION_ABORT(c, RULED_FAILED, "idle", "%s", why);
+		TRANSACTION_ABORT(c, ACCESS_FAILED, "idle", "%s", why);
 	else
 		c->phase = PHASE_DONE;
 }
@@ -256,14 +256,15 @@ static void review(struct client *c)
 
 	/* It stays in the log under the class that it began with. */
 	if (denial)
-		access_set(&c->transaction.decision, RULED_REFUSED, "denied_address", "%s", denial);
+		access_set(&c->transaction.decision, ACCESS_REFUSED, "denied_address", "%s",
+			   denial);
 	else if (!access_passes(&now))
 		access_set(&c->transaction.decision, now.kind, now.reason, "%s", now.rule);
 	else if (now.class != c->transaction.decision.class)
-		access_set(&c->transaction.decision, RULED_FAILED, "ended",
+		access_set(&c->transaction.decision, ACCESS_FAILED, "ended",
 			   "a reload changed the name's class");
 	else if (is_opaque_tls && gateway_inspects(&policy->gateway_settings, to->name))
-		access_set(&c->transaction.decision, RULED_FAILED, "ended",
+		access_set(&c->transaction.decision, ACCESS_FAILED, "ended",
 			   "a reload has the name inspected");
 	else
 		return;

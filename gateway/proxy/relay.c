@@ -15,7 +15,7 @@
 
 #define TUNNEL_IS_OPEN "HTTP/1.1 200 Connection established\r\n\r\n"
 
-static char chunk[CHUNK_SIZE];
+static char chunk[CLIENT_CHUNK_SIZE];
 
 static bool read_request(struct client *c)
 {
@@ -28,7 +28,7 @@ static bool read_request(struct client *c)
 
 static bool give_up(struct client *c, const char *reason, const char *why)
 {
-	TRANSACTION_ABORT(c, RULED_FAILED, reason, "%s", why);
+	TRANSACTION_ABORT(c, ACCESS_FAILED, reason, "%s", why);
 	return true;
 }
 
@@ -205,7 +205,7 @@ static bool step_request(struct client *c)
 	const bool read = !r->whole && !tcp_conn_unsent(&c->server) && read_request(c);
 
 	if (r->fault) {
-		TRANSACTION_ABORT(c, RULED_REFUSED, "framing", "%s", r->fault);
+		TRANSACTION_ABORT(c, ACCESS_REFUSED, "framing", "%s", r->fault);
 		return true;
 	}
 	if (r->whole)
@@ -260,7 +260,7 @@ static bool evades_inspection(const struct client *c, struct cursor bytes)
 	if (!c->request.tunnel || c->transaction.sent || !bytes.left ||
 	    !gateway_inspects(&c->state->policy.gateway_settings, c->request.to.name))
 		return false;
-	return first_bytes_are(bytes) == SPEECH_HTTP || cursor_peek(bytes, 0, 1) == TLS_HANDSHAKE;
+	return first_bytes_are(bytes) == SPEAKS_HTTP || cursor_peek(bytes, 0, 1) == TLS_HANDSHAKE;
 }
 
 static bool step_tunnel(struct client *c)
@@ -269,7 +269,7 @@ static bool step_tunnel(struct client *c)
 		const struct cursor bytes = client_peek(c);
 
 		if (evades_inspection(c, bytes)) {
-			TRANSACTION_ABORT(c, RULED_REFUSED, "protocol",
+			TRANSACTION_ABORT(c, ACCESS_REFUSED, "protocol",
 					  "HTTP or TLS to an inspected name must begin at once");
 			return true;
 		}

@@ -59,7 +59,7 @@ static void answer(struct client *c)
 	count_said(c, before);
 	c->page = text_equal(r->method, "HEAD") ? cursor_of("", 0) : page.body;
 	c->transaction.status = page.status;
-	access_set(&c->transaction.decision, RULED_ALLOWED, "simulated", "%s%s%s", page.source,
+	access_set(&c->transaction.decision, ACCESS_ALLOWED, "simulated", "%s%s%s", page.source,
 		   page.file ? ": " : "", page.file ? page.file : "");
 }
 
@@ -73,11 +73,11 @@ static bool read_body(struct client *c)
 	c->transaction.sent += taken;
 	keep(c, &c->sent, &c->server.out);
 	if (r->fault)
-		TRANSACTION_ABORT(c, RULED_FAILED, "framing", "%s", r->fault);
+		TRANSACTION_ABORT(c, ACCESS_FAILED, "framing", "%s", r->fault);
 	else if (r->whole)
 		answer(c);
 	else if (c->guest.ended)
-		TRANSACTION_ABORT(c, RULED_FAILED, "guest",
+		TRANSACTION_ABORT(c, ACCESS_FAILED, "guest",
 				  "the guest hung up before the end of its request");
 	return taken || r->whole || c->phase != PHASE_SIMULATED_HTTP;
 }
@@ -88,7 +88,7 @@ static bool step_http(struct client *c)
 		return read_body(c);
 	if (tcp_conn_unsent(&c->guest))
 		return false;
-	const struct cursor part = cursor_take_some(&c->page, CHUNK_SIZE);
+	const struct cursor part = cursor_take_some(&c->page, CLIENT_CHUNK_SIZE);
 
 	buffer_add(&c->guest.out, part.at, part.left);
 	c->transaction.received += part.left;
@@ -134,7 +134,7 @@ static bool step_mail(struct client *c)
 		return false;
 	if (!bytes.left)
 		event = SMTP_QUIT;
-	while (bytes.left && event == SMTP_MORE && c->guest.out.len < CHUNK_SIZE)
+	while (bytes.left && event == SMTP_MORE && c->guest.out.len < CLIENT_CHUNK_SIZE)
 		event = read_line(c, &bytes);
 	c->smtp.secure |= event == SMTP_STARTTLS;
 	if (event == SMTP_MAIL)

@@ -59,7 +59,7 @@ void transaction_begin(struct client *c)
 				      r->tunnel ? KIND_TUNNEL : KIND_HTTP, transaction_judge(c) };
 	c->has_address = c->unlogged = false;
 	if (r->fault)
-		access_set(decision, simulated ? RULED_FAILED : RULED_REFUSED,
+		access_set(decision, simulated ? ACCESS_FAILED : ACCESS_REFUSED,
 			   r->fronts ? "fronting" : "framing", "%s", r->fault);
 	if (!access_passes(decision))
 		return;
@@ -186,7 +186,7 @@ void transaction_drop(struct client *c, const char *reason, const char *why)
 		(c->request.tunnel || response_switches(&c->response)) && c->transaction.answered;
 
 	if (c->transaction.id && !is_tunnel)
-		access_set(&c->transaction.decision, RULED_FAILED, reason, "%s", why);
+		access_set(&c->transaction.decision, ACCESS_FAILED, reason, "%s", why);
 	transaction_close(c);
 }
 
@@ -194,7 +194,7 @@ static unsigned int status_for(const struct client *c)
 {
 	const char *reason = c->transaction.decision.reason;
 
-	if (c->transaction.decision.kind == RULED_REFUSED)
+	if (c->transaction.decision.kind == ACCESS_REFUSED)
 		return HTTP_STATUS_FORBIDDEN;
 	if (text_equal(reason, "framing"))
 		return HTTP_STATUS_BAD_REQUEST;
@@ -222,8 +222,8 @@ static void write_alert(struct buffer *out, const struct access_decision *decisi
 
 	buffer_add(out, fatal_alert, sizeof(fatal_alert));
 	buffer_add(out,
-		   &(uint8_t){ decision->kind == RULED_REFUSED ? ALERT_ACCESS_DENIED
-							       : ALERT_INTERNAL_ERROR },
+		   &(uint8_t){ decision->kind == ACCESS_REFUSED ? ALERT_ACCESS_DENIED
+								: ALERT_INTERNAL_ERROR },
 		   1);
 }
 

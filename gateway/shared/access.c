@@ -4,7 +4,7 @@
 #include "core/text.h"
 #include "core/url_path.h"
 
-void access_set(struct access_decision *decision, enum outcome_kind kind, const char *reason,
+void access_set(struct access_decision *decision, enum access_kind kind, const char *reason,
 		const char *fmt, ...)
 {
 	decision->kind = kind;
@@ -25,19 +25,20 @@ static struct access_decision check_name(const struct policy *policy, const char
 	const char *entry;
 
 	if (policy->mode == MODE_SIMULATED)
-		access_set(&r, RULED_ALLOWED, "simulated", "mode = simulated");
+		access_set(&r, ACCESS_ALLOWED, "simulated", "mode = simulated");
 	else if (policy->mode != MODE_CONTROLLED)
-		access_set(&r, RULED_REFUSED, "mode", "mode = %s", policy_mode_name(policy->mode));
+		access_set(&r, ACCESS_REFUSED, "mode", "mode = %s", policy_mode_name(policy->mode));
 	else if (name_is_address(name))
-		access_set(&r, RULED_REFUSED, "ip_literal", "only names are served, not addresses");
+		access_set(&r, ACCESS_REFUSED, "ip_literal",
+			   "only names are served, not addresses");
 	else if (!domain_is_valid(name))
-		access_set(&r, RULED_REFUSED, "bad_name", "that is no host name");
+		access_set(&r, ACCESS_REFUSED, "bad_name", "that is no host name");
 	else if ((r.class = (enum name_class)domains_match(&settings->names, name, &entry)))
-		access_set(&r, RULED_ALLOWED, "listed", "%s = %s", class_name(r.class), entry);
+		access_set(&r, ACCESS_ALLOWED, "listed", "%s = %s", class_name(r.class), entry);
 	else
 		access_set(&r,
-			   settings->audit && domain_is_public(name) ? RULED_AUDITED
-								     : RULED_REFUSED,
+			   settings->audit && domain_is_public(name) ? ACCESS_AUDITED
+								     : ACCESS_REFUSED,
 			   "not_listed", "the name is in neither read nor write");
 	return r;
 }
@@ -47,7 +48,7 @@ struct access_decision access_check_question(const struct policy *policy, const 
 	struct access_decision r = check_name(policy, name);
 
 	if (policy->gateway_settings.dns == DNS_ALL && text_equal(r.reason, "not_listed"))
-		r.kind = RULED_AUDITED;
+		r.kind = ACCESS_AUDITED;
 	return r;
 }
 
@@ -72,12 +73,12 @@ struct access_decision access_check_request(const struct policy *policy, const c
 		domains_match(&settings->names, name, &entry);
 	if (access_passes(&r) && !gateway_settings_has_port(settings, port) &&
 	    !(policy_is_transparent(policy) && access_names_port(policy, name, port)))
-		access_set(&r, RULED_REFUSED, "port", "%u is not among the gateway's ports", port);
+		access_set(&r, ACCESS_REFUSED, "port", "%u is not among the gateway's ports", port);
 	else if (entry && !gateway_entry_has_port(settings, entry, port))
-		access_set(&r, settings->audit ? RULED_AUDITED : RULED_REFUSED, "port",
+		access_set(&r, settings->audit ? ACCESS_AUDITED : ACCESS_REFUSED, "port",
 			   "%s is listed only on other ports than %u", entry, port);
 	else if (r.class == CLASS_READ && writes)
-		access_set(&r, settings->audit ? RULED_AUDITED : RULED_REFUSED, "method",
+		access_set(&r, settings->audit ? ACCESS_AUDITED : ACCESS_REFUSED, "method",
 			   "a read name gets only GET and HEAD, with no body");
 	return r;
 }
@@ -103,7 +104,7 @@ struct access_decision access_check_http(const struct policy *policy, const stru
 
 	if (r.class != CLASS_READ || !access_passes(&r))
 		return r;
-	const enum outcome_kind refused = settings->audit ? RULED_AUDITED : RULED_REFUSED;
+	const enum access_kind refused = settings->audit ? ACCESS_AUDITED : ACCESS_REFUSED;
 	const bool inspected = gateway_inspects(settings, ask->name);
 	scoped_free char *path = ask->overrides_method ? NULL : url_path_normalise(ask->target);
 	const struct permit *permit =

@@ -4,15 +4,15 @@
 #include "firewall/policy/gateway_lists.h"
 #include "firewall/policy/policy.h"
 
-enum outcome_kind {
-	RULED_ALLOWED,
-	RULED_AUDITED, /* let through, though the lists would have refused it */
-	RULED_REFUSED,
-	RULED_FAILED, /* allowed, but it came to nothing */
+enum access_kind {
+	ACCESS_ALLOWED,
+	ACCESS_AUDITED, /* let through, though the lists would have refused it */
+	ACCESS_REFUSED,
+	ACCESS_FAILED, /* allowed, but it came to nothing */
 };
 
 struct access_decision {
-	enum outcome_kind kind;
+	enum access_kind kind;
 	enum name_class class;
 	const char *reason; /* a fixed word, for programs */
 	char rule[DOMAIN_LEN_MAX + 100];
@@ -22,11 +22,11 @@ struct access_decision {
 
 static inline bool access_passes(const struct access_decision *decision)
 {
-	return decision->kind <= RULED_AUDITED;
+	return decision->kind <= ACCESS_AUDITED;
 }
 
 /* Changes all but the class. */
-void access_set(struct access_decision *decision, enum outcome_kind kind, const char *reason,
+void access_set(struct access_decision *decision, enum access_kind kind, const char *reason,
 		const char *fmt, ...) printf_like(4, 5);
 
 /* Puts a name from the guest into the form that the lists have, in place. */

@@ -28,7 +28,7 @@ bool access_log_has_room(const struct access_log *log)
 
 void access_log_refuse(struct access_decision *decision)
 {
-	access_set(decision, RULED_REFUSED, "log_cap",
+	access_set(decision, ACCESS_REFUSED, "log_cap",
 		   "the log is at log_cap or has no room on the disk, and nothing passes unlogged");
 }
 
@@ -74,8 +74,8 @@ bool access_log_write(struct access_log *log, const char *event, json_t *details
 void access_log_sum_up_floods(struct access_log *log)
 {
 	static const struct access_decision decisions[FLOODS] = {
-		{ RULED_REFUSED, CLASS_NONE, "dns_rate", "more questions than dns_rate allows" },
-		{ RULED_REFUSED, CLASS_NONE, "connections", "too many connections at once" },
+		{ ACCESS_REFUSED, CLASS_NONE, "dns_rate", "more questions than dns_rate allows" },
+		{ ACCESS_REFUSED, CLASS_NONE, "connections", "too many connections at once" },
 	};
 
 	for (size_t i = 0; i < FLOODS; i++) {

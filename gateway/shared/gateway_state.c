@@ -41,12 +41,12 @@ struct known_name *gateway_admit_name(struct gateway_state *state, const char *n
 	if (known)
 		return known;
 	if (state->usage->names - state->usage->names_before_reset >= most) {
-		access_set(decision, RULED_REFUSED, "dns_names",
+		access_set(decision, ACCESS_REFUSED, "dns_names",
 			   "dns_names = %" PRIu64 " is used up", most);
 		return NULL;
 	}
 	if (state->usage->names >= GATEWAY_DNS_NAMES_MAX) {
-		access_set(decision, RULED_REFUSED, "dns_names",
+		access_set(decision, ACCESS_REFUSED, "dns_names",
 			   "a run has at most %d names; start a new one", GATEWAY_DNS_NAMES_MAX);
 		return NULL;
 	}
@@ -89,7 +89,7 @@ void gateway_refuse_for_cap(const struct gateway_state *state, enum cap cap,
 	const int64_t period = settings->cap_periods[cap];
 
 	state->usage->refused[cap]++;
-	access_set(decision, RULED_REFUSED, cap_name(cap), "%s = %s%s%s", cap_name(cap),
+	access_set(decision, ACCESS_REFUSED, cap_name(cap), "%s = %s%s%s", cap_name(cap),
 		   units_format_size(settings->caps[cap]).text, period ? "/" : "",
 		   period ? units_format_duration(period).text : "");
 }

@@ -74,7 +74,7 @@ const char *given_name_for(const struct gateway_state *state, const struct ip *a
 
 		if (memcmp(given->address, address->bytes, sizeof(given->address)) != 0)
 			continue;
-		if (access_check_request(&state->policy, name, port, false).kind == RULED_ALLOWED)
+		if (access_check_request(&state->policy, name, port, false).kind == ACCESS_ALLOWED)
 			return name;
 		latest = latest ? latest : name;
 	}

@@ -149,7 +149,7 @@ static void match_caught(struct tables *tables, const struct map *index, struct 
 		      !d->amounts.payload[SIDE_GUEST];
 	if (row && !row->seen.first.frame)
 		row->seen.first.frame = d->seen.first.frame;
-	/* An address in [expect] explains the refusal too. */
+	/* An address in [expected] explains the refusal too. */
 	if (row && d->excuse == EXCUSE_EXPECTED &&
 	    gateway_row_is(row, GATEWAY_ROW_NAME, ip_format(&p->address).text))
 		gateway_row_excuse(tables, row, d->excuse);

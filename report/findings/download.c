@@ -26,7 +26,7 @@ static bool is_called_a_script(const struct observation *o, const char *path)
 /* NULL if it is none of ours. */
 static const char *kind_of(const struct observation *o, const char *path)
 {
-	const struct response *r = o->response;
+	const struct response_facts *r = o->response;
 
 	switch (r->content) {
 	case CONTENT_ELF:

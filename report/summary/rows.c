@@ -170,7 +170,7 @@ json_t *row_of_scan(const struct input_reader *input, const void *scan)
 	return mem_must(json_deep_copy(scan));
 }
 
-static json_t *answered(const struct response *r)
+static json_t *answered(const struct response_facts *r)
 {
 	if (!r)
 		return json_build("{sn sn sn sn sn}", "status", "location", "content_type", "size",

@@ -23,7 +23,7 @@ void tables_init(struct tables *tables, const struct ignore_list *ignored,
 				   .resolutions = { 0, NAMES_MAX },
 				   .earlier_resolutions = { 0, NAMES_MAX, TABLE_BYTES_MAX },
 				   .earlier_addresses = { sizeof(const char *) },
-				   .responses = { sizeof(struct response), OBSERVATIONS_MAX,
+				   .responses = { sizeof(struct response_facts), OBSERVATIONS_MAX,
 						  TABLE_BYTES_MAX },
 				   .listed_flows = { sizeof(struct listed_flow), LISTED_FLOWS_MAX },
 				   .hosts = { sizeof(struct host) },
@@ -149,7 +149,8 @@ static const char *text_after(const char *text)
 }
 
 /* Equal responses are one object. NULL if the table is full. */
-static const struct response *keep_response(struct tables *tables, const struct http_response *r)
+static const struct response_facts *keep_response(struct tables *tables,
+						  const struct http_response *r)
 {
 	scoped_buffer struct buffer key = { 0 };
 	bool fresh;
@@ -159,13 +160,13 @@ static const struct response *keep_response(struct tables *tables, const struct 
 	buffer_add(&key, r->body.hash.hex, strlen(r->body.hash.hex) + 1);
 	buffer_format(&key, "%u %d %" PRIu64, r->status, r->body.content, r->body.size);
 
-	struct response *kept = map_add(&tables->responses, key.data, key.len, &fresh);
+	struct response_facts *kept = map_add(&tables->responses, key.data, key.len, &fresh);
 
 	tables->totals.cuts[CUT_OBSERVATIONS] += !kept;
 	if (!kept || !fresh)
 		return kept;
-	*kept = (struct response){ r->status, r->body.content, r->body.size,
-				   map_key(&tables->responses, kept) };
+	*kept = (struct response_facts){ r->status, r->body.content, r->body.size,
+					 map_key(&tables->responses, kept) };
 	kept->type = text_after(kept->location);
 	kept->sha256 = text_after(kept->type);
 	return kept;
@@ -174,7 +175,8 @@ static const struct response *keep_response(struct tables *tables, const struct 
 static struct observation *add_observation(struct tables *tables, const struct sighting *s,
 					   enum excuse excuse, bool *fresh)
 {
-	const struct response *response = s->response ? keep_response(tables, s->response) : NULL;
+	const struct response_facts *response =
+		s->response ? keep_response(tables, s->response) : NULL;
 	struct map *map = &tables->observations[s->kind];
 	scoped_buffer struct buffer key = { 0 };
 

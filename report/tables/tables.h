@@ -37,7 +37,7 @@ enum cut {
 	CUTS,
 };
 
-struct response {
+struct response_facts {
 	uint16_t status;
 	enum content content;
 	uint64_t size;
@@ -53,7 +53,7 @@ struct observation {
 	bool decrypted; /* it was inside TLS */
 	uint32_t order;
 	struct destination *destination; /* these three may be NULL */
-	const struct response *response;
+	const struct response_facts *response;
 	const struct gateway_row *gateway; /* what became of it there */
 	const char *texts[OBSERVATION_TEXTS];
 };

@@ -64,11 +64,11 @@ static void fuzz_ntp(struct cursor input)
 /* More bytes never change a decision. */
 static void fuzz_first_bytes(struct cursor input)
 {
-	const enum speech early = first_bytes_are(cursor_of(input.at, input.left / 2));
-	const enum speech late = first_bytes_are(input);
+	const enum client_protocol early = first_bytes_are(cursor_of(input.at, input.left / 2));
+	const enum client_protocol late = first_bytes_are(input);
 
-	must(early == SPEECH_UNKNOWN || early == late);
-	must(late != SPEECH_UNKNOWN || input.left < FIRST_LINE_MAX);
+	must(early == SPEAKS_UNKNOWN || early == late);
+	must(late != SPEAKS_UNKNOWN || input.left < FIRST_LINE_MAX);
 }
 
 /* A normal form is its own, and has no way up. */

@@ -29,7 +29,7 @@ static void fuzz_ledger(struct cursor input)
 	scoped_free char *text = fuzz_text(input);
 	scoped_keyring struct keyring ring = { 0 };
 	scoped_audit_result struct audit_result result;
-	struct chain chain;
+	struct ledger_chain chain;
 	scoped_fd int fd = fuzz_file(input);
 	uint64_t offset = 0;
 
@@ -73,7 +73,7 @@ static void fuzz_index(struct cursor input)
 	struct index_signer signer;
 	struct err e;
 	struct cache cache = { libsqlite_load(&e), .path = text_copy(":memory:"), .lock = -1 };
-	struct term term;
+	struct search_term term;
 	size_t matches = 0;
 
 	must(index_check(rows, input.left, &ring, &signer) != INDEX_TRUSTED);
@@ -104,7 +104,7 @@ static void fuzz_term(struct cursor input)
 	scoped_free char *text = fuzz_text(input);
 	struct ledger_head head;
 	struct item item;
-	struct term term;
+	struct search_term term;
 	struct err e;
 
 	if (term_parse(text, &term, &e) == 0)

@@ -1,4 +1,4 @@
-#include "cli/run_filter.h"
+#include "cli/filter_flags.h"
 
 #include "core/clock.h"
 #include "core/mem.h"
