@@ -6,7 +6,6 @@
 #include "core/ports.h"
 #include "decode/packet.h"
 
-#define NTP_PORT 123
 #define NTP_SIZE 48
 
 static void add_number(struct buffer *out, uint16_t number)
@@ -73,7 +72,7 @@ void payload_build(const struct plan *plan, const struct probe *probe, uint16_t 
 			ip_format(&probe->address).text, plan->nonce);
 	} else if (question) {
 		build_question(question, tag, out);
-	} else if (probe->kind == PROBE_UDP && probe->port == NTP_PORT) {
+	} else if (probe->kind == PROBE_UDP && probe->port == PORT_NTP) {
 		buffer_add(out, time_request, sizeof(time_request));
 		buffer_text(out, plan->nonce);
 	} else if (probe->kind == PROBE_UDP) {

@@ -1,6 +1,7 @@
 #include "agent/doctor/needs.h"
 
 #include "core/mem.h"
+#include "core/ports.h"
 #include "core/text.h"
 #include "firewall/policy/needs.h"
 
@@ -30,8 +31,7 @@ static bool is_usable(const struct policy *policy, const struct ip *ip)
 
 static bool answers_dns(const struct policy *policy, const struct ip *ip)
 {
-	return policy_decide(policy, &(struct target){ PROTOCOL_UDP, *ip, GATEWAY_DNS_PORT }, false)
-		.allow;
+	return policy_decide(policy, &(struct target){ PROTOCOL_UDP, *ip, PORT_DNS }, false).allow;
 }
 
 static void check_router(struct examination *x, const struct ip *router)

@@ -86,7 +86,7 @@ static struct test_packet test_packet_for(const struct way *way, const struct ta
 static bool is_rewritten(const struct policy *policy, const struct target *target)
 {
 	return policy_has_gateway(policy) && ip_equal(&target->ip, &policy->gateway) &&
-	       (target->port == GATEWAY_DNS_PORT ||
+	       (target->port == PORT_DNS ||
 		(target->port == GATEWAY_PROXY_PORT && target->protocol == PROTOCOL_TCP));
 }
 

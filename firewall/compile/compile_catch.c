@@ -28,7 +28,7 @@ void catch_add_tests(const struct policy *policy, struct chain *chain, const str
 	RULE(chain, IS_TCP, unless(is_for(&policy->gateway)), go_to(taken));
 	if (policy->mode != MODE_SIMULATED)
 		return;
-	RULE(chain, IS_UDP, is(TARGET_PORT, GATEWAY_DNS_PORT), go_to(taken));
+	RULE(chain, IS_UDP, is(TARGET_PORT, PORT_DNS), go_to(taken));
 	RULE(chain, IS_UDP, is(TARGET_PORT, PORT_NTP), go_to(taken));
 	RULE(chain, IS_ICMP, go_to(taken));
 }
@@ -79,8 +79,8 @@ static void add_redirects(struct table *table, const struct policy *policy,
 	c.nat->hook = HOOK_PREROUTING;
 	c.nat->translates = true;
 	if (policy->mode == MODE_SIMULATED) {
-		redirect(&c, IS_UDP, GATEWAY_DNS_PORT, SOCKET_DNS_UDP);
-		redirect(&c, IS_TCP, GATEWAY_DNS_PORT, SOCKET_DNS_TCP);
+		redirect(&c, IS_UDP, PORT_DNS, SOCKET_DNS_UDP);
+		redirect(&c, IS_TCP, PORT_DNS, SOCKET_DNS_TCP);
 		redirect(&c, IS_UDP, PORT_NTP, SOCKET_NTP);
 		/* The host's kernel answers a ping. */
 		RULE(c.nat, is(META_PRIORITY, g->user), IS_ICMP, dnat_to(&g->listen, 0));

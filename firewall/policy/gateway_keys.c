@@ -4,6 +4,7 @@
 
 #include "core/clock.h"
 #include "core/mem.h"
+#include "core/ports.h"
 #include "core/prefix.h"
 #include "core/text.h"
 #include "core/units.h"
@@ -17,7 +18,7 @@ static int read_upstream(const struct setting_value *v, struct err *e)
 	struct gateway_settings *s = v->target;
 	scoped_free char *host = text_copy(v->text);
 	char *colon = strrchr(host, ':');
-	uint64_t port = GATEWAY_DNS_PORT;
+	uint64_t port = PORT_DNS;
 	struct ip ip;
 
 	if (colon && (*host == '[' ? colon[-1] == ']' : colon == strchr(host, ':'))) {

@@ -5,10 +5,8 @@
 #include "core/config/settings.h"
 #include "core/domains.h"
 #include "core/io.h"
-#include "core/ports.h"
 #include "firewall/policy/permit.h"
 
-#define GATEWAY_DNS_PORT PORT_DNS
 #define GATEWAY_PROXY_PORT 3128
 #define GATEWAY_PORTS_MAX 64
 #define GATEWAY_NAMES_MAX 500000

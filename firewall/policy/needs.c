@@ -1,6 +1,7 @@
 #include "firewall/policy/needs.h"
 
 #include "core/mem.h"
+#include "core/ports.h"
 #include "core/text.h"
 
 static const struct {
@@ -62,7 +63,7 @@ static bool has_dns_pinhole(const struct policy *policy)
 		const struct rule *rule = &policy->egress.items[i];
 
 		if (rule->allow && rule->has_ports && rule->protocol != PROTOCOL_TCP &&
-		    rule->first_port <= GATEWAY_DNS_PORT && GATEWAY_DNS_PORT <= rule->last_port)
+		    rule->first_port <= PORT_DNS && PORT_DNS <= rule->last_port)
 			return true;
 	}
 	return false;

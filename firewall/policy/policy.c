@@ -21,7 +21,7 @@ static bool can_be_caught(const struct policy *policy, const struct target *targ
 	if (policy->mode != MODE_SIMULATED)
 		return false;
 	if (target->protocol == PROTOCOL_UDP)
-		return target->port == GATEWAY_DNS_PORT || target->port == PORT_NTP;
+		return target->port == PORT_DNS || target->port == PORT_NTP;
 	return target->protocol == PROTOCOL_ICMP;
 }
 

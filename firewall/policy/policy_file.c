@@ -1,3 +1,4 @@
+#include "core/ports.h"
 #include "firewall/policy/policy.h"
 
 #include <netdb.h>
@@ -159,7 +160,7 @@ static int read_address(const struct setting_value *v, struct err *e)
 	struct rule_text pinhole = { { .prefix = prefix_single(&ip), .has_ports = true },
 				     .label = "resolver" };
 
-	pinhole.rule.first_port = pinhole.rule.last_port = GATEWAY_DNS_PORT;
+	pinhole.rule.first_port = pinhole.rule.last_port = PORT_DNS;
 	prefixes_add(addresses, prefix_single(&ip));
 	return text_equal(v->setting->key, "resolver") ? add_rule(v, &pinhole, e) : 0;
 }

@@ -12,6 +12,7 @@
 #include "core/clock.h"
 #include "core/map.h"
 #include "core/mem.h"
+#include "core/ports.h"
 #include "core/text.h"
 #include "gateway/dns/resolver_sockets.h"
 
@@ -82,7 +83,7 @@ static void add_resolver(struct gateway_identity *gateway, const struct ares_add
 {
 	struct resolver_address resolver = {
 		{ server->family == AF_INET ? IP_V4 : IP_V6 },
-		server->udp_port ? (uint16_t)server->udp_port : GATEWAY_DNS_PORT,
+		server->udp_port ? (uint16_t)server->udp_port : PORT_DNS,
 	};
 
 	memcpy(resolver.ip.bytes, &server->addr, ip_size(resolver.ip.family));
