@@ -13,7 +13,6 @@
 #include "upload/catalog.h"
 #include "upload/fetch.h"
 #include "upload/remote_hold.h"
-#include "upload/s3/listing.h"
 #include "upload/state_access.h"
 
 #define REASON_MAX 1024

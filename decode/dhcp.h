@@ -2,7 +2,6 @@
 #pragma once
 
 #include "core/ports.h"
-#include "core/prefix.h"
 #include "decode/packet.h"
 
 #define DHCP_ADDRESSES_MAX 4

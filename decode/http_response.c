@@ -6,7 +6,6 @@
 
 #include <strings.h>
 
-#include "core/mem.h"
 #include "core/text.h"
 
 #define HOLE_MAX ((uint64_t)64 * 1024 * 1024)

@@ -6,7 +6,6 @@
 #include <sys/mman.h>
 
 #include "core/clock.h"
-#include "core/mem.h"
 #include "core/process/child.h"
 #include "core/process/message.h"
 #include "gateway/dhcp/dhcp_server.h"

@@ -16,7 +16,6 @@
 #include "agent/hypervisor/proxmox_storage.h"
 #include "agent/supervisor/client.h"
 #include "capture/host/link.h"
-#include "core/config/ini.h"
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"

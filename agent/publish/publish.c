@@ -8,7 +8,6 @@
 #include "agent/publish/upload_pass.h"
 #include "core/json.h"
 #include "core/log.h"
-#include "core/mem.h"
 #include "core/process/forked_step.h"
 #include "report/export.h"
 #include "report/render/render.h"

@@ -2,7 +2,6 @@
 
 #include "core/clock.h"
 #include "core/io.h"
-#include "core/mem.h"
 #include "firewall/host_prefixes.h"
 
 /* Longer than a turn of the main loop takes with the largest policy on a busy host. */

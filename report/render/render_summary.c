@@ -3,8 +3,6 @@
  * that a flood of one kind cannot crowd out the rest, and `omitted` counts what did not fit.
  */
 #include "core/json.h"
-#include "core/mem.h"
-#include "core/text.h"
 #include "report/findings/findings.h"
 #include "report/render/render.h"
 
