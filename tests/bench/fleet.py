@@ -13,9 +13,11 @@ import time
 
 import battery
 import forge
+import indexes
+import ledgers
 import network
 import proxmox
-import records
+import short_runs
 import stores
 from measure import compare, run, show, timed
 
@@ -44,7 +46,7 @@ def visit(site, chance):
 
 def make_indexes(tw, count):
     """Over 180 days. Each run visits a name that all do, and five of 200,000 others."""
-    key, chance = records.private_key(tw), random.Random(1)
+    key, chance = ledgers.private_key(tw), random.Random(1)
     fingerprint = network.sh("sh", "-c", "openssl pkey -pubin -outform DER <host.pub | sha256sum",
                              cwd=tw.state / "keys")[:64].encode()
     for number in range(count):
@@ -58,7 +60,7 @@ def make_indexes(tw, count):
                 {"kind": "label", "value": f"job={number}", "source": "manifest"}]
         for site in (0, *(chance.randrange(1, 200000) for _ in range(5))):
             rows += visit(site, chance)
-        text = b"".join(records.compact({**common, **row}) for row in rows)
+        text = b"".join(ledgers.compact({**common, **row}) for row in rows)
         path = tw.state / f"index/date={when[:10]}/{guest}_{run_id}.jsonl.zst"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(packed(text, key, fingerprint))
@@ -81,7 +83,7 @@ def search(tw):
               f"WHERE kind = 'name' AND value = '{rare}'"]
     result = tw.json("search", rare)
     assert result["searched"] == 100000 and result["matches"]
-    assert records.found(tw, rare) == sorted(row["run"] for row in json.loads(network.sh(*duckdb)))
+    assert indexes.found(tw, rare) == sorted(row["run"] for row in json.loads(network.sh(*duckdb)))
     compare("100,000 runs, a rare name", "ms", 10,
             {"DuckDB": lambda: run(duckdb)[0], "search": lambda: ours(rare)[0]}, 3, at_least=True)
     for title, term in [("a rare name", rare),
@@ -129,14 +131,14 @@ def indexing(tw):
 
 def audit(tw):
     def measure(count):
-        lines = records.lines(tw)
-        with open(records.ledger(tw), "ab") as ledger:
+        lines = ledgers.lines(tw)
+        with open(ledgers.ledger(tw), "ab") as ledger:
             for number in range(len(lines) // 2, count):
                 bundle = forge.bundle(tw, name=f"vm{number % 100}", age=number, size=10,
                                       signed=False)
                 sealed = hashlib.sha256((bundle.path / "SHA256SUMS").read_bytes()).hexdigest()
                 for fields in ({"event": "armed"}, {"event": "sealed", "sha256": sealed}):
-                    lines = [records.following(lines[-1], key, run=bundle.id, **fields)]
+                    lines = [ledgers.following(lines[-1], key, run=bundle.id, **fields)]
                     ledger.write(lines[0])
         os.sync()
         # A large set may have been paged out while it was made. The user time leaves that out.
@@ -147,8 +149,8 @@ def audit(tw):
         return sorted(passes)[1]
 
     with contextlib.closing(network.Tap()):
-        records.run(tw)
-    key = records.private_key(tw)
+        short_runs.run(tw)
+    key = ledgers.private_key(tw)
     print_growth("audit", (10000, 100000), [measure(10000), measure(100000)])
 
 

@@ -6,7 +6,7 @@ import pytest
 import addresses as at
 import content
 import policies
-from records import found
+from indexes import found
 from scenes import OPEN_MODES
 
 BARE_ADDRESS = "198.51.100.77"

@@ -5,9 +5,10 @@ import shutil
 import pytest
 
 import forge
-import records
+import ledgers
+from ledgers import lines, problems
 from network import sh
-from records import lines, problems, run
+from short_runs import run
 
 
 @pytest.fixture
@@ -70,11 +71,11 @@ def test_a_replaced_key_signs_no_more_lines(tw, first, folder, thief):
     if thief != "signs":
         tw("key", "rotate")
         claims["key_rotations"] = json.loads((tw.state / "keys/rotations.json").read_text())
-    stolen, claims["key_sha256"] = records.private_key(tw), fingerprint(tw.state / "keys/host.pub")
+    stolen, claims["key_sha256"] = ledgers.private_key(tw), fingerprint(tw.state / "keys/host.pub")
     tw.state = own
-    forged = records.following(lines(tw)[-1], stolen, event="deleted", run=bundle.id,
+    forged = ledgers.following(lines(tw)[-1], stolen, event="deleted", run=bundle.id,
                                sha256=forge.digest(bundle.path / "SHA256SUMS"), **claims)
-    records.ledger(tw).write_bytes(b"".join([*lines(tw), forged]))
+    ledgers.ledger(tw).write_bytes(b"".join([*lines(tw), forged]))
     shutil.rmtree(bundle.path)
     assert problems(tw) == {("removed", bundle.id), ("damaged", None)}
 

@@ -12,9 +12,10 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
 import forge
-import records
+import ledgers
+from ledgers import events, ledger, lines, problems
 from network import sh, wait_until
-from records import events, ledger, lines, problems, run
+from short_runs import run
 
 
 @pytest.fixture(autouse=True)
@@ -44,11 +45,11 @@ def test_a_runs_life_is_three_signed_and_chained_lines(tw):
     expire(tw, bundle)
     assert events(tw) == [(event, bundle.id) for event in ("armed", "sealed", "deleted")]
     assert counts(tw) == {"expired": 1}
-    key, previous = records.private_key(tw), None
+    key, previous = ledgers.private_key(tw), None
     for number, text in enumerate(lines(tw), 1):
         line = json.loads(text)
         signature = base64.b64decode(line.pop("signature"))
-        key.public_key().verify(signature, records.compact(line))
+        key.public_key().verify(signature, ledgers.compact(line))
         assert (line["seq"], line["previous"]) == (number, previous)
         assert line.get("sha256") == (sealed if number > 1 else None)
         previous = hashlib.sha256(text).hexdigest()
@@ -186,12 +187,12 @@ def test_a_later_bundle_shows_a_cut_when_the_saved_head_went_too(tw):
 def test_a_ledger_that_its_own_key_rewrote_is_a_fork_to_a_later_bundle(tw):
     _, awkward, _ = run(tw), run(tw), run(tw)
     shutil.rmtree(awkward.path)
-    old, key = lines(tw), records.private_key(tw)
+    old, key = lines(tw), ledgers.private_key(tw)
     new = old[:2]
     for text in old[:2] + old[4:]:
         kept = {name: value for name, value in json.loads(text).items()
                 if name in ("event", "run", "sha256", "failed")}
-        new.append(records.following(new[-1], key, **kept))
+        new.append(ledgers.following(new[-1], key, **kept))
     ledger(tw).write_bytes(b"".join(new))
     (tw.state / "ledger/head").unlink()
     assert problems(tw) == {("forked", None)}
@@ -199,7 +200,7 @@ def test_a_ledger_that_its_own_key_rewrote_is_a_fork_to_a_later_bundle(tw):
 
 def test_a_deletion_that_another_key_signed_excuses_nothing(tw):
     bundle = run(tw)
-    forged = records.following(lines(tw)[-1], ed25519.Ed25519PrivateKey.generate(), event="deleted",
+    forged = ledgers.following(lines(tw)[-1], ed25519.Ed25519PrivateKey.generate(), event="deleted",
                                run=bundle.id, sha256=forge.digest(bundle.path / "SHA256SUMS"))
     shutil.rmtree(bundle.path)
     ledger(tw).write_bytes(b"".join([*lines(tw), forged]))

@@ -8,9 +8,9 @@ import pytest
 
 import battery
 import forge
+import ledgers
 import network
 import packets
-import records
 from network import sh, wait_until
 
 pytestmark = pytest.mark.once
@@ -118,7 +118,7 @@ def test_a_hundred_thousand_bundles(tw, cleanup):
         forge.host_key(tw)
         tw.config.write_text("[retention]\nraw = 1s\nexport = 1s\n")
         figures["cleanup, notes and lines"] = Measured(tw, "cleanup").usage()
-        assert len(records.lines(tw)) == count and not os.listdir(tw.state / "index")
+        assert len(ledgers.lines(tw)) == count and not os.listdir(tw.state / "index")
         for top in ("keys", "ledger"):
             shutil.rmtree(tw.state / top)
         return figures

@@ -7,13 +7,14 @@ import subprocess
 
 import pytest
 
+import doc_pages
 import forge
 import messages
-import records
 from battery import WEB
+from indexes import found, index_path, index_rows
 from network import sh, wait_until
 from packets import BROADCAST, extension, icmp, icmp6, ip, tcp, to_guest, udp
-from records import found, index_path, index_rows, play, run
+from short_runs import play, run
 from story import request, response
 
 PAYLOAD = b"#!/bin/sh\necho stage two\n"
@@ -178,7 +179,7 @@ def test_rows_are_flat_and_as_the_manual_says(tw, two, checkout, folder):
         assert list(row)[:7] == list(first)[:7] and set(row) <= set(first)
         assert all(isinstance(value, (str, int)) for value in row.values())
         assert f"`{row['kind']}`" in page.read_text() and f"`{row['source']}`" in page.read_text()
-    [commands] = records.blocks(page, "The rows of an index", "sh")
+    [commands] = doc_pages.blocks(page, "The rows of an index", "sh")
     shutil.copy(tw.state / "keys/host.pub", folder)
     env = {**os.environ, "index": str(index_path(tw, two[0]))}
     assert sh("sh", "-ec", commands, cwd=folder, env=env).splitlines()[1:] == ["cdn.stage.example"]

@@ -6,7 +6,7 @@ import pytest
 
 import forge
 import messages
-import records
+import short_runs
 from battery import RESOLVER
 from packets import ip, udp
 
@@ -44,7 +44,7 @@ def test_every_way_to_end_and_every_channel_is_said_in_words(tw, tap, checkout):
     table = (checkout / "agent/supervisor/run.c").read_text()
     codes = [*re.findall(r'\[END_\w+\] = "(\w+)"', table), "job_failed", "rollover", "interrupted"]
     assert "interface_gone" in codes
-    bundle = records.run(tw)
+    bundle = short_runs.run(tw)
     guest = {"channels": [{"kind": "shared_folder", "device": "virtiofs0"}]}
     clauses = set()
     for code in codes:

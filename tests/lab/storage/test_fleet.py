@@ -11,13 +11,17 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
 import authority
+import doc_pages
 import forge
+import ledgers
 import network
-import records
+import short_runs
 import stores
+from indexes import found
+from ledgers import problems
 from network import sh, wait_until
 from packets import ip, tcp, to_guest
-from records import found, problems, run
+from short_runs import run
 
 
 @pytest.fixture(autouse=True)
@@ -178,7 +182,7 @@ def test_the_ledger_goes_in_pieces_that_are_never_overwritten(tw, auditor, minio
         tw("upload"), tw("upload")
     puts = [path for method, path in proxy.seen if method == "PUT" and "/ledger/" in path]
     assert len(puts) == len(set(puts)) == 3
-    assert b"".join(map(minio.get, minio.keys("ledger/"))) == records.ledger(tw).read_bytes()
+    assert b"".join(map(minio.get, minio.keys("ledger/"))) == ledgers.ledger(tw).read_bytes()
     (tw.state / "receipts/.ledger.jsonl").unlink()
     tw("upload")
     assert len(minio.keys("ledger/")) == 4 and stored_counts(auditor) == {"present": 3}
@@ -218,7 +222,7 @@ def test_a_line_that_was_signed_late_accuses_no_live_run(tw, auditor, minio):
         late = run(tw)
     tw.start()
     tw("upload")
-    assert records.events(tw).index(("armed", late.id)) > 2
+    assert ledgers.events(tw).index(("armed", late.id)) > 2
     assert auditor.json("audit", "--remote")["store"]["runs"]["open"] == 1
 
 
@@ -407,7 +411,7 @@ def test_no_stamp_is_kept_or_believed_that_does_not_hold(tw, tsa, folder, cleanu
     [unchecked] = tw.json("audit", status=4)["unchecked"]
     assert f"cannot read {stamp}" in unchecked["text"]
     shutil.rmtree(first.path), shutil.rmtree(bundle.path)
-    records.ledger(tw).write_bytes(records.lines(tw)[0])
+    ledgers.ledger(tw).write_bytes(ledgers.lines(tw)[0])
     (tw.state / "ledger/head").unlink()
     assert "a time stamp names line 2" in tw("audit", status=3).stdout
 
@@ -418,8 +422,8 @@ def test_the_manuals_commands_check_a_ledger(tw, minio, tsa, folder, checkout, s
     def check():
         return subprocess.run(["sh", "-c", script], cwd=copy, capture_output=True, text=True)
 
-    script = "".join(records.blocks(checkout / "docs/ledger.md", "Checking without tapwitness",
-                                    "sh"))
+    script = "".join(doc_pages.blocks(checkout / "docs/ledger.md", "Checking without tapwitness",
+                                      "sh"))
     copy = folder / "copy"
     copy.mkdir()
     minio.configure(tw, tsa.section)
@@ -440,14 +444,14 @@ def test_the_manuals_commands_check_a_ledger(tw, minio, tsa, folder, checkout, s
     assert result.returncode == 0, result.stdout + result.stderr
     assert (result.stdout.count("SHA256SUMS: OK"), result.stdout.count("Time stamp: ")) == (3, 3)
     assert result.stdout.split()[-1] == tw.bundles("live")[0].id
-    assert result.stdout.count("Signature Verified") == len(records.lines(tw)) + 2
+    assert result.stdout.count("Signature Verified") == len(ledgers.lines(tw)) + 2
 
-    last = records.lines(tw)[-1]
+    last = ledgers.lines(tw)[-1]
     for path, damage in [
             (copy / f"evidence/{first.id}/SHA256SUMS", lambda old: old + b"\n"),
             (sorted(copy.glob("ledger/stamps/*"))[0], lambda old: old[:-9] + bytes(9)),
             (sorted(copy.glob("ledger/*.jsonl"))[0], lambda old: old.split(b"\n", 1)[1]),
-            (sorted(copy.glob("ledger/*.jsonl"))[-1], lambda old: old + records.following(
+            (sorted(copy.glob("ledger/*.jsonl"))[-1], lambda old: old + ledgers.following(
                 last, ed25519.Ed25519PrivateKey.generate(), event="retention"))]:
         whole = path.read_bytes()
         path.write_bytes(damage(whole))
@@ -462,7 +466,7 @@ def test_duckdb_answers_the_manuals_queries_from_a_fetched_copy(tw, tap, minio, 
         asked = f"GET /p HTTP/1.1\r\nHost: {name}\r\n\r\n".encode()
         answer = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
         web = "203.0.113.80"
-        return records.play(tw, tap, [
+        return short_runs.play(tw, tap, [
             ip(web, tcp(80, sequence=0)), to_guest(web, tcp(40000, 80, 18, 0, acknowledged=1)),
             ip(web, tcp(80, flags=16, payload=asked, acknowledged=1)),
             to_guest(web, tcp(40000, 80, 16, payload=answer, acknowledged=1 + len(asked)))])
@@ -473,8 +477,8 @@ def test_duckdb_answers_the_manuals_queries_from_a_fetched_copy(tw, tap, minio, 
     tw("label", "--addendum", bundles[0].id, "a=é")
     tw("upload")
     download(minio, folder, "index/")
-    view, *queries = records.blocks(checkout / "docs/search.md",
-                                    "A fleet that outgrows one machine", "sql")
+    view, *queries = doc_pages.blocks(checkout / "docs/search.md",
+                                      "A fleet that outgrows one machine", "sql")
     by_name, by_hash, guessed = [
         json.loads(sh(stores.find("duckdb", plain_build), "-json", "-c", view + query, cwd=folder))
         for query in (*queries, "SELECT count(DISTINCT run) AS runs FROM 'index/*/*.jsonl.zst'")]
