@@ -11,6 +11,7 @@
 #include "agent/doctor/libvirt_network.h"
 #include "agent/host/guest_liveness.h"
 #include "agent/hypervisor/libvirt.h"
+#include "agent/hypervisor/libvirt_files.h"
 #include "agent/hypervisor/libvirt_host.h"
 #include "agent/hypervisor/proxmox.h"
 #include "agent/hypervisor/proxmox_storage.h"
@@ -19,7 +20,6 @@
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
-#include "core/xml.h"
 
 struct paths {
 	glob_t found;

@@ -1,55 +1,12 @@
 #include "agent/doctor/libvirt_network.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <strings.h>
 
-#include "core/config/ini.h"
+#include "agent/hypervisor/libvirt_files.h"
 #include "core/json.h"
 #include "core/mem.h"
 #include "core/text.h"
 #include "core/xml.h"
-
-#define NETWORK_RUN_DIR "/run/libvirt/network"
-
-json_t *libvirt_read_definition(const char *path, const char *kind, struct err *e)
-{
-	scoped_free char *text = ini_read(path, NULL, e);
-	scoped_json json_t *root = text ? xml_parse(text, strlen(text), e) : NULL;
-	json_t *definition = json_incref(xml_is(root, kind) ? root : xml_child(root, kind));
-
-	if (text && !definition)
-		err_set(e, 0, "%s is not a %s's XML", path, kind);
-	return definition;
-}
-
-/* Sets *found, unless the folder has no such network. A NIC names it, or else its bridge. */
-static int find_in(const char *folder, const json_t *source, json_t **found, struct err *e)
-{
-	const char *name = xml_attribute(source, "network");
-	const char *bridge = xml_attribute(source, "bridge");
-	scoped_free char *wanted = text_format("%s.xml", name);
-	scoped_names struct names files = { 0 };
-
-	if (!*name && !*bridge)
-		return 0;
-	if (io_list(AT_FDCWD, folder, &files) < 0 && errno != ENOENT)
-		return err_set(e, errno, "cannot list %s", folder);
-	for (size_t i = 0; i < files.count && !*found; i++) {
-		if (*name ? !text_equal(files.items[i], wanted)
-			  : !text_ends(files.items[i], ".xml"))
-			continue;
-		scoped_free char *path = text_format("%s/%s", folder, files.items[i]);
-		scoped_json json_t *network = libvirt_read_definition(path, "network", e);
-
-		if (!network)
-			return -1;
-		if (*name ||
-		    text_equal(xml_attribute(xml_child(network, "bridge"), "name"), bridge))
-			*found = json_incref(network);
-	}
-	return 0;
-}
 
 static bool is_within(const json_t *range, const struct ip *ip)
 {
@@ -83,25 +40,13 @@ static bool may_lease(const json_t *entry, const struct nic_spec *nic)
 	return false;
 }
 
-/* The operator's options for dnsmasq can name any router and resolver. */
-static bool has_own_options(const json_t *network)
-{
-	json_each_item(xml_children(xml_child(network, "dnsmasq:options")), i, option) {
-		if (text_starts(xml_attribute(option, "value"), "dhcp-option"))
-			return true;
-	}
-	return false;
-}
-
 static void add_offer(struct guest_claims *claims, const json_t *network, const struct ip *server)
 {
-	const bool plain = !has_own_options(network);
+	const bool plain = !libvirt_network_has_dhcp_options(network);
 	struct lease_offer offer = {
 		.server = *server,
-		.as_router = plain && xml_child(network, "forward"),
-		.as_resolver =
-			plain &&
-			!text_equal(xml_attribute(xml_child(network, "dns"), "enable"), "no"),
+		.as_router = plain && libvirt_network_is_router(network),
+		.as_resolver = plain && libvirt_network_is_resolver(network),
 	};
 
 	for (size_t i = 0; i < claims->offer_count; i++) {
@@ -136,7 +81,6 @@ static bool add_offers(struct guest_claims *claims, const json_t *network,
 int libvirt_network_claims(struct guest_claims *claims, const char *folder, const json_t *domain,
 			   const struct spec *spec, struct err *e)
 {
-	scoped_free char *defined = text_format("%s/qemu/networks", folder);
 	bool all_known = true;
 	size_t count = 0;
 
@@ -147,9 +91,7 @@ int libvirt_network_claims(struct guest_claims *claims, const char *folder, cons
 
 		if (!xml_is(device, "interface") || count == spec->nic_count)
 			continue;
-		if (find_in(NETWORK_RUN_DIR, source, &network, e) < 0)
-			return -1;
-		if (!network && find_in(defined, source, &network, e) < 0)
+		if (libvirt_find_network(folder, source, &network, e) < 0)
 			return -1;
 		if (!add_offers(claims, network, &spec->nics[count++]))
 			all_known = false;

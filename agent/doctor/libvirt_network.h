@@ -4,12 +4,6 @@
 #include "agent/doctor/needs.h"
 
 /*
- * The element of that kind, "domain" or "network", from a file of libvirt's. That of one which is
- * running is inside its status. NULL with e set.
- */
-json_t *libvirt_read_definition(const char *path, const char *kind, struct err *e);
-
-/*
  * Fills the offers and has_no_server. folder is libvirt's configuration, and spec gives each NIC's
  * address, if it is known. After an error, claims has what could be read.
  */

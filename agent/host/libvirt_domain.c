@@ -38,6 +38,19 @@ const char *libvirt_nic_mac(const json_t *nic)
 	return xml_attribute(xml_child(nic, "mac"), "address");
 }
 
+void libvirt_nic_addresses(const json_t *nic, struct names *addresses)
+{
+	/* An <ip> directly in the interface is the guest's; one inside <source> is the host's. */
+	json_each_item(xml_children(nic), i, child) {
+		if (xml_is(child, "ip") && *xml_attribute(child, "address"))
+			names_add(addresses, xml_attribute(child, "address"));
+	}
+	json_each_item(xml_children(xml_child(nic, "filterref")), i, child) {
+		if (text_equal(xml_attribute(child, "name"), "IP"))
+			names_add(addresses, xml_attribute(child, "value"));
+	}
+}
+
 char *libvirt_nic_title(const json_t *nic)
 {
 	return text_format("the %s interface %s", xml_attribute(nic, "type"), libvirt_nic_mac(nic));

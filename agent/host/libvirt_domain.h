@@ -18,6 +18,9 @@ bool libvirt_nic_has_tap(const json_t *nic);
 const char *libvirt_nic_link(const json_t *nic);
 const char *libvirt_nic_mac(const json_t *nic);
 
+/* Adds the addresses that the XML gives the guest, as they are written. */
+void libvirt_nic_addresses(const json_t *nic, struct names *addresses);
+
 /* For people, as in "the user interface 52:54:00:00:00:83". The caller frees it. */
 char *libvirt_nic_title(const json_t *nic);
 

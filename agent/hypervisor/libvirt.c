@@ -62,15 +62,7 @@ static int add_nic(struct hook *hook, const json_t *nic, bool may_be_stopped, st
 
 	if (!libvirt_nic_has_tap(nic) || !*link)
 		return hook_add_tapless_nic(hook, title, "use type bridge, network or ethernet", e);
-	/* An <ip> directly in the interface is the guest's; one inside <source> is the host's. */
-	json_each_item(xml_children(nic), i, child) {
-		if (xml_is(child, "ip") && *xml_attribute(child, "address"))
-			names_add(&hints, xml_attribute(child, "address"));
-	}
-	json_each_item(xml_children(xml_child(nic, "filterref")), i, child) {
-		if (text_equal(xml_attribute(child, "name"), "IP"))
-			names_add(&hints, xml_attribute(child, "value"));
-	}
+	libvirt_nic_addresses(nic, &hints);
 	return hook_add_nic(hook, link, or_null(mac), NULL, &hints, e);
 }
 

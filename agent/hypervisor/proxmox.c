@@ -15,7 +15,6 @@
 #include "core/text.h"
 #include "core/units.h"
 
-#define NICS 32
 #define MICROVM_NICS 6
 #define SERIAL_PORTS 4
 /* A container that reboots itself calls no hook, and has no link for a while. */
@@ -191,7 +190,7 @@ int proxmox_describe(struct hook *hook, const struct config *config, const char 
 	    (vm.container && hook_need_grace(hook, CONTAINER_GRACE_SECONDS, e) < 0) ||
 	    add_serials(hook, config, &vm, e) < 0)
 		return -1;
-	for (unsigned int i = 0; i < (vm.microvm ? MICROVM_NICS : NICS); i++) {
+	for (unsigned int i = 0; i < (vm.microvm ? MICROVM_NICS : PROXMOX_NICS); i++) {
 		if (add_nic(hook, &vm, i, e) < 0)
 			return -1;
 	}
@@ -218,6 +217,17 @@ char *proxmox_read_vm(const struct config *config, const char *vmid, struct err 
 	return NULL;
 }
 
+json_t *proxmox_read_keys(const struct config *config, const char *vmid, bool *is_container,
+			  struct err *e)
+{
+	scoped_vm struct vm vm = { .id = vmid };
+
+	if (read_config(config, &vm, e) < 0)
+		return NULL;
+	*is_container = vm.container;
+	return json_incref(vm.config);
+}
+
 bool proxmox_vm_is_running(const struct config *config, const char *vmid)
 {
 	scoped_guest struct guest_description guest = { .pid_file = run_file(config, vmid, "pid") };
@@ -227,7 +237,7 @@ bool proxmox_vm_is_running(const struct config *config, const char *vmid)
 
 static bool uses_dhcp(const struct vm *vm)
 {
-	for (unsigned int i = 0; i < NICS; i++) {
+	for (unsigned int i = 0; i < PROXMOX_NICS; i++) {
 		const char *addresses = numbered_value(vm, vm->container ? "net" : "ipconfig", i);
 		scoped_free char *ip = proxmox_property(addresses, "ip");
 

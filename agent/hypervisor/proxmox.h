@@ -19,6 +19,15 @@ char *proxmox_config_folder(const struct config *config);
 /* A VM's whole file, or NULL. The caller frees it. */
 char *proxmox_read_vm(const struct config *config, const char *vmid, struct err *e);
 
+#define PROXMOX_NICS 32
+
+/*
+ * The live keys of a VM or a container, as proxmox_config_parse gives them. NULL with e set, whose
+ * code is 0 if there is no such guest.
+ */
+json_t *proxmox_read_keys(const struct config *config, const char *vmid, bool *is_container,
+			  struct err *e);
+
 bool proxmox_vm_is_running(const struct config *config, const char *vmid);
 
 /* What doctor wants to know of a guest, beyond its run. */
