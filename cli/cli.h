@@ -81,7 +81,7 @@ extern const struct verb verb_record, verb_start, verb_stop, verb_rollover, verb
 	verb_lifecycle_show, verb_lifecycle_check, verb_lifecycle_apply, verb_report, verb_export,
 	verb_policy_suggest, verb_selfcheck_plan, verb_selfcheck_confirm, verb_doctor, verb_job_run,
 	verb_job_submit, verb_job_work, verb_job_list, verb_job_recover, verb_ca, verb_key_rotate,
-	verb_index, verb_search, verb_audit;
+	verb_index, verb_search, verb_audit, verb_init;
 
 /* Parses argv for a verb; argv[0] is ignored. Errors have STATUS_USAGE. */
 must_check int cli_parse(struct call *call, int argc, char **argv, struct err *e);

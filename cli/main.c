@@ -29,7 +29,7 @@ static const struct verb *const verbs[] = {
 	&verb_lifecycle_show, &verb_lifecycle_check, &verb_lifecycle_apply,
 	&verb_reload, &verb_policy_check, &verb_policy_explain, &verb_policy_suggest, &verb_ca,
 	&verb_firewall_render, &verb_firewall_verify, &verb_firewall_remove,
-	&verb_selfcheck_plan, &verb_selfcheck_confirm, &verb_doctor,
+	&verb_selfcheck_plan, &verb_selfcheck_confirm, &verb_init, &verb_doctor,
 	&verb_hook_install, &verb_hook_proxmox, &verb_hook_libvirt, &verb_hook_libvirt_network,
 };
 /* clang-format on */

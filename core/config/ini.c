@@ -50,11 +50,41 @@ static char *from_utf16(const char *data, size_t *len)
 	return text;
 }
 
+/* By its BOM; NULL if it is not UTF-16. */
+static const char *utf16_kind(const char *data, size_t len)
+{
+	if (len >= 2 && memcmp(data, "\xff\xfe", 2) == 0)
+		return "UTF-16LE";
+	return len >= 2 && memcmp(data, "\xfe\xff", 2) == 0 ? "UTF-16BE" : NULL;
+}
+
 static char *to_utf8(const char *data, size_t *len)
 {
-	if (*len >= 2 && (memcmp(data, "\xff\xfe", 2) == 0 || memcmp(data, "\xfe\xff", 2) == 0))
+	if (utf16_kind(data, *len))
 		return from_utf16(data, len);
 	return memcpy(mem_zeroed(*len + 1, 1), data, *len);
+}
+
+int ini_encode_like(const struct buffer *file, const char *text, struct buffer *out, struct err *e)
+{
+	const char *kind = utf16_kind(file->data, file->len);
+	const bool has_returns = file->len && memchr(file->data, '\r', file->len);
+	scoped_free char *lines = text_replace(text, "\n", has_returns ? "\r\n" : "\n");
+	size_t len = strlen(lines);
+	size_t room = 2 * len;
+	scoped_free char *encoded = mem_zeroed(room + 1, 1);
+	char *in = lines;
+	char *end = encoded;
+	iconv_t converter = iconv_open(kind ? kind : "UTF-8", "UTF-8");
+
+	if ((intptr_t)converter == -1)
+		return err_set(e, errno, "cannot convert text to the file's encoding");
+	iconv(converter, &in, &len, &end, &room);
+	iconv_close(converter);
+	if (len)
+		return err_set(e, 0, "the text to add is not UTF-8");
+	buffer_add(out, encoded, (size_t)(end - encoded));
+	return 0;
 }
 
 /* A BOM, and the no-break and zero-width spaces that come with text pasted from a page. */

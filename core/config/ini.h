@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "core/err.h"
+#include "core/buffer.h"
 
 #define INI_FILE_MAX ((size_t)4 * 1024 * 1024)
 #define INI_LINE_MAX 4000
@@ -25,6 +25,10 @@ typedef int ini_visitor(void *context, const struct ini_entry *entry, struct err
 
 /* Reads a whole file for ini_visit. Errors have STATUS_USAGE, and keep errno in their code. */
 char *ini_read(const char *path, size_t *len, struct err *e);
+
+/* Adds UTF-8 text to out as that file would have it: in its encoding, and with its line endings. */
+must_check int ini_encode_like(const struct buffer *file, const char *text, struct buffer *out,
+			       struct err *e);
 
 /* Calls visit for each section and setting, up to the first error, which gets "file:line:". */
 must_check int ini_visit(const char *file, const char *data, size_t len, ini_visitor *visit,

@@ -87,9 +87,14 @@ const char *policy_mode_name(enum policy_mode mode);
 /* Keeps a copy of text for as long as the policy lives. */
 const char *policy_keep(struct policy *policy, const char *text);
 
+static inline bool policy_mode_has_gateway(enum policy_mode mode)
+{
+	return mode == MODE_CONTROLLED || mode == MODE_SIMULATED;
+}
+
 static inline bool policy_has_gateway(const struct policy *policy)
 {
-	return policy->mode == MODE_CONTROLLED || policy->mode == MODE_SIMULATED;
+	return policy_mode_has_gateway(policy->mode);
 }
 
 /* Whether its gateway takes the connections that would otherwise be dropped. */
