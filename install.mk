@@ -23,7 +23,7 @@ install: all
 	$(call say,INSTALL,$(TARGET))
 	$(Q)install -D -m 755 $(BUILD)/tapwitness '$(TARGET)/sbin/tapwitness'
 	$(Q)install -D -m 755 $(BUILD)/tapwitness-selfcheck '$(TARGET)/bin/tapwitness-selfcheck'
-	$(call place,755,units/tapwitness-wrap,$(TARGET)/sbin)
+	$(call place,755,units/tapwitness-wrap units/tapwitness-image,$(TARGET)/sbin)
 	$(call place,644,man/*.1,$(TARGET)/share/man/man1)
 	$(call place,644,man/*.5,$(TARGET)/share/man/man5)
 	$(call place,644,man/*.8,$(TARGET)/share/man/man8)

@@ -108,6 +108,7 @@ fi
 %doc README.md docs
 %dir /etc/tapwitness
 %{_prefix}/sbin/tapwitness
+%{_prefix}/sbin/tapwitness-image
 %{_prefix}/sbin/tapwitness-wrap
 %{_prefix}/bin/tapwitness-selfcheck
 %{_prefix}/lib/systemd/system/tapwitness-*

@@ -26,7 +26,8 @@ def test_install_follows_prefix_and_destdir(prefix, folder):
     assert os.listdir(folder / "stage") == [folder.parts[1]]
     programs = {"sbin/tapwitness", "bin/tapwitness-selfcheck", "share/tapwitness/hooks/proxmox",
                 "share/tapwitness/hooks/libvirt", "share/tapwitness/hooks/libvirt-network",
-                "sbin/tapwitness-wrap", "share/tapwitness/guest/tapwitness-guest-job"}
+                "sbin/tapwitness-wrap", "sbin/tapwitness-image",
+                "share/tapwitness/guest/tapwitness-guest-job"}
     assert {*programs, "lib/sysusers.d/tapwitness.conf", "lib/tmpfiles.d/tapwitness.conf",
             "share/man/man8/tapwitness.8", "share/man/man5/tapwitness.conf.5"} <= set(files)
     for name, path in files.items():
