@@ -141,9 +141,11 @@ guest-test-programs:
 	@tests/lab/guest/build $(BUILD)/guest --with-switch
 	@tests/guests/image/build $(BUILD)/debian
 	@tests/guests/image/build $(BUILD)/hypervisor hypervisor
+	@tests/guests/bare-host/build $(BUILD)/bare-host
+	@scripts/install-stores $(BUILD)/stores
 
-# The slow tests: a stock Debian guest and Chromium under each shipped policy, Debian's kernel, and
-# the package. GUEST_RESULTS names a folder that keeps each run's bundle, report and screenshot.
+# The slow tests: a stock Debian guest and Chromium under each shipped policy, Debian's kernel, the
+# package and the guides. GUEST_RESULTS names a folder for each run's bundle, report and screenshot.
 test-guests: guest-test-programs
 	@TAPWITNESS_BUILD=$(abspath $(BUILD)) $(PYTHON) -B -m pytest -n $(JOBS) --maxprocesses 4 \
 		--dist loadgroup tests/guests $(TESTS)

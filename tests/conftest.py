@@ -8,6 +8,7 @@ import tempfile
 import pytest
 
 import guest_kernel
+from network import sh
 
 ROOT = pathlib.Path(__file__).resolve().parent.parent
 BUILD = pathlib.Path(os.environ.get("TAPWITNESS_BUILD", ROOT / "build"))
@@ -61,6 +62,15 @@ def folder(cleanup):
     path.chmod(0o755)
     cleanup.callback(shutil.rmtree, path)
     return path
+
+
+@pytest.fixture
+def control_group(cleanup):
+    root = sh("findmnt", "-n", "-t", "cgroup2", "-o", "TARGET").split()[0]
+    group = pathlib.Path(root, f"tapwitness-test-{os.getpid()}")
+    group.mkdir()
+    cleanup.callback(sh, "find", group, "-depth", "-type", "d", "-delete")
+    return group
 
 
 @pytest.hookimpl(hookwrapper=True)

@@ -1,9 +1,11 @@
 """Each boot is recorded once, when a test first asks for it, and many tests read its bundles."""
 import contextlib
+import fcntl
 import os
 import pathlib
 import re
 import shutil
+import subprocess
 import tempfile
 
 import pytest
@@ -92,3 +94,30 @@ def recorded(plain_build):
 
     with contextlib.ExitStack() as folders:
         yield record
+
+
+def build_package(checkout, folder):
+    clone = folder / "source/clone"
+    network.sh("git", "clone", "--quiet", checkout.as_uri(), clone)
+    made = subprocess.run(["make", "deb"], cwd=clone, capture_output=True, text=True, timeout=600,
+                          env={"PATH": os.environ["PATH"]})
+    assert made.returncode == 0, made.stdout + made.stderr
+    assert list(clone.parent.iterdir()) == [clone]
+    assert network.sh("git", "status", "--porcelain", "--ignored", cwd=clone) == "!! build/\n"
+    [package] = clone.glob("build/*.deb")
+    shutil.copy(package, folder)
+    shutil.rmtree(clone)
+
+
+@pytest.fixture
+def package(checkout, tmp_path_factory, worker_id):
+    """What `make deb` gives in a clone. The first test to ask builds it for all."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base if worker_id == "master" else base.parent) / "package"
+    folder.mkdir(exist_ok=True)
+    with open(folder / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not list(folder.glob("*.deb")):
+            shutil.rmtree(folder / "source", ignore_errors=True)
+            build_package(checkout, folder)
+    return next(folder.glob("*.deb"))

@@ -39,12 +39,46 @@ class Operator(socketserver.StreamRequestHandler):
         self.rfile.read()
 
 
-class Outside:
+class FarSide:
+    """The LAN and the internet with no server yet, joined to the current namespace."""
+
+    def __init__(self, folder, cleanup):
+        self.folder, self.cleanup = folder, cleanup
+        self.far = cleanup.enter_context(contextlib.closing(network.Namespace()))
+        network.ip(f"link add uplink up type veth peer name eth0 netns {self.far.path}",
+                   f"address add {at.HOST}/24 dev uplink",
+                   *(f"route add {public} via {at.LAN_ROUTER}" for public in at.PUBLIC_RANGES))
+        with self.far.entered():
+            network.ip("link set eth0 up",
+                       *(f"address add {address}/24 dev eth0"
+                         for address in (at.LAN_ROUTER, at.ADMIN, at.FORGE, at.RESOLVER)),
+                       *(f"route add local {public} dev lo" for public in at.PUBLIC_RANGES))
+
+    def serve(self, server):
+        threading.Thread(target=server.serve_forever, args=(0.1,)).start()
+        self.cleanup.callback(server.server_close)
+        self.cleanup.callback(server.shutdown)
+        return server
+
+    def daemon(self, argv, log, greeting):
+        with log.open("w") as errors:
+            process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=errors, stderr=errors)
+        self.cleanup.callback(process.wait)
+        self.cleanup.callback(process.kill)
+        wait_until(lambda: greeting in log.read_text() or process.poll() is not None, argv[0])
+        assert process.poll() is None, log.read_text()
+
+    def dnsmasq(self, name, *options):
+        self.daemon(["dnsmasq", "--keep-in-foreground", "--conf-file=/dev/null", "--no-resolv",
+                     "--no-hosts", "--pid-file=", "--user=root", "--log-facility=-", *options],
+                    self.folder / f"{name}.log", "started")
+
+
+class Outside(FarSide):
     """Made inside the host's namespace. With no lease, the bridge has no DHCP and no DNS."""
 
     def __init__(self, folder, image, cleanup, lease=at.GUEST):
-        self.folder, self.cleanup = folder, cleanup
-        self.far = cleanup.enter_context(contextlib.closing(network.Namespace()))
+        super().__init__(folder, cleanup)
         self.sites = sites.Sites(folder / "sites")
         self.shell_output = []
         self.key = folder / "sites/key"
@@ -64,35 +98,9 @@ class Outside:
         # The second port keeps the bridge's carrier up while the tap is down between two runs.
         network.ip(f"link add virbr0 address {ROUTER_MAC} up type bridge mcast_snooping 0",
                    "link add spare up master virbr0 type veth peer name spare-end",
-                   "link set spare-end up", f"address add {at.BRIDGE}/24 dev virbr0",
-                   f"link add uplink up type veth peer name eth0 netns {self.far.path}",
-                   f"address add {at.HOST}/24 dev uplink",
-                   *(f"route add {public} via {at.LAN_ROUTER}" for public in at.PUBLIC_RANGES))
+                   "link set spare-end up", f"address add {at.BRIDGE}/24 dev virbr0")
         with self.far.entered():
-            network.ip("link set eth0 up",
-                       *(f"address add {address}/24 dev eth0"
-                         for address in (at.LAN_ROUTER, at.ADMIN, at.FORGE, at.RESOLVER)),
-                       *(f"route add local {public} dev lo" for public in at.PUBLIC_RANGES),
-                       f"route add 192.168.122.0/24 via {at.HOST}")
-
-    def serve(self, server):
-        threading.Thread(target=server.serve_forever, args=(0.1,)).start()
-        self.cleanup.callback(server.server_close)
-        self.cleanup.callback(server.shutdown)
-        return server
-
-    def daemon(self, argv, log, greeting):
-        with log.open("w") as errors:
-            process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stderr=errors)
-        self.cleanup.callback(process.wait)
-        self.cleanup.callback(process.kill)
-        wait_until(lambda: greeting in log.read_text() or process.poll() is not None, argv[0])
-        assert process.poll() is None, log.read_text()
-
-    def dnsmasq(self, name, *options):
-        self.daemon(["dnsmasq", "--keep-in-foreground", "--conf-file=/dev/null", "--no-resolv",
-                     "--no-hosts", "--pid-file=", "--user=root", "--log-facility=-", *options],
-                    self.folder / f"{name}.log", "started")
+            network.ip(f"route add 192.168.122.0/24 via {at.HOST}")
 
     def serve_leases(self, lease):
         self.dnsmasq("libvirt", "--interface=virbr0", "--bind-dynamic", f"--server={at.RESOLVER}",

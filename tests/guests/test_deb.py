@@ -1,9 +1,7 @@
 """What `make deb` delivers. Nothing is installed on the machine itself."""
 import contextlib
-import os
 import re
 import shutil
-import subprocess
 
 import pytest
 
@@ -19,23 +17,9 @@ def host(cleanup):
     cleanup.enter_context(cleanup.enter_context(contextlib.closing(network.Namespace())).entered())
 
 
-def build_package(checkout, folder):
-    clone = folder / "source/clone"
-    sh("git", "clone", "--quiet", checkout.as_uri(), clone)
-    made = subprocess.run(["make", "deb"], cwd=clone, capture_output=True, text=True, timeout=600,
-                          env={"PATH": os.environ["PATH"]})
-    assert made.returncode == 0, made.stdout + made.stderr
-    assert list(clone.parent.iterdir()) == [clone]
-    assert sh("git", "status", "--porcelain", "--ignored", cwd=clone) == "!! build/\n"
-    [package] = clone.glob("build/*.deb")
-    package = shutil.copy(package, folder)
-    shutil.rmtree(clone)
-    return package
-
-
 def test_a_package_from_a_clone_records_a_guest_and_leaves_the_evidence(
-        checkout, guest_image, folder, cleanup):
-    package = build_package(checkout, folder)
+        package, checkout, guest_image, folder, cleanup):
+    package = shutil.copy(package, folder)
     sh("lintian", "--fail-on", "error", package)
     sh("dpkg-deb", "--control", package, folder / "control")
     scripts = [folder / "control" / name for name in ("postinst", "prerm", "postrm")]

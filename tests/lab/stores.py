@@ -20,6 +20,7 @@ KEY_ID = "GK00112233445566778899aabb"
 SECRET = "5ec2e7" * 10 + "abcd"
 REGION = "us-east-1"
 RECORDS = ("index/", "ledger/")
+MINIO_SWITCHES = ("MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE")
 GARAGE = """
 metadata_dir = "meta"
 data_dir = "data"
@@ -45,6 +46,17 @@ def listens(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def client_for(endpoint, region, key_id, secret, **options):
+    client = boto3.client(
+        "s3", endpoint_url=endpoint, region_name=region, aws_access_key_id=key_id,
+        aws_secret_access_key=secret, **options,
+        config=botocore.config.Config(signature_version="s3v4", proxies={},
+                                      s3={"addressing_style": "path"}))
+    # After an empty PUT that expects 100 Continue, this botocore hangs on the next reply.
+    client.meta.events.unregister("before-call.s3", botocore.handlers.add_expect_header)
+    return client
+
+
 class Server:
     def __init__(self, kind, build, parent=None):
         program = find(kind, build)
@@ -52,13 +64,7 @@ class Server:
         self.folder = pathlib.Path(tempfile.mkdtemp(prefix="tapwitness-", dir=parent))
         self.port = {"minio": 9000, "garage": 3900}[kind]
         getattr(self, f"start_{kind}")(program)
-        self.client = boto3.client(
-            "s3", endpoint_url=f"http://127.0.0.1:{self.port}", region_name=REGION,
-            aws_access_key_id=KEY_ID, aws_secret_access_key=SECRET,
-            config=botocore.config.Config(signature_version="s3v4", proxies={},
-                                          s3={"addressing_style": "path"}))
-        # After an empty PUT that expects 100 Continue, this botocore hangs on the next reply.
-        self.client.meta.events.unregister("before-call.s3", botocore.handlers.add_expect_header)
+        self.client = client_for(f"http://127.0.0.1:{self.port}", REGION, KEY_ID, SECRET)
         wait_until(self.answers, kind, 60)
 
     def launch(self, *argv, **env):
@@ -70,8 +76,7 @@ class Server:
     def start_minio(self, program):
         self.launch(program, "server", "--quiet", "--address", "127.0.0.1:9000", "data",
                     MINIO_ROOT_USER=KEY_ID, MINIO_ROOT_PASSWORD=SECRET, MINIO_SITE_REGION=REGION,
-                    MINIO_UPDATE="off", MINIO_BROWSER="off", MINIO_CALLHOME_ENABLE="off",
-                    MINIO_DOMAIN="localhost")
+                    MINIO_DOMAIN="localhost", **dict.fromkeys(MINIO_SWITCHES, "off"))
 
     def start_garage(self, program):
         def garage(*args):

@@ -1,7 +1,6 @@
 """The installed product and its units under a real systemd, booted as PID 1 of a container."""
 import contextlib
 import os
-import pathlib
 import re
 import subprocess
 import sys
@@ -33,15 +32,6 @@ exec unshare -m -C -p -f --mount-proc --kill-child sh -c '
         --bind-ro="$2:/lab" --bind="$1/out:/out" \
         -b systemd.unit=test.service systemd.mask=systemd-firstboot.service' - "$2" "$3"
 """
-
-
-@pytest.fixture
-def control_group(cleanup):
-    root = sh("findmnt", "-n", "-t", "cgroup2", "-o", "TARGET").split()[0]
-    group = pathlib.Path(root, f"tapwitness-test-{os.getpid()}")
-    group.mkdir()
-    cleanup.callback(sh, "find", group, "-depth", "-type", "d", "-delete")
-    return group
 
 
 @pytest.mark.once
