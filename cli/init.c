@@ -2,6 +2,7 @@
 
 #include "agent/init/addressing.h"
 #include "agent/init/draft_install.h"
+#include "agent/init/survey_host.h"
 #include "cli/cli.h"
 #include "core/log.h"
 #include "core/text.h"
@@ -48,9 +49,9 @@ static int read_address(const struct call *call, const char *flag, struct found_
 	return 0;
 }
 
-/* The flags speak of the first NIC, and outrank the hypervisor's files. */
-static int read_overrides(const struct call *call, enum policy_mode mode, struct survey *survey,
-			  struct err *e)
+/* The flags speak of the first NIC, and outrank the hypervisor's files. Guesses come last. */
+static int complete_survey(const struct call *call, enum policy_mode mode, struct survey *survey,
+			   struct err *e)
 {
 	struct surveyed_nic *nic = &survey->nics[0];
 	struct found_ip ip = { 0 };
@@ -72,6 +73,8 @@ static int read_overrides(const struct call *call, enum policy_mode mode, struct
 		return -1;
 	if (cli_flag(call, "dhcp"))
 		nic->is_static = false;
+	for (size_t i = 0; i < survey->nic_count; i++)
+		survey_guess_servers(&survey->nics[i]);
 	if (ip.certainty)
 		addressing_set_ip(survey, mode, &ip.ip);
 	return 0;
@@ -131,7 +134,8 @@ static int init(struct call *call, struct err *e)
 	enum policy_mode mode;
 
 	if (read_mode(call, &mode, e) < 0 || read_ssh_sources(call, &ssh_from, e) < 0 ||
-	    find_guest(&survey, &call->config, e) < 0 || read_overrides(call, mode, &survey, e) < 0)
+	    find_guest(&survey, &call->config, e) < 0 ||
+	    complete_survey(call, mode, &survey, e) < 0)
 		return -1;
 	if (addressing_decide(&survey, mode, &call->config, e) < 0 ||
 	    draft_make(&draft, &survey, mode, &ssh_from, &call->config, e) < 0)
@@ -152,7 +156,7 @@ const struct verb verb_init = {
 		   "definition and its network, and a guess is marked as one. --ip, --router,\n"
 		   "--resolver and --dhcp set those of its first NIC. With --write it exits as\n"
 		   "doctor does, or 1 if the guest has another section or policy.",
-	.flags = FLAGS({ "mode", "MODE", "isolated (default), internet, controlled or simulated" },
+	.flags = FLAGS({ "mode", "MODE", "also internet, controlled or simulated (isolated)" },
 		       { "write", NULL, "install the two, and run doctor" },
 		       { "ssh-from", "ADDRESS", "let this address or network log in; repeatable" },
 		       { "ip", "ADDRESS", "the guest's own address" },

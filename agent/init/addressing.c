@@ -177,6 +177,15 @@ static int decide_with_gateway(struct survey *survey, enum policy_mode mode,
 	return 0;
 }
 
+static bool has_own(const struct surveyed_nic *nic, const struct found_ip *found)
+{
+	for (size_t i = 0; found->certainty && i < nic->ips.count; i++) {
+		if (ip_equal(&nic->ips.items[i], &found->ip))
+			return true;
+	}
+	return false;
+}
+
 static int decide_without_gateway(struct survey *survey, enum policy_mode mode, struct err *e)
 {
 	bool has_router = false;
@@ -187,6 +196,12 @@ static int decide_without_gateway(struct survey *survey, enum policy_mode mode, 
 
 		if (nic->is_static)
 			nic->dhcp.certainty = CERTAINTY_UNKNOWN;
+		if (has_own(nic, &nic->router) || has_own(nic, &nic->dhcp))
+			return err_usage(
+				e,
+				"the guest's address on %s is the address of its router or its "
+				"DHCP server; give another",
+				nic->network);
 		has_router |= nic->router.certainty != CERTAINTY_UNKNOWN;
 		has_resolver |= nic->resolvers[0].certainty != CERTAINTY_UNKNOWN;
 		if (nic->dhcp.certainty || ip_list_has_family(&nic->ips, IP_V4))

@@ -45,6 +45,22 @@ static int replace(const char *path, const char *data, size_t len, struct err *e
 	return 0;
 }
 
+/* Whether the section has the draft's settings, however it is laid out and whatever it adds. */
+static bool is_drafted(const struct config_section *section, const struct draft *draft)
+{
+	scoped_free char *settings = text_copy(strchr(draft->section, '\n') + 1);
+	scoped_names struct names lines = { 0 };
+
+	for (const struct config_value *v = section->values; v < section->values + section->count;
+	     v++)
+		names_format(&lines, "%s = %s", v->setting->key, v->text);
+	for (char *rest = settings; *rest;) {
+		if (!names_has(&lines, strsep(&rest, "\n")))
+			return false;
+	}
+	return true;
+}
+
 /* Returns 1 if the file's content has to be written, 0 if it has the section already, or -1. */
 static int add_section(struct buffer *content, const struct draft *draft, const char *path,
 		       struct err *e)
@@ -56,12 +72,9 @@ static int add_section(struct buffer *content, const struct draft *draft, const 
 	if (is_there < 0 || (is_there && config_load(&config, path, e) < 0))
 		return -1;
 	const struct config_section *own = is_there ? config_guest(&config, draft->title) : NULL;
-	scoped_buffer struct buffer section = { 0 };
 
-	if (ini_encode_like(content, draft->section, &section, e) < 0)
-		return -1;
 	if (own && text_equal(own->name, draft->title)) {
-		if (memmem(content->data, content->len, section.data, section.len))
+		if (is_drafted(own, draft))
 			return 0;
 		return err_set(
 			e, 0,
@@ -70,13 +83,11 @@ static int add_section(struct buffer *content, const struct draft *draft, const 
 			path, own->line, draft->title);
 	}
 	/* The file's last line may lack its end. */
-	if (content->len) {
-		scoped_buffer struct buffer gap = { 0 };
+	scoped_free char *text = text_format("%s%s", content->len ? "\n" : "", draft->section);
+	scoped_buffer struct buffer section = { 0 };
 
-		if (ini_encode_like(content, "\n", &gap, e) < 0)
-			return -1;
-		buffer_add(content, gap.data, gap.len);
-	}
+	if (ini_encode_like(content, text, &section, e) < 0)
+		return -1;
 	buffer_add(content, section.data, section.len);
 	if (content->len > INI_FILE_MAX)
 		return err_set(e, 0, "the section would take %s past its limit of 4 MiB", path);

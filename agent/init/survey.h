@@ -35,8 +35,9 @@ struct surveyed_nic {
 	struct found_ip resolvers[SURVEY_RESOLVERS_MAX];
 	struct found_ip host; /* the host's address on this link, in subnet */
 	struct prefix subnet;
-	bool has_uplink;        /* the host's default route leaves by this link */
-	struct ip_range *taken; /* what libvirt's DHCP server may give to others */
+	bool is_served_by_libvirt; /* so a server that its network lacks is not there */
+	bool has_uplink;           /* the host's default route leaves by this link */
+	struct ip_range *taken;    /* what libvirt's DHCP server may give to others */
 	size_t taken_count;
 };
 

@@ -104,10 +104,14 @@ int survey_host_bridge(struct surveyed_nic *nic, const char *bridge, struct err 
 		guess(&nic->router, &router, "the host's own router");
 	if (nic->host.certainty)
 		guess(&nic->router, &nic->host.ip, "the host's address on the bridge");
-	if (!nic->router.certainty)
-		return 0;
+	return 0;
+}
+
+void survey_guess_servers(struct surveyed_nic *nic)
+{
+	if (nic->is_served_by_libvirt || !nic->router.certainty)
+		return;
 	guess(&nic->dhcp, &nic->router.ip, "the router");
 	guess_resolvers(nic);
 	guess(&nic->resolvers[0], &nic->router.ip, "the router");
-	return 0;
 }

@@ -67,6 +67,7 @@ static const json_t *main_address_of(const json_t *network)
 
 static void read_network(struct surveyed_nic *nic, const json_t *network, const json_t *address)
 {
+	nic->is_served_by_libvirt = true;
 	survey_state(&nic->host, xml_attribute(address, "address"));
 	nic->subnet = prefix_around(&nic->host.ip, prefix_len_of(address));
 	json_each_item(xml_children(xml_child(address, "dhcp")), i, entry) {

@@ -117,11 +117,12 @@ def test_the_page_of_the_self_check_has_exactly_its_flags_and_targets(build, che
             == set(re.findall(r"(?<!:)\b([a-z]+):[A-Z]", helped)))
 
 
-def test_the_page_of_the_wrapper_has_exactly_its_flags(checkout):
-    script = checkout / "units/tapwitness-wrap"
-    stated = flags_in((checkout / "man/tapwitness-wrap.8").read_text())
+@pytest.mark.parametrize("name, flag", [("wrap", "fail-on"), ("image", "size")])
+def test_the_page_of_a_script_has_exactly_its_flags(checkout, name, flag):
+    script = checkout / f"units/tapwitness-{name}"
+    stated = flags_in((checkout / f"man/{script.name}.8").read_text())
     assert set(stated) == set(re.findall(r"--(\w[\w-]+)", sh(script, "--help"))) - {"help"}
-    assert stated["fail-on"] == re.search(r"fail_on=([a-z,-]+)", script.read_text())[1]
+    assert stated[flag] == re.search(rf"{flag.replace('-', '_')}=([\w,-]+)", script.read_text())[1]
 
 
 @pytest.mark.parametrize("page", TABLES)
