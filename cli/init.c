@@ -119,8 +119,7 @@ static int run_doctor(const struct call *call, struct err *e)
 	if (config_load(&written, call->config.path, e) < 0)
 		return -1;
 	return verb_doctor.run(&(struct call){ .verb = &verb_doctor,
-					       .operands = call->operands,
-					       .operand_count = 1,
+					       .name = call->name,
 					       .config = written,
 					       .spool = call->spool },
 			       e);
@@ -128,7 +127,7 @@ static int run_doctor(const struct call *call, struct err *e)
 
 static int init(struct call *call, struct err *e)
 {
-	scoped_survey struct survey survey = { .title = call->operands[0] };
+	scoped_survey struct survey survey = { .title = call->name };
 	scoped_prefixes struct prefixes ssh_from = { 0 };
 	scoped_draft struct draft draft = { 0 };
 	enum policy_mode mode;
@@ -163,6 +162,6 @@ const struct verb verb_init = {
 		       { "router", "ADDRESS", "its router" },
 		       { "resolver", "ADDRESS", "its resolver" },
 		       { "dhcp", "ADDRESS", "its DHCP server" }),
-	.operand_count = { 1, 1 },
+	.guest_name = GUEST_NAME_REQUIRED,
 	.run = init,
 };
