@@ -150,11 +150,11 @@ static int init(struct call *call, struct err *e)
 const struct verb verb_init = {
 	.name = "init",
 	.operands = "GUEST",
+	.operand_help = OPERANDS({ "GUEST", "a libvirt domain, or a Proxmox VMID" }),
 	.summary = "Print a section and a policy that fit a guest",
-	.details = "GUEST is a libvirt domain or a Proxmox VMID. The addresses come from its\n"
-		   "definition and its network, and a guess is marked as one. --ip, --router,\n"
-		   "--resolver and --dhcp set those of its first NIC. With --write it exits as\n"
-		   "doctor does, or 1 if the guest has another section or policy.",
+	.details = "The addresses come from the guest's definition and its network, and a guess is "
+		   "marked as one. The flags for addresses speak of its first NIC. With --write it "
+		   "exits as doctor does, or 1 if the guest has another section or policy.",
 	.flags = FLAGS({ "mode", "MODE", "also internet, controlled or simulated (isolated)" },
 		       { "write", NULL, "install the two, and run doctor" },
 		       { "ssh-from", "ADDRESS", "let this address or network log in; repeatable" },
