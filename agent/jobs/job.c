@@ -9,7 +9,6 @@
 #include "agent/supervisor/client.h"
 #include "agent/supervisor/launch.h"
 #include "core/json.h"
-#include "core/log.h"
 #include "core/mem.h"
 #include "core/process/confine.h"
 #include "core/text.h"

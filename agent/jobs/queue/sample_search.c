@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 
-#include "core/log.h"
 #include "core/mem.h"
 #include "core/process/forked_step.h"
 #include "core/text.h"
