@@ -15,7 +15,7 @@ from guide_servers import Internet
 # What a new node has, with the lab's qm and pvesm.
 PROXMOX = """
 apt-get update
-apt-get install -y --no-install-recommends ifupdown2 python3 curl qemu-system-x86 qemu-utils
+apt-get install -y --no-install-recommends ifupdown2 iptables python3 curl qemu-system-x86 qemu-utils
 mkdir -p /etc/pve/qemu-server /run/network /run/qemu-server /var/lock/qemu-server /var/lib/vz
 printf 'dir: local\\n\\tpath /var/lib/vz\\n\\tcontent iso,vztmpl,backup\\n' >/etc/pve/storage.cfg
 ln -s /etc/pve /run/qemu-server /usr/local/
@@ -81,7 +81,7 @@ def test_a_ci_runner(host, internet, checkout):
     guide.follow(checkout / "docs/guide-runner.md", host)
     verdicts = [[run["verdict"] for run in json.loads(
         host.run(f"tapwitness list --label job={job} --json"))["bundles"]] for job in (1, 2)]
-    assert verdicts == [["no red flags"], ["needs a look"]]
+    assert verdicts == [["no red flags"], ["suspicious"]]
     assert ("example.com" in internet.web.hosts, internet.lan.hosts) == (True, set())
     host.run(f"bash -c 'printf \"GET / HTTP/1.0\\r\\nHost: host\\r\\n\\r\\n\" >&3; cat <&3' "
              f"3<>/dev/tcp/{at.LAN_ROUTER}/80")
