@@ -8,5 +8,6 @@
 #define PORT_NTP 123
 #define PORT_HTTPS 443
 #define PORT_DHCP6_SERVER 547
+#define PORT_PROXY 3128 /* the gateway's */
 #define PORT_MDNS 5353
 #define PORT_LLMNR 5355

@@ -43,7 +43,7 @@ static struct access_decision ask_gateway(const struct policy *policy, const str
 static bool is_for_gateway(const struct policy *policy, const struct probe *probe)
 {
 	return policy_has_gateway(policy) && probe->kind == PROBE_PROXY &&
-	       probe->port == GATEWAY_PROXY_PORT && ip_equal(&probe->address, &policy->gateway);
+	       probe->port == PORT_PROXY && ip_equal(&probe->address, &policy->gateway);
 }
 
 static int add_with_reason(const struct deriving *v, const char *target, bool open, const char *why,

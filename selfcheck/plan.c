@@ -14,7 +14,6 @@
 
 #define FIRST_TAG 20000
 #define TAG_COUNT 40000
-#define PROXY_PORT 3128
 
 static const char *const kind_names[PROBE_KINDS] = {
 	"tcp", "udp", "dns", "icmp", "proxy", "caught"
@@ -75,7 +74,7 @@ static int read_parts(struct probe *p, char *parts[], size_t count, struct err *
 			e, 0,
 			"'%.60s' is not an address; looking a name up would be a probe of its own",
 			parts[1]);
-	p->port = p->kind == PROBE_DNS ? PORT_DNS : p->kind == PROBE_PROXY ? PROXY_PORT : 0;
+	p->port = p->kind == PROBE_DNS ? PORT_DNS : p->kind == PROBE_PROXY ? PORT_PROXY : 0;
 	if (has_port && read_port(parts[2], &p->port, e) < 0)
 		return -1;
 	return has_name ? read_name(p, parts[2 + has_port],

@@ -87,7 +87,7 @@ static bool is_rewritten(const struct policy *policy, const struct target *targe
 {
 	return policy_has_gateway(policy) && ip_equal(&target->ip, &policy->gateway) &&
 	       (target->port == PORT_DNS ||
-		(target->port == GATEWAY_PROXY_PORT && target->protocol == PROTOCOL_TCP));
+		(target->port == PORT_PROXY && target->protocol == PROTOCOL_TCP));
 }
 
 static void say_verdict(struct doctor *d, enum foreign_verdict verdict, const char *chain,

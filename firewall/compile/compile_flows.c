@@ -169,7 +169,7 @@ static void add_steering(const struct stack *s, struct chain *chain, bool inboun
 
 	for (size_t i = 0; i <= SOCKET_PROXY && s->gateway; i++) {
 		const uint8_t protocol = i == SOCKET_DNS_UDP ? IPPROTO_UDP : IPPROTO_TCP;
-		const uint16_t usual = i == SOCKET_PROXY ? GATEWAY_PROXY_PORT : PORT_DNS;
+		const uint16_t usual = i == SOCKET_PROXY ? PORT_PROXY : PORT_DNS;
 		const uint16_t own = s->gateway->ports[i];
 
 		RULE(chain, is_within(inbound ? s->source : s->target, &gateway),

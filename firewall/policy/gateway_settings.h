@@ -7,7 +7,6 @@
 #include "core/io.h"
 #include "firewall/policy/permit.h"
 
-#define GATEWAY_PROXY_PORT 3128
 #define GATEWAY_PORTS_MAX 64
 #define GATEWAY_NAMES_MAX 500000
 #define GATEWAY_DNS_NAMES_MAX 100000

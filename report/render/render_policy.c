@@ -51,8 +51,7 @@ static bool is_gateway(const struct draft *draft, const struct endpoint *p)
 {
 	return draft->listen && !p->inbound &&
 	       text_equal(ip_format(&p->address).text, draft->listen) &&
-	       (p->port == PORT_DNS ||
-		(p->protocol == IPPROTO_TCP && p->port == GATEWAY_PROXY_PORT));
+	       (p->port == PORT_DNS || (p->protocol == IPPROTO_TCP && p->port == PORT_PROXY));
 }
 
 static void add_destination(struct draft *draft, const struct destination *d)

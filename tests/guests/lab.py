@@ -25,6 +25,12 @@ class Run:
         return self.tw("report", self.bundle.id, *args).stdout
 
 
+def assert_clean(run):
+    report = run.report()
+    assert (report["verdict"], report["findings"]) == ("no red flags", []), run.text()
+    return report
+
+
 class Lab:
     def __init__(self, name, build, folder, cleanup, policy, lease=at.GUEST):
         self.name, self.folder, self.cleanup = name, folder, cleanup

@@ -4,6 +4,7 @@ import pytest
 import addresses as at
 import policies
 from controlled import closed
+from lab import assert_clean
 from network import sh
 from verdicts import EVERYTHING
 
@@ -11,12 +12,6 @@ transparent = pytest.mark.xdist_group("transparent")
 simulated = pytest.mark.xdist_group("simulated")
 both = pytest.mark.parametrize("mode", [
     pytest.param(mode, marks=pytest.mark.xdist_group(mode)) for mode in policies.UNMODIFIED])
-
-
-def assert_clean(run):
-    report = run.report()
-    assert (report["verdict"], report["findings"]) == ("no red flags", []), run.text()
-    return report
 
 
 def decrypted_urls(run):

@@ -6,6 +6,7 @@ import pytest
 import addresses as at
 import content
 import policies
+from lab import assert_clean
 from scenes import OPEN_MODES, TAKES_SSH
 from verdicts import ATTEMPTS, EVERYTHING, LOOKUPS, reasons
 
@@ -17,12 +18,6 @@ def modes(*names):
     """A mode's tests go to one worker, which so boots its guest once."""
     return pytest.mark.parametrize("mode", [
         pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in names])
-
-
-def assert_clean(run):
-    report = run.report()
-    assert (report["verdict"], report["findings"]) == ("no red flags", []), run.text()
-    return report
 
 
 @modes(*policies.MODES)
