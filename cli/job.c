@@ -139,7 +139,7 @@ const struct verb verb_job_work = {
 	.name = "job work",
 	.operands = "[PROFILE]",
 	.operand_help = OPERANDS(
-		{ "PROFILE", "the name of a [job PROFILE] section; needed if there are several" }),
+		{ "PROFILE", "the name of a [job PROFILE] section; without it, every profile" }),
 	.summary = "Run the requested jobs until the queue is empty",
 	.details = "Finds each sample by its hash, runs it unless that has been done, and "
 		   "publishes its export. Exits 3 if a job failed or a request was refused, and 4 "

@@ -96,7 +96,7 @@ static int ask_for_class(struct report_input *input, const char *class, struct e
 		return err_usage(e, "--class takes read or write, not '%.40s'", class);
 	if (!gateway_log_exists(&(struct input_reader){ run->manifest, .files = run->files }))
 		return err_usage(e, "--class needs a gateway log, which only a run with mode = "
-				    "controlled has");
+				    "controlled or simulated has");
 	input->request.options.class = text_equal(class, "read") ? CLASS_READ : CLASS_WRITE;
 	return 0;
 }
