@@ -5,6 +5,7 @@
 
 #include "core/clock.h"
 #include "core/json.h"
+#include "core/mem.h"
 #include "core/text.h"
 #include "evidence/capture_facts.h"
 #include "evidence/receipt.h"
@@ -141,7 +142,7 @@ int metrics_print(const struct call *call, const json_t *runs, struct err *e)
 	print_gauge("runs_live", "Runs that are recording.", json_array_size(runs) - dead - silent);
 	print_gauge("runs_dead", "Runs that died and are not sealed.", dead);
 	print_gauge("runs_not_responding", "Runs whose supervisor does not answer.", silent);
-	for (size_t i = 0; i < sizeof(per_run) / sizeof(*per_run); i++) {
+	for (size_t i = 0; i < ARRAY_LEN(per_run); i++) {
 		announce(per_run[i].name, per_run[i].type, per_run[i].help);
 		json_each_item(runs, k, run) {
 			if (json_object_get(run, "interfaces"))

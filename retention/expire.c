@@ -265,7 +265,7 @@ static int compare_candidates(const void *left, const void *right)
 	const struct candidate *a = left;
 	const struct candidate *b = right;
 
-	return (a->ended > b->ended) - (a->ended < b->ended);
+	return COMPARE(a->ended, b->ended);
 }
 
 static int evict(struct local_expiry *x, struct err *e)

@@ -1,15 +1,12 @@
 #include "agent/supervisor/backup_start.h"
 
 #include "agent/host/guest_liveness.h"
-#include "agent/host/saved_spec.h"
 #include "core/clock.h"
 #include "core/json.h"
-#include "core/log.h"
 
 void backup_start_advance(struct run *run)
 {
 	struct spec *spec = run->spec;
-	struct err e;
 
 	if (!spec->guest.paused_for_backup ||
 	    (!run->definition.backup_is_over && !inputs_heard_guest(&run->inputs)))
@@ -18,8 +15,7 @@ void backup_start_advance(struct run *run)
 	run->timeout_from = run->bundle_since = spec->saved_at = clock_steady();
 	bundle_event(&run->bundle, "guest_resumed", NULL);
 	spool_note_start(run->spool, spec->name, true);
-	if (spec->saved_as && saved_spec_write(run->spool, spec, &e) < 0)
-		log_error(&e);
+	run_save_spec(run);
 }
 
 /* The others could be why nothing was heard of the guest. */

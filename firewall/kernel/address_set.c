@@ -58,7 +58,7 @@ static int oldest_first(const void *left, const void *right)
 	const struct address_set_entry *a = left;
 	const struct address_set_entry *b = right;
 
-	return (a->age < b->age) - (a->age > b->age);
+	return COMPARE(b->age, a->age);
 }
 
 int address_set_read(const struct enforcer *enforcer, size_t nic, struct address_set *set,

@@ -141,8 +141,7 @@ static int compare_changes(const void *left, const void *right)
 	const struct change *a = left;
 	const struct change *b = right;
 
-	return a->time != b->time ? (a->time > b->time) - (a->time < b->time)
-				  : (a->order > b->order) - (a->order < b->order);
+	return a->time != b->time ? COMPARE(a->time, b->time) : COMPARE(a->order, b->order);
 }
 
 static void read_nic(const json_t *interface, struct nic_spec *nic)
