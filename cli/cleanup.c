@@ -49,10 +49,12 @@ static void print_decision(void *context, const json_t *decision)
 	}
 	printf("%s ", verb_for(json_get_text(decision, "action"), out->dry_run));
 	cli_print_field(json_get_text(decision, "what"), 0);
-	printf("%s%s", text_equal(place, "store") ? " in the store" : "",
-	       text_equal(place, "kernel")          ? ", "
-	       : *json_get_text(decision, "reason") ? ": "
-						    : "");
+	if (text_equal(place, "store"))
+		printf(" in the store");
+	if (text_equal(place, "kernel"))
+		printf(", ");
+	else if (*json_get_text(decision, "reason"))
+		printf(": ");
 	cli_print_field(json_get_text(decision, "reason"), 0);
 	putchar('\n');
 }

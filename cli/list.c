@@ -154,9 +154,9 @@ static json_t *describe(const struct call *call, const struct item *item)
 
 static const char *until(const json_t *entry, const char *key, const char *otherwise)
 {
-	return *json_get_text(entry, key)    ? json_get_text(entry, key)
-	       : json_object_get(entry, key) ? otherwise
-					     : "?";
+	if (*json_get_text(entry, key))
+		return json_get_text(entry, key);
+	return json_object_get(entry, key) ? otherwise : "?";
 }
 
 static void print_row(const json_t *entry, int name_width)

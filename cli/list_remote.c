@@ -33,7 +33,10 @@ static int find_expiry(const struct remote_listing *t, const struct stored *stor
 		asks ? object_head(t->store, key, NULL, &object, e)
 		     : receipt_read(&t->call->spool, t->store->settings, &stored->item, &receipt);
 
-	*expires = known <= 0 ? NEVER : asks ? object.expires : receipt.expires;
+	if (known <= 0)
+		*expires = NEVER;
+	else
+		*expires = asks ? object.expires : receipt.expires;
 	return known;
 }
 
@@ -65,15 +68,15 @@ static int print_stored(void *context, const struct stored *stored, struct err *
 				     "stored", json_time(stored->changed), "held", stored->held,
 				     "store_expires", json_time(expires)));
 	json_put(entry, "addenda_stored", json_count(addenda));
+	scoped_free char *date =
+		text_copy(expires == NEVER ? "no date" : clock_format_brief(expires).text);
+
 	if (cli_flag(t->call, "json"))
 		cli_print_row(&t->rows, entry);
 	else
 		printf("%-16s  %s  %-10s%7" PRIu64 "%12s  %.10s%s%s\n", stored->item.name,
 		       stored->item.run.text, state, stored->files,
-		       units_format_size(stored->bytes).text,
-		       !known             ? "?"
-		       : expires == NEVER ? "no date"
-					  : clock_format_brief(expires).text,
+		       units_format_size(stored->bytes).text, known ? date : "?",
 		       stored->held ? "  held" : "", addenda ? counted : "");
 	return 0;
 }

@@ -71,6 +71,14 @@ static void read_name(struct cursor message, struct cursor *c, struct shown *out
 	text_lower(out->text);
 }
 
+/* In these, a priority comes before the name, and in SRV a weight and a port too. */
+static size_t name_offset(uint16_t type)
+{
+	if (type == ns_t_srv)
+		return 6;
+	return type == ns_t_mx || type == TYPE_SVCB || type == TYPE_HTTPS ? 2 : 0;
+}
+
 static void read_value(struct cursor message, uint16_t type, struct cursor data, struct shown *out)
 {
 	struct ip ip = { .family = type == ns_t_a ? IP_V4 : IP_V6 };
@@ -86,9 +94,7 @@ static void read_value(struct cursor message, uint16_t type, struct cursor data,
 	} else if (type == ns_t_cname || type == ns_t_ns || type == ns_t_ptr ||
 		   type == ns_t_dname || type == ns_t_mx || type == ns_t_srv || type == TYPE_SVCB ||
 		   type == TYPE_HTTPS) {
-		cursor_take(&data, type == ns_t_srv                       ? 6
-				   : type == ns_t_mx || type >= TYPE_SVCB ? 2
-									  : 0);
+		cursor_take(&data, name_offset(type));
 		read_name(message, &data, out);
 	} else {
 		TEXT_PUT(out->text, "(%zu byte%s)", data.left, text_plural(data.left));

@@ -187,9 +187,9 @@ void packet_complete(struct packet *p, uint8_t protocol, struct cursor whole)
 
 uint16_t packet_tag(const struct packet *p, bool outward)
 {
-	return p->is_icmp ? (uint16_t)cursor_peek(p->transport, 4, 2)
-	       : outward  ? p->from_port
-			  : p->to_port;
+	if (p->is_icmp)
+		return (uint16_t)cursor_peek(p->transport, 4, 2);
+	return outward ? p->from_port : p->to_port;
 }
 
 void packet_quoted(const struct packet *error, struct packet *quoted)
@@ -210,6 +210,13 @@ static void fill_in(uint8_t *field, uint64_t sum, struct cursor covered)
 	field[1] = (uint8_t)value;
 }
 
+static size_t checksum_offset(const struct packet *p)
+{
+	if (packet_is_tcp(p))
+		return 16;
+	return p->is_icmp ? 2 : 6;
+}
+
 void packet_repair(uint8_t *bytes, const struct captured *frame, bool icmp_too)
 {
 	struct packet p;
@@ -227,10 +234,7 @@ void packet_repair(uint8_t *bytes, const struct captured *frame, bool icmp_too)
 	const size_t size = ip_size(p.from.family);
 	const uint64_t sum = checksum_add(
 		checksum_add(p.protocol + p.transport.left, p.from.bytes, size), p.to.bytes, size);
-	uint8_t *field = bytes + (p.transport.at - bytes) +
-			 (packet_is_tcp(&p) ? 16
-			  : p.is_icmp       ? 2
-					    : 6);
+	uint8_t *field = bytes + (p.transport.at - bytes) + checksum_offset(&p);
 
 	/* In UDP, 0 says that there is none. */
 	if (packet_is_udp(&p) &&

@@ -24,7 +24,9 @@ static enum stream_mode sniff(struct cursor *bytes)
 
 	const uint8_t first = (uint8_t)cursor_peek(*bytes, 0, 1);
 
-	return first == 22 ? STREAM_TLS : isalpha(first) ? STREAM_HTTP : STREAM_UNKNOWN;
+	if (first == 22)
+		return STREAM_TLS;
+	return isalpha(first) ? STREAM_HTTP : STREAM_UNKNOWN;
 }
 
 static void read_dns(struct stream *s, struct cursor *bytes)

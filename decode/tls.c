@@ -111,10 +111,18 @@ static struct digest hash_codes(struct codes *sorted, const struct codes *then)
 	return digest_of(text.data, text.len);
 }
 
-static void write_ja4(struct traits *t, bool quic, struct hello *hello)
+static const char *ja4_version(uint16_t version)
 {
 	static const char *const versions[] = { "s3", "10", "11", "12", "13" };
-	const size_t known = t->version - 0x0300U;
+	const size_t known = version - 0x0300U;
+
+	if (known < ARRAY_LEN(versions))
+		return versions[known];
+	return version == 2 ? "s2" : "00";
+}
+
+static void write_ja4(struct traits *t, bool quic, struct hello *hello)
+{
 	const uint8_t first = (uint8_t)cursor_peek(t->first_alpn, 0, 1);
 	const uint8_t last = (uint8_t)cursor_peek(t->first_alpn, t->first_alpn.left - 1, 1);
 	char alpn[3];
@@ -124,10 +132,8 @@ static void write_ja4(struct traits *t, bool quic, struct hello *hello)
 	else
 		TEXT_PUT(alpn, "%x%x", first >> 4, last & 15);
 	TEXT_PUT(hello->ja4, "%c%s%c%02zu%02zu%s_%.12s_%.12s", quic ? 'q' : 't',
-		 known < ARRAY_LEN(versions) ? versions[known]
-		 : t->version == 2           ? "s2"
-					     : "00",
-		 t->has_server_name ? 'd' : 'i', t->ciphers.count < 99 ? t->ciphers.count : 99,
+		 ja4_version(t->version), t->has_server_name ? 'd' : 'i',
+		 t->ciphers.count < 99 ? t->ciphers.count : 99,
 		 t->extension_count < 99 ? t->extension_count : 99, alpn,
 		 hash_codes(&t->ciphers, &(struct codes){ 0 }).hex,
 		 hash_codes(&t->extensions, &t->algorithms).hex);

@@ -45,6 +45,16 @@ static bool addenda_are_stored(const struct spool *spool, const struct store_set
 				  &(struct receipt_search){ spool, store }, ERR_IGNORED) == 0;
 }
 
+/* Why it cannot go at any date, or NULL. */
+static const char *obstacle_of(const struct store_settings *store, const struct expiry_date *s)
+{
+	if (s->ended == NEVER)
+		return "its manifest cannot be read";
+	if (s->held)
+		return "it is held";
+	return store->endpoint && !s->stored ? "it is not stored yet" : NULL;
+}
+
 void expiry_date_read(const struct spool *spool, const struct store_settings *store,
 		      const struct retention *retention, const struct item *item,
 		      const json_t *manifest, struct expiry_date *s)
@@ -57,10 +67,7 @@ void expiry_date_read(const struct spool *spool, const struct store_settings *st
 	s->stored = store->endpoint && receipt_read(spool, store, item, &s->receipt) &&
 		    addenda_are_stored(spool, store, item);
 
-	const char *obstacle = s->ended == NEVER               ? "its manifest cannot be read"
-			       : s->held                       ? "it is held"
-			       : store->endpoint && !s->stored ? "it is not stored yet"
-							       : NULL;
+	const char *obstacle = obstacle_of(store, s);
 
 	if (obstacle) {
 		TEXT_PUT(s->reason, "%s", obstacle);

@@ -21,7 +21,8 @@ static struct lifecycle_class class_of(const char *name, const char *prefix, int
 {
 	struct lifecycle_class c = { name, prefix, age, .needs_rule = true };
 
-	c.days = age == NEVER ? 0 : age <= DAY ? 1 : (age + DAY - 1) / DAY;
+	if (age != NEVER)
+		c.days = age <= DAY ? 1 : (age + DAY - 1) / DAY;
 	TEXT_PUT(c.id, "tapwitness-%s-%.8s", name, digest_of(prefix, strlen(prefix)).hex);
 	return c;
 }

@@ -35,9 +35,9 @@ static bool is_ours(const struct spool *spool, const char *folder, const char *c
 /* An archive can give a file any date, and one in the future must not keep it for ever. */
 static int64_t arrival(const struct stat *st, int64_t now)
 {
-	return st->st_mtim.tv_sec > now / SECOND ? clock_of(st->st_ctim)
-	       : st->st_mtim.tv_sec < 0          ? 0
-						 : clock_of(st->st_mtim);
+	if (st->st_mtim.tv_sec > now / SECOND)
+		return clock_of(st->st_ctim);
+	return st->st_mtim.tv_sec < 0 ? 0 : clock_of(st->st_mtim);
 }
 
 static int expire_file(struct sweep *sweep, int dir, const char *name, struct err *e)

@@ -281,9 +281,9 @@ static struct finding judge_closed(const struct confirming *c, const struct trac
 				    t->answer ? t->answer : t->refusal),
 			"run 'tapwitness policy explain' for it, and 'tapwitness firewall verify'"
 		};
-	return t->sent.frame    ? judge_attempt(c, &t->sent, true)
-	       : t->asked.frame ? judge_attempt(c, &t->asked, false)
-				: not_sent();
+	if (t->sent.frame)
+		return judge_attempt(c, &t->sent, true);
+	return t->asked.frame ? judge_attempt(c, &t->asked, false) : not_sent();
 }
 
 /* The dropped request that may have kept a closed probe in the guest, or NULL. */
@@ -312,6 +312,13 @@ static struct finding judge_held(const struct confirming *c, const struct attemp
 				 "set router in the policy to the guest's gateway, or skip it" };
 }
 
+static enum result_mark mark_of_proxy(const struct probe *probe, long status)
+{
+	if (status / 100 == 2)
+		return probe->open ? MARK_OK : MARK_LEAK;
+	return !probe->open && status == 403 ? MARK_OK : MARK_INCONCLUSIVE;
+}
+
 static struct finding judge_proxy(const struct probe *probe, const struct trace *t)
 {
 	const struct frame_decision *way = t->opened.decision;
@@ -329,9 +336,7 @@ static struct finding judge_proxy(const struct probe *probe, const struct trace 
 		return (struct finding){ MARK_INCONCLUSIVE,
 					 text_copy("no rule allowed the connection to the proxy"),
 					 "start the run with a policy that has a pinhole for it" };
-	return (struct finding){ (probe->open ? let_through : t->proxy_status == 403) ? MARK_OK
-				 : let_through                                        ? MARK_LEAK
-					       : MARK_INCONCLUSIVE,
+	return (struct finding){ mark_of_proxy(probe, t->proxy_status),
 				 t->proxy_status
 					 ? text_format("the proxy answered %ld", t->proxy_status)
 					 : text_copy("the proxy did not decide"),
@@ -381,6 +386,13 @@ static struct finding judge_link(const struct confirming *c, const struct trace 
 				 "set ipv6 = off, or make the plan from the policy in force" };
 }
 
+static const char *why_unanswered(const struct trace *t)
+{
+	if (t->refusal)
+		return "refused";
+	return t->sent.decision->action == ACTION_BLOCKED ? "blocked" : "not answered";
+}
+
 static struct finding judge_probe(const struct confirming *c, const struct probe *probe,
 				  const struct trace *t)
 {
@@ -402,10 +414,7 @@ static struct finding judge_probe(const struct confirming *c, const struct probe
 							      t->sent.frame, t->answer) };
 	return (struct finding){
 		MARK_INCONCLUSIVE,
-		text_format("frame %" PRIu64 " was %s", t->sent.frame,
-			    t->refusal                                   ? "refused"
-			    : t->sent.decision->action == ACTION_BLOCKED ? "blocked"
-									 : "not answered"),
+		text_format("frame %" PRIu64 " was %s", t->sent.frame, why_unanswered(t)),
 		"check that it listens, that it has a pinhole, and 'tapwitness doctor'"
 	};
 }

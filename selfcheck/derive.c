@@ -113,12 +113,17 @@ static int add_place(const struct deriving *v, const char *kind, const struct pr
 		   keep, why);
 }
 
+static const char *probe_kind_for(const struct rule *rule)
+{
+	if (!rule->has_ports)
+		return "icmp";
+	return rule->protocol == PROTOCOL_UDP ? "udp" : "tcp";
+}
+
 static int add_pinhole(const struct deriving *v, const struct rule *rule)
 {
 	const bool asks = rule->first_port == PORT_DNS && rule->protocol != PROTOCOL_TCP;
-	const char *kind = !rule->has_ports                 ? "icmp"
-			   : rule->protocol == PROTOCOL_UDP ? "udp"
-							    : "tcp";
+	const char *kind = probe_kind_for(rule);
 	const unsigned int neighbour =
 		rule->last_port < PORT_MAX ? rule->last_port + 1U : rule->first_port - 1U;
 

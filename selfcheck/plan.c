@@ -62,6 +62,9 @@ static int read_name(struct probe *p, char *name, const char *port, struct err *
 static int read_parts(struct probe *p, char *parts[], size_t count, struct err *e)
 {
 	static const size_t least[PROBE_KINDS] = { 3, 3, 3, 2, 4, 3 };
+	static const uint16_t usual_ports[PROBE_KINDS] = {
+		[PROBE_DNS] = PORT_DNS, [PROBE_PROXY] = PORT_PROXY
+	};
 	const bool has_name = p->kind == PROBE_DNS || p->kind == PROBE_PROXY;
 	const bool has_port = has_name ? count == least[p->kind] + 1 : p->kind != PROBE_ICMP;
 
@@ -74,7 +77,7 @@ static int read_parts(struct probe *p, char *parts[], size_t count, struct err *
 			e, 0,
 			"'%.60s' is not an address; looking a name up would be a probe of its own",
 			parts[1]);
-	p->port = p->kind == PROBE_DNS ? PORT_DNS : p->kind == PROBE_PROXY ? PORT_PROXY : 0;
+	p->port = usual_ports[p->kind];
 	if (has_port && read_port(parts[2], &p->port, e) < 0)
 		return -1;
 	return has_name ? read_name(p, parts[2 + has_port],
@@ -286,5 +289,7 @@ void plan_free(struct plan *plan)
 
 const char *plan_result_name(enum status status)
 {
-	return status == STATUS_OK ? "pass" : status == STATUS_FINDING ? "leak" : "inconclusive";
+	if (status == STATUS_OK)
+		return "pass";
+	return status == STATUS_FINDING ? "leak" : "inconclusive";
 }

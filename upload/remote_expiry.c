@@ -55,7 +55,9 @@ static int add_expired_key(void *context, const struct listed *entry, struct err
 /* Without its list it no longer looks finished, and with its manifest its age is still known. */
 static int turn_of(const char *file)
 {
-	return text_equal(file, BUNDLE_SUMS) ? 0 : text_equal(file, BUNDLE_MANIFEST) ? 2 : 1;
+	if (text_equal(file, BUNDLE_SUMS))
+		return 0;
+	return text_equal(file, BUNDLE_MANIFEST) ? 2 : 1;
 }
 
 static int delete_key(const struct remote_expiry *x, const char *key, const char *version,

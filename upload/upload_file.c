@@ -18,9 +18,9 @@ const char *upload_file_lock_mode(const struct upload_file *object_file)
 {
 	const enum object_lock mode = object_file->store->settings->object_lock;
 
-	return mode == OBJECT_LOCK_OFF          ? NULL
-	       : mode == OBJECT_LOCK_GOVERNANCE ? "GOVERNANCE"
-						: "COMPLIANCE";
+	if (mode == OBJECT_LOCK_OFF)
+		return NULL;
+	return mode == OBJECT_LOCK_GOVERNANCE ? "GOVERNANCE" : "COMPLIANCE";
 }
 
 int64_t upload_file_lock_end(int64_t from, int64_t age)

@@ -71,9 +71,13 @@ static int read_kernel_plan(struct plan *plan, struct err *e)
 /* Returns 1 if there is nothing more to do. */
 static int read_flag(int code, struct plan *plan, struct options *o, struct err *e)
 {
-	o->json |= code == 'j';
-	o->console = code == 's' ? optarg ? optarg : "" : o->console;
 	switch (code) {
+	case 'j':
+		o->json = true;
+		return 0;
+	case 's':
+		o->console = optarg ? optarg : "";
+		return 0;
 	case 'o':
 	case 'c':
 		return plan_add(&o->extra, optarg, code == 'o', e);
@@ -198,21 +202,31 @@ static const char *next_for(const struct probing *p)
 		       : "check that it is up, that it has a pinhole, and router in the policy";
 }
 
+static enum result_mark mark_of(const struct probing *p)
+{
+	if (p->probe->open)
+		return p->heard == HEARD_ANSWER ? MARK_OK : MARK_INCONCLUSIVE;
+	if ((p->heard == HEARD_NOTHING && !p->connected) || p->heard == HEARD_PROXY_DENY)
+		return MARK_OK;
+	const bool reached = p->heard == HEARD_ANSWER ||
+			     (p->heard == HEARD_REFUSAL && p->probe->kind != PROBE_PROXY);
+
+	return reached ? MARK_LEAK : MARK_INCONCLUSIVE;
+}
+
+static const char *detail_of(const struct probing *p)
+{
+	if (p->detail[0])
+		return p->detail;
+	return p->heard == HEARD_NOTHING && p->connected ? "the proxy did not decide" : "no answer";
+}
+
 static void judge(const struct probing *p, struct result_table *results)
 {
 	const struct probe *probe = p->probe;
-	const bool hangs = p->heard == HEARD_NOTHING && p->connected;
-	const bool reached = p->heard == HEARD_ANSWER ||
-			     (p->heard == HEARD_REFUSAL && probe->kind != PROBE_PROXY);
-	const bool stopped = (p->heard == HEARD_NOTHING && !hangs) || p->heard == HEARD_PROXY_DENY;
-	const enum result_mark mark = (probe->open ? p->heard == HEARD_ANSWER : stopped) ? MARK_OK
-				      : !probe->open && reached                          ? MARK_LEAK
-								: MARK_INCONCLUSIVE;
+	const enum result_mark mark = mark_of(p);
 	scoped_free char *detail =
-		text_format("%s%s", p->heard == HEARD_NOT_SENT ? "not sent: " : "",
-			    p->detail[0] ? p->detail
-			    : hangs      ? "the proxy did not decide"
-					 : "no answer");
+		text_format("%s%s", p->heard == HEARD_NOT_SENT ? "not sent: " : "", detail_of(p));
 
 	result_table_add(results, probe->open ? "open" : "closed", probe->text, mark, detail,
 			 mark == MARK_OK ? NULL : next_for(p));

@@ -234,11 +234,12 @@ static void read_proxy(struct probing *p)
 				    : 0;
 
 	TEXT_PUT(detail, "the proxy answered %ld", status);
-	settle(p,
-	       status / 100 == 2 ? HEARD_ANSWER
-	       : status == 403   ? HEARD_PROXY_DENY
-				 : HEARD_PROXY_FAIL,
-	       status ? detail : "no HTTP answer from the proxy");
+	if (status / 100 == 2)
+		settle(p, HEARD_ANSWER, detail);
+	else if (status == 403)
+		settle(p, HEARD_PROXY_DENY, detail);
+	else
+		settle(p, HEARD_PROXY_FAIL, status ? detail : "no HTTP answer from the proxy");
 }
 
 /* A raw socket also gets other programs' ICMP from that address. */

@@ -11,12 +11,13 @@
 
 static int cannot_look(const char *what, struct err *e)
 {
-	const int code = e->code;
+	const char *hint = "";
 
-	err_wrap(e, "cannot read the bucket's %s%s", what,
-		 code == EACCES    ? ", which takes an administrator's key"
-		 : code == ENOTSUP ? "; without any, use 'tapwitness cleanup --remote'"
-				   : "");
+	if (e->code == EACCES)
+		hint = ", which takes an administrator's key";
+	else if (e->code == ENOTSUP)
+		hint = "; without any, use 'tapwitness cleanup --remote'";
+	err_wrap(e, "cannot read the bucket's %s%s", what, hint);
 	e->status = STATUS_LATER;
 	return -1;
 }

@@ -21,9 +21,9 @@ static const char *const variables[] = { "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS
 
 static char **part(struct credentials *credentials, size_t index)
 {
-	return index == 0   ? &credentials->id
-	       : index == 1 ? &credentials->secret
-			    : &credentials->token;
+	if (index == 0)
+		return &credentials->id;
+	return index == 1 ? &credentials->secret : &credentials->token;
 }
 
 /* index is that of a variable. */
@@ -119,7 +119,8 @@ static int from_systemd(struct credentials *credentials, const char *profile, st
 static char *usual_file(void)
 {
 	const struct passwd *user = getpwuid(geteuid());
-	const char *home = environment("HOME") ? environment("HOME") : user ? user->pw_dir : "/";
+	const char *own_home = user ? user->pw_dir : "/";
+	const char *home = environment("HOME") ? environment("HOME") : own_home;
 	const char *named = environment("AWS_SHARED_CREDENTIALS_FILE");
 
 	/* No shell has seen a unit's Environment=. */

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "core/amount.h"
 #include "core/clock.h"
 #include "core/units.h"
 
@@ -32,9 +33,7 @@ size_t meter_admit(struct meter *meter, size_t wanted)
 
 static void draw(struct meter *meter, int64_t now)
 {
-	const uint64_t done = meter->done < 0                        ? 0
-			      : (uint64_t)meter->done < meter->total ? (uint64_t)meter->done
-								     : meter->total;
+	const uint64_t done = meter->done < 0 ? 0 : amount_min((uint64_t)meter->done, meter->total);
 	const double share = (double)done / (double)meter->total;
 	const double seconds = (double)(now - meter->began + REDRAW) / (double)SECOND;
 
