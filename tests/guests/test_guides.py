@@ -15,8 +15,8 @@ from guide_servers import Internet
 # What a new node has, with the lab's qm and pvesm.
 PROXMOX = """
 apt-get update
-apt-get install -y --no-install-recommends ifupdown2 iptables python3 curl qemu-system-x86 qemu-utils
-mkdir -p /etc/pve/qemu-server /run/network /run/qemu-server /var/lock/qemu-server /var/lib/vz
+apt-get install -y --no-install-recommends ifupdown2 iptables python3 curl qemu-{system-x86,utils}
+mkdir -p /etc/pve/qemu-server /run/{network,qemu-server} /var/lock/qemu-server /var/lib/vz
 printf 'dir: local\\n\\tpath /var/lib/vz\\n\\tcontent iso,vztmpl,backup\\n' >/etc/pve/storage.cfg
 ln -s /etc/pve /run/qemu-server /usr/local/
 ln -s /var/lib/vz/snippets/tapwitness /usr/local/hook

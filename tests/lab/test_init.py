@@ -88,7 +88,8 @@ def test_the_gateway_leases_an_address_that_nobody_else_can_have(tw, define):
     define(dhcp="<range start='192.168.122.100' end='192.168.122.254'/>"
                 f"<host mac='{OTHER_MAC}' ip='192.168.122.99'/>", more="")
     tw.config.write_text(
-        f"{OWN_SETTINGS}[guest a]\nip = 192.168.122.98\n[guest b]\ninterface = t,ip=192.168.122.97\n"
+        f"{OWN_SETTINGS}[guest a]\nip = 192.168.122.98\n"
+        "[guest b]\ninterface = t,ip=192.168.122.97\n"
         f"[job j]\nimage = i\nimage_sha256 = {'0' * 64}\nbridge = virbr7\npolicy = p\n"
         "ip = 192.168.122.95\nparallel = 2\n")
     assert drafted(tw, "vm", "--mode", "simulated") == [
