@@ -54,6 +54,7 @@ static int complete_survey(const struct call *call, enum policy_mode mode, struc
 			   struct err *e)
 {
 	struct surveyed_nic *nic = &survey->nics[0];
+	const struct found_ip told = nic->resolvers[0];
 	struct found_ip ip = { 0 };
 
 	if (policy_mode_has_gateway(mode) &&
@@ -75,9 +76,12 @@ static int complete_survey(const struct call *call, enum policy_mode mode, struc
 		nic->is_static = false;
 	for (size_t i = 0; i < survey->nic_count; i++)
 		survey_guess_servers(&survey->nics[i]);
-	if (ip.certainty)
-		addressing_set_ip(survey, mode, &ip.ip);
-	return 0;
+	if (told.certainty == CERTAINTY_STATED && !ip_equal(&told.ip, &nic->resolvers[0].ip))
+		names_format(&survey->warnings,
+			     "it is told to use the resolver %s, which is now closed; set %s in "
+			     "the guest",
+			     ip_format(&told.ip).text, cli_flag(call, "resolver"));
+	return ip.certainty ? addressing_set_ip(survey, mode, &ip.ip, &call->config, e) : 0;
 }
 
 static int find_guest(struct survey *survey, const struct config *config, struct err *e)

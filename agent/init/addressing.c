@@ -229,13 +229,34 @@ static int decide_without_gateway(struct survey *survey, enum policy_mode mode, 
 	return 0;
 }
 
-void addressing_set_ip(struct survey *survey, enum policy_mode mode, const struct ip *ip)
+static bool can_be_a_hosts(const struct surveyed_nic *nic, const struct ip *ip)
+{
+	const uint8_t first_multicast = 224;
+	const uint8_t point_to_point_len = 31;
+
+	if (ip->bytes[0] == 0 || ip->bytes[0] == IN_LOOPBACKNET || ip->bytes[0] >= first_multicast)
+		return false;
+	if (!nic->host.certainty || nic->subnet.len >= point_to_point_len)
+		return true;
+	const uint32_t base = number_of(&nic->subnet.base);
+
+	return number_of(ip) != base && number_of(ip) != (base | UINT32_MAX >> nic->subnet.len);
+}
+
+int addressing_set_ip(struct survey *survey, enum policy_mode mode, const struct ip *ip,
+		      const struct config *config, struct err *e)
 {
 	struct surveyed_nic *nic = &survey->nics[0];
+	const struct address_text text = ip_format(ip);
 	const struct ip_list found = nic->ips;
 	bool is_news = true;
 
-	nic->ips = (struct ip_list){ { *ip }, 1 };
+	if (!can_be_a_hosts(nic, ip))
+		return err_usage(e, "--ip: no guest can have the address %s", text.text);
+	nic->ips.count = 0;
+	if (take_configured(nic, survey, config, e) < 0)
+		return -1;
+	survey_add_address(nic, text.text);
 	for (const struct ip *other = found.items; other < found.items + found.count; other++) {
 		if (ip_equal(other, ip))
 			is_news = false;
@@ -243,7 +264,15 @@ void addressing_set_ip(struct survey *survey, enum policy_mode mode, const struc
 			survey_add_address(nic, ip_format(other).text);
 	}
 	if (!is_news)
-		return;
+		return 0;
+	if (range_with(nic, number_of(ip)))
+		names_format(&survey->warnings,
+			     "another guest may have %s too, by its section or from libvirt's DHCP "
+			     "server",
+			     text.text);
+	if (nic->host.certainty && !prefix_contains(&nic->subnet, ip))
+		names_format(&survey->warnings, "%s is outside %s, which the host has on %s",
+			     text.text, prefix_format(&nic->subnet).text, nic->network);
 	/* No other server knows of this address, so the gateway leases it if there is one. */
 	if (policy_mode_has_gateway(mode))
 		nic->dhcp.certainty = CERTAINTY_UNKNOWN;
@@ -252,7 +281,8 @@ void addressing_set_ip(struct survey *survey, enum policy_mode mode, const struc
 			&survey->warnings,
 			"any address but %s counts as forged, so set that one in the guest, or "
 			"reserve it at its DHCP server",
-			ip_format(ip).text);
+			text.text);
+	return 0;
 }
 
 int addressing_decide(struct survey *survey, enum policy_mode mode, const struct config *config,

@@ -5,7 +5,8 @@
 #include "firewall/policy/policy.h"
 
 /* Gives the first NIC this IPv4 address, in place of any that the survey found. */
-void addressing_set_ip(struct survey *survey, enum policy_mode mode, const struct ip *ip);
+must_check int addressing_set_ip(struct survey *survey, enum policy_mode mode, const struct ip *ip,
+				 const struct config *config, struct err *e);
 
 /*
  * Afterwards a NIC with no IPv4 address in ips learns it from its dhcp server, if it has one. In a

@@ -22,7 +22,7 @@ static struct nic_spec spec_of(const struct surveyed_nic *nic)
 	return spec;
 }
 
-static char *write_section(const struct survey *survey, const char *policy_name)
+static char *write_section(struct survey *survey, const char *policy_name)
 {
 	const char *quote = name_is_valid(survey->title) ? "" : "\"";
 	const struct nic_spec first = spec_of(&survey->nics[0]);
@@ -30,8 +30,11 @@ static char *write_section(const struct survey *survey, const char *policy_name)
 
 	buffer_format(&text, "[guest %s%s%s]\npolicy = %s\n", quote, survey->title, quote,
 		      policy_name);
-	if (first.ip_from_dhcp)
+	if (first.ip_from_dhcp) {
 		buffer_text(&text, "ip = dhcp\n");
+		names_add(&survey->warnings,
+			  "it is taken to use DHCP; if its address is set inside it, give --ip");
+	}
 	for (size_t i = 0; i < first.ips.count; i++)
 		buffer_format(&text, "ip = %s\n", ip_format(&first.ips.items[i]).text);
 	for (size_t i = 1; i < survey->nic_count; i++) {

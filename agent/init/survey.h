@@ -36,8 +36,8 @@ struct surveyed_nic {
 	struct found_ip host; /* the host's address on this link, in subnet */
 	struct prefix subnet;
 	bool is_served_by_libvirt; /* so a server that its network lacks is not there */
-	bool has_uplink;           /* the host's default route leaves by this link */
-	struct ip_range *taken;    /* what libvirt's DHCP server may give to others */
+	bool has_uplink;        /* it has the host's default route, or a port that is no guest's */
+	struct ip_range *taken; /* what libvirt's DHCP server may give to others */
 	size_t taken_count;
 };
 

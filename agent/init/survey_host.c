@@ -4,7 +4,15 @@
 #include <netlink/route/addr.h>
 #include <netlink/route/route.h>
 #include <resolv.h>
-#include <string.h>
+
+#include "capture/host/link.h"
+#include "core/text.h"
+
+static void guess(struct found_ip *found, const struct ip *ip, const char *reason)
+{
+	if (!found->certainty)
+		*found = (struct found_ip){ CERTAINTY_GUESSED, *ip, reason };
+}
 
 static bool read_ip(const struct nl_addr *address, struct ip *ip)
 {
@@ -45,8 +53,9 @@ static bool find_default_router(struct nl_cache *routes, int index, struct ip *r
 	return false;
 }
 
-static int read_link(struct surveyed_nic *nic, int index, struct ip *router, struct err *e)
+static int read_link(struct surveyed_nic *nic, int index, struct err *e)
 {
+	struct ip router;
 	struct nl_sock *netlink = nl_socket_alloc();
 	struct nl_cache *addresses = NULL;
 	struct nl_cache *routes = NULL;
@@ -58,7 +67,10 @@ static int read_link(struct surveyed_nic *nic, int index, struct ip *router, str
 		result = rtnl_route_alloc_cache(netlink, AF_INET, 0, &routes);
 	if (result == 0) {
 		find_address(nic, addresses, index);
-		nic->has_uplink = find_default_router(routes, index, router);
+		if (find_default_router(routes, index, &router)) {
+			nic->has_uplink = true;
+			guess(&nic->router, &router, "the host's own router");
+		}
 	}
 	nl_cache_free(routes);
 	nl_cache_free(addresses);
@@ -66,12 +78,6 @@ static int read_link(struct surveyed_nic *nic, int index, struct ip *router, str
 	if (result < 0)
 		return err_set(e, 0, "cannot read the host's addresses: %s", nl_geterror(result));
 	return 0;
-}
-
-static void guess(struct found_ip *found, const struct ip *ip, const char *reason)
-{
-	if (!found->certainty)
-		*found = (struct found_ip){ CERTAINTY_GUESSED, *ip, reason };
 }
 
 /* A resolver on the host's loopback is of no use to a guest. */
@@ -93,15 +99,40 @@ static void guess_resolvers(struct surveyed_nic *nic)
 	res_nclose(&state);
 }
 
+struct port_search {
+	int bridge;
+	bool has_uplink;
+};
+
+/* A guest's link is a tap or a veth. Any other port leads to machines that we know nothing of. */
+static void note_port(void *context, const struct link *link, bool removed)
+{
+	struct port_search *search = context;
+
+	if (!removed && link->master == search->bridge && !text_equal(link->kind, "tun") &&
+	    !text_equal(link->kind, "veth"))
+		search->has_uplink = true;
+}
+
+static int read_ports(struct surveyed_nic *nic, int index, struct err *e)
+{
+	struct port_search search = { index };
+	struct links links = { 0 };
+	int result = links_open(&links, NULL, NULL, e);
+
+	if (result == 0)
+		result = links_list(&links, note_port, &search, e);
+	links_close(&links);
+	nic->has_uplink |= search.has_uplink;
+	return result;
+}
+
 int survey_host_bridge(struct surveyed_nic *nic, const char *bridge, struct err *e)
 {
 	const int index = (int)if_nametoindex(bridge);
-	struct ip router;
 
-	if (index && read_link(nic, index, &router, e) < 0)
+	if (index && (read_link(nic, index, e) < 0 || read_ports(nic, index, e) < 0))
 		return -1;
-	if (nic->has_uplink)
-		guess(&nic->router, &router, "the host's own router");
 	if (nic->host.certainty)
 		guess(&nic->router, &nic->host.ip, "the host's address on the bridge");
 	return 0;
@@ -112,6 +143,9 @@ void survey_guess_servers(struct surveyed_nic *nic)
 	if (nic->is_served_by_libvirt || !nic->router.certainty)
 		return;
 	guess(&nic->dhcp, &nic->router.ip, "the router");
-	guess_resolvers(nic);
+	/* A host that leases addresses names itself. Proxmox gives a static guest the host's own.
+	 */
+	if (nic->is_static || !ip_equal(&nic->router.ip, &nic->host.ip))
+		guess_resolvers(nic);
 	guess(&nic->resolvers[0], &nic->router.ip, "the router");
 }

@@ -86,6 +86,15 @@ static void read_network(struct surveyed_nic *nic, const json_t *network, const 
 		nic->resolvers[0] = offered;
 }
 
+/* A network that forwards with no bridge hands out macvtaps or PCI devices. */
+static bool is_direct(const json_t *device, const json_t *network)
+{
+	const json_t *forward = xml_child(network, "forward");
+
+	return text_equal(xml_attribute(device, "type"), "direct") ||
+	       (forward && !xml_child(network, "bridge") && !xml_child(network, "ip"));
+}
+
 static int add_nic(struct survey *survey, const char *folder, const json_t *device, struct err *e)
 {
 	const json_t *source = xml_child(device, "source");
@@ -98,9 +107,11 @@ static int add_nic(struct survey *survey, const char *folder, const json_t *devi
 
 	if (!nic || libvirt_find_network(folder, source, &network, e) < 0)
 		return -1;
-	if (!libvirt_nic_has_tap(device) || text_equal(xml_attribute(device, "type"), "direct"))
-		return err_usage(e, "%s cannot be contained; use type bridge, network or ethernet",
-				 title);
+	if (!libvirt_nic_has_tap(device) || is_direct(device, network))
+		return err_usage(
+			e,
+			"%s has no tap of its own, so it cannot be contained; put it on a bridge",
+			title);
 	if (!network && *xml_attribute(source, "network"))
 		return err_usage(e, "%s is on the network '%s', which libvirt does not have", title,
 				 xml_attribute(source, "network"));
@@ -117,8 +128,8 @@ static int add_nic(struct survey *survey, const char *folder, const json_t *devi
 		read_network(nic, network, address);
 		return 0;
 	}
-	if (!*bridge || xml_child(device, "vlan")) {
-		TEXT_PUT(nic->network, "the network of %s", title);
+	if (!*bridge || xml_child(device, "vlan") || xml_child(network, "vlan")) {
+		TEXT_PUT(nic->network, "the link of its NIC %s", libvirt_nic_mac(device));
 		return 0;
 	}
 	TEXT_PUT(nic->network, "the bridge %s", bridge);

@@ -42,8 +42,20 @@ static char *host_link_of(const char *bridge, const char *tag)
 	return if_nametoindex(on_top) ? text_copy(on_top) : text_format("%sv%s", bridge, tag);
 }
 
-static int add_nic(struct survey *survey, const json_t *keys, bool is_container,
-		   unsigned int number, struct err *e)
+static bool has_cloud_init_drive(json_t *keys)
+{
+	const char *key;
+	const json_t *value;
+
+	json_object_foreach(keys, key, value) {
+		if (strstr(json_as_text(value), "cloudinit"))
+			return true;
+	}
+	return false;
+}
+
+static int add_nic(struct survey *survey, json_t *keys, bool is_container, unsigned int number,
+		   struct err *e)
 {
 	scoped_free char *key = text_format("net%u", number);
 	scoped_free char *cloud_init_key = text_format("ipconfig%u", number);
@@ -70,7 +82,34 @@ static int add_nic(struct survey *survey, const json_t *keys, bool is_container,
 		TEXT_PUT(nic->network, "the bridge %s", bridge);
 	read_addresses(nic, is_container ? properties : json_get_text(keys, cloud_init_key));
 	read_resolvers(nic, keys);
+	if (nic->is_static && !is_container && !has_cloud_init_drive(keys)) {
+		nic->is_static = false;
+		names_format(
+			&survey->warnings,
+			"it has %s but no cloud-init drive, so nothing tells it that address; if "
+			"it has another, remove %s",
+			cloud_init_key, cloud_init_key);
+	}
 	return survey_host_bridge(nic, host_link, e);
+}
+
+/* Proxmox merges these before the next start. */
+static int check_pending(struct survey *survey, const struct config *config, struct err *e)
+{
+	scoped_free char *text = proxmox_read_vm(config, survey->title, e);
+	scoped_json json_t *pending = text ? proxmox_pending(text) : NULL;
+	const char *key;
+	const json_t *value;
+
+	json_object_foreach(pending, key, value) {
+		if (text_starts(key, "net") || text_starts(key, "ipconfig") ||
+		    (text_equal(key, "delete") && strstr(json_as_text(value), "net")))
+			return err_usage(e,
+					 "%s has a pending change of its network; stop it, so that "
+					 "Proxmox applies that, and run this again",
+					 survey->title);
+	}
+	return text ? 0 : -1;
 }
 
 int survey_proxmox(struct survey *survey, const struct config *config, struct err *e)
@@ -80,6 +119,8 @@ int survey_proxmox(struct survey *survey, const struct config *config, struct er
 
 	if (!keys)
 		return e->code ? -1 : 0;
+	if (!is_container && check_pending(survey, config, e) < 0)
+		return -1;
 	for (unsigned int i = 0; i < PROXMOX_NICS; i++) {
 		if (add_nic(survey, keys, is_container, i, e) < 0)
 			return -1;

@@ -69,7 +69,8 @@ def test_a_guest_on_libvirts_network_in_each_mode(tw, define):
     assert drafted(tw, "vm", "--mode", "simulated", "--ip", "192.168.122.9") == [
         "ip = 192.168.122.9", f"listen = {HOST}", "dhcp = on"]
     result = tw("init", "vm")
-    assert "mode = isolated" in result.stdout and result.stderr == ""
+    assert "mode = isolated" in result.stdout and result.stderr.count("\n") == 1
+    assert "taken to use DHCP" in result.stderr
     assert tw.config.read_text() == OWN_SETTINGS and not list(tw.folder.glob("*.policy"))
 
 
@@ -100,12 +101,16 @@ def test_a_proxmox_guest_that_says_everything(tw, node):
     addresses = "ip=192.168.1.83/24,gw=192.168.1.254"
     for kind, text in (
             ("lxc", f"net0: name=eth0,bridge=vmbr0,hwaddr={GUEST_MAC},{addresses}\n"),
-            ("qemu-server", f"net0: virtio={GUEST_MAC},bridge=vmbr0\nipconfig0: {addresses}\n")):
+            ("qemu-server", f"net0: virtio={GUEST_MAC},bridge=vmbr0\nipconfig0: {addresses}\n"
+                            "ide2: local:vm-830-cloudinit,media=cdrom\n")):
         node.configure(f"{text}nameserver: 192.0.2.53 2001:db8::53 192.0.2.54\n"
                        "[old]\nnameserver: 192.0.2.1\n", kind=kind)
         assert drafted(tw, "830", "--mode", "internet") == [
             "ip = 192.168.1.83", "dhcp = none", "router = 192.168.1.254", "resolver = 192.0.2.53",
             "resolver = 192.0.2.54"]
+    node.rewrite("cloudinit", "disk-1")
+    assert "dhcp = 192.168.1.254?" in drafted(tw, "830")
+    assert "no cloud-init drive" in init(tw, "830").stderr
 
 
 def test_what_a_bridge_leaves_open_is_guessed_and_marked(tw, node):
@@ -125,7 +130,8 @@ def test_what_a_bridge_leaves_open_is_guessed_and_marked(tw, node):
     node.configure(f"net0: virtio={GUEST_MAC},bridge=vmbr0,tag=7\n")
     assert drafted(tw, "830") == ["dhcp = none", "router = none"]
     network.ip("link add vmbr0v7 up type bridge", "address add 10.7.0.1/16 dev vmbr0v7")
-    assert drafted(tw, "830") == ["ip = dhcp", "dhcp = 10.7.0.1?", "router = 10.7.0.1?"]
+    assert drafted(tw, "830", "--mode", "internet") == [
+        "ip = dhcp", "dhcp = 10.7.0.1?", "router = 10.7.0.1?", "resolver = 10.7.0.1?"]
     assert drafted(tw, "830", "--mode", "simulated")[0] == "ip = 10.7.255.254"
 
 
@@ -135,8 +141,12 @@ def test_it_warns_of_what_would_spoil_the_runs(tw, define):
     define(nic(more="<ip address='2001:db8::7'/>"))
     tw.config.write_text(f"{OWN_SETTINGS}[guest v*]\ntimeout = 1h\n")
     said = tw("init", "vm", "--ip", "192.168.122.9").stderr
-    for words in ("no serial port", "drops all IPv6", "counts as forged", "[guest v*] no longer"):
+    for words in ("no serial port", "drops all IPv6", "counts as forged", "[guest v*] no longer",
+                  "another guest may have"):
         assert words in said
+    said = tw("init", "vm", "--mode", "internet", "--ip", "10.9.9.9", "--resolver", RESOLVER).stderr
+    assert "outside 192.168.122.0/24" in said and f"{HOST}, which is now closed" in said
+    assert "another guest" not in said
 
 
 def test_what_cannot_work_in_libvirt_is_refused_with_its_remedy(tw, define):
@@ -147,6 +157,8 @@ def test_what_cannot_work_in_libvirt_is_refused_with_its_remedy(tw, define):
             ({}, ["--resolver", RESOLVER], "keeps DNS closed"),
             ({}, ["--mode", "controlled", "--dhcp", HOST], "leave out"),
             ({}, ["--mode", "controlled", "--ip", "10.0.0.1"], "beside the host's"),
+            ({}, ["--ip", "192.168.122.255"], "no guest can have"),
+            ({}, ["--ip", "0.0.0.0"], "no guest can have"),
             ({}, ["--ip", HOST], "is the address of its"),
             ({"more": ""}, ["--mode", "internet"], "give --router"),
             ({"more": "<forward/><dns enable='no'/>"}, ["--mode", "internet"], "give --resolver"),
@@ -159,6 +171,12 @@ def test_what_cannot_work_in_libvirt_is_refused_with_its_remedy(tw, define):
             ({"devices": nic("bridge='br7'")}, ["--mode", "simulated"], "ip address add")):
         define(**definition)
         assert words in tw("init", "vm", "--write", *args, status=2).stderr
+    define()
+    for inside, words in (
+            ("<forward mode='bridge'><interface dev='eth0'/></forward>", "cannot be contained"),
+            ("<forward mode='bridge'/><bridge name='virbr7'/><vlan/>", "nothing says how")):
+        (tw.folder / "libvirt/qemu/networks/lab.xml").write_text(f"<network>{inside}</network>")
+        assert words in tw("init", "vm", "--mode", "internet", "--write", status=2).stderr
     define(name="v*")
     assert "cannot head a section" in tw("init", "v*", "--write", status=2).stderr
     assert "neither libvirt nor Proxmox" in tw("init", "other", status=2).stderr
@@ -171,6 +189,15 @@ def test_what_cannot_work_in_proxmox_is_refused_with_its_remedy(tw, node):
         node.configure("".join(f"net{n}: virtio=52:54:00:00:00:0{n}{rest}\n"
                                for n, rest in enumerate(nics)))
         assert words in init(tw, "830", "--mode", "controlled", status=2).stderr
+    private = f"net0: virtio={GUEST_MAC},bridge=vmbr9\n"
+    node.configure(f"{private}[PENDING]\nnet0: virtio={GUEST_MAC},bridge=vmbr0\n")
+    assert "pending change" in init(tw, "830", status=2).stderr
+    node.configure(f"{private}[PENDING]\nmemory: 512\n")
+    network.ip("tuntap add tap831i0 mode tap", "link set tap831i0 master vmbr9")
+    assert "ip = 198.18.0.254" in drafted(tw, "830", "--mode", "simulated")
+    network.ip("link add wire type veth peer name far", "link add link wire name lan type macvlan",
+               "link set lan master vmbr9")
+    assert "leads to your LAN" in init(tw, "830", "--mode", "simulated", status=2).stderr
 
 
 def problems(tw, name):
