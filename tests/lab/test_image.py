@@ -15,6 +15,7 @@ from network import sh
     (["--trust", "missing", "new.img"], 2, "cannot read missing"),
     (["--trust", "both.pem", "new.img"], 2, "no private key"),
     (["--ssh-key", "old.img", "new.img"], 2, "a public SSH key"),
+    (["--mirror", "https://me:secret@mirror.example/", "new.img"], 2, "would stay in the image"),
     (["old.img"], 1, "is there already"),
     (["gone/new.img"], 1, "does not exist"),
     (["--trust", "root.pem", "new.img"], 25, "no mirror"),
