@@ -4,6 +4,7 @@
 #include "core/mem.h"
 #include "core/process/helper_user.h"
 #include "core/text.h"
+#include "firewall/compile/compile_catch.h"
 #include "firewall/host_prefixes.h"
 #include "gateway/shared/given_addresses.h"
 #include "gateway/simulate/site_files.h"
@@ -82,7 +83,7 @@ static int check_listen(const struct policy *policy, const struct spec *spec, st
 {
 	const struct address_text address = ip_format(&policy->gateway);
 	/* Connections are caught where the tap is, and cannot be handed to another namespace. */
-	const bool catches = policy_is_transparent(policy) || policy_leases(policy);
+	const bool catches = catch_is_needed(policy);
 	int found = gateway_address_is_here(policy, e);
 
 	if (found == 0 && !catches)
@@ -184,7 +185,7 @@ int gateway_check_reload(const struct policy *old, const struct policy *new, str
  */
 int gateway_check_links(const struct policy *policy, const struct inputs *inputs, struct err *e)
 {
-	if (!policy_is_transparent(policy) && !policy_leases(policy))
+	if (!catch_is_needed(policy))
 		return 0;
 	for (uint32_t i = 0; i < inputs->nic_count; i++) {
 		const struct link *tap = &inputs->nics[i].link;
