@@ -74,12 +74,14 @@ def test_the_manuals_example_gives_a_guest_its_address(tw, libvirt, checkout, se
     network.ip("address add 192.168.122.1/24 dev br0")
     serve_dhcp("192.168.122.57")
     manual = (checkout / "docs/libvirt.md").read_text()
-    files = dict(re.findall(r"```ini\n# /etc/tapwitness/(\S+)\n(.*?)```", manual, re.S))
-    tw.config.write_text("[record]\nring_size = 4MiB\n" + files["tapwitness.conf"])
-    tw.config.with_name("detonation.policy").write_text(files["detonation.policy"])
     libvirt.define("sandbox-1", f"cat >/bound <<'END'\n{leasing.CLIENT_SCRIPT}END\n"
                    "chmod +x /bound\nudhcpc -fnq -T1 -t20 -i eth0 -s /bound\nip -4 address\n"
                    "ping -c 1 -W 1 192.168.122.1\necho waiting; sleep 600")
+    tw(*re.search(r"(?m)^tapwitness (init .*)", manual)[1].split(), prefix=libvirt.inside,
+       status=None)
+    shared_section = re.search(r"```ini\n(.*?)```", manual, re.S)[1]
+    assert tw.config.read_text().endswith(shared_section.replace("*", "1"))
+    tw.config.write_text(f"[record]\nring_size = 4MiB\n{shared_section}")
     libvirt.virsh("start", "sandbox-1")
     tw.wait_for_serial(b"waiting", name="sandbox-1", seconds=100)
     libvirt.virsh("destroy", "sandbox-1")
