@@ -19,7 +19,7 @@ def initrd_with(image, folder, job):
 
 
 def command(image, folder, job, machine="q35", tap="tap0", serial=None, memory=256,
-            plug='ip address add 198.51.100.1/24 dev "$1"'):
+            plug='ip address add 198.51.100.1/24 dev "$1"', wait="off"):
     """QEMU's argv. It makes the tap itself, and its socket drops what nobody hears."""
     ifup = folder / "ifup"
     ifup.write_text(f'#!/bin/sh\nset -e\nip link set "$1" up\n{plug}\n')
@@ -33,5 +33,5 @@ def command(image, folder, job, machine="q35", tap="tap0", serial=None, memory=2
             "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot",
             "-kernel", str(image / "vmlinuz"), "-initrd", str(initrd_with(image, folder, job)),
             "-append", kernel_line, *network,
-            "-chardev", f"socket,id=s,path={serial or folder / 'serial'},server=on,wait=off,"
+            "-chardev", f"socket,id=s,path={serial or folder / 'serial'},server=on,wait={wait},"
             f"logfile={folder / 'qemu-serial.log'}", "-serial", "chardev:s"]

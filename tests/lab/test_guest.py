@@ -17,9 +17,10 @@ echo "sent=$(cat /sys/class/net/eth0/statistics/tx_packets)"
 """
 
 
-@pytest.mark.parametrize("machine", ["q35", "microvm"])
-def test_a_guest_is_recorded_from_its_first_byte_and_frame(tw, guest_image, folder, machine):
-    argv = qemu.command(guest_image, folder, JOB, machine)
+# On a busy host a microvm prints before QEMU has accepted any client, unless QEMU waits for one.
+@pytest.mark.parametrize("machine, wait", [("q35", "off"), ("microvm", "on")])
+def test_a_guest_is_recorded_from_its_first_byte_and_frame(tw, guest_image, folder, machine, wait):
+    argv = qemu.command(guest_image, folder, JOB, machine, wait=wait)
     bundle = tw.finish(tw.record("--serial", folder / "serial", "--timeout", "100s", "--", *argv))
     console = bundle.serial()
     assert b"Linux version" in console and b"3 packets received" in console

@@ -71,7 +71,7 @@ def test_real_guests_under_a_real_libvirtd(tw, libvirt):
 
 @pytest.mark.once
 def test_the_manuals_example_gives_a_guest_its_address(tw, libvirt, checkout, serve_dhcp):
-    network.ip("address add 192.168.122.1/24 dev br0")
+    network.ip("address flush dev br0", "address add 192.168.122.1/24 dev br0")
     serve_dhcp("192.168.122.57")
     manual = (checkout / "docs/libvirt.md").read_text()
     libvirt.define("sandbox-1", f"cat >/bound <<'END'\n{leasing.CLIENT_SCRIPT}END\n"
