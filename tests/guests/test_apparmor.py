@@ -51,7 +51,7 @@ def booted(plain_build, tmp_path_factory):
     for prefix in ("/usr", "/usr/local"):
         sh("make", "-C", ROOT, "install", f"BUILD={plain_build}", f"PREFIX={prefix}",
            "-o", "all", f"DESTDIR={folder / 'root'}")
-    sh("tar", "-C", folder / "root", "-cf", folder / "files.tar", "usr", "etc")
+    sh("tar", "-C", folder / "root", "-cf", folder / "files.tar", "usr")
     with contextlib.ExitStack() as cleanup:
         nowhere = cleanup.enter_context(contextlib.closing(network.Namespace()))
         with nowhere.entered():
