@@ -112,11 +112,7 @@ static bool has_address(const struct ip_list *list, const char *text)
 {
 	struct ip ip;
 
-	for (size_t i = 0; i < list->count && ip_try(text, &ip); i++) {
-		if (ip_equal(&ip, &list->items[i]))
-			return true;
-	}
-	return false;
+	return ip_try(text, &ip) && ip_list_has(list, &ip);
 }
 
 int hook_add_nic(struct hook *hook, const char *link, const char *mac, const char *bridge,

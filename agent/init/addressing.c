@@ -179,11 +179,7 @@ static int decide_with_gateway(struct survey *survey, enum policy_mode mode,
 
 static bool has_own(const struct surveyed_nic *nic, const struct found_ip *found)
 {
-	for (size_t i = 0; found->certainty && i < nic->ips.count; i++) {
-		if (ip_equal(&nic->ips.items[i], &found->ip))
-			return true;
-	}
-	return false;
+	return found->certainty && ip_list_has(&nic->ips, &found->ip);
 }
 
 static int decide_without_gateway(struct survey *survey, enum policy_mode mode, struct err *e)
@@ -249,7 +245,6 @@ int addressing_set_ip(struct survey *survey, enum policy_mode mode, const struct
 	struct surveyed_nic *nic = &survey->nics[0];
 	const struct address_text text = ip_format(ip);
 	const struct ip_list found = nic->ips;
-	bool is_news = true;
 
 	if (!can_be_a_hosts(nic, ip))
 		return err_usage(e, "--ip: no guest can have the address %s", text.text);
@@ -258,12 +253,10 @@ int addressing_set_ip(struct survey *survey, enum policy_mode mode, const struct
 		return -1;
 	survey_add_address(nic, text.text);
 	for (const struct ip *other = found.items; other < found.items + found.count; other++) {
-		if (ip_equal(other, ip))
-			is_news = false;
-		else if (other->family == IP_V6)
+		if (other->family == IP_V6)
 			survey_add_address(nic, ip_format(other).text);
 	}
-	if (!is_news)
+	if (ip_list_has(&found, ip))
 		return 0;
 	if (range_with(nic, number_of(ip)))
 		names_format(&survey->warnings,

@@ -123,6 +123,15 @@ uint64_t spec_floor(const struct spec *spec, uint64_t disk_size);
 /* Checks the settings against each other, once all are in. */
 must_check int spec_finish(struct spec *spec, struct err *e);
 
+static inline bool ip_list_has(const struct ip_list *list, const struct ip *ip)
+{
+	for (size_t i = 0; i < list->count; i++) {
+		if (ip_equal(&list->items[i], ip))
+			return true;
+	}
+	return false;
+}
+
 static inline bool ip_list_has_family(const struct ip_list *list, enum ip_family family)
 {
 	for (size_t i = 0; i < list->count; i++) {
