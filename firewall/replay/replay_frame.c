@@ -68,10 +68,8 @@ static bool is_own(const struct policy_replay *r, const struct nic_spec *nic, co
 
 	if (nic_spec_learns_address(nic, ip->family))
 		return held_contains(held_by(r, nic), ip);
-	for (size_t i = 0; i < nic->ips.count; i++) {
-		if (ip_equal(&nic->ips.items[i], ip))
-			return true;
-	}
+	if (ip_list_has(&nic->ips, ip))
+		return true;
 	return nic->has_mac && nic_spec_has_address(nic, IP_V6) && ip_equal(ip, &link_local);
 }
 
